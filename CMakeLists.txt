@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(spool VERSION 0.1.0 DESCRIPTION "A small tensor and autodiff library" LANGUAGES CXX)
+
+option(SPOOL_NATIVE "Optimise for this machine's CPU; OFF gives a portable build" ON)
+option(SPOOL_VISION "Build spool::vision, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_EXAMPLES "Build the example programs and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_WERROR "Treat warnings as errors" OFF)
+set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/flags.cmake)
+
+add_subdirectory(src)
+if(SPOOL_EXAMPLES)
+  find_package(CLI11 2 REQUIRED)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+endif()
+if(SPOOL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+include(cmake/install.cmake)

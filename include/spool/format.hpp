@@ -1,0 +1,87 @@
+#pragma once
+
+// Printing: `fmt::format("{}", x)` and `stream << x` work for tensors, parameters, shapes, dtypes,
+// devices and tapes. `{:.2f}` or `{:.2}` gives a tensor two decimals.
+
+#include <fmt/core.h>
+
+#include <concepts>
+#include <iosfwd>
+#include <string>
+
+#include "spool/parameter.hpp"
+#include "spool/tape.hpp"
+#include "spool/tensor.hpp"
+
+namespace spool {
+
+/// The options of `to_string` for a tensor.
+struct PrintOptions {
+  /// Digits after the decimal point.
+  int precision = 4;
+};
+
+/// The values in aligned rows, then the dtype, shape and device. Past 1,000 elements only the
+/// edges are shown.
+[[nodiscard]] std::string to_string(const Tensor& tensor, const PrintOptions& options = {});
+/// The name, then the value.
+[[nodiscard]] std::string to_string(const Parameter& parameter, const PrintOptions& options = {});
+
+namespace detail {
+
+template <class T>
+concept Printable =
+    std::same_as<T, Tensor> || std::same_as<T, Parameter> || std::same_as<T, Shape> ||
+    std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape>;
+
+/// Formats what has a `to_string`, with no format options.
+template <class T>
+struct PlainFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", to_string(value));
+  }
+};
+
+/// Formats a tensor or parameter, with an optional precision.
+template <class T>
+struct ValuesFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) {
+    const auto* at = context.begin();
+    if (at == context.end() || *at != '.') return at;
+    options.precision = 0;
+    for (++at; at != context.end() && *at >= '0' && *at <= '9' && options.precision < 100; ++at) {
+      options.precision = (options.precision * 10) + (*at - '0');
+    }
+    return at != context.end() && *at == 'f' ? at + 1 : at;
+  }
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", to_string(value, options));
+  }
+
+  PrintOptions options;
+};
+
+}  // namespace detail
+
+/// Writes `to_string(value)`.
+template <class Traits, detail::Printable T>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream,
+                                             const T& value) {
+  return stream << to_string(value);
+}
+
+}  // namespace spool
+
+template <>
+struct fmt::formatter<spool::Tensor> : spool::detail::ValuesFormatter<spool::Tensor> {};
+template <>
+struct fmt::formatter<spool::Parameter> : spool::detail::ValuesFormatter<spool::Parameter> {};
+template <>
+struct fmt::formatter<spool::Shape> : spool::detail::PlainFormatter<spool::Shape> {};
+template <>
+struct fmt::formatter<spool::DType> : spool::detail::PlainFormatter<spool::DType> {};
+template <>
+struct fmt::formatter<spool::Device> : spool::detail::PlainFormatter<spool::Device> {};
+template <>
+struct fmt::formatter<spool::Tape> : spool::detail::PlainFormatter<spool::Tape> {};

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "spool/detail/call.hpp"
+#include "spool/operand.hpp"
+
+namespace spool {
+
+class Tape;
+
+/// In a signature: pass a `Parameter`, or a tensor that a tape has watched.
+class Watched {
+ public:
+  Watched(Tensor tensor, Location where = Location::current())
+      : tensor_(std::move(tensor)), where_(where) {}
+  Watched(Parameter parameter, Location where = Location::current())
+      : parameter_(std::move(parameter)), where_(where) {}
+
+ private:
+  friend class Gradients;
+  friend class Tape;
+
+  Tensor tensor_;
+  Parameter parameter_;
+  Location where_;
+};
+
+/// The result of `Tape::backward`: a gradient for each parameter and watched tensor. It is a value.
+class [[nodiscard]] Gradients {
+ public:
+  /// No gradients, ready for `+=`.
+  Gradients() = default;
+
+  /// The gradient of `source`: zeros if the loss does not depend on it. Throws `TapeError` if it
+  /// was never watched.
+  Tensor operator[](const Watched& source) const;
+  /// Whether the loss depends on `source`.
+  [[nodiscard]] bool contains(const Watched& source) const;
+  /// The parameters that the loss depends on, in the order in which they were made.
+  [[nodiscard]] std::vector<Parameter> parameters() const;
+
+  /// Takes the union, and adds where both have a gradient.
+  Gradients& operator+=(detail::Located<Gradients> other) &;
+  /// Scales every gradient.
+  Gradients& operator*=(const Operand& factor) &;
+  /// Sets the gradient of `parameter`, whose shape, dtype and device it must have.
+  void set(const Parameter& parameter, const Tensor& gradient,
+           Location where = Location::current()) &;
+  /// Forgets the gradient of `source`, or those of several parameters.
+  void erase(const Watched& source) &;
+  void erase(const std::vector<Parameter>& parameters) &;
+
+  /// Scales the parameters' gradients so that their joint L2 norm is at most `max_norm`, and
+  /// returns the norm before scaling. If that is not finite they are left for `step` to refuse.
+  double clip_norm(double max_norm, Location where = Location::current()) &;
+  /// The gradients of `parameters` end to end, each in logical order.
+  Tensor flatten(const std::vector<Parameter>& parameters,
+                 Location where = Location::current()) const;
+
+ private:
+  friend class Tape;
+
+  /// A watched tensor's identity, or (0, serial number) for a parameter.
+  using Key = std::pair<std::uint64_t, std::uint64_t>;
+
+  struct Item {
+    Key key;
+    Parameter parameter;
+    Tensor gradient;
+    bool reached = false;  ///< If not, `gradient` is an expanded zero.
+  };
+
+  static Key key_of(const Watched& source);
+  [[nodiscard]] const Item* find(Key key) const;
+  void put(Item item);
+
+  std::vector<Item> items_;  ///< Sorted by key.
+};
+
+}  // namespace spool

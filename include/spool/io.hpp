@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "spool/state_dict.hpp"
+
+namespace spool::io {
+
+/// Text that is stored beside the tensors. Keys that start with "spool." are the library's.
+using Metadata = std::map<std::string, std::string>;
+
+/// The options of `save`.
+struct SaveOptions {
+  Metadata metadata = {};
+};
+
+/// The options of `load`.
+struct LoadOptions {
+  /// Where the tensors go.
+  Device device = Device::cpu();
+};
+
+/// Writes a safetensors file, with a checksum for each tensor. If it fails, any file that was at
+/// `path` is still whole.
+void save(const std::string& path, const StateDict& tensors, const SaveOptions& options = {},
+          Location where = Location::current());
+
+/// Reads a safetensors file, from Spool or elsewhere. A damaged file throws `FileError`.
+[[nodiscard]] StateDict load(const std::string& path, const LoadOptions& options = {},
+                             Location where = Location::current());
+
+/// Reads only a safetensors file's metadata, without the library's own keys.
+[[nodiscard]] Metadata load_metadata(const std::string& path, Location where = Location::current());
+
+}  // namespace spool::io

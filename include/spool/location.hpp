@@ -1,0 +1,41 @@
+#pragma once
+
+// The library's own calls carry no file, so an error is always traced to the nearest user code.
+#ifdef SPOOL_BUILDING_LIBRARY
+#define SPOOL_CALLER_FILE nullptr
+#else
+#define SPOOL_CALLER_FILE __builtin_FILE()
+#endif
+
+namespace spool {
+
+/// A line of user code. Functions take one as their last, defaulted argument.
+class Location {
+ public:
+  /// An unknown place.
+  constexpr explicit Location() = default;
+
+  /// As a default argument, the line of the call.
+  static constexpr Location current(const char* file = SPOOL_CALLER_FILE,
+                                    int line = __builtin_LINE()) {
+    Location here;
+    here.file_ = file;
+    here.line_ = file != nullptr ? line : 0;
+    return here;
+  }
+
+  /// The path as the compiler saw it, or "" when unknown.
+  [[nodiscard]] constexpr const char* file_name() const { return known() ? file_ : ""; }
+  /// The line number, or 0 when unknown.
+  [[nodiscard]] constexpr int line() const { return line_; }
+  /// Whether this names a line.
+  [[nodiscard]] constexpr bool known() const { return file_ != nullptr; }
+
+ private:
+  const char* file_ = nullptr;
+  int line_ = 0;
+};
+
+}  // namespace spool
+
+#undef SPOOL_CALLER_FILE

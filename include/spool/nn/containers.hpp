@@ -1,0 +1,101 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "spool/nn/module.hpp"
+
+namespace spool::detail {
+
+/// Children named 0, 1, ...: the part that `ModuleList` and `Sequential` share.
+class Numbered {
+ public:
+  /// Iterates over the children as layers.
+  class Iterator {
+   public:
+    Iterator(const Numbered& list, std::size_t index) : list_(&list), index_(index) {}
+    nn::Layer& operator*() const { return (*list_)[Subscript(index_, Location())]; }
+    Iterator& operator++() {
+      ++index_;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const Numbered* list_;
+    std::size_t index_;
+  };
+
+  /// The number of children.
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
+
+  /// One child, as its own type. A negative index counts from the end.
+  template <std::derived_from<nn::Module> M>
+  [[nodiscard]] M& at(Subscript index) const {
+    auto* found = dynamic_cast<M*>(&item(index));
+    if (found == nullptr) refuse_type(index, typeid(M));
+    return *found;
+  }
+
+  /// One child, as a `Layer`.
+  [[nodiscard]] nn::Layer& operator[](Subscript index) const { return at<nn::Layer>(index); }
+
+  [[nodiscard]] Iterator begin() const { return {*this, 0}; }
+  [[nodiscard]] Iterator end() const { return {*this, size()}; }
+
+ protected:
+  template <class M>
+  M& enlist(M& module) {
+    items_.push_back(&module);
+    return module;
+  }
+
+ private:
+  [[nodiscard]] nn::Module& item(Subscript index) const;
+  [[noreturn]] void refuse_type(Subscript index, const std::type_info& wanted) const;
+
+  std::vector<nn::Module*> items_;
+};
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+
+/// Modules of any types, named 0, 1, ... Reach one with `list[i]` or `list.at<Type>(i)`.
+class ModuleList : public Module, public detail::Numbered {
+ public:
+  /// Holds `modules`, in order.
+  template <std::derived_from<Module>... M>
+  explicit ModuleList(M... modules) {
+    (append(std::move(modules)), ...);
+  }
+
+  /// Adds a module at the end.
+  template <std::derived_from<Module> M>
+  M& append(M module) {
+    return enlist(child(std::to_string(size()), std::move(module)));
+  }
+};
+
+/// Layers named 0, 1, ..., each of which is given the output of the one before.
+class Sequential : public Layer, public detail::Numbered {
+ public:
+  /// Holds `layers`, in order.
+  template <std::derived_from<Layer>... L>
+  explicit Sequential(L... layers) {
+    (append(std::move(layers)), ...);
+  }
+
+  /// Adds a layer at the end.
+  template <std::derived_from<Layer> L>
+  L& append(L layer) {
+    return enlist(child(std::to_string(size()), std::move(layer)));
+  }
+
+  Tensor forward(Tensor input) const override;
+};
+
+}  // namespace spool::nn

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "spool/detail/call.hpp"
+#include "spool/parameter.hpp"
+#include "spool/state_dict.hpp"
+
+namespace spool::nn {
+
+/// What decides a module's `training()`.
+enum class Mode : std::uint8_t {
+  automatic,  ///< Training while a training `Tape` is open on this thread, unless frozen.
+  train,      ///< Always training.
+  eval        ///< Never training.
+};
+
+/// The options of `Module::load_state_dict`.
+struct LoadStateOptions {
+  /// Keys that start with one of these are left out, on both sides.
+  std::vector<std::string> skip = {};
+};
+
+/// Parameters with their keys, in the order in which they were declared.
+using NamedParameters = std::vector<std::pair<std::string, Parameter>>;
+
+/// A tree of named parameters, buffers and child modules. Modules move but do not copy.
+class Module {
+ public:
+  Module();
+  Module(Module&&) noexcept = default;
+  Module& operator=(Module&&) & noexcept = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module();
+
+  /// The parameters of the whole tree, frozen ones included. A tied one appears once.
+  [[nodiscard]] std::vector<Parameter> parameters() const;
+  [[nodiscard]] NamedParameters named_parameters() const;
+  /// The buffers of the whole tree.
+  [[nodiscard]] std::vector<Parameter> buffers() const;
+  [[nodiscard]] NamedParameters named_buffers() const;
+
+  /// A snapshot of all parameters and buffers, under PyTorch's keys.
+  [[nodiscard]] StateDict state_dict() const;
+  /// Loads by name, all or nothing: keys and shapes must match exactly. Values take the dtype and
+  /// device of what they replace.
+  void load_state_dict(const StateDict& state, const LoadStateOptions& options = {},
+                       Location where = Location::current());
+
+  /// Moves every parameter and buffer, all or nothing.
+  void to(Device device, Location where = Location::current());
+  /// Converts every floating-point parameter and buffer, all or nothing.
+  void to(DType dtype, Location where = Location::current());
+
+  /// Whether layers such as batch norm should act as in training. See `Mode`.
+  [[nodiscard]] bool training() const;
+  /// Sets the mode of the whole tree.
+  void set_mode(Mode mode);
+  /// Stops the whole tree from training: its parameters are not watched or updated, and its
+  /// automatic mode is evaluation.
+  void freeze();
+  /// Undoes `freeze`.
+  void unfreeze();
+
+ protected:
+  /// Takes `module` in as a child. The reference stays valid when this module is moved.
+  template <std::derived_from<Module> M>
+  M& child(const std::string& name, M module, Location where = Location::current()) {
+    auto owned = std::make_unique<M>(std::move(module));
+    M& result = *owned;
+    adopt(name, std::move(owned), where);
+    return result;
+  }
+
+  /// Declares a trainable parameter.
+  Parameter parameter(const std::string& name, const Tensor& value,
+                      Location where = Location::current());
+  /// Ties `name` to an existing parameter: one cell, two keys, one update.
+  Parameter parameter(const std::string& name, const Parameter& other,
+                      Location where = Location::current());
+  /// Declares a parameter that is saved and moved with the module, but never trained.
+  Parameter buffer(const std::string& name, const Tensor& value,
+                   Location where = Location::current());
+
+ private:
+  template <class Signature>
+  friend class LayerOf;
+
+  void adopt(const std::string& name, std::unique_ptr<Module> module, Location where);
+  void declare(const std::string& name, const Parameter& parameter);
+  void require_new_name(const std::string& name) const;
+  void set_path(const std::string& path);
+  void set_frozen(bool frozen);
+  void collect(const std::string& prefix, NamedParameters& found) const;
+  [[nodiscard]] NamedParameters every_key() const;
+
+  NamedParameters own_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  detail::Ref<detail::ModulePath> path_;
+  Mode mode_ = Mode::automatic;
+  bool frozen_ = false;
+};
+
+template <class Signature>
+class LayerOf;
+
+/// A module that is called like a function. Override `forward`.
+template <class Result, class... Args>
+class LayerOf<Result(Args...)> : public Module {
+ public:
+  /// What the layer computes.
+  [[nodiscard]] virtual Result forward(Args... args) const = 0;
+
+  /// Calls `forward`, so that errors and tape entries name this module and the caller's line.
+  [[nodiscard]] Result operator()(Args... args, Location where = Location::current()) const {
+    const detail::Call call(path_, typeid(*this), where);
+    return forward(std::forward<Args>(args)...);
+  }
+};
+
+/// The usual layer. It takes its input by value, so that ops can reuse the buffer.
+using Layer = LayerOf<Tensor(Tensor)>;
+
+}  // namespace spool::nn

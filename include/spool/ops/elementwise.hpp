@@ -1,0 +1,74 @@
+#pragma once
+
+// Elementwise ops broadcast and promote as in PyTorch, with one exception: a broadcast that grows
+// both operands is refused unless their ranks are equal. They follow IEEE and let NaN through.
+
+#include "spool/operand.hpp"
+
+namespace spool {
+
+/// @name Arithmetic. Division is always true division, so integers give float32.
+/// @{
+Tensor operator+(const Operand& a, const Operand& b);
+Tensor operator-(const Operand& a, const Operand& b);
+Tensor operator*(const Operand& a, const Operand& b);
+Tensor operator/(const Operand& a, const Operand& b);
+Tensor operator-(const TensorArg& input);
+/// @}
+
+/// @name `a += b` is `a = a + b`: it rebinds `a`, and changes no other tensor.
+/// @{
+Tensor& operator+=(Tensor& a, const Operand& b);
+Tensor& operator-=(Tensor& a, const Operand& b);
+Tensor& operator*=(Tensor& a, const Operand& b);
+Tensor& operator/=(Tensor& a, const Operand& b);
+/// @}
+
+/// `input` to the power `exponent`.
+Tensor pow(const Operand& input, const Operand& exponent);
+/// The smaller of each pair.
+Tensor minimum(const Operand& a, const Operand& b);
+/// The larger of each pair.
+Tensor maximum(const Operand& a, const Operand& b);
+/// `input` limited to the range from `min` to `max`.
+Tensor clamp(const TensorArg& input, Scalar min, Scalar max);
+/// `input` where the boolean `condition` holds, and `other` elsewhere.
+Tensor where(const TensorArg& condition, const Operand& input, const Operand& other);
+
+/// The absolute value.
+Tensor abs(const TensorArg& input);
+/// -1, 0 or 1.
+Tensor sign(const TensorArg& input);
+/// `input * input`.
+Tensor square(const TensorArg& input);
+/// The square root.
+Tensor sqrt(const TensorArg& input);
+/// `1 / sqrt(input)`.
+Tensor rsqrt(const TensorArg& input);
+/// e to the power `input`.
+Tensor exp(const TensorArg& input);
+/// The natural logarithm.
+Tensor log(const TensorArg& input);
+
+/// @name Comparisons, which give boolean tensors
+/// @{
+Tensor operator==(const Operand& a, const Operand& b);
+Tensor operator!=(const Operand& a, const Operand& b);
+Tensor operator<(const Operand& a, const Operand& b);
+Tensor operator<=(const Operand& a, const Operand& b);
+Tensor operator>(const Operand& a, const Operand& b);
+Tensor operator>=(const Operand& a, const Operand& b);
+/// @}
+
+/// True where both are not zero.
+Tensor logical_and(const Operand& a, const Operand& b);
+/// True where either is not zero.
+Tensor logical_or(const Operand& a, const Operand& b);
+/// True where `input` is zero.
+Tensor logical_not(const TensorArg& input);
+/// True where `input` is NaN.
+Tensor isnan(const TensorArg& input);
+/// True where `input` is neither NaN nor infinite.
+Tensor isfinite(const TensorArg& input);
+
+}  // namespace spool

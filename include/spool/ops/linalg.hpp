@@ -1,0 +1,15 @@
+#pragma once
+
+#include "spool/tensor.hpp"
+
+namespace spool {
+
+/// The matrix product over the last two dims, broadcast over the others. An operand of rank 1 is
+/// a row on the left or a column on the right.
+Tensor matmul(const Tensor& a, const Tensor& b, Location where = Location::current());
+
+/// `input * transpose(weight) + bias`, for `input` [..., in], `weight` [out, in] and `bias` [out].
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              Location where = Location::current());
+
+}  // namespace spool

@@ -1,0 +1,116 @@
+#pragma once
+
+// Each reduction works over the dims given, or over all of them when none are. The forms without
+// dims are templates only so that `sum(x, {1})` means a dim and not an option.
+
+#include <cstdint>
+
+#include "spool/tensor.hpp"
+
+namespace spool {
+
+/// The options of most reductions.
+struct ReduceOptions {
+  /// Keeps each reduced dim, with size 1.
+  bool keepdim = false;
+};
+
+/// The options of `var` and `stddev`.
+struct VarianceOptions {
+  /// The divisor is the count minus this.
+  double correction = 1;
+  /// Keeps each reduced dim, with size 1.
+  bool keepdim = false;
+};
+
+/// The pairwise sum. Booleans and integers give int64; the sum of nothing is 0.
+Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+           Location where = Location::current());
+template <class = void>
+Tensor sum(const Tensor& input, const ReduceOptions& options = {},
+           Location where = Location::current()) {
+  return sum(input, Dims(), options, where);
+}
+
+/// The mean of floating-point values. The mean of nothing is refused.
+Tensor mean(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+            Location where = Location::current());
+template <class = void>
+Tensor mean(const Tensor& input, const ReduceOptions& options = {},
+            Location where = Location::current()) {
+  return mean(input, Dims(), options, where);
+}
+
+/// The variance.
+Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options = {},
+           Location where = Location::current());
+template <class = void>
+Tensor var(const Tensor& input, const VarianceOptions& options = {},
+           Location where = Location::current()) {
+  return var(input, Dims(), options, where);
+}
+
+/// The standard deviation (PyTorch's `std`).
+Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& options = {},
+              Location where = Location::current());
+template <class = void>
+Tensor stddev(const Tensor& input, const VarianceOptions& options = {},
+              Location where = Location::current()) {
+  return stddev(input, Dims(), options, where);
+}
+
+/// The largest value. Ties share the gradient equally.
+Tensor amax(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+            Location where = Location::current());
+template <class = void>
+Tensor amax(const Tensor& input, const ReduceOptions& options = {},
+            Location where = Location::current()) {
+  return amax(input, Dims(), options, where);
+}
+
+/// The smallest value. Ties share the gradient equally.
+Tensor amin(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+            Location where = Location::current());
+template <class = void>
+Tensor amin(const Tensor& input, const ReduceOptions& options = {},
+            Location where = Location::current()) {
+  return amin(input, Dims(), options, where);
+}
+
+/// Whether any value is not zero.
+Tensor any(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+           Location where = Location::current());
+template <class = void>
+Tensor any(const Tensor& input, const ReduceOptions& options = {},
+           Location where = Location::current()) {
+  return any(input, Dims(), options, where);
+}
+
+/// Whether no value is zero.
+Tensor all(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+           Location where = Location::current());
+template <class = void>
+Tensor all(const Tensor& input, const ReduceOptions& options = {},
+           Location where = Location::current()) {
+  return all(input, Dims(), options, where);
+}
+
+/// The position of the first largest value, counted row-major over the reduced dims.
+Tensor argmax(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+              Location where = Location::current());
+template <class = void>
+Tensor argmax(const Tensor& input, const ReduceOptions& options = {},
+              Location where = Location::current()) {
+  return argmax(input, Dims(), options, where);
+}
+
+/// The position of the first smallest value, counted row-major over the reduced dims.
+Tensor argmin(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+              Location where = Location::current());
+template <class = void>
+Tensor argmin(const Tensor& input, const ReduceOptions& options = {},
+              Location where = Location::current()) {
+  return argmin(input, Dims(), options, where);
+}
+
+}  // namespace spool

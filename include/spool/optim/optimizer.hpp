@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "spool/gradients.hpp"
+#include "spool/nn/module.hpp"
+
+namespace spool::detail {
+struct Trainee;
+}
+
+namespace spool::optim {
+
+/// In a signature: pass a module, a vector of parameters, or `{w, b}`.
+class Parameters {
+ public:
+  Parameters(const nn::Module& module) : named_(module.named_parameters()) {}
+  Parameters(const std::vector<Parameter>& parameters);
+  Parameters(std::initializer_list<Parameter> parameters)
+      : Parameters(std::vector<Parameter>(parameters)) {}
+
+ private:
+  friend class Optimizer;
+  nn::NamedParameters named_;
+};
+
+/// The options that every group of parameters has.
+struct GroupOptions {
+  /// The learning rate.
+  double lr = 1e-3;
+  /// Skips a trainable parameter that has no gradient, instead of refusing the step.
+  bool allow_unused = false;
+};
+
+/// One parameter's step, as `Optimizer::update` sees it.
+struct Update {
+  Tensor value;     ///< Replace this with the new value.
+  Tensor gradient;  ///< Finite, and like `value` in shape, dtype and device.
+  StateDict state;  ///< Yours to change; empty at first. It is saved, and follows the parameter.
+  double lr = 0;    ///< The group's current rate.
+  std::int64_t step = 1;  ///< 1 on this parameter's first update.
+  std::size_t group = 0;  ///< 0, or what `add_group` returned.
+};
+
+/// Updates parameters from `Gradients`. For an optimiser of your own, override `update`.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&&) noexcept;
+  Optimizer& operator=(Optimizer&&) & noexcept;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer();
+
+  /// Updates this optimiser's trainable parameters, unrecorded and all or nothing. It refuses a
+  /// gradient that is not finite, a missing gradient, and a gradient that no optimiser would use.
+  void step(const Gradients& gradients, Location where = Location::current());
+
+  /// The number of groups. Group 0 is the constructor's.
+  [[nodiscard]] std::size_t group_count() const { return groups_.size(); }
+  /// The learning rate of a group.
+  [[nodiscard]] double lr(std::size_t group = 0, Location where = Location::current()) const;
+  /// Sets the learning rate of a group.
+  void set_lr(double lr, std::size_t group = 0, Location where = Location::current());
+
+  /// A snapshot: "state.NAME.KEY" for each parameter's state, and "param_groups.N.lr".
+  [[nodiscard]] StateDict state_dict() const;
+  /// Restores a snapshot by parameter name, all or nothing.
+  void load_state_dict(const StateDict& state, Location where = Location::current());
+
+ protected:
+  /// Makes `parameters` group 0.
+  explicit Optimizer(const Parameters& parameters, const GroupOptions& options = {},
+                     Location where = Location::current());
+
+  /// Puts `parameters` in a new group, whether or not they were in another, and returns its number.
+  std::size_t add_group(const Parameters& parameters, const GroupOptions& options,
+                        Location where = Location::current());
+
+  /// Computes one parameter's new value and state. Nothing is stored until all have succeeded.
+  virtual void update(Update& update) = 0;
+
+ private:
+  friend class Adam;
+  friend class SGD;
+
+  /// The built-in optimisers' `update` only prepares buffers. This then overwrites them all.
+  virtual void finish(std::span<Update> /*updates*/) {}
+  /// Throws if `update` could not work on this loaded state.
+  virtual void check_state(const std::string& /*name*/, const Shape& /*shape*/,
+                           const StateDict& /*state*/) const {}
+
+  [[nodiscard]] std::vector<std::size_t> choose_trainees(const Gradients& gradients) const;
+  void require_group(std::size_t group) const;
+
+  std::vector<detail::Trainee> trainees_;
+  std::vector<GroupOptions> groups_;
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "spool/optim/optimizer.hpp"
+
+namespace spool::optim {
+
+/// The options of `SGD`, with PyTorch's meanings.
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  /// Skips a trainable parameter that has no gradient, instead of refusing the step.
+  bool allow_unused = false;
+};
+
+/// Stochastic gradient descent, with momentum if asked.
+class SGD final : public Optimizer {
+ public:
+  explicit SGD(const Parameters& parameters, const SGDOptions& options = {},
+               Location where = Location::current());
+
+  /// Gives `parameters` options of their own, and returns the new group's number.
+  std::size_t add_group(const Parameters& parameters, const SGDOptions& options,
+                        Location where = Location::current());
+
+ private:
+  void update(Update& update) override;
+  void finish(std::span<Update> updates) override;
+  void check_state(const std::string& name, const Shape& shape,
+                   const StateDict& state) const override;
+
+  std::vector<SGDOptions> options_;
+};
+
+}  // namespace spool::optim

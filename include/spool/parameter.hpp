@@ -1,0 +1,142 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "spool/detail/ref.hpp"
+#include "spool/tensor.hpp"
+
+namespace spool {
+
+namespace detail {
+struct Cell;
+struct ParameterAccess;
+}  // namespace detail
+
+/// A shared handle to a named cell that holds a tensor; usable wherever a `Tensor` is. Each use
+/// reads the current value, and open tapes watch the reads of a trainable one.
+class Parameter {
+ public:
+  /// No parameter, such as the bias of a layer that has none. It reads as an undefined tensor.
+  Parameter() = default;
+  /// A trainable parameter that belongs to no module. `value` must be floating-point.
+  Parameter(std::string name, const Tensor& value, Location where = Location::current());
+
+  Parameter(const Parameter&) = default;
+  Parameter(Parameter&&) noexcept = default;
+  ~Parameter() = default;
+  /// Points this handle at another cell. To change the value, use `assign`.
+  Parameter& operator=(const Parameter&) & = default;
+  Parameter& operator=(Parameter&&) & noexcept = default;
+
+  /// The current value.
+  Tensor value(Location where = Location::current()) const;
+  operator Tensor() const { return value(Location()); }
+
+  /// Replaces the value, unrecorded, with one of the same shape, dtype and device.
+  void assign(const Tensor& value, Location where = Location::current()) const;
+
+  /// Its key in the outermost module that holds it, or the name that it was made with.
+  [[nodiscard]] std::string name() const;
+  /// False for a buffer, and for the parameters of a frozen module.
+  [[nodiscard]] bool trainable() const;
+  /// Whether both handles name one cell. (`==` compares values, as for tensors.)
+  [[nodiscard]] bool is(const Parameter& other) const { return cell_ == other.cell_; }
+
+  /// @name `Tensor`'s const members, applied to the current value
+  /// @{
+  [[nodiscard]] bool defined() const { return static_cast<bool>(cell_); }
+  [[nodiscard]] Shape shape(Location where = Location::current()) const {
+    return held().shape(where);
+  }
+  [[nodiscard]] Shape strides(Location where = Location::current()) const {
+    return held().strides(where);
+  }
+  [[nodiscard]] std::int64_t size(std::int64_t dim, Location where = Location::current()) const {
+    return held().size(dim, where);
+  }
+  [[nodiscard]] std::int64_t dim(Location where = Location::current()) const {
+    return held().dim(where);
+  }
+  [[nodiscard]] std::int64_t numel(Location where = Location::current()) const {
+    return held().numel(where);
+  }
+  [[nodiscard]] DType dtype(Location where = Location::current()) const {
+    return held().dtype(where);
+  }
+  [[nodiscard]] Device device(Location where = Location::current()) const {
+    return held().device(where);
+  }
+  [[nodiscard]] bool is_contiguous(Location where = Location::current()) const {
+    return held().is_contiguous(where);
+  }
+  template <class T>
+  [[nodiscard]] T item(Location where = Location::current()) const {
+    return held().item<T>(where);
+  }
+  template <Element T>
+  [[nodiscard]] std::vector<T> to_vector(Location where = Location::current()) const {
+    return held().to_vector<T>(where);
+  }
+  template <Element T>
+  [[nodiscard]] std::span<const T> data(Location where = Location::current()) const {
+    return held().data<T>(where);
+  }
+  template <Element T>
+  [[nodiscard]] const T* device_data(Location where = Location::current()) const {
+    return held().device_data<T>(where);
+  }
+  Tensor detach(Location where = Location::current()) const { return held().detach(where); }
+  Tensor to(Device device, Location where = Location::current()) const {
+    return value(where).to(device, where);
+  }
+  Tensor to(DType dtype, Location where = Location::current()) const {
+    return value(where).to(dtype, where);
+  }
+  Tensor contiguous(Location where = Location::current()) const {
+    return value(where).contiguous(where);
+  }
+  Tensor reshape(const Shape& shape, Location where = Location::current()) const {
+    return value(where).reshape(shape, where);
+  }
+  Tensor expand(const Shape& shape, Location where = Location::current()) const {
+    return value(where).expand(shape, where);
+  }
+  Tensor permute(const Dims& dims, Location where = Location::current()) const {
+    return value(where).permute(dims, where);
+  }
+  Tensor transpose(std::int64_t dim0, std::int64_t dim1,
+                   Location where = Location::current()) const {
+    return value(where).transpose(dim0, dim1, where);
+  }
+  Tensor squeeze(std::int64_t dim, Location where = Location::current()) const {
+    return value(where).squeeze(dim, where);
+  }
+  Tensor unsqueeze(std::int64_t dim, Location where = Location::current()) const {
+    return value(where).unsqueeze(dim, where);
+  }
+  Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1,
+                 Location where = Location::current()) const {
+    return value(where).flatten(start_dim, end_dim, where);
+  }
+  Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = Tensor::to_end,
+               std::int64_t step = 1, Location where = Location::current()) const {
+    return value(where).slice(dim, start, end, step, where);
+  }
+  Tensor select(std::int64_t dim, std::int64_t index, Location where = Location::current()) const {
+    return value(where).select(dim, index, where);
+  }
+  /// @}
+
+ private:
+  friend struct detail::ParameterAccess;
+
+  /// The value itself, which is not a read.
+  [[nodiscard]] const Tensor& held() const;
+
+  detail::Ref<detail::Cell> cell_;
+};
+
+}  // namespace spool

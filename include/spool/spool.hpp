@@ -1,0 +1,28 @@
+#pragma once
+
+// The whole of the core library. Image files are in <spool/vision.hpp>.
+
+#include "spool/cpu.hpp"
+#include "spool/error.hpp"
+#include "spool/format.hpp"
+#include "spool/io.hpp"
+#include "spool/nn/containers.hpp"
+#include "spool/nn/layers.hpp"
+#include "spool/nn/module.hpp"
+#include "spool/ops/activation.hpp"
+#include "spool/ops/convolution.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/linalg.hpp"
+#include "spool/ops/loss.hpp"
+#include "spool/ops/normalization.hpp"
+#include "spool/ops/pooling.hpp"
+#include "spool/ops/random.hpp"
+#include "spool/ops/rearrange.hpp"
+#include "spool/ops/reduction.hpp"
+#include "spool/optim/adam.hpp"
+#include "spool/optim/schedule.hpp"
+#include "spool/optim/sgd.hpp"
+#include "spool/parameter.hpp"
+#include "spool/tape.hpp"
+#include "spool/tensor.hpp"

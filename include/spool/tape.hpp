@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "spool/gradients.hpp"
+
+namespace spool {
+
+namespace detail {
+struct Recording;
+}
+
+/// The options of a `Tape`.
+struct TapeOptions {
+  /// Whether modules are in training mode while the tape is open.
+  bool training = true;
+  /// Whether reading a trainable parameter watches it.
+  bool watch_parameters = true;
+};
+
+/// One entry of a tape, as the reverse sweep reaches it.
+struct EntryInfo {
+  std::size_t index = 0;        ///< Its number in the printed tape.
+  std::string op;               ///< The op that made it.
+  Location where = Location();  ///< The line of the forward call.
+  std::string module;           ///< The path of the module that made the call.
+  Tensor gradient;              ///< The gradient of the loss with respect to its output.
+};
+
+/// The options of `Tape::backward`.
+struct BackwardOptions {
+  /// The gradient of the loss itself. A loss of more than one element needs one.
+  Tensor seed = {};
+  /// If any are given, only these parameters get gradients.
+  std::vector<Parameter> wrt = {};
+  /// Called at each entry that a gradient reaches, last entry first.
+  std::function<void(const EntryInfo&)> on_entry = nullptr;
+};
+
+/// The options of `Tape::grad`.
+struct GradOptions {
+  /// The gradient of the output itself. An output of more than one element needs one.
+  Tensor seed = {};
+};
+
+/// Records the ops of this thread that depend on something watched, from its construction until
+/// `backward` or its end. Tapes nest: every open tape records.
+class Tape {
+ public:
+  [[nodiscard]] explicit Tape(const TapeOptions& options = {},
+                              Location where = Location::current());
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape();
+
+  /// `input` under a new identity, whose gradient can be asked for. Its history is kept.
+  Tensor watch(const Tensor& input, Location where = Location::current());
+
+  /// The gradient of `output` with respect to `input`: zeros if it does not depend on it. The tape
+  /// stays open and records the sweep, so the result can be differentiated again.
+  Tensor grad(const Tensor& output, const Watched& input, const GradOptions& options = {},
+              Location where = Location::current());
+
+  /// The gradients with respect to a list, from one sweep.
+  [[nodiscard]] std::vector<Tensor> grad(const Tensor& output,
+                                         std::initializer_list<Watched> inputs,
+                                         const GradOptions& options = {},
+                                         Location where = Location::current()) {
+    return grad_each(output, inputs, options, where);
+  }
+  template <class T>
+  [[nodiscard]] std::vector<Tensor> grad(const Tensor& output, const std::vector<T>& inputs,
+                                         const GradOptions& options = {},
+                                         Location where = Location::current()) {
+    return grad_each(output, std::vector<Watched>(inputs.begin(), inputs.end()), options, where);
+  }
+
+  /// Closes the tape and sweeps it once in reverse, freeing saved values as it goes.
+  Gradients backward(const Tensor& loss, const BackwardOptions& options = {},
+                     Location where = Location::current());
+
+  /// The number of entries.
+  [[nodiscard]] std::size_t size() const;
+
+ private:
+  friend std::string to_string(const Tape& tape);
+
+  std::vector<Tensor> grad_each(const Tensor& output, const std::vector<Watched>& inputs,
+                                const GradOptions& options, Location where);
+
+  std::shared_ptr<detail::Recording> recording_;
+};
+
+/// A table of the entries: op, inputs, output, saved values, module and line.
+[[nodiscard]] std::string to_string(const Tape& tape);
+
+/// Pauses the tapes that are open on this thread, for a scope. It does not change the training
+/// mode, and a tape opened inside it records as usual.
+class NoGrad {
+ public:
+  [[nodiscard]] NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  std::uint64_t outer_;
+};
+
+}  // namespace spool

@@ -1,0 +1,188 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "spool/detail/ref.hpp"
+#include "spool/device.hpp"
+#include "spool/dtype.hpp"
+#include "spool/location.hpp"
+#include "spool/scalar.hpp"
+#include "spool/shape.hpp"
+
+namespace spool {
+
+namespace detail {
+
+struct Storage;
+struct TensorAccess;
+
+/// A strided window on a storage. It never changes once a tensor holds it.
+struct View : Counted {
+  Ref<Storage> storage;
+  std::byte* data = nullptr;
+  Shape shape;
+  Shape strides;
+  std::int64_t numel = 0;
+  DType dtype = DType::float32;
+  Device device;
+};
+
+/// What tapes know a tensor by. A run lasts while a thread has a tape open; run 0 is a constant.
+struct Identity {
+  std::uint64_t run = 0;
+  std::uint64_t serial = 0;
+};
+
+}  // namespace detail
+
+/// An n-dimensional array on one device. It is a value: copying is cheap, and nothing done through
+/// one tensor changes another. Members are properties, conversions and views; ops are free
+/// functions.
+class [[nodiscard]] Tensor {
+ public:
+  /// As the `end` of a slice: up to and including the last element.
+  static constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
+
+  /// An undefined tensor, which stands for an omitted argument.
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  /// Rebinds this variable. Assigning to a temporary view would do nothing, so it does not compile.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+
+  /// False when default-constructed or moved from. Every other member then throws `ValueError`.
+  [[nodiscard]] bool defined() const { return static_cast<bool>(view_); }
+
+  /// The sizes, in logical order (NCHW for images).
+  [[nodiscard]] const Shape& shape(Location where = Location::current()) const& {
+    return view("shape", where).shape;
+  }
+  [[nodiscard]] Shape shape(Location where = Location::current()) const&& {
+    return view("shape", where).shape;
+  }
+  /// The distance in elements between neighbours along each dim. The backend chooses them.
+  [[nodiscard]] const Shape& strides(Location where = Location::current()) const& {
+    return view("strides", where).strides;
+  }
+  [[nodiscard]] Shape strides(Location where = Location::current()) const&& {
+    return view("strides", where).strides;
+  }
+  /// The size of one dim. Here and everywhere, a negative dim counts from the end.
+  [[nodiscard]] std::int64_t size(std::int64_t dim, Location where = Location::current()) const;
+  /// The rank.
+  [[nodiscard]] std::int64_t dim(Location where = Location::current()) const {
+    return static_cast<std::int64_t>(view("dim", where).shape.size());
+  }
+  /// The number of elements.
+  [[nodiscard]] std::int64_t numel(Location where = Location::current()) const {
+    return view("numel", where).numel;
+  }
+  /// The type of the elements.
+  [[nodiscard]] DType dtype(Location where = Location::current()) const {
+    return view("dtype", where).dtype;
+  }
+  /// Where the elements live.
+  [[nodiscard]] Device device(Location where = Location::current()) const {
+    return view("device", where).device;
+  }
+  /// Whether the elements lie in row-major order with no gaps.
+  [[nodiscard]] bool is_contiguous(Location where = Location::current()) const;
+
+  /// The only element, from any device. Throws if an integer `T` cannot hold it.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  [[nodiscard]] T item(Location where = Location::current()) const {
+    if constexpr (detail::Integer<T>) {
+      constexpr auto most = std::min<std::uint64_t>(std::numeric_limits<T>::max(), to_end);
+      return static_cast<T>(integer_item(std::numeric_limits<T>::min(), most, where));
+    } else {
+      return scalar_item(where).to<T>();
+    }
+  }
+
+  /// All elements in logical order, from any device, converted to `T`.
+  template <Element T>
+  [[nodiscard]] std::vector<T> to_vector(Location where = Location::current()) const {
+    const Tensor host = host_copy(dtype_of<T>, where);
+    const std::span<const T> values = host.data<T>(where);
+    return std::vector<T>(values.begin(), values.end());
+  }
+
+  /// The elements in place, valid until this tensor is assigned or destroyed. Refuses what is not
+  /// contiguous host memory of type `T`.
+  template <Element T>
+  [[nodiscard]] std::span<const T> data(Location where = Location::current()) const& {
+    const auto* first = static_cast<const T*>(host_address(dtype_of<T>, where));
+    return {first, static_cast<std::size_t>(view_->numel)};
+  }
+  template <Element T>
+  std::span<const T> data(Location where = Location::current()) const&& = delete;
+
+  /// The address of a contiguous tensor on its own device, for a kernel of your own to read.
+  template <Element T>
+  [[nodiscard]] const T* device_data(Location where = Location::current()) const& {
+    return static_cast<const T*>(device_address(dtype_of<T>, where));
+  }
+  template <Element T>
+  const T* device_data(Location where = Location::current()) const&& = delete;
+
+  /// This tensor on `device`. Differentiable.
+  Tensor to(Device device, Location where = Location::current()) const;
+  /// This tensor as `dtype`. Differentiable between floating-point types.
+  Tensor to(DType dtype, Location where = Location::current()) const;
+  /// The same values as a constant, through which no gradient flows.
+  Tensor detach(Location where = Location::current()) const;
+  /// The same values in row-major order, copied only if they are not already.
+  Tensor contiguous(Location where = Location::current()) const;
+
+  /// The same elements in another shape, in which one size may be -1. Copies only if it must.
+  Tensor reshape(const Shape& shape, Location where = Location::current()) const;
+  /// Repeats dims of size 1, and adds leading dims, without a copy. A size of -1 keeps its dim.
+  Tensor expand(const Shape& shape, Location where = Location::current()) const;
+  /// Reorders the dims: dim `i` of the result is `dims[i]` of this tensor.
+  Tensor permute(const Dims& dims, Location where = Location::current()) const;
+  /// Swaps two dims.
+  Tensor transpose(std::int64_t dim0, std::int64_t dim1,
+                   Location where = Location::current()) const;
+  /// Removes `dim` if its size is 1.
+  Tensor squeeze(std::int64_t dim, Location where = Location::current()) const;
+  /// Inserts a dim of size 1 at `dim`.
+  Tensor unsqueeze(std::int64_t dim, Location where = Location::current()) const;
+  /// Merges the dims from `start_dim` to `end_dim`, both included.
+  Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1,
+                 Location where = Location::current()) const;
+  /// Python's `start:end:step` along `dim`: negative bounds count from the end, and both are
+  /// clamped.
+  Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = to_end,
+               std::int64_t step = 1, Location where = Location::current()) const;
+  /// Position `index` along `dim`, without that dim.
+  Tensor select(std::int64_t dim, std::int64_t index, Location where = Location::current()) const;
+
+ private:
+  friend struct detail::TensorAccess;
+
+  [[nodiscard]] const detail::View& view(const char* op, Location where) const {
+    if (!view_) refuse_undefined(op, where);
+    return *view_;
+  }
+  [[noreturn]] static void refuse_undefined(const char* op, Location where);
+  [[nodiscard]] Scalar scalar_item(Location where) const;
+  [[nodiscard]] std::int64_t integer_item(std::int64_t least, std::int64_t most,
+                                          Location where) const;
+  Tensor host_copy(DType dtype, Location where) const;
+  [[nodiscard]] const void* host_address(DType dtype, Location where) const;
+  [[nodiscard]] const void* device_address(DType dtype, Location where) const;
+
+  detail::Ref<detail::View> view_;
+  detail::Identity identity_;
+};
+
+}  // namespace spool

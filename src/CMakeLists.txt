@@ -1,0 +1,28 @@
+find_package(fmt 9 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp io/*.cpp)
+
+add_library(spool ${kernel_sources} ${sources})
+add_library(spool::spool ALIAS spool)
+spool_set_library_flags(spool)
+target_link_libraries(spool
+  PUBLIC fmt::fmt
+  PRIVATE OpenMP::OpenMP_CXX $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+set_source_files_properties(${kernel_sources} PROPERTIES
+  COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}"
+  # Eigen's "fast math" square root is approximate, and wrong at infinity.
+  COMPILE_DEFINITIONS EIGEN_FAST_MATH=0)
+
+if(SPOOL_VISION)
+  find_package(PNG REQUIRED)
+  file(GLOB vision_sources CONFIGURE_DEPENDS vision/*.cpp)
+  add_library(spool_vision ${vision_sources})
+  add_library(spool::vision ALIAS spool_vision)
+  set_target_properties(spool_vision PROPERTIES EXPORT_NAME vision)
+  spool_set_library_flags(spool_vision)
+  target_link_libraries(spool_vision PUBLIC spool PRIVATE PNG::PNG)
+endif()

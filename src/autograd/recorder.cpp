@@ -1,0 +1,176 @@
+#include "autograd/recorder.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "autograd/recording.hpp"
+#include "core/storage.hpp"
+
+namespace spool::detail {
+namespace {
+
+struct ThisThread {
+  std::vector<std::shared_ptr<Recording>> tapes;
+  Identity next;  ///< Its run changes whenever a tape opens with no other open.
+  std::uint64_t tapes_opened = 0;
+  std::uint64_t paused_below = 0;  ///< NoGrad pauses the tapes with lower numbers.
+};
+thread_local ThisThread here;
+
+/// The run of each open tape in the process, to catch a tensor that strays to another thread.
+struct AllThreads {
+  std::mutex mutex;
+  std::vector<std::uint64_t> open_runs;
+  std::atomic<std::size_t> open_count = 0;
+  std::uint64_t last_run = 0;
+};
+
+AllThreads& everywhere() {
+  static auto* const instance = new AllThreads;  // Never destroyed: threads may outlive main.
+  return *instance;
+}
+
+bool is_listening(const Recording& tape) { return tape.open && tape.number >= here.paused_below; }
+
+/// Makes `tape` follow the tensor with this identity.
+void follow(Recording& tape, Identity identity, Position position) {
+  tape.positions.resize(identity.serial - tape.first.serial + 1, constant);
+  tape.positions.back() = position;
+}
+
+Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
+              const Tensor& output) {
+  const Origin& origin = Call::innermost();
+  Entry entry;
+  entry.op = op;
+  entry.inputs.reserve(inputs.size());
+  for (const Identity input : inputs) entry.inputs.push_back(tape.find(input));
+  entry.shape = output.shape();
+  entry.dtype = output.dtype();
+  entry.device = output.device();
+  entry.where = origin.where;
+  if (origin.module != nullptr) entry.module = *origin.module;
+  entry.module_type = origin.module_type;
+  tape.entries.push_back(std::move(entry));
+  follow(tape, TensorAccess::identity(output), std::ssize(tape.entries) - 1);
+  return tape.entries.back();
+}
+
+void pass_through(Step& step) { step.give(0, std::move(step.gradient)); }
+
+}  // namespace
+
+void open_tape(const std::shared_ptr<Recording>& tape) {
+  std::erase_if(here.tapes, [](const auto& other) { return !other->open; });
+  AllThreads& all = everywhere();
+  const std::scoped_lock lock(all.mutex);
+  if (here.tapes.empty()) here.next = {.run = ++all.last_run, .serial = 0};
+  tape->first = here.next;
+  tape->number = here.tapes_opened++;
+  here.tapes.push_back(tape);
+  all.open_runs.push_back(here.next.run);
+  all.open_count = all.open_runs.size();
+}
+
+void close_tape(Recording& tape) {
+  if (!tape.open.exchange(false)) return;
+  std::erase_if(here.tapes, [](const auto& other) { return !other->open; });
+  AllThreads& all = everywhere();
+  const std::scoped_lock lock(all.mutex);
+  all.open_runs.erase(std::ranges::find(all.open_runs, tape.first.run));
+  all.open_count = all.open_runs.size();
+}
+
+bool in_training() {
+  return std::ranges::any_of(here.tapes,
+                             [](const auto& tape) { return tape->open && tape->options.training; });
+}
+
+bool is_followed(Identity identity) {
+  return identity.run != 0 && std::ranges::any_of(here.tapes, [&](const auto& tape) {
+           return is_listening(*tape) && tape->find(identity) != constant;
+         });
+}
+
+bool is_followed(const Tensor& tensor) {
+  return tensor.defined() && is_followed(TensorAccess::identity(tensor));
+}
+
+bool is_foreign(Identity identity) {
+  if (identity.run == 0 || identity.run == here.next.run) return false;
+  AllThreads& all = everywhere();
+  if (all.open_count == 0) return false;
+  const std::scoped_lock lock(all.mutex);
+  return std::ranges::find(all.open_runs, identity.run) != all.open_runs.end();
+}
+
+std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
+  for (const auto& tape : here.tapes) {
+    const Position position = tape->find(TensorAccess::identity(tensor));
+    if (position != constant && tape->entries[position].op == op)
+      return tape->entries[position].where;
+  }
+  return std::nullopt;
+}
+
+void identify(Tensor& tensor) {
+  TensorAccess::set_identity(tensor, here.next);
+  ++here.next.serial;
+}
+
+void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
+            std::vector<Saved> saved, Rule rule) {
+  Entry* first = nullptr;
+  for (const auto& tape : here.tapes) {
+    const auto follows = [&](Identity input) { return tape->find(input) != constant; };
+    if (!is_listening(*tape) || std::ranges::none_of(inputs, follows)) continue;
+    Entry& entry = append(*tape, op, inputs, output);
+    if (first == nullptr) {
+      first = &entry;
+      entry.saved.swap(saved);
+      entry.rule.swap(rule);
+    } else {
+      entry.saved = first->saved;
+      entry.rule = first->rule;
+    }
+  }
+}
+
+Tensor record_watch(Recording& tape, const Tensor& input) {
+  // A new identity keeps an inner derivative apart from other uses of the same tensor, and the
+  // entry that links the two lets gradients flow on into its history.
+  const Identity before = TensorAccess::identity(input);
+  Tensor output = input;
+  identify(output);
+  record("watch", {&before, 1}, output, {}, pass_through);
+  const Identity after = TensorAccess::identity(output);
+  if (tape.find(after) == constant) append(tape, "watch", {}, output);
+  tape.entries.back().watched = after;
+  return output;
+}
+
+Tensor record_read(const Parameter& parameter) {
+  const Cell& cell = cell_of(parameter);
+  Tensor value = cell.value;
+  for (const auto& tape : here.tapes) {
+    if (!is_listening(*tape) || !tape->options.watch_parameters) continue;
+    if (TensorAccess::identity(value).run == 0) identify(value);
+    if (const auto known = tape->parameters.find(&cell); known != tape->parameters.end()) {
+      follow(*tape, TensorAccess::identity(value), known->second);
+    } else {
+      append(*tape, "parameter", {}, value).parameter = parameter;
+      tape->parameters[&cell] = std::ssize(tape->entries) - 1;
+    }
+  }
+  return value;
+}
+
+}  // namespace spool::detail
+
+namespace spool {
+
+NoGrad::NoGrad() : outer_(std::exchange(detail::here.paused_below, detail::here.tapes_opened)) {}
+
+NoGrad::~NoGrad() { detail::here.paused_below = outer_; }
+
+}  // namespace spool

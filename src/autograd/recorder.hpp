@@ -1,0 +1,40 @@
+#pragma once
+
+// The tapes that are open on this thread, and how ops and parameters write to them.
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "autograd/rule.hpp"
+
+namespace spool::detail {
+
+struct Recording;
+
+void open_tape(const std::shared_ptr<Recording>& tape);
+void close_tape(Recording& tape);
+
+/// Whether a training tape is open on this thread.
+bool in_training();
+/// Whether an op on this tensor would be recorded now.
+bool is_followed(Identity identity);
+bool is_followed(const Tensor& tensor);
+/// Whether the tensor belongs to a tape that is open on another thread.
+bool is_foreign(Identity identity);
+/// The line of the call, if an open tape recorded `tensor` as the output of `op`.
+std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
+
+/// Gives `tensor` an identity that no tape knows yet.
+void identify(Tensor& tensor);
+/// Appends an entry for the newly identified `output` to each tape that follows one of `inputs`.
+void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
+            std::vector<Saved> saved, Rule rule);
+/// `input` under a new identity, as a source of `tape`.
+Tensor record_watch(Recording& tape, const Tensor& input);
+/// The value of a trainable parameter, as a source of each tape that watches parameters.
+Tensor record_read(const Parameter& parameter);
+
+}  // namespace spool::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+// What a tape is: a flat list of entries, one for each tensor that depends on something watched.
+// An entry names its inputs by their positions in the list, so the list is already in the order
+// that the reverse sweep needs, and nothing recurses.
+//
+// Read this first, then recorder.cpp (how entries get here), sweep.cpp (how gradients flow back)
+// and tape.cpp (the public class).
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "autograd/rule.hpp"
+#include "core/cell.hpp"
+#include "spool/tape.hpp"
+
+namespace spool::detail {
+
+/// An entry's place in its tape.
+using Position = std::int64_t;
+/// The position of a tensor that the tape does not follow.
+constexpr Position constant = -1;
+
+struct Entry {
+  const char* op = nullptr;
+  std::vector<Position> inputs;
+  std::vector<Saved> saved;  ///< Only what the rule needs.
+  Rule rule;
+
+  // The output is described, not kept: holding it would keep every activation alive.
+  Shape shape;
+  DType dtype = DType::float32;
+  Device device;
+
+  Location where = Location();
+  Ref<ModulePath> module;
+  const std::type_info* module_type = nullptr;
+
+  // A source is an entry whose gradient `backward` returns: one of these is set.
+  Identity watched;
+  Parameter parameter;
+
+  [[nodiscard]] bool is_source() const { return watched.run != 0 || parameter.defined(); }
+};
+
+struct Recording {
+  /// A deque, because `grad` appends entries while it reads earlier ones.
+  std::deque<Entry> entries;
+
+  /// A thread numbers its recorded tensors in sequence, so finding one's entry is a table look-up.
+  Identity first;
+  std::vector<Position> positions;
+  /// All reads of a parameter share one entry, so their gradients add.
+  std::unordered_map<const Cell*, Position> parameters;
+
+  TapeOptions options;
+  std::thread::id thread = std::this_thread::get_id();
+  std::uint64_t number = 0;  ///< Counts the tapes of its thread.
+  std::atomic<bool> open = true;
+  Location opened = Location();
+  Location closed = Location();
+
+  [[nodiscard]] Position find(Identity identity) const {
+    const std::uint64_t index = identity.serial - first.serial;
+    return identity.run == first.run && index < positions.size() ? positions[index] : constant;
+  }
+};
+
+}  // namespace spool::detail

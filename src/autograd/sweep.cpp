@@ -1,0 +1,120 @@
+// Reverse mode: walk the entries from the output back to the start. By the time an entry is
+// reached, everything that used its output has been visited, so its gradient is complete.
+
+#include "autograd/sweep.hpp"
+
+#include <algorithm>
+
+#include "core/layout.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// The gradient of a broadcast: an element that was used many times gets the sum of their
+/// gradients.
+Tensor sum_to(Tensor gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
+  const std::int64_t added = gradient.dim() - std::ssize(shape);
+  Dims repeated;
+  for (std::int64_t d = 0; d < gradient.dim(); ++d) {
+    if (d < added || shape[d - added] != gradient.shape()[d]) repeated.push_back(d);
+  }
+  return sum(gradient, repeated, {.keepdim = true}).reshape(shape);
+}
+
+class Sweep final : Step {
+ public:
+  Sweep(Recording& tape, const SweepRequest& request)
+      : tape_(tape), request_(request), first_(request.output) {
+    // Nothing before the earliest target can lead to one.
+    for (const Position target : request.targets) {
+      if (target != constant) first_ = std::min(first_, target);
+    }
+    nodes_.resize(request.output - first_ + 1);
+    for (const Position target : request.targets) {
+      if (covers(target)) node(target).is_target = true;
+    }
+    for (Position at = first_; at <= request.output; ++at) {
+      node(at).has_wanted_input = std::ranges::any_of(
+          tape.entries[at].inputs, [&](Position input) { return matters(input); });
+    }
+  }
+
+  std::vector<Tensor> run() {
+    node(request_.output).gradient = request_.seed;
+    for (Position at = request_.output; at >= first_; --at) {
+      entry_ = &tape_.entries[at];
+      if (matters(at) && node(at).gradient.defined()) visit(at);
+      if (request_.consume) {
+        entry_->saved.clear();
+        entry_->rule = nullptr;
+      }
+    }
+    std::vector<Tensor> results;
+    results.reserve(request_.targets.size());
+    for (const Position target : request_.targets) {
+      const Tensor result = covers(target) ? node(target).gradient : Tensor();
+      results.push_back(!result.defined() || is_dense(result) ? result : result.contiguous());
+    }
+    return results;
+  }
+
+ private:
+  struct Node {
+    Tensor gradient;
+    bool is_target = false;
+    bool has_wanted_input = false;
+  };
+
+  void visit(Position at) {
+    Node& current = node(at);
+    if (request_.on_entry) {
+      request_.on_entry({static_cast<std::size_t>(at), entry_->op, entry_->where,
+                         entry_->module ? entry_->module->text : "", current.gradient});
+    }
+    if (!current.has_wanted_input) return;
+    // Errors in the rule are reported at the forward call.
+    const Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
+    gradient = current.is_target ? current.gradient : std::move(current.gradient);
+    saved = entry_->saved;
+    entry_->rule(*this);
+    gradient = Tensor();
+  }
+
+  [[nodiscard]] bool wants(std::size_t input) const override {
+    return input < entry_->inputs.size() && matters(entry_->inputs[input]);
+  }
+
+  void give(std::size_t input, Tensor part) override {
+    const Position at = entry_->inputs[input];
+    part = sum_to(std::move(part), tape_.entries[at].shape);
+    part = part.to(tape_.entries[at].dtype);
+    // Where a tensor was used twice, its gradients add.
+    Tensor& total = node(at).gradient;
+    total = total.defined() ? std::move(total) + std::move(part) : std::move(part);
+  }
+
+  /// Whether a gradient that reaches this entry would get to a target.
+  [[nodiscard]] bool matters(Position at) const {
+    return covers(at) && (nodes_[at - first_].is_target || nodes_[at - first_].has_wanted_input);
+  }
+  [[nodiscard]] bool covers(Position at) const { return at >= first_ && at <= request_.output; }
+  Node& node(Position at) { return nodes_[at - first_]; }
+
+  Recording& tape_;
+  const SweepRequest& request_;
+  Position first_;
+  std::vector<Node> nodes_;
+  Entry* entry_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<Tensor> sweep(Recording& tape, const SweepRequest& request) {
+  if (request.output == constant) return std::vector<Tensor>(request.targets.size());
+  return Sweep(tape, request).run();
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,180 @@
+// The public Tape: it refuses misuse, and hands the work to the recorder and the sweep.
+
+#include "spool/tape.hpp"
+
+#include "autograd/recorder.hpp"
+#include "autograd/sweep.hpp"
+#include "core/fail.hpp"
+#include "core/storage.hpp"
+#include "spool/ops/creation.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+void require_open(const Recording& tape) {
+  if (tape.thread != std::this_thread::get_id()) {
+    fail<TapeError>(
+        fmt::format("this tape was opened on another thread, at {}", describe(tape.opened)),
+        {.fix = "give each thread a Tape of its own"});
+  }
+  if (!tape.open) {
+    fail<TapeError>(
+        fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
+        {.fix = "open a new Tape for each step; for several gradients from one, use tape.grad"});
+  }
+}
+
+void require_differentiable(const char* name, const Tensor& t) {
+  if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
+  if (is_foreign(TensorAccess::identity(t))) {
+    fail<TapeError>(fmt::format("{} belongs to a tape that is open on another thread", name),
+                    {.tensors = {{name, t}}, .fix = "hand other threads its .detach()"});
+  }
+  if (!is_floating_point(t.dtype())) {
+    fail<DTypeError>(
+        fmt::format("{} is {}, but only floating-point tensors have gradients", name, t.dtype()),
+        {.tensors = {{name, t}}});
+  }
+}
+
+/// The gradient that the sweep starts from.
+Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) {
+  if (!seed.defined()) {
+    if (output.numel() == 1) return ones(output.shape(), {output.dtype(), output.device()});
+    fail<TapeError>(
+        fmt::format("{} has {} elements, not 1", name, output.numel()),
+        {.tensors = {{name, output}}, .fix = "reduce it with sum or mean, or pass {.seed = ...}"});
+  }
+  require_differentiable("seed", seed);
+  const auto both = [&] { return Details{.tensors = {{name, output}, {"seed", seed}}}; };
+  if (seed.device() != output.device())
+    fail<DeviceError>(fmt::format("seed must be on the device of {}", name), both());
+  if (seed.shape() != output.shape())
+    fail<ShapeError>(fmt::format("seed must have the shape of {}", name), both());
+  if (!is_borrowed(seed)) return seed.to(output.dtype());
+  Tensor owned = copy_of(seed);
+  TensorAccess::set_identity(owned, TensorAccess::identity(seed));
+  return owned.to(output.dtype());
+}
+
+/// The entry of a parameter, or `constant` if it could be watched but has not been read.
+Position find_parameter(const Recording& tape, const Parameter& parameter) {
+  if (!parameter.defined()) fail<ValueError>("a parameter is undefined");
+  const auto found = tape.parameters.find(&cell_of(parameter));
+  if (found != tape.parameters.end()) return found->second;
+  if (!parameter.trainable() || !tape.options.watch_parameters) {
+    fail<TapeError>(fmt::format("{} is not watched, because {}", parameter.name(),
+                                parameter.trainable() ? "this tape has {.watch_parameters = false}"
+                                                      : "it is frozen or a buffer"));
+  }
+  return constant;
+}
+
+}  // namespace
+
+Tape::Tape(const TapeOptions& options, Location where) : recording_(std::make_shared<Recording>()) {
+  recording_->options = options;
+  recording_->opened = where;
+  open_tape(recording_);
+}
+
+Tape::~Tape() { close_tape(*recording_); }
+
+std::size_t Tape::size() const { return recording_->entries.size(); }
+
+Tensor Tape::watch(const Tensor& input, Location where) {
+  const Call call("watch", where);
+  require_open(*recording_);
+  require_differentiable("input", input);
+  return record_watch(*recording_, input);
+}
+
+Tensor Tape::grad(const Tensor& output, const Watched& input, const GradOptions& options,
+                  Location where) {
+  return grad_each(output, {input}, options, where).front();
+}
+
+std::vector<Tensor> Tape::grad_each(const Tensor& output, const std::vector<Watched>& inputs,
+                                    const GradOptions& options, Location where) {
+  const Call call("grad", where);
+  Recording& tape = *recording_;
+  require_open(tape);
+  require_differentiable("output", output);
+  SweepRequest request;
+  request.output = tape.find(TensorAccess::identity(output));
+  request.seed = checked_seed("output", output, options.seed);
+  for (const Watched& input : inputs) {
+    if (input.parameter_.defined()) {
+      request.targets.push_back(find_parameter(tape, input.parameter_));
+      continue;
+    }
+    require_differentiable("input", input.tensor_);
+    request.targets.push_back(tape.find(TensorAccess::identity(input.tensor_)));
+    if (request.targets.back() == constant) {
+      fail<TapeError>("input was never watched by this tape",
+                      {.tensors = {{"input", input.tensor_}},
+                       .fix = "use the result of x = tape.watch(x) to compute the output"});
+    }
+  }
+
+  std::vector<Tensor> gradients = sweep(tape, request);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined()) continue;
+    const Tensor& like =
+        inputs[i].parameter_.defined() ? cell_of(inputs[i].parameter_).value : inputs[i].tensor_;
+    gradients[i] = zeros(like.shape(), {like.dtype(), like.device()});
+  }
+  return gradients;
+}
+
+Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Location where) {
+  const Call call("backward", where);
+  Recording& tape = *recording_;
+  require_open(tape);
+  require_differentiable("loss", loss);
+  SweepRequest request;
+  request.output = tape.find(TensorAccess::identity(loss));
+  if (request.output == constant) {
+    fail<TapeError>("this tape did not record loss",
+                    {.tensors = {{"loss", loss}},
+                     .fix = fmt::format("compute it after the Tape at {} opens, outside NoGrad, "
+                                        "from a trainable parameter or a watched tensor",
+                                        describe(tape.opened))});
+  }
+  request.seed = checked_seed("loss", loss, options.seed);
+  request.consume = true;
+  request.on_entry = options.on_entry;
+  for (const Parameter& parameter : options.wrt) {
+    const Position position = find_parameter(tape, parameter);
+    if (position != constant) request.targets.push_back(position);
+  }
+  for (Position at = 0; options.wrt.empty() && at < std::ssize(tape.entries); ++at) {
+    if (tape.entries[at].is_source()) request.targets.push_back(at);
+  }
+
+  // Closed first, so that only the tapes around this one record its sweep.
+  tape.closed = where;
+  close_tape(tape);
+  std::vector<Tensor> found = sweep(tape, request);
+  for (Entry& entry : tape.entries) entry.saved.clear();
+
+  Gradients gradients;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const Entry& source = tape.entries[request.targets[i]];
+    const bool reached = found[i].defined();
+    gradients.put({.key = source.parameter.defined()
+                              ? Gradients::key_of(source.parameter)
+                              : Gradients::Key(source.watched.run, source.watched.serial),
+                   .parameter = source.parameter,
+                   .gradient = reached
+                                   ? std::move(found[i])
+                                   : zeros({}, {source.dtype, source.device}).expand(source.shape),
+                   .reached = reached});
+  }
+  return gradients;
+}
+
+}  // namespace spool

@@ -1,0 +1,190 @@
+#pragma once
+
+// What a device must be able to do: one entry for each family of ops.
+//
+// Every call has passed the gate, so a backend checks nothing, and it knows nothing of autodiff.
+// Inputs may have any strides and may be empty. Outputs are allocated by the caller, with no gaps
+// and in the order that the entry names, and are written in full. 16-bit floats compute in float32.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "core/draw.hpp"
+#include "core/formulas.hpp"
+#include "core/update_rules.hpp"
+#include "spool/tensor.hpp"
+
+namespace spool::detail {
+
+/// An input of an elementwise formula: a tensor, or the number if that is null.
+struct Input {
+  const Tensor* tensor = nullptr;
+  Scalar number;
+};
+
+enum class Reducer : std::uint8_t { sum, max, min, argmax, argmin };
+
+/// The values that a check accepts. NaN is never among them.
+struct Range {
+  double least = 0;
+  double most = 0;
+  std::optional<std::int64_t> exempt = std::nullopt;
+};
+
+/// The values that a check did not accept.
+struct Outliers {
+  std::int64_t count = 0;
+  std::int64_t first = 0;  ///< A row-major position.
+};
+
+/// {height, width}.
+using Pair = std::array<std::int64_t, 2>;
+
+/// A window that slides over an image.
+struct Window {
+  Pair kernel;
+  Pair stride;
+  Pair padding;
+  Pair dilation;
+};
+
+/// The largest pooling window. A float32 can number its positions exactly.
+constexpr std::int64_t most_taps = std::int64_t{1} << 24;
+
+struct Convolution : Window {
+  std::int64_t groups;
+};
+
+/// Batch norm's vectors, each with one value for each channel. Any may be undefined.
+struct BatchNorm {
+  Tensor weight;
+  Tensor bias;
+  Tensor running_mean;
+  Tensor running_var;
+  double momentum;
+  double eps;
+};
+
+/// What batch norm learns from a batch.
+struct BatchStatistics {
+  Tensor mean;  ///< This and the next are in the input's arithmetic type.
+  Tensor inverse_deviation;
+  Tensor running_mean;  ///< The next running statistics, if there are any.
+  Tensor running_var;
+};
+
+/// One parameter's part in an optimiser's step. All four tensors have one layout, and all but the
+/// gradient are overwritten. A buffer that the rule does not use is undefined.
+struct ParameterUpdate {
+  UpdateRule rule;
+  Tensor value;
+  Tensor gradient;
+  Tensor first;
+  Tensor second;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  // Memory
+
+  /// Throws `MemoryError` if there is none.
+  virtual void* allocate(Device device, std::size_t bytes) = 0;
+  virtual void release(Device device, void* data, std::size_t bytes) noexcept = 0;
+  /// Copies between devices, one of them this backend's. Both tensors have one layout, with no
+  /// gaps.
+  virtual void transfer(const Tensor& from, const Tensor& to) = 0;
+  /// Copies within a device, broadcasting and converting. `to` may have gaps, and `from` may have
+  /// negative strides. Floats become integers by truncation, and NaN becomes 0.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
+
+  // New values. Outputs are row-major, except for `fill`.
+
+  virtual void fill(Scalar value, const Tensor& out) = 0;
+  virtual void arange(Scalar start, Scalar step, const Tensor& out) = 0;
+  virtual void random(const Draw& draw, const Tensor& out) = 0;
+
+  // Elementwise ops and reductions
+
+  /// Broadcasts the inputs, promoted to `dtype`. `out` is in any order, and may be an input.
+  virtual void elementwise(const formula::Any& formula, DType dtype, std::span<const Input> inputs,
+                           const Tensor& out) = 0;
+  /// Reduces over `dims`, which ascend. `out` keeps them with size 1, and is in any order.
+  virtual void reduce(Reducer reducer, const Tensor& input, const Dims& dims,
+                      const Tensor& out) = 0;
+
+  // Checks on values: the only entries that make the host wait for a device
+
+  virtual Outliers find_outliers(const Tensor& input, const Range& range) = 0;
+  /// The position in `tensors` of the first that holds a NaN or an infinity.
+  virtual std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) = 0;
+
+  // Products
+
+  /// `a` [..., M, K] times `b` [..., K, N], plus `bias` [N] if defined. `out` is row-major.
+  virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
+
+  /// The order in which this backend wants a convolution's weight [out, in, kH, kW].
+  [[nodiscard]] virtual Dims filter_order() const = 0;
+  /// The three passes of one convolution from x to y. Images come out channels-last, and the
+  /// weight's gradient in `filter_order`. A bias is added if it is defined.
+  virtual void conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                    const Tensor& bias, const Tensor& y) = 0;
+  virtual void conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
+                              const Tensor& bias, const Tensor& x) = 0;
+  virtual void conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                                    const Tensor& weight) = 0;
+
+  // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window.
+
+  /// Writes each window's largest value and, if `taps` is defined, where it was.
+  virtual void max_pool(const Window& window, const Tensor& x, const Tensor& y,
+                        const Tensor& taps) = 0;
+  /// Reads the chosen position of each window.
+  virtual void gather_taps(const Window& window, const Tensor& x, const Tensor& taps,
+                           const Tensor& y) = 0;
+  /// Adds each value of `y` at the chosen position of its window, into zeros.
+  virtual void scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
+                            const Tensor& x) = 0;
+
+  // Norms and losses. Outputs are channels-last, or have `dim` innermost.
+
+  /// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
+  virtual void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
+                          const Tensor& y) = 0;
+  /// The gradients of a batch norm in training. `dx` may be undefined, or may be `g` itself.
+  virtual void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+                                   const BatchStatistics& statistics, const Tensor& dx,
+                                   const Tensor& dweight, const Tensor& dbias) = 0;
+
+  virtual void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) = 0;
+  /// The row-major loss of each position: 0 where the label is `ignored`.
+  virtual void cross_entropy(const Tensor& logits, const Tensor& labels,
+                             std::optional<std::int64_t> ignored, const Tensor& losses) = 0;
+  /// `(softmax(logits) - one_hot(labels)) * g`, and 0 where the label is `ignored` or `g` is 0.
+  virtual void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
+                                      std::optional<std::int64_t> ignored,
+                                      const Tensor& dlogits) = 0;
+
+  // Optimisers
+
+  /// Applies them all in place. It must not allocate device memory, so that it cannot fail midway.
+  virtual void update(std::span<const ParameterUpdate> updates) = 0;
+
+ protected:
+  /// A backend is never destroyed, since static tensors may outlive `main`.
+  ~Backend() = default;
+};
+
+/// Throws `DeviceError` for a device that is not usable.
+Backend& backend_for(Device device);
+/// Serves `cpu` and `sim`.
+Backend& cpu_backend();
+
+}  // namespace spool::detail

@@ -1,0 +1,85 @@
+#include "core/block_cache.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+namespace spool::detail {
+namespace {
+
+constexpr std::size_t smallest_block = 64;
+constexpr std::size_t slack = std::size_t{32} << 20;
+
+}  // namespace
+
+std::size_t BlockCache::rounded(std::size_t bytes) {
+  const std::size_t step = std::max(smallest_block, std::bit_floor(bytes) / 8);
+  return std::max(smallest_block, (bytes + step - 1) / step * step);
+}
+
+void* BlockCache::take(std::size_t bytes) {
+  const std::size_t size = rounded(bytes);
+  const std::scoped_lock lock(mutex_);
+  const std::size_t in_use = stats_.allocated_bytes + size;
+  const std::size_t peak = std::max(stats_.peak_bytes, in_use);
+  void* block = nullptr;
+  if (const auto found = idle_.find(size); found != idle_.end() && !found->second.empty()) {
+    block = found->second.back().block;
+    found->second.pop_back();
+    stats_.cached_bytes -= size;
+  } else {
+    trim_to(peak + (peak / 2) + slack - in_use);
+    block = system_.obtain(size);
+    if (block == nullptr) {
+      trim_to(0);
+      block = system_.obtain(size);
+    }
+    if (block == nullptr) return nullptr;
+    ++stats_.system_allocations;
+  }
+  stats_.allocated_bytes = in_use;
+  stats_.peak_bytes = peak;
+  return block;
+}
+
+void BlockCache::put(void* block, std::size_t bytes) noexcept {
+  const std::size_t size = rounded(bytes);
+  const std::scoped_lock lock(mutex_);
+  stats_.allocated_bytes -= size;
+  try {
+    idle_[size].push_back({block, ++clock_});
+    stats_.cached_bytes += size;
+  } catch (const std::bad_alloc&) {
+    system_.give_back(block);
+  }
+  trim_to(system_.most_cached);
+}
+
+void BlockCache::trim_to(std::size_t cached_bytes) {
+  const auto age = [](const auto& entry) {
+    return entry.second.empty() ? UINT64_MAX : entry.second.front().since;
+  };
+  while (stats_.cached_bytes > cached_bytes) {
+    auto& [size, blocks] = *std::ranges::min_element(idle_, {}, age);
+    system_.give_back(blocks.front().block);
+    blocks.erase(blocks.begin());
+    stats_.cached_bytes -= size;
+  }
+}
+
+void BlockCache::empty() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [size, blocks] : idle_) {
+    for (const Idle& idle : blocks) system_.give_back(idle.block);
+  }
+  idle_.clear();
+  stats_.cached_bytes = 0;
+  stats_.peak_bytes = stats_.allocated_bytes;
+}
+
+MemoryStats BlockCache::stats() {
+  const std::scoped_lock lock(mutex_);
+  return stats_;
+}
+
+}  // namespace spool::detail

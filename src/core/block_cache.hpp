@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "spool/cpu.hpp"
+
+namespace spool::detail {
+
+/// Keeps freed blocks for reuse, so that a steady training step asks the system for nothing.
+///
+/// Sizes are rounded up to one of eight classes for each doubling, and the block freed last is
+/// reused first, since it is the likeliest to be in the processor's cache. Before the total held
+/// would pass 1.5 times the peak in use (plus 32 MiB), the longest unused blocks are given back.
+class BlockCache {
+ public:
+  /// Where blocks come from. `obtain` returns null when there is no memory.
+  struct System {
+    void* (*obtain)(std::size_t bytes);
+    void (*give_back)(void* block);
+    std::size_t most_cached;  ///< A fixed limit on the bytes that are kept unused.
+  };
+
+  explicit BlockCache(System system) : system_(system) {}
+  BlockCache(const BlockCache&) = delete;
+  BlockCache& operator=(const BlockCache&) = delete;
+  ~BlockCache() { empty(); }
+
+  /// A block of at least `bytes`, or null if there is none even with the cache emptied.
+  void* take(std::size_t bytes);
+  /// Returns a block, with the size that was asked for.
+  void put(void* block, std::size_t bytes) noexcept;
+  void empty();
+  MemoryStats stats();
+
+  /// The real size of the block that a request gets.
+  static std::size_t rounded(std::size_t bytes);
+
+ private:
+  struct Idle {
+    void* block;
+    std::uint64_t since;
+  };
+
+  void trim_to(std::size_t cached_bytes);
+
+  System system_;
+  std::mutex mutex_;
+  std::map<std::size_t, std::vector<Idle>> idle_;  ///< By size, oldest first.
+  std::uint64_t clock_ = 0;
+  MemoryStats stats_;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+/// Marks a function that is compiled for every backend.
+#ifdef __CUDACC__
+#define SPOOL_SHARED __host__ __device__
+#else
+#define SPOOL_SHARED
+#endif
+
+namespace spool::detail {
+
+/// The functions that formulas may call. A backend specialises this for its vector types.
+template <class T>
+struct Math {
+  SPOOL_SHARED static T exp(T x) { return std::exp(x); }
+  SPOOL_SHARED static T log(T x) { return std::log(x); }
+  SPOOL_SHARED static T sqrt(T x) { return std::sqrt(x); }
+  SPOOL_SHARED static T tanh(T x) { return std::tanh(x); }
+  SPOOL_SHARED static T pow(T x, T y) { return std::pow(x, y); }
+};
+
+template <>
+struct Math<std::int64_t> {
+  /// Wraps on overflow. A negative exponent truncates towards 0.
+  SPOOL_SHARED static std::int64_t pow(std::int64_t x, std::int64_t y) {
+    if (y < 0 && x != 1 && x != -1) return 0;
+    std::uint64_t result = 1;
+    auto factor = static_cast<std::uint64_t>(x);
+    for (auto bits = static_cast<std::uint64_t>(y); bits != 0; bits >>= 1U, factor *= factor) {
+      if ((bits & 1U) != 0) result *= factor;
+    }
+    return static_cast<std::int64_t>(result);
+  }
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,130 @@
+#include "core/storage.hpp"
+
+#include <algorithm>
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// Leaves room to multiply by an element's size without overflow.
+constexpr std::int64_t most_elements = std::int64_t{1} << 59;
+
+Tensor make_tensor(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
+                   DType dtype) {
+  auto view = Ref<View>::make();
+  view->numel = checked_numel(shape);
+  view->device = storage->device;
+  view->storage = std::move(storage);
+  view->data = data;
+  view->shape = shape;
+  view->strides = strides;
+  view->dtype = dtype;
+  return TensorAccess::make(std::move(view));
+}
+
+}  // namespace
+
+Storage::~Storage() {
+  if (allocator != nullptr) allocator->release(device, data, bytes);
+}
+
+std::int64_t checked_numel(const Shape& shape) {
+  std::int64_t extent = 1;  // Counts a size of 0 as 1, as strides do.
+  bool empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0) fail<ShapeError>(fmt::format("shape {} has a negative size", shape));
+    empty = empty || size == 0;
+    if (__builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent) ||
+        extent > most_elements) {
+      fail<ShapeError>(fmt::format("shape {} has too many elements", shape));
+    }
+  }
+  return empty ? 0 : extent;
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device, const Dims& order) {
+  Backend& backend = backend_for(device);
+  auto storage = Ref<Storage>::make();
+  storage->bytes = static_cast<std::size_t>(checked_numel(shape)) * element_size(dtype);
+  storage->device = device;
+  storage->data = backend.allocate(device, storage->bytes);
+  storage->allocator = &backend;
+  auto* data = static_cast<std::byte*>(storage->data);
+  return make_tensor(std::move(storage), data, shape, strides_for(shape, order), dtype);
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  return allocate(shape, dtype, device, row_major(shape.size()));
+}
+
+Tensor allocate_like(const Tensor& model, DType dtype) {
+  return allocate(model.shape(), dtype, model.device(), memory_order(model));
+}
+
+Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dtype, Device device,
+            std::shared_ptr<const void> owner, bool borrowed) {
+  auto storage = Ref<Storage>::make();
+  storage->device = device;
+  storage->owner = std::move(owner);
+  storage->borrowed = borrowed;
+  return make_tensor(std::move(storage), static_cast<std::byte*>(const_cast<void*>(data)), shape,
+                     strides, dtype);
+}
+
+Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
+  const View& view = *TensorAccess::view(base);
+  // An empty view has no element to point at.
+  const bool empty = std::ranges::find(shape, 0) != shape.end();
+  const std::int64_t bytes =
+      empty ? 0 : offset * static_cast<std::int64_t>(element_size(view.dtype));
+  return make_tensor(view.storage, view.data + bytes, shape, strides, view.dtype);
+}
+
+Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::int64_t count,
+                std::int64_t step) {
+  Shape shape = base.shape();
+  Shape strides = base.strides();
+  shape[dim] = count;
+  if (count > 1) strides[dim] *= step;
+  return view_of(base, shape, strides, start * base.strides()[dim]);
+}
+
+bool is_borrowed(const Tensor& t) { return TensorAccess::view(t)->storage->borrowed; }
+
+bool is_exclusive(const Tensor& t, std::int64_t holders) {
+  const Ref<View>& view = TensorAccess::view(t);
+  return view.holders() == holders && view->storage.holders() == 1 && !is_borrowed(t) &&
+         is_dense(t);
+}
+
+Tensor copy_of(const Tensor& t) {
+  Tensor out = allocate_like(t, t.dtype());
+  backend_for(t.device()).copy(t, out);
+  return out;
+}
+
+Tensor packed(const Tensor& t, const Dims& order, DType dtype) {
+  if (t.dtype() == dtype && has_order(t, order)) return TensorAccess::make(TensorAccess::view(t));
+  Tensor out = allocate(t.shape(), dtype, t.device(), order);
+  backend_for(t.device()).copy(t, out);
+  return out;
+}
+
+Tensor transferred(const Tensor& t, Device device) {
+  const Dims order = memory_order(t);
+  Tensor out = allocate(t.shape(), t.dtype(), device, order);
+  backend_for(device == Device::cpu() ? t.device() : device)
+      .transfer(packed(t, order, t.dtype()), out);
+  return out;
+}
+
+Tensor conformed(const Tensor& t, const Tensor& model) {
+  const Tensor there = t.device() == model.device() ? t : transferred(t, model.device());
+  const Tensor result = packed(there, memory_order(model), model.dtype());
+  return is_borrowed(result) ? copy_of(result) : result;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+// The inside of a Tensor, for ops and backends. Nothing here is checked by the gate or recorded.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "spool/tensor.hpp"
+
+namespace spool::detail {
+
+class Backend;
+
+/// The memory behind one or more views.
+struct Storage : Counted {
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() override;
+
+  void* data = nullptr;
+  std::size_t bytes = 0;
+  Device device;
+  Backend* allocator = nullptr;       ///< Null for a user's memory.
+  std::shared_ptr<const void> owner;  ///< Keeps a user's memory alive.
+  bool borrowed = false;              ///< The user may change it, and Spool may not.
+};
+
+struct TensorAccess {
+  static const Ref<View>& view(const Tensor& t) { return t.view_; }
+  static Identity identity(const Tensor& t) { return t.identity_; }
+  static void set_identity(Tensor& t, Identity identity) { t.identity_ = identity; }
+  static Tensor make(Ref<View> view) {
+    Tensor t;
+    t.view_ = std::move(view);
+    return t;
+  }
+};
+
+/// The first element. Only a kernel's output may be written through it.
+template <class T = std::byte>
+T* address(const Tensor& t) {
+  return reinterpret_cast<T*>(TensorAccess::view(t)->data);
+}
+
+/// The number of elements. Refuses a negative size, or a count that no machine could hold.
+std::int64_t checked_numel(const Shape& shape);
+
+/// An uninitialised tensor with no gaps, whose dims lie in `order` (outermost first) or row-major.
+Tensor allocate(const Shape& shape, DType dtype, Device device, const Dims& order);
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+/// The same, with the shape, device and order of dims of `model`.
+Tensor allocate_like(const Tensor& model, DType dtype);
+
+/// A tensor over a user's memory.
+Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dtype, Device device,
+            std::shared_ptr<const void> owner, bool borrowed);
+
+/// Another window on the storage of `base`, starting `offset` elements further on.
+Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides,
+               std::int64_t offset = 0);
+/// `count` positions along `dim`, from `start` and `step` apart.
+Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::int64_t count,
+                std::int64_t step = 1);
+
+/// Whether the user may change the memory of `t` at any time.
+bool is_borrowed(const Tensor& t);
+/// Whether `t` may be overwritten: it has no gaps or repeats, and `holders` tensors are all that
+/// can see its memory.
+bool is_exclusive(const Tensor& t, std::int64_t holders = 1);
+
+/// A fresh copy of `t` with no gaps.
+Tensor copy_of(const Tensor& t);
+/// `t` as `dtype` with no gaps and its dims in `order`: itself if it already is, or else a copy.
+Tensor packed(const Tensor& t, const Dims& order, DType dtype);
+/// A copy of `t` on another device.
+Tensor transferred(const Tensor& t, Device device);
+/// The values of `t` with the dtype, device and layout of `model`, in memory that is not borrowed.
+Tensor conformed(const Tensor& t, const Tensor& model);
+
+}  // namespace spool::detail

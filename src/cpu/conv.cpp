@@ -1,0 +1,201 @@
+// Chooses between Winograd and a matrix product, and states each pass as that product:
+//
+//     y[pixel, out] = x[pixel, (tap, in)]  * w[(tap, in), out]
+//     x[pixel, in]  = y[pixel, (tap, out)] * w[(tap, out), in]     for each phase of the stride
+//     w[(tap, in), out] = x[pixel, (tap, in)]' * y[pixel, out]
+//
+// The matrices are only strides over the tensors, once zero padding has been written out.
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/gemm.hpp"
+#include "cpu/winograd.hpp"
+
+namespace spool::cpu {
+namespace {
+
+/// `summed` is the number of channels that the pass adds up; with few, the transforms cost more
+/// than they save. So do tiles that are mostly outside the image `tiled`.
+bool suits_winograd(const Convolution& conv, std::int64_t summed, const Tensor& tiled) {
+  constexpr Pair one = {1, 1};
+  const std::int64_t height = tiled.shape()[2];
+  const std::int64_t width = tiled.shape()[3];
+  const std::int64_t tiles =
+      ceil_div(height, winograd::output_size) * ceil_div(width, winograd::output_size);
+  return conv.kernel == Pair{3, 3} && conv.stride == one && conv.dilation == one &&
+         conv.groups == 1 && summed >= 8 && height * width > 6 * tiles;
+}
+
+/// `t` in its arithmetic type, inside a border of zeros.
+Tensor zero_padded(const Tensor& t, Pair before, Pair after) {
+  if (before == Pair{} && after == Pair{}) return widened(t);
+  const Shape& size = t.shape();
+  const Shape shape = {size[0], size[1], before[0] + size[2] + after[0],
+                       before[1] + size[3] + after[1]};
+  Tensor out = allocate(shape, arithmetic_type(t.dtype()), t.device(), channels_last(4));
+  cpu_backend().fill(0, out);
+  cpu_backend().copy(t, narrowed(narrowed(out, 2, before[0], size[2]), 3, before[1], size[3]));
+  return out;
+}
+
+/// The pixels of `t`: `count` of them along each axis, `step` apart.
+Axis pixels(const Tensor& t, Pair count, Pair step = {1, 1}) {
+  const Shape& s = t.strides();
+  return {{t.shape()[0], s[0]}, {count[0], step[0] * s[2]}, {count[1], step[1] * s[3]}};
+}
+
+/// A window on `t`: `count` taps along each axis, `step` apart, and `channels` along `channel_dim`.
+Axis taps(const Tensor& t, Pair count, Pair step, std::int64_t channel_dim, std::int64_t channels) {
+  const Shape& s = t.strides();
+  return {{count[0], step[0] * s[2]}, {count[1], step[1] * s[3]}, {channels, s[channel_dim]}};
+}
+
+Pair size_of(const Tensor& images) { return {images.shape()[2], images.shape()[3]}; }
+
+/// Threads take whole groups if there are enough, and otherwise share each product.
+template <class Body>
+void for_each_group(const Convolution& conv, const Body& body) {
+  parallel_for(conv.groups, conv.groups < available_threads() ? conv.groups : 1,
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t group = begin; group < end; ++group) body(group);
+               });
+}
+
+/// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
+/// evenly spaced taps, so they are a plain convolution of y with those taps.
+struct Phase {
+  Phase(const Convolution& conv, std::size_t axis, std::int64_t first, std::int64_t size) {
+    const std::int64_t stride = conv.stride[axis];
+    const std::int64_t dilation = conv.dilation[axis];
+    positions = ceil_div(size - first, stride);
+    tap_step = stride / std::gcd(stride, dilation);
+    y_step = -dilation * tap_step / stride;
+    for (std::int64_t tap = 0; tap < std::min(tap_step, conv.kernel[axis]); ++tap) {
+      const std::int64_t reach = first + conv.padding[axis] - (tap * dilation);
+      if (reach % stride != 0) continue;
+      first_tap = tap;
+      tap_count = ceil_div(conv.kernel[axis] - tap, tap_step);
+      first_y = reach / stride;
+    }
+  }
+
+  std::int64_t positions;
+  std::int64_t first_tap = 0, tap_count = 0, tap_step;
+  std::int64_t first_y = 0, y_step;  // What the first position reads, tap by tap.
+};
+
+template <class T>
+void transpose_by_phases(const Convolution& conv, const Tensor& images, const Tensor& w,
+                         const T* bias, const Tensor& x) {
+  Pair before{};
+  Pair after{};
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    const std::int64_t overhang =
+        ((conv.kernel[axis] - 1) * conv.dilation[axis]) - conv.padding[axis];
+    const std::int64_t last = (size_of(x)[axis] - 1 + conv.padding[axis]) / conv.stride[axis];
+    before[axis] = std::max<std::int64_t>(overhang / conv.stride[axis], 0);
+    after[axis] = std::max<std::int64_t>(last + 1 - size_of(images)[axis], 0);
+  }
+  const Tensor y = zero_padded(images, before, after);
+  const std::int64_t ins = w.shape()[1];
+  const std::int64_t outs = w.shape()[0] / conv.groups;
+  const auto at = [](const Tensor& t, std::int64_t dim, std::int64_t channel, std::int64_t row,
+                     std::int64_t column) {
+    return address<T>(t) + (channel * t.strides()[dim]) + (row * t.strides()[2]) +
+           (column * t.strides()[3]);
+  };
+  for_each_group(conv, [&](std::int64_t group) {
+    for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
+      const Phase down(conv, 0, row, x.shape()[2]);
+      for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column) {
+        const Phase across(conv, 1, column, x.shape()[3]);
+        const Pair positions = {down.positions, across.positions};
+        const Pair count = {down.tap_count, across.tap_count};
+        gemm<T>(
+            {at(y, 1, group * outs, before[0] + down.first_y, before[1] + across.first_y),
+             pixels(y, positions), taps(y, count, {down.y_step, across.y_step}, 1, outs)},
+            {at(w, 0, group * outs, down.first_tap, across.first_tap),
+             taps(w, count, {down.tap_step, across.tap_step}, 0, outs), Axis(ins, w.strides()[1])},
+            bias != nullptr ? bias + (group * ins) : nullptr, at(x, 1, group * ins, row, column),
+            pixels(x, positions, conv.stride));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+/// [kH, kW, in, out]: a packet runs across output channels.
+Dims CpuBackend::filter_order() const { return {2, 3, 1, 0}; }
+
+void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = widened(weight);
+    const Tensor shift = widened(bias, row_major(1));
+    const Shape& s = w.strides();
+    const std::int64_t ins = w.shape()[1];
+    const std::int64_t outs = w.shape()[0] / conv.groups;
+    if (suits_winograd(conv, ins, out)) {
+      winograd::convolve<T>(Images<T>(as_images(x)), {address<T>(w), s[1], s[0], s[2], s[3]},
+                            address_or_null<T>(shift), conv.padding, Images<T>(out));
+      return;
+    }
+    const Tensor in = zero_padded(x, conv.padding, conv.padding);
+    for_each_group(conv, [&](std::int64_t group) {
+      gemm<T>({address<T>(in) + (group * ins * in.strides()[1]),
+               pixels(in, size_of(out), conv.stride), taps(in, conv.kernel, conv.dilation, 1, ins)},
+              {address<T>(w) + (group * outs * s[0]), taps(w, conv.kernel, {1, 1}, 1, ins),
+               Axis(outs, s[0])},
+              shift.defined() ? address<T>(shift) + (group * outs) : nullptr,
+              address<T>(out) + (group * outs), pixels(out, size_of(out)));
+    });
+  });
+}
+
+void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
+                                const Tensor& bias, const Tensor& x) {
+  produce(x, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = widened(weight);
+    const Tensor shift = widened(bias, row_major(1));
+    if (!suits_winograd(conv, w.shape()[0], out)) {
+      transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
+      return;
+    }
+    // The forward pass again, with each filter turned by half a circle and its channels swapped.
+    const Shape& s = w.strides();
+    const winograd::Filters<T> turned = {address<T>(w) + (2 * s[2]) + (2 * s[3]), s[0], s[1], -s[2],
+                                         -s[3]};
+    winograd::convolve<T>(Images<T>(as_images(y)), turned, address_or_null<T>(shift),
+                          {2 - conv.padding[0], 2 - conv.padding[1]}, Images<T>(out));
+  });
+}
+
+void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                                      const Tensor& weight) {
+  if (y.numel() == 0) {
+    fill(0, weight);
+    return;
+  }
+  produce(weight, [&]<class T>(T, const Tensor& w) {
+    const std::int64_t ins = w.shape()[1];
+    const std::int64_t outs = w.shape()[0] / conv.groups;
+    if (suits_winograd(conv, ins, y)) {
+      winograd::filter_gradient<T>(Images<T>(as_images(x)), Images<T>(as_images(y)), conv.padding,
+                                   address<T>(w));
+      return;
+    }
+    const Tensor in = zero_padded(x, conv.padding, conv.padding);
+    const Tensor g = widened(y);
+    for_each_group(conv, [&](std::int64_t group) {
+      gemm<T>({address<T>(in) + (group * ins * in.strides()[1]),
+               taps(in, conv.kernel, conv.dilation, 1, ins), pixels(in, size_of(g), conv.stride)},
+              {address<T>(g) + (group * outs * g.strides()[1]), pixels(g, size_of(g)),
+               Axis(outs, g.strides()[1])},
+              nullptr, address<T>(w) + (group * outs), taps(w, conv.kernel, {1, 1}, 1, ins));
+    });
+  });
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "core/backend.hpp"
+#include "core/dtype.hpp"
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+
+namespace spool::cpu {
+
+using namespace detail;
+
+/// Each entry is defined in the file of its family.
+class CpuBackend final : public Backend {
+ public:
+  // cpu_backend.cpp
+  void* allocate(Device device, std::size_t bytes) override;
+  void release(Device device, void* data, std::size_t bytes) noexcept override;
+  void transfer(const Tensor& from, const Tensor& to) override;
+  // copy.cpp
+  void copy(const Tensor& from, const Tensor& to) override;
+  void fill(Scalar value, const Tensor& out) override;
+  void arange(Scalar start, Scalar step, const Tensor& out) override;
+  void random(const Draw& draw, const Tensor& out) override;
+  // elementwise.cpp
+  void elementwise(const formula::Any& formula, DType dtype, std::span<const Input> inputs,
+                   const Tensor& out) override;
+  // reduce.cpp
+  void reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) override;
+  // scan.cpp
+  Outliers find_outliers(const Tensor& input, const Range& range) override;
+  std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
+  // matmul.cpp
+  void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+  // conv.cpp
+  [[nodiscard]] Dims filter_order() const override;
+  void conv(const Convolution& conv, const Tensor& x, const Tensor& weight, const Tensor& bias,
+            const Tensor& y) override;
+  void conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
+                      const Tensor& bias, const Tensor& x) override;
+  void conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                            const Tensor& weight) override;
+  // pool.cpp
+  void max_pool(const Window& window, const Tensor& x, const Tensor& y,
+                const Tensor& taps) override;
+  void gather_taps(const Window& window, const Tensor& x, const Tensor& taps,
+                   const Tensor& y) override;
+  void scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
+                    const Tensor& x) override;
+  // batch_norm.cpp
+  void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
+                  const Tensor& y) override;
+  void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+                           const BatchStatistics& statistics, const Tensor& dx,
+                           const Tensor& dweight, const Tensor& dbias) override;
+  // softmax.cpp
+  void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) override;
+  void cross_entropy(const Tensor& logits, const Tensor& labels,
+                     std::optional<std::int64_t> ignored, const Tensor& losses) override;
+  void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
+                              std::optional<std::int64_t> ignored, const Tensor& dlogits) override;
+  // update.cpp
+  void update(std::span<const ParameterUpdate> updates) override;
+};
+
+/// Calls `kernel(T())`, with the floating-point type that arithmetic on `dtype` is done in.
+template <class Kernel>
+void with_real(DType dtype, const Kernel& kernel) {
+  dtype == DType::float64 ? kernel(0.0) : kernel(0.0F);
+}
+
+/// The same for any dtype: integers and booleans compute in int64.
+template <class Kernel>
+void with_number(DType dtype, const Kernel& kernel) {
+  is_floating_point(dtype) ? with_real(dtype, kernel) : kernel(std::int64_t{0});
+}
+
+/// `t` in its arithmetic type, with any strides. An undefined tensor stays so.
+Tensor widened(const Tensor& t);
+/// The same with no gaps, and its dims in `order`.
+Tensor widened(const Tensor& t, const Dims& order);
+
+/// Runs `kernel(T(), wide)`, where `wide` is `out` itself unless that holds 16-bit floats. It is
+/// then a float32 stand-in, and is rounded into `out` afterwards. An empty `out` needs no kernel.
+template <class Kernel>
+void produce(const Tensor& out, const Kernel& kernel) {
+  if (out.numel() == 0) return;
+  const bool is_narrow = element_size(out.dtype()) == 2;
+  const Tensor wide = is_narrow ? allocate_like(out, DType::float32) : out;
+  with_real(out.dtype(), [&](auto zero) { kernel(zero, wide); });
+  if (is_narrow) cpu_backend().copy(wide, out);
+}
+
+/// The first element, or null for an undefined tensor.
+template <class T>
+T* address_or_null(const Tensor& t) {
+  return t.defined() ? address<T>(t) : nullptr;
+}
+
+}  // namespace spool::cpu

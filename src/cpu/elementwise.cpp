@@ -1,0 +1,90 @@
+// Only the innermost loop is compiled for each formula. It sees plain arrays, which `Walk`
+// provides.
+
+#include <utility>
+
+#include "cpu/cpu_backend.hpp"
+#include "cpu/packet.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/walk.hpp"
+
+namespace spool::cpu {
+namespace {
+
+constexpr std::size_t most_inputs = 3;
+
+template <class T>
+using Arrays = std::array<const T*, most_inputs>;
+template <class T>
+using Loop = void (*)(Arrays<T> in, void* out, std::int64_t size);
+
+template <class Formula, class T, std::size_t... I>
+void loop(Arrays<T> in, void* out, std::int64_t size) {
+  constexpr Formula formula;
+  if constexpr (Formula::kind == formula::Kind::predicate) {
+    for (std::int64_t i = 0; i < size; ++i) static_cast<bool*>(out)[i] = formula(in[I][i]...);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    for_each_packet<T>(size, [&](std::int64_t i, auto count) {
+      store(static_cast<T*>(out) + i, formula(load(in[I] + i, count)...), count);
+    });
+  } else if constexpr (Formula::kind == formula::Kind::numeric) {
+    for (std::int64_t i = 0; i < size; ++i) static_cast<T*>(out)[i] = formula(in[I][i]...);
+  }
+}
+
+template <class Formula, class T, std::size_t... I>
+Loop<T> loop_for(std::index_sequence<I...> /*inputs*/) {
+  return loop<Formula, T, I...>;
+}
+
+template <class T>
+void run(Loop<T> loop, DType loop_result, std::span<const Input> inputs,
+         const std::array<T, most_inputs>& numbers, const Tensor& out) {
+  const Dims order = memory_order(out);
+  const Walk target(out, order);
+  std::array<Walk, most_inputs> sources;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].tensor != nullptr) sources[i] = Walk(*inputs[i].tensor, out.shape(), order);
+  }
+  parallel_for(out.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+    std::array<Block<T>, most_inputs> buffers;
+    Block<T> result;
+    Arrays<T> in{};
+    for (std::int64_t at = begin; at < end; at += block_size) {
+      const std::int64_t size = std::min(block_size, end - at);
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i].tensor == nullptr && at == begin)
+          std::fill_n(buffers[i].data(), size, numbers[i]);
+        in[i] = inputs[i].tensor == nullptr ? buffers[i].data()
+                                            : sources[i].fetch(at, size, buffers[i].data());
+      }
+      void* direct = target.in_place(at, size, loop_result);
+      loop(in, direct != nullptr ? direct : result.data(), size);
+      if (direct == nullptr) target.write(at, size, loop_result, result.data());
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
+                             std::span<const Input> inputs, const Tensor& out) {
+  const bool is_predicate =
+      std::visit([](auto f) { return f.kind == formula::Kind::predicate; }, formula);
+  with_number(dtype, [&]<class T>(T) {
+    std::array<T, most_inputs> numbers{};
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].tensor != nullptr) continue;
+      // A float16 that was made from 0.1 should equal 0.1, so a comparison rounds the number first.
+      const DType rounded = is_predicate && is_floating_point(dtype) ? dtype : dtype_of<T>;
+      alignas(8) std::array<std::byte, 8> bytes{};
+      store_scalar(inputs[i].number, rounded, bytes.data());
+      convert_one(rounded, bytes.data(), dtype_of<T>, &numbers[i]);
+    }
+    const Loop<T> loop = std::visit(
+        []<class F>(F) { return loop_for<F, T>(std::make_index_sequence<F::arity>()); }, formula);
+    run<T>(loop, is_predicate ? DType::boolean : dtype_of<T>, inputs, numbers, out);
+  });
+}
+
+}  // namespace spool::cpu

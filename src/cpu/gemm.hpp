@@ -1,0 +1,45 @@
+#pragma once
+
+// The blocked, threaded matrix product. A matrix's rows or columns may run over several dims of a
+// tensor, such as (image, y, x) or (tap row, tap column, channel), so any convolution is one call.
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+
+namespace spool::cpu {
+
+/// The rows or the columns of a matrix: nested loops, each with a stride in elements.
+class Axis {
+ public:
+  struct Loop {
+    std::int64_t size;
+    std::int64_t stride;
+  };
+
+  /// Outermost first.
+  Axis(std::initializer_list<Loop> loops);
+  Axis(std::int64_t size, std::int64_t stride) : Axis({Loop{size, stride}}) {}
+
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  /// The offsets of positions [begin, begin + count).
+  void offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) const;
+
+ private:
+  std::array<Loop, 4> loops_{};  ///< Innermost first.
+  int depth_ = 0;
+  std::int64_t size_ = 1;
+};
+
+template <class T>
+struct Matrix {
+  const T* data;
+  Axis rows;
+  Axis columns;
+};
+
+/// `c = a * b + bias`. Each row of `c` is contiguous, and `bias` may be null.
+template <class T>
+void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows);
+
+}  // namespace spool::cpu

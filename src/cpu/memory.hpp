@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace spool::cpu {
+
+/// Host memory from the cache, aligned to a cache line. Throws `MemoryError`.
+void* allocate_bytes(std::size_t bytes);
+void release_bytes(void* data, std::size_t bytes) noexcept;
+
+/// A kernel's uninitialised working memory.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(std::int64_t count)
+      : bytes_(static_cast<std::size_t>(count) * sizeof(T)),
+        data_(static_cast<T*>(allocate_bytes(bytes_))) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { release_bytes(data_, bytes_); }
+
+  [[nodiscard]] T* data() const { return data_; }
+  T& operator[](std::int64_t i) const { return data_[i]; }
+
+ private:
+  std::size_t bytes_;
+  T* data_;
+};
+
+}  // namespace spool::cpu

@@ -1,0 +1,132 @@
+#pragma once
+
+// SIMD vectors. Eigen picks the widest that the compiler targets, and kernels are written once for
+// any width. A packet takes the usual operators, with numbers too, and `?:` chooses lane by lane.
+
+#include <Eigen/Core>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "core/math.hpp"
+
+namespace spool::cpu {
+
+template <class T>
+using Packet = typename Eigen::internal::packet_traits<T>::type;
+
+template <class T>
+inline constexpr std::int64_t lanes = Eigen::internal::packet_traits<T>::size;
+
+/// As a count of lanes: all of them, known at compile time.
+struct Full {};
+
+template <class T>
+Packet<T> broadcast(T value) {
+  return Eigen::internal::pset1<Packet<T>>(value);
+}
+
+template <class T>
+Packet<T> load(const T* from, Full /*count*/ = {}) {
+  return Eigen::internal::ploadu<Packet<T>>(from);
+}
+
+template <class T>
+void store(T* to, Packet<T> value, Full /*count*/ = {}) {
+  Eigen::internal::pstoreu(to, value);
+}
+
+/// The first `count` lanes, and zeros. Memory past them is not touched.
+template <class T>
+Packet<T> load(const T* from, std::int64_t count) {
+#ifdef EIGEN_VECTORIZE_AVX512
+  if constexpr (std::is_same_v<T, float>) {
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+  } else {
+    return _mm512_maskz_loadu_pd((1U << count) - 1, from);
+  }
+#else
+  if (count == lanes<T>) return load(from);
+  Packet<T> value{};
+  for (int i = 0; i < lanes<T>; ++i) value[i] = i < count ? from[i] : 0;
+  return value;
+#endif
+}
+
+template <class T>
+void store(T* to, Packet<T> value, std::int64_t count) {
+  if (count == lanes<T>) return store(to, value);
+#ifdef EIGEN_VECTORIZE_AVX512
+  if constexpr (std::is_same_v<T, float>) {
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, value);
+  } else {
+    _mm512_mask_storeu_pd(to, (1U << count) - 1, value);
+  }
+#else
+  for (int i = 0; i < lanes<T>; ++i) {
+    if (i < count) to[i] = value[i];
+  }
+#endif
+}
+
+/// Calls `visit(start, count)` for each packet of `size` values. Pass `count` to `load` and
+/// `store`.
+template <class T, class Visit>
+[[gnu::always_inline]] inline void for_each_packet(std::int64_t size, const Visit& visit) {
+  std::int64_t start = 0;
+  for (; start + lanes<T> <= size; start += lanes<T>) visit(start, Full());
+  if (start < size) visit(start, size - start);
+}
+
+/// A square of packets, for `Eigen::internal::ptranspose`.
+template <class T>
+using Square = Eigen::internal::PacketBlock<Packet<T>, lanes<T>>;
+
+/// What both packet types share: exact functions, most of them a lane at a time.
+template <class T>
+struct PacketMath {
+  using P = Packet<T>;
+
+  static P sqrt(P x) { return Eigen::internal::psqrt(x); }
+  static P exp(P x) {
+    return each(x, [](T v) { return std::exp(v); });
+  }
+  static P log(P x) {
+    return each(x, [](T v) { return std::log(v); });
+  }
+  static P tanh(P x) {
+    return each(x, [](T v) { return std::tanh(v); });
+  }
+  static P pow(P x, P y) {
+    for (int i = 0; i < lanes<T>; ++i) x[i] = std::pow(x[i], y[i]);
+    return x;
+  }
+
+  template <class Function>
+  static P each(P x, Function function) {
+    for (int i = 0; i < lanes<T>; ++i) x[i] = function(x[i]);
+    return x;
+  }
+};
+
+}  // namespace spool::cpu
+
+template <>
+struct spool::detail::Math<spool::cpu::Packet<double>> : spool::cpu::PacketMath<double> {};
+
+/// Eigen's float approximations, with the ends of their ranges put right.
+template <>
+struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<float> {
+  /// Eigen clamps the argument, so exp(-inf) would not be 0. Results below the least normal are.
+  static P exp(P x) {
+    const P y = Eigen::internal::pexp(x);
+    return x < -87.33654F ? P{} : (x != x ? x : y);
+  }
+  /// Eigen treats a subnormal as the least normal, so those are scaled up by 2^23 first.
+  static P log(P x) {
+    const auto tiny = x < std::numeric_limits<float>::min();
+    const P y = Eigen::internal::plog<P>(tiny ? x * 0x1p23F : x);
+    return tiny ? y - 15.942385F : y;
+  }
+  static P tanh(P x) { return x != x ? x : Eigen::internal::ptanh(x); }
+};

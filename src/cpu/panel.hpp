@@ -1,0 +1,53 @@
+#pragma once
+
+// The one inner product under matmul and every convolution: C (+)= A * B, for a B that is at most
+// two packets wide.
+//
+// A is read where it lies, one broadcast number at a time, through two tables of offsets:
+// A(r, k) = a[a_rows[r] + a_columns[k]]. That covers a transposed matrix, and also the patches of
+// an image (a pixel's offset plus a tap's), so a convolution needs no im2col buffer.
+
+#include <cstdint>
+
+#include "cpu/packet.hpp"
+
+namespace spool::cpu {
+
+/// The widest B.
+template <class T>
+inline constexpr std::int64_t panel_width = 2 * lanes<T>;
+
+/// The rows of C that are kept in registers at once: 16 accumulators of 32 registers, or 12 of 16.
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+constexpr int tile_rows = 8;
+#else
+constexpr int tile_rows = 6;
+#endif
+
+template <class T>
+struct PanelProduct {
+  std::int64_t rows = 0;
+  std::int64_t depth = 0;
+  std::int64_t width = 0;
+
+  const T* a = nullptr;
+  const std::int64_t* a_rows = nullptr;
+  const std::int64_t* a_columns = nullptr;
+
+  /// Row k starts at `b + k * b_stride`. Whole packets are read, even past `width`.
+  const T* b = nullptr;
+  std::int64_t b_stride = 0;
+
+  /// Row r starts at `c + c_rows[r]`.
+  T* c = nullptr;
+  const std::int64_t* c_rows = nullptr;
+
+  /// The product is added to C, or else to `bias` if there is one.
+  bool accumulate = false;
+  const T* bias = nullptr;
+};
+
+template <class T>
+void multiply(const PanelProduct<T>& product);
+
+}  // namespace spool::cpu

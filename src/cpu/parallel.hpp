@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace spool::cpu {
+
+/// About the fewest elements of simple work that repay waking another thread.
+constexpr std::int64_t elements_per_thread = 1 << 15;
+/// The same for multiply-adds in a matrix product.
+constexpr std::int64_t products_per_thread = 1 << 19;
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+
+/// How many items of `cost` each make up `enough`.
+constexpr std::int64_t grain_for(std::int64_t cost, std::int64_t enough = elements_per_thread) {
+  return ceil_div(enough, std::max<std::int64_t>(cost, 1));
+}
+
+/// Where part number `part` begins, when `count` items are split evenly into `parts`.
+constexpr std::int64_t part_begin(std::int64_t count, std::int64_t parts, std::int64_t part) {
+  return (count / parts * part) + std::min(part, count % parts);
+}
+
+/// The threads that a `parallel_for` would get now: 1 inside another.
+std::int64_t available_threads();
+
+void run_in_parallel(std::int64_t count, std::int64_t parts,
+                     void (*run)(const void*, std::int64_t, std::int64_t), const void* body);
+
+/// Calls `body(begin, end)` on even parts of [0, count), each of at least `grain` items. An
+/// exception in a part is rethrown here.
+template <class Body>
+void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
+  if (count <= 0) return;
+  const std::int64_t parts = count < 2 * grain ? 1 : std::min(available_threads(), count / grain);
+  run_in_parallel(
+      count, parts,
+      [](const void* erased, std::int64_t begin, std::int64_t end) {
+        (*static_cast<const Body*>(erased))(begin, end);
+      },
+      &body);
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,183 @@
+// Softmax and cross-entropy along contiguous rows of classes. Rows are taken a block at a time, and
+// the exponentials and logarithms of a whole block are computed together, so that packets are full
+// even with two classes.
+
+#include "cpu/cpu_backend.hpp"
+#include "cpu/memory.hpp"
+#include "cpu/packet.hpp"
+#include "cpu/parallel.hpp"
+#include "cpu/walk.hpp"
+
+namespace spool::cpu {
+namespace {
+
+/// A block of rows, with `powers = exp(x - largest)` and each row's `total` of them.
+template <class T>
+struct Rows {
+  std::int64_t first, count, classes;
+  const T* x;
+  T* powers;
+  T* largest;
+  T* total;
+
+  void take_log_of_totals() const {
+    for_each_packet<T>(count, [&](std::int64_t r, auto n) {
+      store(total + r, Math<Packet<T>>::log(load(total + r, n)), n);
+    });
+  }
+
+  /// Writes `value(row, offset)` for every element, with the longer loop inside.
+  template <class Value>
+  void write(T* __restrict out, const Value value) const {
+    const std::int64_t width = classes;
+    const std::int64_t height = count;
+    if (width < lanes<T>) {
+      for (std::int64_t c = 0; c < width; ++c) {
+        for (std::int64_t r = 0; r < height; ++r) out[(r * width) + c] = value(r, (r * width) + c);
+      }
+      return;
+    }
+    for (std::int64_t r = 0; r < height; ++r) {
+      for (std::int64_t at = r * width; at < (r + 1) * width; ++at) out[at] = value(r, at);
+    }
+  }
+
+  /// Combines each row of `values` into one result.
+  template <class Combine>
+  void combine(const T* values, T* __restrict results) const {
+    if (classes < lanes<T>) {
+      for (std::int64_t r = 0; r < count; ++r) results[r] = values[r * classes];
+      for (std::int64_t c = 1; c < classes; ++c) {
+        for (std::int64_t r = 0; r < count; ++r)
+          results[r] = Combine()(results[r], values[(r * classes) + c]);
+      }
+      return;
+    }
+    const std::int64_t whole = classes / lanes<T>;
+    for (std::int64_t r = 0; r < count; ++r) {
+      const T* row = values + (r * classes);
+      const Packet<T> packet = combine_packets<Combine>(row, whole);
+      T result = std::is_same_v<Combine, formula::Add> ? Eigen::internal::predux(packet)
+                                                       : Eigen::internal::predux_max(packet);
+      for (std::int64_t c = whole * lanes<T>; c < classes; ++c) result = Combine()(result, row[c]);
+      results[r] = result;
+    }
+  }
+
+  /// By halves, so that a long sum is pairwise.
+  template <class Combine>
+  static Packet<T> combine_packets(const T* values, std::int64_t packets) {
+    if (packets > 16) {
+      const std::int64_t half = packets / 2;
+      return Combine()(combine_packets<Combine>(values, half),
+                       combine_packets<Combine>(values + (half * lanes<T>), packets - half));
+    }
+    Packet<T> result = load(values);
+    for (std::int64_t i = 1; i < packets; ++i)
+      result = Combine()(result, load(values + (i * lanes<T>)));
+    return result;
+  }
+};
+
+/// A maximum that may drop a NaN: it still reaches the row's total through its own power.
+struct Larger {
+  template <class T>
+  T operator()(T a, T b) const {
+    return a > b ? a : b;
+  }
+};
+
+template <class T, class Finish>
+void for_each_block(const Tensor& input, std::int64_t dim, const Finish& finish) {
+  const Tensor x = widened(input, with_innermost(input.shape().size(), dim));
+  const std::int64_t classes = x.shape()[dim];
+  const std::int64_t step = std::max<std::int64_t>(block_size / classes, 1);
+  parallel_for(
+      x.numel() / classes, grain_for(4 * classes), [&](std::int64_t begin, std::int64_t end) {
+        const Scratch<T> powers(step * classes);
+        Block<T> largest;
+        Block<T> total;
+        for (std::int64_t first = begin; first < end; first += step) {
+          const Rows<T> rows = {first,         std::min(step, end - first),
+                                classes,       address<T>(x) + (first * classes),
+                                powers.data(), largest.data(),
+                                total.data()};
+          rows.template combine<Larger>(rows.x, rows.largest);
+          rows.write(rows.powers, [rows](std::int64_t r, std::int64_t at) {
+            return rows.x[at] - rows.largest[r];
+          });
+          for_each_packet<T>(rows.count * classes, [&](std::int64_t at, auto count) {
+            store(rows.powers + at, Math<Packet<T>>::exp(load(rows.powers + at, count)), count);
+          });
+          rows.template combine<formula::Add>(rows.powers, rows.total);
+          finish(rows);
+        }
+      });
+}
+
+}  // namespace
+
+void CpuBackend::softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    for_each_block<T>(x, dim, [&](const Rows<T>& rows) {
+      T* const to = address<T>(out) + (rows.first * rows.classes);
+      if (logarithm) {
+        rows.take_log_of_totals();
+        rows.write(to, [rows](std::int64_t r, std::int64_t at) {
+          return rows.x[at] - rows.largest[r] - rows.total[r];
+        });
+      } else {
+        for (std::int64_t r = 0; r < rows.count; ++r) rows.total[r] = 1 / rows.total[r];
+        rows.write(to, [rows](std::int64_t r, std::int64_t at) {
+          return rows.powers[at] * rows.total[r];
+        });
+      }
+    });
+  });
+}
+
+void CpuBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
+                               std::optional<std::int64_t> ignored, const Tensor& losses) {
+  const Walk label_walk(labels, row_major(labels.shape().size()));
+  produce(losses, [&]<class T>(T, const Tensor& out) {
+    for_each_block<T>(logits, 1, [&](const Rows<T>& rows) {
+      Block<std::int64_t> buffer;
+      const std::int64_t* label = label_walk.fetch(rows.first, rows.count, buffer.data());
+      rows.take_log_of_totals();
+      T* const loss = address<T>(out) + rows.first;
+      for (std::int64_t r = 0; r < rows.count; ++r) {
+        loss[r] = label[r] == ignored
+                      ? 0
+                      : rows.largest[r] - rows.x[(r * rows.classes) + label[r]] + rows.total[r];
+      }
+    });
+  });
+}
+
+void CpuBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
+                                        std::optional<std::int64_t> ignored,
+                                        const Tensor& dlogits) {
+  const Walk label_walk(labels, row_major(labels.shape().size()));
+  const Walk gradient_walk(g, row_major(g.shape().size()));
+  produce(dlogits, [&]<class T>(T, const Tensor& out) {
+    for_each_block<T>(logits, 1, [&](const Rows<T>& rows) {
+      Block<std::int64_t> buffer;
+      Block<T> weight;
+      const std::int64_t* label = label_walk.fetch(rows.first, rows.count, buffer.data());
+      gradient_walk.read(rows.first, rows.count, dtype_of<T>, weight.data());
+      for (std::int64_t r = 0; r < rows.count; ++r) rows.total[r] = weight[r] / rows.total[r];
+      T* const to = address<T>(out) + (rows.first * rows.classes);
+      rows.write(
+          to, [rows](std::int64_t r, std::int64_t at) { return rows.powers[at] * rows.total[r]; });
+      for (std::int64_t r = 0; r < rows.count; ++r) {
+        if (label[r] == ignored || weight[r] == 0) {
+          std::fill_n(to + (r * rows.classes), rows.classes, T{0});
+        } else {
+          to[(r * rows.classes) + label[r]] -= weight[r];
+        }
+      }
+    });
+  });
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,168 @@
+#include "cpu/walk.hpp"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+
+namespace spool::cpu {
+namespace {
+
+/// In the order of `DType`.
+using Types = std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, Eigen::half,
+                         Eigen::bfloat16, float, double>;
+constexpr std::size_t type_count = std::tuple_size_v<Types>;
+
+template <class To, class From>
+To converted(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_class_v<From>) {
+    return converted<To>(static_cast<float>(value));
+  } else if constexpr (std::is_class_v<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_floating_point_v<From> && detail::Integer<To>) {
+    // C++ leaves these cases undefined.
+    if (value != value) return 0;
+    if (value >= From(0x1p63)) return static_cast<To>(std::numeric_limits<std::int64_t>::max());
+    return static_cast<To>(static_cast<std::int64_t>(std::max(value, From(-0x1p63))));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+/// One side of a two-dimensional copy. Strides are in elements.
+struct Side {
+  const void* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+template <class From, class To>
+void convert_patch(Side source, Side target, std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t short_row = 8;
+  if (columns < short_row && rows > columns) {  // The longer loop goes inside.
+    std::swap(rows, columns);
+    std::swap(source.row_stride, source.column_stride);
+    std::swap(target.row_stride, target.column_stride);
+  }
+  for (std::int64_t r = 0; r < rows; ++r) {
+    const From* __restrict from = static_cast<const From*>(source.data) + (r * source.row_stride);
+    To* __restrict to = static_cast<To*>(const_cast<void*>(target.data)) + (r * target.row_stride);
+    if (target.column_stride == 1 && source.column_stride == 1) {
+      for (std::int64_t c = 0; c < columns; ++c) to[c] = converted<To>(from[c]);
+    } else if (target.column_stride == 1 && source.column_stride == 0) {
+      std::fill_n(to, columns, converted<To>(*from));
+    } else {
+      for (std::int64_t c = 0; c < columns; ++c)
+        to[c * target.column_stride] = converted<To>(from[c * source.column_stride]);
+    }
+  }
+}
+
+template <std::size_t... I>
+constexpr auto make_converters(std::index_sequence<I...> /*pairs*/) {
+  return std::array{&convert_patch<std::tuple_element_t<I / type_count, Types>,
+                                   std::tuple_element_t<I % type_count, Types>>...};
+}
+
+auto converter(DType from, DType to) {
+  static constexpr auto table =
+      make_converters(std::make_index_sequence<type_count * type_count>());
+  return table[(static_cast<std::size_t>(from) * type_count) + static_cast<std::size_t>(to)];
+}
+
+std::int64_t bytes_of(std::int64_t count, DType dtype) {
+  return count * static_cast<std::int64_t>(element_size(dtype));
+}
+
+}  // namespace
+
+Walk::Walk(const Tensor& tensor, const Shape& shape, const Dims& order)
+    : data_(detail::address(tensor)), dtype_(tensor.dtype()) {
+  const Shape strides = detail::broadcast_strides(tensor, shape);
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const std::int64_t size = shape[order[i]];
+    const std::int64_t stride = strides[order[i]];
+    if (size == 1) continue;
+    if (rank_ > 0 && stride == strides_[rank_ - 1] * sizes_[rank_ - 1]) {
+      sizes_[rank_ - 1] *= size;
+    } else {
+      sizes_[rank_] = size;
+      strides_[rank_++] = stride;
+    }
+  }
+  if (rank_ == 0) {
+    sizes_[0] = strides_[0] = 1;
+    rank_ = 1;
+  }
+}
+
+std::byte* Walk::address_of(std::int64_t position) const {
+  std::int64_t offset = 0;
+  for (int d = 0; d + 1 < rank_; ++d) {
+    offset += position % sizes_[d] * strides_[d];
+    position /= sizes_[d];
+  }
+  return data_ + bytes_of(offset + (position * strides_[rank_ - 1]), dtype_);
+}
+
+/// Cuts a range into patches of the two innermost dims, and calls `visit(patch, done, rows,
+/// columns)`.
+template <class Visit>
+void Walk::for_each_patch(std::int64_t begin, std::int64_t count, const Visit& visit) const {
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t at = begin + done;
+    const std::int64_t columns =
+        std::min(count - done, sizes_[0] - (rank_ == 1 ? at : at % sizes_[0]));
+    const bool whole_rows = rank_ > 1 && columns == sizes_[0];
+    const std::int64_t rows =
+        whole_rows ? std::min((count - done) / columns, sizes_[1] - (at / columns % sizes_[1])) : 1;
+    visit(Side{address_of(at), strides_[1], strides_[0]}, done, rows, columns);
+    done += rows * columns;
+  }
+}
+
+void Walk::read(std::int64_t begin, std::int64_t count, DType dtype, void* to) const {
+  const auto convert = converter(dtype_, dtype);
+  for_each_patch(begin, count,
+                 [&](Side patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
+                   convert(patch, {static_cast<std::byte*>(to) + bytes_of(done, dtype), columns, 1},
+                           rows, columns);
+                 });
+}
+
+void Walk::write(std::int64_t begin, std::int64_t count, DType dtype, const void* from) const {
+  const auto convert = converter(dtype, dtype_);
+  for_each_patch(
+      begin, count, [&](Side patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
+        convert({static_cast<const std::byte*>(from) + bytes_of(done, dtype), columns, 1}, patch,
+                rows, columns);
+      });
+}
+
+void* Walk::in_place(std::int64_t begin, std::int64_t count, DType dtype) const {
+  if (dtype != dtype_ || strides_[0] != 1) return nullptr;
+  return rank_ == 1 || (begin % sizes_[0]) + count <= sizes_[0] ? address_of(begin) : nullptr;
+}
+
+void convert_one(DType from_dtype, const void* from, DType to_dtype, void* to) {
+  converter(from_dtype, to_dtype)({from, 1, 1}, {to, 1, 1}, 1, 1);
+}
+
+void store_scalar(Scalar value, DType dtype, void* to) {
+  if (value.dtype() == DType::float64) {
+    const auto real = value.to<double>();
+    convert_one(DType::float64, &real, dtype, to);
+  } else {
+    const auto integer = value.to<std::int64_t>();
+    convert_one(DType::int64, &integer, dtype, to);
+  }
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+#include "io/crc32.hpp"
+#include "io/safetensors_header.hpp"
+#include "spool/io.hpp"
+
+namespace spool::io {
+
+using namespace detail;
+
+namespace {
+
+Tensor as_stored(const Tensor& t) {
+  return packed(t, row_major(t.shape().size()), t.dtype()).to(Device::cpu());
+}
+
+}  // namespace
+
+void save(const std::string& path, const StateDict& tensors, const SaveOptions& options,
+          Location where) {
+  const Call call("save", where);
+  // Each tensor is laid out twice, for its checksum and to write it, so that only one is held at a
+  // time.
+  SafetensorsHeader header = {.tensors = {}, .metadata = options.metadata};
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) fail<ValueError>(fmt::format("tensor \"{}\" is undefined", name));
+    const std::uint64_t bytes =
+        static_cast<std::uint64_t>(tensor.numel()) * element_size(tensor.dtype());
+    header.tensors.push_back(
+        {name, tensor.dtype(), tensor.shape(), bytes, crc32(address(as_stored(tensor)), bytes)});
+  }
+  // Wider types first, so that every tensor is aligned for a reader that maps the file.
+  std::ranges::stable_sort(header.tensors, std::greater(),
+                           [](const StoredTensor& t) { return element_size(t.dtype); });
+
+  OutputFile file(path);
+  write_header(header, file);
+  for (const StoredTensor& stored : header.tensors)
+    file.write(address(as_stored(tensors.at(stored.name))), stored.bytes);
+  file.commit();
+}
+
+StateDict load(const std::string& path, const LoadOptions& options, Location where) {
+  const Call call("load", where);
+  backend_for(options.device);
+  InputFile file(path);
+  StateDict tensors;
+  for (const StoredTensor& stored : read_header(file).tensors) {
+    const Tensor tensor = allocate(stored.shape, stored.dtype, Device::cpu());
+    auto* const bytes = address<std::uint8_t>(tensor);
+    file.read(bytes, stored.bytes);
+    if (stored.checksum && *stored.checksum != crc32(bytes, stored.bytes)) {
+      file.refuse(fmt::format("is damaged: tensor \"{}\" does not match its checksum", stored.name),
+                  "if another program changed it on purpose, save it without the spool.* metadata");
+    }
+    if (stored.dtype == DType::boolean &&
+        std::any_of(bytes, bytes + stored.bytes, [](std::uint8_t b) { return b > 1; })) {
+      file.refuse(
+          fmt::format("has a boolean tensor \"{}\" with bytes other than 0 and 1", stored.name));
+    }
+    tensors[stored.name] = tensor.to(options.device);
+  }
+  return tensors;
+}
+
+Metadata load_metadata(const std::string& path, Location where) {
+  const Call call("load_metadata", where);
+  InputFile file(path);
+  return read_header(file).metadata;
+}
+
+}  // namespace spool::io

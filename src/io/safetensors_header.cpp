@@ -1,0 +1,204 @@
+#include "io/safetensors_header.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/fail.hpp"
+
+namespace spool::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "tensors are written as they lie in memory");
+
+using Json = nlohmann::json;
+
+/// In the order of `DType`.
+constexpr std::array<std::string_view, 8> dtype_names = {"BOOL", "U8",   "I32", "I64",
+                                                         "F16",  "BF16", "F32", "F64"};
+constexpr std::uint64_t most_header_bytes = 100'000'000;
+constexpr int most_nesting = 8;
+
+constexpr const char* metadata_key = "__metadata__";
+constexpr std::string_view own_prefix = "spool.";
+constexpr const char* version_key = "spool.format";
+constexpr const char* version = "1";
+constexpr const char* checksum_prefix = "spool.crc32.";
+
+std::string read_header_text(InputFile& file) {
+  std::array<char, 8> start{};
+  if (file.size() < start.size())
+    file.refuse(file.size() == 0 ? "is empty" : "is too short to be a safetensors file");
+  file.read(start.data(), start.size());
+  const auto length = std::bit_cast<std::uint64_t>(start);
+  if (length > most_header_bytes) {
+    const std::string_view magic(start.data(), start.size());
+    if (magic.starts_with("PK\x03\x04") || magic.starts_with("\x80\x02")) {
+      file.refuse("looks like the work of torch.save, a pickle that Spool never runs",
+                  "in Python: safetensors.torch.save_model(model, \"model.safetensors\")");
+    }
+    file.refuse("is not a safetensors file");
+  }
+  if (length > file.size() - start.size()) file.refuse("is cut short, inside its header");
+  std::string text(length, '\0');
+  file.read(text.data(), text.size());
+  return text;
+}
+
+/// The deepest nesting of brackets, found before a parser spends memory on it.
+int nesting_of(std::string_view text) {
+  int depth = 0;
+  int deepest = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (quoted && c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (!quoted && (c == '[' || c == '{')) deepest = std::max(deepest, ++depth);
+    if (!quoted && (c == ']' || c == '}')) --depth;
+  }
+  return deepest;
+}
+
+bool is_sizes(const Json& list) {
+  return list.is_array() &&
+         std::ranges::all_of(list, [](const Json& n) { return n.is_number_unsigned(); });
+}
+
+/// One tensor's entry, and where its bytes begin.
+std::pair<std::uint64_t, StoredTensor> read_entry(const InputFile& file, const std::string& name,
+                                                  const Json& entry) {
+  const auto refuse = [&](const std::string& problem) {
+    file.refuse(fmt::format("has a tensor \"{}\" {}", name, problem));
+  };
+  if (!entry.is_object() || !entry.contains("dtype") || !entry.contains("shape") ||
+      !entry.contains("data_offsets") || !entry["dtype"].is_string() || !is_sizes(entry["shape"]) ||
+      !is_sizes(entry["data_offsets"]) || entry["data_offsets"].size() != 2) {
+    refuse("without a valid dtype, shape and data_offsets");
+  }
+  const auto dtype = entry["dtype"].get<std::string>();
+  const auto* known = std::ranges::find(dtype_names, dtype);
+  if (known == dtype_names.end())
+    refuse(fmt::format("of type {}, which Spool does not have", dtype));
+  if (entry["shape"].size() > Shape::max_rank)
+    refuse(fmt::format("of more than {} dims", Shape::max_rank));
+
+  StoredTensor tensor;
+  tensor.name = name;
+  tensor.dtype = static_cast<DType>(known - dtype_names.begin());
+  tensor.bytes = element_size(tensor.dtype);
+  double extent = 1;
+  for (const Json& size : entry["shape"]) {
+    extent *= std::max(size.get<double>(), 1.0);
+    if (extent > 0x1p58) refuse("whose shape is too large");
+    tensor.shape.push_back(size.get<std::int64_t>());
+    tensor.bytes *= size.get<std::uint64_t>();
+  }
+  const auto begin = entry["data_offsets"][0].get<std::uint64_t>();
+  const auto end = entry["data_offsets"][1].get<std::uint64_t>();
+  if (end < begin || end - begin != tensor.bytes)
+    refuse(fmt::format("whose offsets do not fit {}", describe(tensor.dtype, tensor.shape)));
+  return {begin, std::move(tensor)};
+}
+
+/// Keeps the user's metadata, and hands Spool's own to the tensors.
+void read_metadata(const InputFile& file, const Json& entries, SafetensorsHeader& header) {
+  if (!entries.is_object()) file.refuse("has metadata that is not a table of strings");
+  for (const auto& [key, value] : entries.items()) {
+    if (!value.is_string())
+      file.refuse(fmt::format("has metadata \"{}\" that is not a string", key));
+    if (!key.starts_with(own_prefix)) header.metadata[key] = value.get<std::string>();
+  }
+  if (!entries.contains(version_key)) return;
+  if (entries[version_key] != version) {
+    file.refuse(fmt::format("has Spool format {}, but this Spool reads format {}",
+                            entries[version_key].get<std::string>(), version),
+                "load it with a newer Spool");
+  }
+  for (StoredTensor& tensor : header.tensors) {
+    const std::string text = entries.value(checksum_prefix + tensor.name, "");
+    std::uint32_t checksum = 0;
+    if (text.size() != 8 ||
+        std::from_chars(text.data(), text.data() + 8, checksum, 16).ptr != text.data() + 8) {
+      file.refuse(fmt::format("is damaged: tensor \"{}\" has no checksum", tensor.name),
+                  "if another program changed it on purpose, save it without the spool.* metadata");
+    }
+    tensor.checksum = checksum;
+  }
+}
+
+}  // namespace
+
+SafetensorsHeader read_header(InputFile& file) {
+  const std::string text = read_header_text(file);
+  const Json json = nesting_of(text) <= most_nesting ? Json::parse(text, nullptr, false) : Json();
+  if (!json.is_object())
+    file.refuse("is not a safetensors file: its header is not a JSON table of tensors");
+
+  // By offset and then size, which puts an empty tensor before the one that starts where it does.
+  std::multimap<std::pair<std::uint64_t, std::uint64_t>, StoredTensor> placed;
+  for (const auto& [name, entry] : json.items()) {
+    if (name == metadata_key) continue;
+    auto [begin, tensor] = read_entry(file, name, entry);
+    const std::pair place(begin, tensor.bytes);
+    placed.emplace(place, std::move(tensor));
+  }
+  SafetensorsHeader header;
+  const std::uint64_t available = file.size() - 8 - text.size();
+  std::uint64_t used = 0;
+  for (auto& [place, tensor] : placed) {
+    if (place.first != used)
+      file.refuse(
+          fmt::format("has a tensor \"{}\" that overlaps another or leaves a gap", tensor.name));
+    if (tensor.bytes > available - used)
+      file.refuse(fmt::format("is cut short, inside tensor \"{}\"", tensor.name));
+    used += tensor.bytes;
+    header.tensors.push_back(std::move(tensor));
+  }
+  if (used != available)
+    file.refuse(fmt::format("has {} bytes that belong to no tensor", available - used));
+  if (json.contains(metadata_key) && !json[metadata_key].is_null())
+    read_metadata(file, json[metadata_key], header);
+  return header;
+}
+
+void write_header(const SafetensorsHeader& header, OutputFile& file) {
+  Json json = Json::object();
+  Json metadata = {{version_key, version}};
+  for (const auto& [key, value] : header.metadata) {
+    if (key.starts_with(own_prefix))
+      fail<ValueError>(fmt::format("the metadata key \"{}\" is reserved for the library", key));
+    metadata[key] = value;
+  }
+  std::uint64_t offset = 0;
+  for (const StoredTensor& tensor : header.tensors) {
+    if (tensor.name == metadata_key)
+      fail<ValueError>(fmt::format("a tensor cannot be named {}", metadata_key));
+    json[tensor.name] = {
+        {"dtype", dtype_names[static_cast<std::size_t>(tensor.dtype)]},
+        {"shape", std::vector<std::int64_t>(tensor.shape.begin(), tensor.shape.end())},
+        {"data_offsets", {offset, offset + tensor.bytes}}};
+    metadata[checksum_prefix + tensor.name] = fmt::format("{:08x}", tensor.checksum.value_or(0));
+    offset += tensor.bytes;
+  }
+  json[metadata_key] = std::move(metadata);
+
+  std::string text;
+  try {
+    text = json.dump();
+  } catch (const Json::type_error&) {
+    fail<ValueError>("tensor names and metadata must be UTF-8 text");
+  }
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // So that the tensors are aligned.
+  const std::uint64_t length = text.size();
+  if (length > most_header_bytes)
+    fail<ValueError>("the names and metadata take more than the 100 MB that a header may");
+  file.write(&length, sizeof length);
+  file.write(text.data(), text.size());
+}
+
+}  // namespace spool::detail

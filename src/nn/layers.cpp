@@ -1,0 +1,126 @@
+#include "spool/nn/layers.hpp"
+
+#include <cmath>
+
+#include "ops/window.hpp"
+#include "spool/ops/activation.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/linalg.hpp"
+#include "spool/ops/normalization.hpp"
+#include "spool/ops/random.hpp"
+
+namespace spool::nn {
+
+using namespace detail;
+
+namespace {
+
+void require_positive(const char* name, std::int64_t value) {
+  if (value < 1) fail<ValueError>(fmt::format("{} is {}, but must be at least 1", name, value));
+}
+
+/// PyTorch's default for a weight of this shape and for its bias: uniform within 1 / sqrt(fan in).
+Tensor initial(const Shape& shape, const Shape& weight_shape) {
+  const double bound = 1 / std::sqrt(static_cast<double>(checked_numel(without(weight_shape, 0))));
+  return ((rand(shape) * 2) - 1) * bound;
+}
+
+/// A convolution's first weight [first, second / groups, kH, kW], laid out as the kernels like it.
+template <class Options>
+Tensor initial_filters(std::int64_t in, std::int64_t out, bool transposed, const Dims& kernel_size,
+                       const Options& options) {
+  require_positive("in_channels", in);
+  require_positive("out_channels", out);
+  require_positive("groups", options.groups);
+  if (in % options.groups != 0 || out % options.groups != 0) {
+    fail<ValueError>(fmt::format("{} input and {} output channels do not split into {} groups", in,
+                                 out, options.groups));
+  }
+  checked_pair("stride", options.stride, 1);
+  checked_pair("padding", options.padding, 0);
+  checked_pair("dilation", options.dilation, 1);
+  const Pair kernel = checked_pair("kernel_size", kernel_size, 1);
+  const Shape shape = {transposed ? in : out, (transposed ? out : in) / options.groups, kernel[0],
+                       kernel[1]};
+  return packed(initial(shape, shape), cpu_backend().filter_order(), DType::float32);
+}
+
+}  // namespace
+
+Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options,
+               Location where) {
+  const Call call("Linear", where);
+  require_positive("in_features", in_features);
+  require_positive("out_features", out_features);
+  const Shape shape = {out_features, in_features};
+  weight = parameter("weight", initial(shape, shape));
+  if (options.bias) bias = parameter("bias", initial({out_features}, shape));
+}
+
+Tensor Linear::forward(Tensor input) const { return linear(input, weight, bias); }
+
+Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
+               const ConvLayerOptions& options, Location where)
+    : options_{options.stride, options.padding, options.dilation, options.groups} {
+  const Call call("Conv2d", where);
+  weight =
+      parameter("weight", initial_filters(in_channels, out_channels, false, kernel_size, options));
+  if (options.bias) bias = parameter("bias", initial({out_channels}, weight.shape()));
+}
+
+Tensor Conv2d::forward(Tensor input) const { return conv2d(input, weight, bias, options_); }
+
+ConvTranspose2d::ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels,
+                                 const Dims& kernel_size, const ConvTransposeLayerOptions& options,
+                                 Location where)
+    : options_{options.stride, options.padding, options.output_padding, options.groups,
+               options.dilation} {
+  const Call call("ConvTranspose2d", where);
+  weight =
+      parameter("weight", initial_filters(in_channels, out_channels, true, kernel_size, options));
+  if (options.bias) bias = parameter("bias", initial({out_channels}, weight.shape()));
+}
+
+Tensor ConvTranspose2d::forward(Tensor input) const {
+  return conv_transpose2d(input, weight, bias, options_);
+}
+
+BatchNorm2d::BatchNorm2d(std::int64_t num_features, const BatchNormLayerOptions& options,
+                         Location where)
+    : options_(options) {
+  const Call call("BatchNorm2d", where);
+  require_positive("num_features", num_features);
+  if (options.affine) {
+    weight = parameter("weight", ones({num_features}));
+    bias = parameter("bias", zeros({num_features}));
+  }
+  if (options.track_running_stats) {
+    running_mean = buffer("running_mean", zeros({num_features}));
+    running_var = buffer("running_var", ones({num_features}));
+    num_batches_tracked = buffer("num_batches_tracked", zeros({}, {.dtype = DType::int64}));
+  }
+}
+
+Tensor BatchNorm2d::forward(Tensor input) const {
+  const Op op("batch_norm", Location(), {{"input", input}});
+  op.require_rank("input", input, 4, "[N, C, H, W]");
+  const bool is_training = training();
+  const Tensor batches =
+      is_training && options_.track_running_stats ? num_batches_tracked + 1 : Tensor();
+  Tensor out = batch_norm(input, running_mean, running_var, weight, bias,
+                          {.training = is_training || !options_.track_running_stats,
+                           .momentum = options_.momentum,
+                           .eps = options_.eps});
+  if (batches.defined()) num_batches_tracked.assign(batches);
+  return out;
+}
+
+Tensor MaxPool2d::forward(Tensor input) const { return max_pool2d(input, kernel_size_, options_); }
+Tensor Flatten::forward(Tensor input) const { return input.flatten(start_dim_, end_dim_); }
+Tensor ReLU::forward(Tensor input) const { return relu(std::move(input)); }
+Tensor Sigmoid::forward(Tensor input) const { return sigmoid(std::move(input)); }
+Tensor Tanh::forward(Tensor input) const { return tanh(std::move(input)); }
+Tensor Softmax::forward(Tensor input) const { return softmax(input, dim_); }
+
+}  // namespace spool::nn

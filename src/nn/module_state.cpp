@@ -1,0 +1,138 @@
+// Replacing a module's values. Every new value is made before any is stored, so a failure changes
+// nothing.
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "core/cell.hpp"
+#include "core/fail.hpp"
+#include "core/storage.hpp"
+#include "spool/nn/module.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
+
+namespace spool::nn {
+
+using namespace detail;
+
+namespace {
+
+template <class Convert>
+void convert_all(const NamedParameters& keys, const Convert& convert) {
+  std::unordered_map<Cell*, Tensor> values;
+  for (const auto& [name, parameter] : keys) {
+    Cell& cell = cell_of(parameter);
+    if (!values.contains(&cell)) values[&cell] = convert(cell.value);
+  }
+  for (auto& [cell, value] : values) cell->value = std::move(value);
+}
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  return all(logical_or(a == b, logical_and(isnan(a), isnan(b)))).item<bool>();
+}
+
+/// What `longer` has in front of `shorter`, if that is whole names such as "module.".
+std::string prefix_between(const std::string& longer, const std::string& shorter) {
+  return longer.ends_with("." + shorter) ? longer.substr(0, longer.size() - shorter.size()) : "";
+}
+
+[[noreturn]] void refuse_keys(const std::vector<std::string>& missing,
+                              const std::vector<std::string>& extra) {
+  std::string message = missing.empty() ? "" : "the state lacks " + describe_some(missing);
+  if (!extra.empty())
+    message += fmt::format("{}the module has no {}", missing.empty() ? "" : ", and ",
+                           describe_some(extra));
+  std::string fix =
+      "build the module that was saved, or leave a part out with {.skip = {\"name.\"}}";
+  for (std::size_t i = 0; !missing.empty() && i < extra.size(); ++i) {
+    if (const std::string prefix = prefix_between(extra[i], missing[0]); !prefix.empty()) {
+      fix = fmt::format("the state's keys have the prefix \"{}\"; remove it", prefix);
+    } else if (const std::string lacking = prefix_between(missing[0], extra[i]); !lacking.empty()) {
+      fix = fmt::format("the module's keys have the prefix \"{}\"; load into that child, or add it",
+                        lacking);
+    }
+  }
+  fail<ValueError>(message, {.fix = fix});
+}
+
+/// `given` as a value for `cell`.
+Tensor checked_value(const std::string& key, const Tensor& given, const Cell& cell) {
+  if (!given.defined()) fail<ValueError>(fmt::format("{} is undefined", key));
+  const Details both = {.tensors = {{"state", given}, {"module", cell.value}}};
+  if (given.shape() != cell.value.shape()) {
+    fail<ShapeError>(
+        fmt::format("{} is {} in the state but {} in the module", key, given.shape(),
+                    cell.value.shape()),
+        {both.tensors,
+         fmt::format("build the module that was saved, or pass {{.skip = {{\"{}\"}}}}", key)});
+  }
+  Tensor value = conformed(given, cell.value);
+  if (given.dtype() == value.dtype()) return value;
+  // Rounding one float to another is expected. Losing a fraction or overflowing is not.
+  const Tensor back = conformed(value, given);
+  const bool kept = is_floating_point(value.dtype())
+                        ? same_values(isfinite(back), isfinite(given.detach()))
+                        : same_values(back, given.detach());
+  if (!kept)
+    fail<DTypeError>(fmt::format("{} has values that {} cannot hold", key, value.dtype()), both);
+  return value;
+}
+
+}  // namespace
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& [name, parameter] : every_key()) state[name] = cell_of(parameter).value;
+  return state;
+}
+
+void Module::load_state_dict(const StateDict& state, const LoadStateOptions& options,
+                             Location where) {
+  const Call call("load_state_dict", where);
+  const auto is_skipped = [&](const std::string& key) {
+    return std::ranges::any_of(options.skip,
+                               [&](const std::string& prefix) { return key.starts_with(prefix); });
+  };
+  NamedParameters keys = every_key();
+  std::erase_if(keys, [&](const auto& key) { return is_skipped(key.first); });
+
+  std::set<std::string> own;
+  std::vector<std::string> missing;
+  std::vector<std::string> extra;
+  for (const auto& [key, parameter] : keys) {
+    own.insert(key);
+    if (!state.contains(key)) missing.push_back(key);
+  }
+  for (const auto& [key, value] : state) {
+    if (!own.contains(key) && !is_skipped(key)) extra.push_back(key);
+  }
+  if (!missing.empty() || !extra.empty()) refuse_keys(missing, extra);
+
+  std::unordered_map<Cell*, std::pair<std::string, Tensor>> values;
+  for (const auto& [key, parameter] : keys) {
+    const Tensor value = checked_value(key, state.at(key), cell_of(parameter));
+    const auto [first, is_new] = values.try_emplace(&cell_of(parameter), key, value);
+    if (!is_new && !same_values(first->second.second, value)) {
+      fail<ValueError>(fmt::format("{} and {} are tied, but the state gives them different values",
+                                   first->second.first, key));
+    }
+  }
+  for (auto& [cell, loaded] : values) cell->value = std::move(loaded.second);
+}
+
+void Module::to(Device device, Location where) {
+  const Call call("to", where);
+  convert_all(every_key(), [&](const Tensor& value) { return value.to(device); });
+}
+
+void Module::to(DType dtype, Location where) {
+  const Call call("to", where);
+  if (!is_floating_point(dtype))
+    fail<DTypeError>(fmt::format("a module cannot be {}: parameters are floating-point", dtype));
+  convert_all(every_key(), [&](const Tensor& value) {
+    return is_floating_point(value.dtype()) ? value.to(dtype) : value;
+  });
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,196 @@
+#include <cmath>
+
+#include "core/dtype.hpp"
+#include "ops/elementwise_op.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr auto unchanged = [](Tensor g) { return g; };
+constexpr auto negated = [](Tensor g) { return -std::move(g); };
+
+/// A saved operand as a tensor in the gradient's dtype.
+Tensor like(const Tensor& g, const Operand& operand) {
+  return operand.tensor != nullptr ? operand.tensor->to(g.dtype())
+                                   : full({}, operand.number, {g.dtype(), g.device()});
+}
+
+/// The rule of `minimum` and `maximum` for the operand `mine`. A tie shares the gradient.
+constexpr auto if_chosen = [](const Tensor& g, const Operand& mine, const Operand& other,
+                              const Tensor& out) {
+  return where(mine == out, where(mine == other, g / 2, g), 0);
+};
+
+/// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
+Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
+
+}  // namespace
+
+Tensor operator+(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("add", {"a", a}, {"b", b});
+  Tensor out = op.apply(formula::Add());
+  return op.record(out, rule(unchanged), rule(unchanged));
+}
+
+Tensor operator-(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("sub", {"a", a}, {"b", b});
+  op.require_numbers();
+  Tensor out = op.apply(formula::Subtract());
+  return op.record(out, rule(unchanged), rule(negated));
+}
+
+Tensor operator*(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("mul", {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::Multiply());
+  const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
+  return op.record(out, rule({b}, times), rule({a}, times));
+}
+
+Tensor operator/(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("div", {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::Divide());
+  return op.record(out,
+                   rule({b},
+                        [](const Tensor& g, const Operand& b) {
+                          return b.tensor != nullptr ? chain(g, 1 / like(g, b))
+                                                     : chain(g, 1 / b.number.to<double>());
+                        }),
+                   rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
+                     return chain(std::move(g), -out / b);
+                   }));
+}
+
+Tensor operator-(const TensorArg& input) {
+  const ElementwiseOp op("neg", input);
+  op.require_numbers();
+  Tensor out = op.apply(formula::Negate());
+  return op.record(out, rule(negated));
+}
+
+Tensor& operator+=(Tensor& a, const Operand& b) { return a = expiring(a, b) + b; }
+Tensor& operator-=(Tensor& a, const Operand& b) { return a = expiring(a, b) - b; }
+Tensor& operator*=(Tensor& a, const Operand& b) { return a = expiring(a, b) * b; }
+Tensor& operator/=(Tensor& a, const Operand& b) { return a = expiring(a, b) / b; }
+
+Tensor pow(const Operand& input, const Operand& exponent) {
+  const ElementwiseOp op("pow", {"input", input}, {"exponent", exponent});
+  op.require_numbers();
+  const bool is_fixed = exponent.tensor == nullptr;
+  if (is_fixed && exponent.number.to<double>() < 0 && !is_floating_point(op.dtype())) {
+    op.fail<ValueError>("integers cannot be raised to a negative power",
+                        "convert input with .to(DType::float32)");
+  }
+  if (is_fixed && exponent.number.to<double>() == 2 && input.tensor->dtype() == op.dtype())
+    return square(*input.tensor);
+  Tensor out = op.apply_keeping_operands(formula::Power());
+  return op.record(out,
+                   rule({input, exponent},
+                        [](const Tensor& g, const Tensor& x, const Operand& exponent) {
+                          const Tensor y = like(g, exponent);
+                          return chain(g, chain(y, pow(x, y - 1)));  // x^0 is flat, even at 0.
+                        }),
+                   rule({input, out}, [](const Tensor& g, const Operand& x, const Tensor& out) {
+                     const Tensor base = like(g, x);
+                     return chain(g,
+                                  out * log(where(logical_and(base == 0, isfinite(out)), 1, base)));
+                   }));
+}
+
+Tensor minimum(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("minimum", {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::Minimum());
+  return op.record(out, rule({a, b, out}, if_chosen), rule({b, a, out}, if_chosen));
+}
+
+Tensor maximum(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("maximum", {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::Maximum());
+  return op.record(out, rule({a, b, out}, if_chosen), rule({b, a, out}, if_chosen));
+}
+
+Tensor clamp(const TensorArg& input, Scalar min, Scalar max) {
+  const Operand low(min);
+  const Operand high(max);
+  const ElementwiseOp op("clamp", {"input", input}, {"min", low}, {"max", high});
+  if (!(min.to<double>() <= max.to<double>())) {
+    op.fail<ValueError>(fmt::format("min is {} and max is {}, so the range is empty", describe(min),
+                                    describe(max)));
+  }
+  Tensor out = op.apply_keeping_operands(formula::Clamp());
+  return op.record(out, rule({input, out}, [](const Tensor& g, const Tensor& x, const Tensor& out) {
+                     return where(x == out, g, 0);
+                   }));
+}
+
+Tensor where(const TensorArg& condition, const Operand& input, const Operand& other) {
+  const ElementwiseOp op("where", {"condition", condition}, {"input", input}, {"other", other});
+  if (condition.tensor->dtype() != DType::boolean) {
+    op.fail<DTypeError>(
+        fmt::format("condition is {}, but must be boolean", condition.tensor->dtype()),
+        "compare it with something, as in condition != 0");
+  }
+  if (input.tensor == nullptr) require_fits("input", input.number, op.dtype());
+  if (other.tensor == nullptr) require_fits("other", other.number, op.dtype());
+  Tensor out = op.apply_keeping_operands(formula::Where());
+  return op.record(
+      out, rule(unchanged),  // Never run: the condition is boolean.
+      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
+      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
+}
+
+Tensor abs(const TensorArg& input) {
+  const ElementwiseOp op("abs", input);
+  Tensor out = op.apply_keeping_operands(formula::Abs());
+  return op.record(
+      out, rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
+}
+
+Tensor sign(const TensorArg& input) {
+  const ElementwiseOp op("sign", input);
+  Tensor out = op.apply(formula::Sign());
+  return op.record(out,
+                   rule([](const Tensor& g) { return zeros(g.shape(), {g.dtype(), g.device()}); }));
+}
+
+Tensor square(const TensorArg& input) {
+  const ElementwiseOp op("square", input);
+  Tensor out = op.apply_keeping_operands(formula::Square());
+  return op.record(out,
+                   rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, 2 * x); }));
+}
+
+Tensor sqrt(const TensorArg& input) {
+  const ElementwiseOp op("sqrt", input);
+  Tensor out = op.apply(formula::Sqrt());
+  return op.record(out,
+                   rule({out}, [](const Tensor& g, const Tensor& y) { return chain(g, 0.5 / y); }));
+}
+
+Tensor rsqrt(const TensorArg& input) {
+  const ElementwiseOp op("rsqrt", input);
+  Tensor out = op.apply(formula::Rsqrt());
+  return op.record(out, rule({out}, [](const Tensor& g, const Tensor& y) {
+                     return chain(g, -0.5 * y * y * y);
+                   }));
+}
+
+Tensor exp(const TensorArg& input) {
+  const ElementwiseOp op("exp", input);
+  Tensor out = op.apply(formula::Exp());
+  return op.record(out,
+                   rule({out}, [](Tensor g, const Tensor& y) { return chain(std::move(g), y); }));
+}
+
+Tensor log(const TensorArg& input) {
+  const ElementwiseOp op("log", input);
+  Tensor out = op.apply_keeping_operands(formula::Log());
+  return op.record(out,
+                   rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, 1 / x); }));
+}
+
+}  // namespace spool

@@ -1,0 +1,134 @@
+#include "spool/ops/creation.hpp"
+
+#include <cmath>
+
+#include "core/backend.hpp"
+#include "core/dtype.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "core/storage.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor filled(const char* name, const Shape& shape, Scalar value, DType dtype, Device device,
+              Location where) {
+  const Call call(name, where);
+  require_fits("value", value, dtype);
+  Tensor out = allocate(shape, dtype, device);
+  backend_for(device).fill(value, out);
+  return out;
+}
+
+/// The caller's row-major values as a host tensor, with no copy.
+Tensor wrap_values(Memory memory, const Shape& shape, std::shared_ptr<const void> owner) {
+  const std::int64_t wanted = checked_numel(shape);
+  if (memory.count != static_cast<std::size_t>(wanted)) {
+    fail<ShapeError>(
+        fmt::format("{} values were given, but shape {} holds {}", memory.count, shape, wanted));
+  }
+  const bool borrowed = owner == nullptr;
+  return wrap(memory.data, shape, strides_for(shape, row_major(shape.size())), memory.dtype,
+              Device::cpu(), std::move(owner), borrowed);
+}
+
+/// How many of start, start + step, ... come before `end`.
+double count_steps(Scalar start, Scalar end, Scalar step, bool integers) {
+  if (!integers) return std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
+  const __int128_t span = __int128_t{end.to<std::int64_t>()} - start.to<std::int64_t>();
+  const __int128_t stride = step.to<std::int64_t>();
+  if (span != 0 && (span < 0) != (stride < 0)) return -1;
+  const __int128_t count = (span / stride) + (span % stride != 0 ? 1 : 0);
+  return static_cast<double>(count);
+}
+
+}  // namespace
+
+Tensor zeros(const Shape& shape, const TensorOptions& options, Location where) {
+  return filled("zeros", shape, 0, options.dtype.value_or(DType::float32), options.device, where);
+}
+
+Tensor ones(const Shape& shape, const TensorOptions& options, Location where) {
+  return filled("ones", shape, 1, options.dtype.value_or(DType::float32), options.device, where);
+}
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options, Location where) {
+  return filled("full", shape, value, options.dtype.value_or(default_dtype(value)), options.device,
+                where);
+}
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options, Location where) {
+  const Call call("arange", where);
+  const bool integers =
+      promote_types(promote_types(start.dtype(), end.dtype()), step.dtype()) != DType::float64;
+  const DType dtype = options.dtype.value_or(integers ? DType::int64 : DType::float32);
+  if (dtype == DType::boolean) fail<DTypeError>("a range cannot be boolean");
+  const double count = step.to<double>() == 0 ? -1 : count_steps(start, end, step, integers);
+  if (!(count >= 0 && count < 0x1p53)) {
+    fail<ValueError>(fmt::format("steps of {} do not lead from {} to {}", describe(step),
+                                 describe(start), describe(end)));
+  }
+  if (count > 0 && !(integers && dtype == DType::int64)) {
+    require_fits("start", start, dtype);
+    require_fits("the last value", start.to<double>() + ((count - 1) * step.to<double>()), dtype);
+  }
+  Tensor out = allocate({static_cast<std::int64_t>(count)}, dtype, options.device);
+  backend_for(options.device).arange(start, step, out);
+  return out;
+}
+
+Tensor arange(Scalar start, Scalar end, const TensorOptions& options, Location where) {
+  return arange(start, end, 1, options, where);
+}
+
+Tensor arange(Scalar end, const TensorOptions& options, Location where) {
+  return arange(0, end, 1, options, where);
+}
+
+Tensor detail::copy_memory(Memory memory, const Shape& shape, const TensorOptions& options,
+                           Location where) {
+  const Call call("tensor", where);
+  const Tensor result = adopt_memory(memory, shape, options, nullptr, Location());
+  return is_borrowed(result) ? copy_of(result) : result;
+}
+
+Tensor detail::adopt_memory(Memory memory, const Shape& shape, const TensorOptions& options,
+                            std::shared_ptr<const void> owner, Location where) {
+  const Call call("tensor", where);
+  return wrap_values(memory, shape, std::move(owner))
+      .to(options.dtype.value_or(memory.dtype))
+      .to(options.device);
+}
+
+Tensor detail::borrow_memory(Memory memory, const Shape& shape, const BorrowOptions& options,
+                             Location where) {
+  const Call call("borrow", where);
+  backend_for(options.device);
+  const bool empty = checked_numel(shape) == 0;
+  if (options.strides.empty()) {
+    const Tensor host = wrap_values(memory, shape, nullptr);
+    return wrap(memory.data, shape, host.strides(), memory.dtype, options.device, options.owner,
+                true);
+  }
+  if (options.strides.size() != shape.size() || std::ranges::min(options.strides) < 0) {
+    fail<ShapeError>(fmt::format("strides {} do not fit shape {}: each dim needs one, of 0 or more",
+                                 options.strides, shape));
+  }
+  Shape strides = options.strides;
+  double last = 0;
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    if (empty || shape[d] == 1) strides[d] = 1;  // Never used, so it must not be able to overflow.
+    last += static_cast<double>(shape[d] - 1) * static_cast<double>(strides[d]);
+  }
+  if (!empty && last >= static_cast<double>(memory.count)) {
+    fail<ShapeError>(
+        fmt::format("shape {} with strides {} needs {:.0f} values, but the span has {}", shape,
+                    options.strides, last + 1, memory.count));
+  }
+  return wrap(memory.data, shape, strides, memory.dtype, options.device, options.owner, true);
+}
+
+}  // namespace spool

@@ -1,0 +1,135 @@
+#include "ops/elementwise_op.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/dtype.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// Operands that the library adds itself have no line.
+Location first_known(const Argument& a, const Argument& b) {
+  return a.where.known() ? a.where : b.where;
+}
+
+int category(DType dtype) {
+  if (is_floating_point(dtype)) return 2;
+  return dtype == DType::boolean ? 0 : 1;
+}
+
+/// PyTorch's rule. Tensors with dims decide the dtype. Rank-0 tensors, and after them C++ numbers,
+/// count only if they are of a higher category: boolean, integer, floating-point.
+DType promoted(std::span<const Argument* const> operands) {
+  std::array<std::optional<DType>, 3> by_priority;
+  for (const Argument* operand : operands) {
+    const Tensor* tensor = operand->tensor;
+    const DType dtype = tensor != nullptr ? tensor->dtype() : default_dtype(operand->number);
+    std::optional<DType>& slot =
+        tensor == nullptr ? by_priority[2] : by_priority[tensor->dim() == 0 ? 1 : 0];
+    slot = promote_types(slot.value_or(dtype), dtype);
+  }
+  DType result = DType::boolean;
+  for (const std::optional<DType>& dtype : by_priority) {
+    if (dtype && category(*dtype) > category(result)) result = *dtype;
+  }
+  return result;
+}
+
+/// Whether broadcasting to `result` repeats the elements of `shape`.
+bool grows(const Shape& shape, const Shape& result) {
+  return checked_numel(shape) != checked_numel(result);
+}
+
+}  // namespace
+
+ElementwiseOp::ElementwiseOp(const char* name, const Argument& input)
+    : Op(name, input.where, {{"input", input}}) {
+  broadcast({{"input", input}});
+}
+
+ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b)
+    : Op(name, first_known(a.argument, b.argument), {{a.name, a.argument}, {b.name, b.argument}}) {
+  broadcast({a, b});
+}
+
+ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b, Named c)
+    : Op(name, first_known(a.argument, b.argument),
+         {{a.name, a.argument}, {b.name, b.argument}, {c.name, c.argument}}) {
+  broadcast({a, b, c});
+}
+
+void ElementwiseOp::broadcast(std::initializer_list<Named> operands) {
+  for (const Named& operand : operands) {
+    operands_[count_++] = &operand.argument;
+    if (operand.argument.tensor == nullptr) continue;
+    const Shape& shape = operand.argument.tensor->shape();
+    if (shape == shape_) continue;
+    const std::optional<Shape> both = broadcast_shapes(shape_, shape);
+    if (!both) {
+      fail<ShapeError>(fmt::format("shapes {} and {} do not broadcast", shape_, shape),
+                       "counted from the last dim, sizes must be equal or 1");
+    }
+    shape_ = *both;
+  }
+  dtype_ = promoted(std::span(operands_).first(count_));
+
+  // [3, 1] against [3] is nearly always a slip, and would silently give [3, 3].
+  bool ranks_differ = false;
+  for (const Named& operand : operands) {
+    const Tensor* tensor = operand.argument.tensor;
+    if (tensor == nullptr || tensor->dim() == 0) continue;
+    if (!grows(tensor->shape(), shape_)) return;
+    ranks_differ = ranks_differ || tensor->shape().size() != shape_.size();
+  }
+  if (ranks_differ) {
+    fail<ShapeError>(
+        fmt::format("broadcasting would grow every operand, to {}", shape_),
+        "make the shapes agree; for an outer operation, give them equal ranks with unsqueeze");
+  }
+}
+
+void ElementwiseOp::require_numbers() const {
+  if (dtype_ != DType::boolean) return;
+  fail<DTypeError>("boolean tensors are not numbers here",
+                   "use logical_not or !=, or convert with .to(DType::int64)");
+}
+
+Tensor ElementwiseOp::run(const formula::Any& formula, formula::Kind kind, bool may_reuse) const {
+  const DType dtype =
+      kind == formula::Kind::floating && !is_floating_point(dtype_) ? DType::float32 : dtype_;
+  const DType result = kind == formula::Kind::predicate ? DType::boolean : dtype;
+
+  std::array<Input, 3> inputs;
+  Tensor* reused = nullptr;
+  const Tensor* model = nullptr;  // The operand whose layout the result follows.
+  for (std::size_t i = 0; i < count_; ++i) {
+    const Argument& operand = *operands_[i];
+    inputs[i] = {operand.tensor, operand.number};
+    if (operand.tensor == nullptr || operand.tensor->shape() != shape_) continue;
+    if (model == nullptr || !is_dense(*model)) model = operand.tensor;
+    if (may_reuse && reused == nullptr && operand.expiring != nullptr &&
+        operand.tensor->dtype() == result && is_exclusive(*operand.tensor)) {
+      reused = operand.expiring;
+    }
+  }
+
+  Tensor out;
+  if (reused != nullptr) {
+    out = reused->detach();
+  } else {
+    out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
+  }
+  backend().elementwise(formula, dtype, std::span(inputs).first(count_), out);
+  if (reused != nullptr) *reused = Tensor();
+  return out;
+}
+
+Tensor chain(const Operand& g, const Operand& derivative) {
+  const ElementwiseOp op("chain", {"gradient", g}, {"derivative", derivative});
+  Tensor out = op.apply_keeping_operands(formula::Chain());
+  const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
+  return op.record(out, rule({derivative}, times), rule({g}, times));
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,168 @@
+#include "ops/op.hpp"
+
+#include <algorithm>
+
+namespace spool::detail {
+namespace {
+
+std::string name_of(const Arg& arg) {
+  return arg.index < 0 ? std::string(arg.name) : fmt::format("{}[{}]", arg.name, arg.index);
+}
+
+bool is_learned(const Arg& arg) {
+  const std::string_view name = arg.name;
+  return name == "weight" || name == "bias" || name.starts_with("running_");
+}
+
+/// The C++ that names a device.
+std::string source_text(Device device) {
+  if (device == Device::cpu()) return "Device::cpu()";
+  return fmt::format("Device::{}({})", device.type() == Device::Type::cuda ? "cuda" : "sim",
+                     device.index());
+}
+
+}  // namespace
+
+Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
+    : call_(name, where), name_(name), called_by_user_(where.known()) {
+  std::ranges::copy(args, named_args_.begin());
+  args_ = std::span(named_args_).first(args.size());
+  admit(std::span(named_identities_).first(args.size()));
+}
+
+Op::Op(const char* name, Location where, const std::vector<Tensor>& tensors)
+    : call_(name, where),
+      name_(name),
+      called_by_user_(where.known()),
+      listed_identities_(tensors.size()) {
+  listed_args_.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const auto index = static_cast<int>(listed_args_.size());
+    listed_args_.emplace_back("tensors", tensor).index = index;
+  }
+  args_ = listed_args_;
+  admit(listed_identities_);
+}
+
+void Op::admit(std::span<Identity> identities) {
+  identities_ = identities;
+  const Arg* first = nullptr;
+  for (std::size_t i = 0; i < args_.size(); ++i) {
+    const Arg& arg = args_[i];
+    if (arg.tensor == nullptr) continue;
+    if (!arg.tensor->defined()) {
+      fail<ValueError>(fmt::format("{} is undefined", name_of(arg)),
+                       "it was never given a value, or was moved from");
+    }
+    if (first == nullptr) first = &arg;
+    if (arg.tensor->device() != first->tensor->device()) refuse_devices(*first, arg);
+    identities[i] = TensorAccess::identity(*arg.tensor);
+    if (is_foreign(identities[i])) {
+      fail<TapeError>(
+          fmt::format("{} belongs to a tape that is open on another thread", name_of(arg)),
+          "hand other threads its .detach()");
+    }
+    recorded_ = recorded_ || is_followed(identities[i]);
+  }
+  if (first == nullptr) fail<ValueError>("at least one tensor is needed");
+  device_ = first->tensor->device();
+}
+
+void Op::refuse_devices(const Arg& a, const Arg& b) const {
+  // What was left on the host is the likely mistake. Between two other devices, the data is.
+  const bool move_b = b.tensor->device() == Device::cpu() ||
+                      (a.tensor->device() != Device::cpu() && !is_learned(b));
+  const Arg& stray = move_b ? b : a;
+  const std::string call = fmt::format(".to({})", source_text((move_b ? a : b).tensor->device()));
+  const bool in_module = Call::innermost().module_type != nullptr;
+  const std::string name = name_of(stray);
+
+  std::string fix = fmt::format("move {}{} with {}",
+                                name.size() == 1 || stray.index >= 0 ? "" : "the ", name, call);
+  if (in_module && called_by_user_) {
+    fix += "; a tensor that a module keeps moves with it only if declared with buffer()";
+  } else if (in_module && is_learned(stray)) {
+    fix = fmt::format("move the model with {}; a layer moves with it only if declared with child()",
+                      call);
+  }
+  Details details{shown(), fix};
+  if (a.index >= 0) details.tensors = {{name_of(a), *a.tensor}, {name_of(b), *b.tensor}};
+  detail::fail<DeviceError>(fmt::format("{} is on {} but {} is on {}", name_of(a),
+                                        a.tensor->device(), name_of(b), b.tensor->device()),
+                            details);
+}
+
+std::vector<Shown> Op::shown() const {
+  std::vector<Shown> rows;
+  for (const Arg& arg : args_) {
+    if (arg.tensor != nullptr) rows.push_back({name_of(arg), *arg.tensor});
+  }
+  return rows;
+}
+
+void Op::require_floating(const char* name, const Tensor& tensor) const {
+  if (is_floating_point(tensor.dtype())) return;
+  fail<DTypeError>(fmt::format("{} is {}, but must be floating-point", name, tensor.dtype()),
+                   "convert it with .to(DType::float32)");
+}
+
+void Op::require_same_floating_dtype() const {
+  const Arg& first = args_.front();
+  require_floating(first.name, *first.tensor);
+  for (const Arg& arg : args_) {
+    if (arg.tensor == nullptr || arg.tensor->dtype() == first.tensor->dtype()) continue;
+    const bool convert_first = is_learned(arg) && is_floating_point(arg.tensor->dtype());
+    fail<DTypeError>(
+        fmt::format("{} is {} but {} is {}", first.name, first.tensor->dtype(), arg.name,
+                    arg.tensor->dtype()),
+        fmt::format("convert {} with .to(DType::{})", (convert_first ? first : arg).name,
+                    (convert_first ? arg : first).tensor->dtype()));
+  }
+}
+
+void Op::require_rank(const char* name, const Tensor& tensor, std::int64_t rank,
+                      const char* layout) const {
+  if (tensor.dim() != rank)
+    fail<ShapeError>(fmt::format("{} has rank {}, but must be {}", name, tensor.dim(), layout));
+}
+
+void Op::require_vector(const char* name, const Tensor& tensor, std::int64_t size,
+                        const char* unit) const {
+  if (!tensor.defined() || tensor.shape() == Shape(size)) return;
+  fail<ShapeError>(fmt::format("{} is {}, but must be [{}]: one value for each {}", name,
+                               tensor.shape(), size, unit));
+}
+
+bool Op::begin_record(Tensor& out) const {
+  if (!recorded_ || !is_floating_point(out.dtype())) return false;
+  identify(out);
+  return true;
+}
+
+void Op::save(std::span<const Needed> needs, bool wanted, std::vector<Saved>& saved) {
+  for (const Needed& need : needs) {
+    Saved& slot = saved.emplace_back(Saved{{}, need.number});
+    if (!wanted || need.tensor == nullptr || !need.tensor->defined()) continue;
+    // The user may refill borrowed memory before the sweep.
+    slot.tensor = is_borrowed(*need.tensor) ? copy_of(*need.tensor) : *need.tensor;
+    TensorAccess::set_identity(slot.tensor, TensorAccess::identity(*need.tensor));
+  }
+}
+
+Tensor Op::gradient_for(Step& step, std::size_t input) {
+  for (std::size_t later = input + 1; later < most_named_args; ++later) {
+    if (step.wants(later)) return step.gradient;
+  }
+  return std::move(step.gradient);  // The last rule may overwrite it.
+}
+
+Tensor Op::record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule rule) const {
+  if (begin_record(out)) {
+    std::vector<Saved> saved;
+    save(needs, true, saved);
+    detail::record(name_, identities_, out, std::move(saved), std::move(rule));
+  }
+  return std::move(out);
+}
+
+}  // namespace spool::detail

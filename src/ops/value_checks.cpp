@@ -1,0 +1,75 @@
+#include "ops/value_checks.hpp"
+
+#include <cmath>
+
+#include "core/dtype.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// The first value that a check did not accept.
+struct Culprit {
+  Culprit(const char* name, const Tensor& tensor, Outliers outliers) {
+    const Shape index = index_of(outliers.first, tensor.shape());
+    Tensor element = tensor.detach();
+    for (const std::int64_t i : index) element = element.select(0, i);
+    value = is_floating_point(tensor.dtype()) ? Scalar(element.item<double>())
+                                              : Scalar(element.item<std::int64_t>());
+    place = name + (index.empty() ? "" : to_string(index));
+    row = {name, tensor,
+           fmt::format("{} of {} values {} out of range", outliers.count, tensor.numel(),
+                       outliers.count == 1 ? "is" : "are")};
+  }
+
+  Scalar value;
+  std::string place;
+  Shown row;
+};
+
+std::string fix_for_label(std::int64_t label, const Labels& labels) {
+  const std::string ignore =
+      fmt::format("if it means unlabelled, pass {{.ignore_index = {}}}", label);
+  std::string fix = "labels must be class numbers, counted from 0";
+  if (label == labels.classes) {
+    fix = fmt::format("labels count from 0, so label {} needs {} classes", label, label + 1);
+  } else if (label > 0 && labels.classes == 2) {
+    fix = fmt::format("if {} means foreground, map it to 1", label);
+  }
+  return labels.can_ignore ? fmt::format("{}; {}", fix, ignore) : fix;
+}
+
+}  // namespace
+
+void require_labels(const Op& op, const Labels& labels) {
+  if (is_floating_point(labels.tensor.dtype())) {
+    op.fail<DTypeError>(fmt::format("{} is {}, but class labels must be integers", labels.name,
+                                    labels.tensor.dtype()),
+                        "convert it with .to(DType::int64)");
+  }
+  const Outliers outliers = op.backend().find_outliers(
+      labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
+  if (outliers.count == 0) return;
+  const Culprit culprit(labels.name, labels.tensor, outliers);
+  const auto label = culprit.value.to<std::int64_t>();
+  fail<ValueError>(fmt::format("{} is {}, but {} {} classes (0 to {})", culprit.place, label,
+                               labels.counted_by, labels.classes, labels.classes - 1),
+                   {{culprit.row}, fix_for_label(label, labels)});
+}
+
+void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix) {
+  const double rounding = element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5;
+  const Outliers outliers = op.backend().find_outliers(tensor, {-rounding, 1 + rounding});
+  if (outliers.count == 0) return;
+  const Culprit culprit(name, tensor, outliers);
+  if (std::isnan(culprit.value.to<double>())) {
+    fail<ValueError>(
+        fmt::format("{} is NaN", culprit.place),
+        {{culprit.row},
+         "an earlier op made it; look for a division by 0 or too high a learning rate"});
+  }
+  fail<ValueError>(fmt::format("{} is {}, but must be a probability (0 to 1)", culprit.place,
+                               describe(culprit.value)),
+                   {{culprit.row}, fix});
+}
+
+}  // namespace spool::detail

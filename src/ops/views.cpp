@@ -1,0 +1,206 @@
+// Tensor's conversions and views.
+
+#include <algorithm>
+
+#include "ops/op.hpp"
+#include "ops/slicing.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/rearrange.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Also the rule of a broadcast and of a change of dtype, which the sweep undoes itself.
+constexpr auto unchanged = [](Tensor g) { return g; };
+
+/// `shape` with any -1 worked out.
+Shape resolve_shape(const Op& op, const Tensor& input, const Shape& shape) {
+  Shape resolved = shape;
+  std::int64_t* const unknown = std::ranges::find(resolved, -1);
+  if (unknown != resolved.end()) {
+    *unknown = 1;
+    if (std::ranges::min(resolved) < 0)
+      op.fail<ShapeError>(
+          fmt::format("shape {} may have one -1, and no other negative size", shape));
+    const std::int64_t known = checked_numel(resolved);
+    if (known == 0) op.fail<ShapeError>(fmt::format("the -1 in shape {} could be any size", shape));
+    *unknown = input.numel() / known;
+  }
+  if (checked_numel(resolved) != input.numel()) {
+    op.fail<ShapeError>(
+        fmt::format("input's {} elements do not fit shape {}", input.numel(), shape));
+  }
+  return resolved;
+}
+
+Tensor reshaped(const Op& op, const Tensor& input, const Shape& shape) {
+  const std::optional<Shape> strides = reshaped_strides(input, shape);
+  Tensor out = strides ? view_of(input, shape, *strides)
+                       : view_of(packed(input, row_major(input.shape().size()), input.dtype()),
+                                 shape, strides_for(shape, row_major(shape.size())));
+  return op.record(out,
+                   rule([before = input.shape()](const Tensor& g) { return g.reshape(before); }));
+}
+
+Tensor permuted(const Op& op, const Tensor& input, const Dims& dims) {
+  Shape shape;
+  Shape strides;
+  Dims inverse = dims;
+  for (const std::int64_t dim : dims) {
+    inverse[dim] = std::ssize(shape);
+    shape.push_back(input.shape()[dim]);
+    strides.push_back(input.strides()[dim]);
+  }
+  Tensor out = view_of(input, shape, strides);
+  return op.record(out, rule([inverse](const Tensor& g) { return g.permute(inverse); }));
+}
+
+}  // namespace
+
+Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start, std::int64_t end,
+                      std::int64_t step) {
+  dim = resolve_dim(dim, input.dim(), input);
+  if (step <= 0) {
+    fail<ValueError>(fmt::format("step is {}, but must be positive", step),
+                     {.tensors = {{"input", input}}, .fix = "to reverse a dim, use flip"});
+  }
+  const std::int64_t size = input.shape()[dim];
+  const auto bound = [&](std::int64_t i) {
+    return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
+  };
+  const std::int64_t length = bound(end) - bound(start);
+  return narrowed(input, dim, bound(start), length <= 0 ? 0 : ((length - 1) / step) + 1, step);
+}
+
+Dims detail::resolve_dims(const Dims& dims, const Tensor& input) {
+  Dims resolved;
+  for (const std::int64_t given : dims) {
+    const std::int64_t dim = resolve_dim(given, input.dim(), input);
+    if (std::ranges::find(resolved, dim) != resolved.end()) {
+      fail<ShapeError>(fmt::format("dims {} name dim {} twice", dims, dim),
+                       {.tensors = {{"input", input}}});
+    }
+    resolved.push_back(dim);
+  }
+  return resolved;
+}
+
+Tensor Tensor::to(Device device, Location where) const {
+  const Op op("to", where, {{"input", *this}});
+  if (device == op.device()) return *this;
+  Tensor out = transferred(*this, device);
+  return op.record(out, rule([home = op.device()](const Tensor& g) { return g.to(home); }));
+}
+
+Tensor Tensor::to(DType dtype, Location where) const {
+  const Op op("to", where, {{"input", *this}});
+  if (dtype == this->dtype()) return *this;
+  Tensor out = packed(*this, memory_order(*this), dtype);
+  return op.record(out, rule(unchanged));
+}
+
+Tensor Tensor::detach(Location where) const {
+  if (!defined()) refuse_undefined("detach", where);
+  return TensorAccess::make(view_);
+}
+
+Tensor Tensor::contiguous(Location where) const {
+  const Op op("contiguous", where, {{"input", *this}});
+  if (is_contiguous()) return *this;
+  Tensor out = packed(*this, row_major(shape().size()), dtype());
+  return op.record(out, rule(unchanged));
+}
+
+Tensor Tensor::reshape(const Shape& shape, Location where) const {
+  const Op op("reshape", where, {{"input", *this}});
+  return shape == this->shape() ? *this : reshaped(op, *this, resolve_shape(op, *this, shape));
+}
+
+Tensor Tensor::expand(const Shape& shape, Location where) const {
+  const Op op("expand", where, {{"input", *this}});
+  Shape resolved = shape;
+  bool fits = std::ssize(shape) >= dim();
+  for (std::int64_t back = 1; fits && back <= dim(); ++back) {
+    const std::int64_t own = this->shape()[-back];
+    if (shape[-back] == -1) resolved[-back] = own;
+    fits = own == 1 || own == resolved[-back];
+  }
+  if (!fits) {
+    op.fail<ShapeError>(fmt::format("{} does not expand to {}", this->shape(), shape),
+                        "only dims of size 1 can grow, and new dims go in front");
+  }
+  Tensor out = view_of(*this, resolved, broadcast_strides(*this, resolved));
+  return op.record(out, rule(unchanged));
+}
+
+Tensor Tensor::permute(const Dims& dims, Location where) const {
+  const Op op("permute", where, {{"input", *this}});
+  if (std::ssize(dims) != dim())
+    op.fail<ShapeError>(fmt::format("dims {} must name each of input's {} dims", dims, dim()));
+  return permuted(op, *this, resolve_dims(dims, *this));
+}
+
+Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1, Location where) const {
+  const Op op("transpose", where, {{"input", *this}});
+  Dims dims = row_major(shape().size());
+  std::swap(dims[resolve_dim(dim0, dim(), *this)], dims[resolve_dim(dim1, dim(), *this)]);
+  return permuted(op, *this, dims);
+}
+
+Tensor Tensor::squeeze(std::int64_t dim, Location where) const {
+  const Op op("squeeze", where, {{"input", *this}});
+  dim = resolve_dim(dim, std::max<std::int64_t>(this->dim(), 1), *this);
+  return this->dim() == 0 || shape()[dim] != 1 ? *this : reshaped(op, *this, without(shape(), dim));
+}
+
+Tensor Tensor::unsqueeze(std::int64_t dim, Location where) const {
+  const Op op("unsqueeze", where, {{"input", *this}});
+  return reshaped(op, *this, with_inserted(shape(), resolve_dim(dim, this->dim() + 1, *this), 1));
+}
+
+Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim, Location where) const {
+  const Op op("flatten", where, {{"input", *this}});
+  const Shape sizes = dim() == 0 ? Shape(1) : shape();
+  const std::int64_t first = resolve_dim(start_dim, std::ssize(sizes), *this);
+  const std::int64_t last = resolve_dim(end_dim, std::ssize(sizes), *this);
+  if (first > last)
+    op.fail<ShapeError>(fmt::format("start_dim {} comes after end_dim {}", start_dim, end_dim));
+  Shape merged;
+  for (std::int64_t d = 0; d < std::ssize(sizes); ++d) {
+    if (d <= first || d > last) merged.push_back(1);
+    merged[-1] *= sizes[d];
+  }
+  return reshaped(op, *this, merged);
+}
+
+Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step,
+                     Location where) const {
+  const Op op("slice", where, {{"input", *this}});
+  Tensor out = sliced(*this, dim, start, end, step);
+  return op.record(out, rule([=, whole = shape()](const Tensor& g) {
+                     return slice_scatter(zeros(whole, {g.dtype(), g.device()}), g, dim, start, end,
+                                          step);
+                   }));
+}
+
+Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) const {
+  const Op op("select", where, {{"input", *this}});
+  dim = resolve_dim(dim, this->dim(), *this);
+  const std::int64_t size = shape()[dim];
+  if (index < -size || index >= size) {
+    op.fail<ValueError>(
+        fmt::format("index {} is out of range for dim {}, of size {}", index, dim, size));
+  }
+  if (index < 0) index += size;
+  Tensor out =
+      view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]);
+  return op.record(out, rule([=, whole = shape()](const Tensor& g) {
+                     return slice_scatter(zeros(whole, {g.dtype(), g.device()}), g.unsqueeze(dim),
+                                          dim, index, index + 1);
+                   }));
+}
+
+}  // namespace spool

@@ -1,0 +1,64 @@
+#include "spool/optim/adam.hpp"
+
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "optim/fused.hpp"
+#include "optim/trainee.hpp"
+
+namespace spool::optim {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* first_key = "exp_avg";
+constexpr const char* second_key = "exp_avg_sq";
+
+GroupOptions checked(const AdamOptions& options, Location where) {
+  const Call call("Adam", where);
+  require_option("lr", options.lr);
+  require_option("betas[0]", options.betas[0], 1);
+  require_option("betas[1]", options.betas[1], 1);
+  require_option("eps", options.eps);
+  require_option("weight_decay", options.weight_decay);
+  if (static_cast<float>(options.eps) == 0)
+    fail<ValueError>("eps must be above 0, or a zero gradient would give NaN");
+  return {options.lr, options.allow_unused};
+}
+
+}  // namespace
+
+Adam::Adam(const Parameters& parameters, const AdamOptions& options, Location where)
+    : Optimizer(parameters, checked(options, where), where), options_{options} {}
+
+std::size_t Adam::add_group(const Parameters& parameters, const AdamOptions& options,
+                            Location where) {
+  const std::size_t group = Optimizer::add_group(parameters, checked(options, where), where);
+  options_.push_back(options);
+  return group;
+}
+
+void Adam::update(Update& update) { prepare_in_place(update, {first_key, second_key}); }
+
+void Adam::finish(std::span<Update> updates) {
+  std::vector<ParameterUpdate> work;
+  for (Update& u : updates) {
+    const AdamOptions& o = options_[u.group];
+    const auto step = static_cast<double>(u.step);
+    const AdamRule rule = {u.lr / (1 - std::pow(o.betas[0], step)),
+                           1 / std::sqrt(1 - std::pow(o.betas[1], step)),
+                           o.betas[0],
+                           o.betas[1],
+                           o.eps,
+                           o.weight_decay};
+    work.push_back({rule, u.value, u.gradient, u.state.at(first_key), u.state.at(second_key)});
+  }
+  apply_in_place(work);
+}
+
+void Adam::check_state(const std::string& name, const Shape& shape, const StateDict& state) const {
+  require_buffers(name, shape, state, {first_key, second_key});
+}
+
+}  // namespace spool::optim

@@ -1,0 +1,27 @@
+#pragma once
+
+// The built-in optimisers update in place, with one kernel for all parameters. So that a failure
+// changes nothing, all that can fail happens first, in `prepare_in_place`.
+
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/backend.hpp"
+#include "spool/optim/optimizer.hpp"
+
+namespace spool::detail {
+
+/// Makes the value and the named buffers safe to overwrite, copying any that something else can
+/// see. A missing buffer starts as zeros.
+void prepare_in_place(optim::Update& update, std::initializer_list<const char*> buffers);
+
+/// Runs the kernel, once for each run of parameters on one device.
+void apply_in_place(std::span<const ParameterUpdate> updates);
+
+/// Refuses loaded state that is not exactly the named buffers, each floating-point and of `shape`.
+void require_buffers(const std::string& owner, const Shape& shape, const StateDict& state,
+                     std::initializer_list<const char*> buffers);
+
+}  // namespace spool::detail

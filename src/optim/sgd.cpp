@@ -1,0 +1,59 @@
+#include "spool/optim/sgd.hpp"
+
+#include "core/fail.hpp"
+#include "optim/fused.hpp"
+#include "optim/trainee.hpp"
+
+namespace spool::optim {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* momentum_key = "momentum_buffer";
+
+GroupOptions checked(const SGDOptions& options, Location where) {
+  const Call call("SGD", where);
+  require_option("lr", options.lr);
+  require_option("momentum", options.momentum);
+  require_option("dampening", options.dampening);
+  require_option("weight_decay", options.weight_decay);
+  if (options.nesterov && (options.momentum == 0 || options.dampening != 0))
+    fail<ValueError>("nesterov needs momentum, and no dampening");
+  return {options.lr, options.allow_unused};
+}
+
+}  // namespace
+
+SGD::SGD(const Parameters& parameters, const SGDOptions& options, Location where)
+    : Optimizer(parameters, checked(options, where), where), options_{options} {}
+
+std::size_t SGD::add_group(const Parameters& parameters, const SGDOptions& options,
+                           Location where) {
+  const std::size_t group = Optimizer::add_group(parameters, checked(options, where), where);
+  options_.push_back(options);
+  return group;
+}
+
+void SGD::update(Update& update) {
+  options_[update.group].momentum != 0 ? prepare_in_place(update, {momentum_key})
+                                       : prepare_in_place(update, {});
+}
+
+void SGD::finish(std::span<Update> updates) {
+  std::vector<ParameterUpdate> work;
+  for (Update& u : updates) {
+    const SGDOptions& o = options_[u.group];
+    const SgdRule rule = {u.lr, o.momentum, u.step == 1 ? 1 : 1 - o.dampening, o.weight_decay,
+                          o.nesterov};
+    work.push_back(
+        {rule, u.value, u.gradient, o.momentum != 0 ? u.state.at(momentum_key) : Tensor(), {}});
+  }
+  apply_in_place(work);
+}
+
+void SGD::check_state(const std::string& name, const Shape& shape, const StateDict& state) const {
+  if (!state.empty()) require_buffers(name, shape, state, {momentum_key});
+}
+
+}  // namespace spool::optim
