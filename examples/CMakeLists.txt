@@ -1,0 +1,11 @@
+add_executable(first_program first_program.cpp)
+spool_set_flags(first_program)
+target_link_libraries(first_program PRIVATE spool::spool)
+
+if(SPOOL_VISION)
+  find_package(nlohmann_json 3.10 REQUIRED)
+  file(GLOB segment_sources CONFIGURE_DEPENDS segment/*.cpp)
+  add_executable(segment ${segment_sources})
+  spool_set_flags(segment)
+  target_link_libraries(segment PRIVATE spool::vision CLI11::CLI11 nlohmann_json::nlohmann_json)
+endif()

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace segment {
+
+struct TrainOptions {
+  std::string images;  ///< With no folders, the data is synthetic.
+  std::string masks;
+  std::string out = "segment-out";
+  std::int64_t steps = 600;
+  std::uint64_t seed = 0;
+  std::string device;  ///< By default the best there is.
+};
+
+struct PredictOptions {
+  std::string model;
+  std::string images;
+  std::string out;
+  std::string device;
+};
+
+void train(const TrainOptions& options);
+void predict(const PredictOptions& options);
+
+}  // namespace segment
