@@ -12,17 +12,13 @@ namespace spool {
 /// A line of user code. Functions take one as their last, defaulted argument.
 class Location {
  public:
-  /// An unknown place.
-  constexpr explicit Location() = default;
-
   /// As a default argument, the line of the call.
   static constexpr Location current(const char* file = SPOOL_CALLER_FILE,
                                     int line = __builtin_LINE()) {
-    Location here;
-    here.file_ = file;
-    here.line_ = file != nullptr ? line : 0;
-    return here;
+    return {Private(), file, file != nullptr ? line : 0};
   }
+  /// No line. There is no default constructor, so that `{}` never competes with a shape or options.
+  static constexpr Location unknown() { return current(nullptr); }
 
   /// The path as the compiler saw it, or "" when unknown.
   [[nodiscard]] constexpr const char* file_name() const { return known() ? file_ : ""; }
@@ -32,8 +28,11 @@ class Location {
   [[nodiscard]] constexpr bool known() const { return file_ != nullptr; }
 
  private:
-  const char* file_ = nullptr;
-  int line_ = 0;
+  struct Private {};
+  constexpr Location(Private /*key*/, const char* file, int line) : file_(file), line_(line) {}
+
+  const char* file_;
+  int line_;
 };
 
 }  // namespace spool

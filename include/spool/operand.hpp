@@ -36,7 +36,7 @@ struct Argument {
 
 /// In a signature: pass a `Tensor` or a `Parameter`. The op may reuse the buffer of an rvalue.
 struct TensorArg : detail::Argument {
-  TensorArg() : Argument(Location()) {}
+  TensorArg() : Argument(Location::unknown()) {}
   TensorArg(const Tensor& value, Location where = Location::current()) : Argument(value, where) {}
   TensorArg(Tensor&& value, Location where = Location::current()) : Argument(&value, where) {}
   TensorArg(const Parameter& value, Location where = Location::current())

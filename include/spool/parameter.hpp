@@ -33,7 +33,7 @@ class Parameter {
 
   /// The current value.
   Tensor value(Location where = Location::current()) const;
-  operator Tensor() const { return value(Location()); }
+  operator Tensor() const { return value(Location::unknown()); }
 
   /// Replaces the value, unrecorded, with one of the same shape, dtype and device.
   void assign(const Tensor& value, Location where = Location::current()) const;

@@ -26,11 +26,11 @@ struct TapeOptions {
 
 /// One entry of a tape, as the reverse sweep reaches it.
 struct EntryInfo {
-  std::size_t index = 0;        ///< Its number in the printed tape.
-  std::string op;               ///< The op that made it.
-  Location where = Location();  ///< The line of the forward call.
-  std::string module;           ///< The path of the module that made the call.
-  Tensor gradient;              ///< The gradient of the loss with respect to its output.
+  std::size_t index = 0;                 ///< Its number in the printed tape.
+  std::string op;                        ///< The op that made it.
+  Location where = Location::unknown();  ///< The line of the forward call.
+  std::string module;                    ///< The path of the module that made the call.
+  Tensor gradient;                       ///< The gradient of the loss with respect to its output.
 };
 
 /// The options of `Tape::backward`.

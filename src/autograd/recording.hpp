@@ -38,7 +38,7 @@ struct Entry {
   DType dtype = DType::float32;
   Device device;
 
-  Location where = Location();
+  Location where = Location::unknown();
   Ref<ModulePath> module;
   const std::type_info* module_type = nullptr;
 
@@ -63,8 +63,8 @@ struct Recording {
   std::thread::id thread = std::this_thread::get_id();
   std::uint64_t number = 0;  ///< Counts the tapes of its thread.
   std::atomic<bool> open = true;
-  Location opened = Location();
-  Location closed = Location();
+  Location opened = Location::unknown();
+  Location closed = Location::unknown();
 
   [[nodiscard]] Position find(Identity identity) const {
     const std::uint64_t index = identity.serial - first.serial;

@@ -14,7 +14,7 @@ struct Cell : Counted {
   Tensor value;  ///< A constant with no gaps, never borrowed.
   std::string name;
   Ref<ModulePath> named_by;  ///< The first module to declare it.
-  Location made = Location();
+  Location made = Location::unknown();
   std::uint64_t serial = 0;  ///< Orders cells by age.
   bool is_buffer = false;
   bool frozen = false;

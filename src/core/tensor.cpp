@@ -32,13 +32,14 @@ Scalar Tensor::scalar_item(Location where) const {
     fail<ShapeError>(fmt::format("the tensor has {} elements, not 1", numel()),
                      {.tensors = {{"input", *this}}, .fix = "reduce it first, or use to_vector"});
   }
-  if (is_floating_point(dtype())) return *address<double>(host_copy(DType::float64, Location()));
-  return *address<std::int64_t>(host_copy(DType::int64, Location()));
+  if (is_floating_point(dtype()))
+    return *address<double>(host_copy(DType::float64, Location::unknown()));
+  return *address<std::int64_t>(host_copy(DType::int64, Location::unknown()));
 }
 
 std::int64_t Tensor::integer_item(std::int64_t least, std::int64_t most, Location where) const {
   const Call call("item", where);
-  const Scalar value = scalar_item(Location());
+  const Scalar value = scalar_item(Location::unknown());
   require_fits("the value", value, DType::int64);
   const auto integer = value.to<std::int64_t>();
   if (integer < least || integer > most) {
@@ -62,7 +63,7 @@ const void* Tensor::host_address(DType dtype, Location where) const {
         {.tensors = {{"input", *this}},
          .fix = "use to_vector, or move it with .to(Device::cpu())"});
   }
-  return device_address(dtype, Location());
+  return device_address(dtype, Location::unknown());
 }
 
 const void* Tensor::device_address(DType dtype, Location where) const {

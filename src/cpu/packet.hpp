@@ -117,9 +117,10 @@ struct spool::detail::Math<spool::cpu::Packet<double>> : spool::cpu::PacketMath<
 /// Eigen's float approximations, with the ends of their ranges put right.
 template <>
 struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<float> {
-  /// Eigen clamps the argument, so exp(-inf) would not be 0. Results below the least normal are.
+  /// Eigen's generic form, since its AVX-512 one overflows early. It clamps the argument, so
+  /// exp(-inf) would not be 0; here every result below the least normal is.
   static P exp(P x) {
-    const P y = Eigen::internal::pexp(x);
+    const P y = Eigen::internal::pexp_float(x);
     return x < -87.33654F ? P{} : (x != x ? x : y);
   }
   /// Eigen treats a subnormal as the least normal, so those are scaled up by 2^23 first.

@@ -103,7 +103,7 @@ BatchNorm2d::BatchNorm2d(std::int64_t num_features, const BatchNormLayerOptions&
 }
 
 Tensor BatchNorm2d::forward(Tensor input) const {
-  const Op op("batch_norm", Location(), {{"input", input}});
+  const Op op("batch_norm", Location::unknown(), {{"input", input}});
   op.require_rank("input", input, 4, "[N, C, H, W]");
   const bool is_training = training();
   const Tensor batches =

@@ -27,7 +27,8 @@ Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y);
 constexpr auto sum_each_channel = [](const Tensor& g) { return sum(g, {0, 2, 3}); };
 
 Tensor y_from(const Plan& plan, const Tensor& x, const Tensor& w, const Tensor& bias = {}) {
-  const Op op("conv2d", Location(), {{"input", x}, {"weight", w}, optional_arg("bias", bias)});
+  const Op op("conv2d", Location::unknown(),
+              {{"input", x}, {"weight", w}, optional_arg("bias", bias)});
   Tensor y = op.allocate(plan.y, x.dtype(), channels_last(4));
   op.backend().conv(plan.conv, x, w, bias, y);
   return op.record(
@@ -37,7 +38,7 @@ Tensor y_from(const Plan& plan, const Tensor& x, const Tensor& w, const Tensor& 
 }
 
 Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& bias) {
-  const Op op("conv_transpose2d", Location(),
+  const Op op("conv_transpose2d", Location::unknown(),
               {{"input", y}, {"weight", w}, optional_arg("bias", bias)});
   Tensor x = op.allocate(plan.x, y.dtype(), channels_last(4));
   op.backend().conv_transpose(plan.conv, y, w, bias, x);
@@ -48,7 +49,7 @@ Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& 
 }
 
 Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y) {
-  const Op op("conv2d_weight_gradient", Location(), {{"input", x}, {"gradient", y}});
+  const Op op("conv2d_weight_gradient", Location::unknown(), {{"input", x}, {"gradient", y}});
   Tensor w = op.allocate(plan.w, x.dtype(), op.backend().filter_order());
   op.backend().conv_weight_gradient(plan.conv, x, y, w);
   return op.record(

@@ -91,7 +91,7 @@ Tensor arange(Scalar end, const TensorOptions& options, Location where) {
 Tensor detail::copy_memory(Memory memory, const Shape& shape, const TensorOptions& options,
                            Location where) {
   const Call call("tensor", where);
-  const Tensor result = adopt_memory(memory, shape, options, nullptr, Location());
+  const Tensor result = adopt_memory(memory, shape, options, nullptr, Location::unknown());
   return is_borrowed(result) ? copy_of(result) : result;
 }
 

@@ -14,7 +14,7 @@ namespace {
 Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps);
 
 Tensor scatter_taps(const Window& window, const Tensor& y, const Tensor& taps, const Shape& shape) {
-  const Op op("max_pool2d_gradient", Location(), {{"gradient", y}});
+  const Op op("max_pool2d_gradient", Location::unknown(), {{"gradient", y}});
   Tensor x = op.allocate(shape, y.dtype(), channels_last(4));
   op.backend().scatter_taps(window, y, taps, x);
   return op.record(x, rule({taps}, [window](const Tensor& g, const Tensor& taps) {
@@ -29,7 +29,7 @@ auto scatter_rule(const Window& window, const Tensor& x, const Tensor& taps) {
 }
 
 Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps) {
-  const Op op("max_pool2d", Location(), {{"input", x}});
+  const Op op("max_pool2d", Location::unknown(), {{"input", x}});
   Tensor y = op.allocate(taps.shape(), x.dtype(), channels_last(4));
   op.backend().gather_taps(window, x, taps, y);
   return op.record(y, scatter_rule(window, x, taps));

@@ -45,7 +45,7 @@ Tensor interior(Tensor padded, const Dims& padding) {
 }
 
 Tensor pad_constant(const Tensor& input, const Dims& padding, Scalar value) {
-  const Op op("pad", Location(), {{"input", input}});
+  const Op op("pad", Location::unknown(), {{"input", input}});
   require_fits("value", value, input.dtype());
   Shape shape = input.shape();
   for (std::int64_t i = 0; i < std::ssize(padding); ++i) shape[-1 - (i / 2)] += padding[i];

@@ -17,7 +17,7 @@ struct ModulePath : Counted {
 /// All that an error says about where it happened.
 struct Origin {
   const char* op = nullptr;
-  Location where = Location();
+  Location where = Location::unknown();
   const Ref<ModulePath>* module = nullptr;
   const std::type_info* module_type = nullptr;
   bool in_backward = false;

@@ -17,7 +17,7 @@ class Numbered {
   class Iterator {
    public:
     Iterator(const Numbered& list, std::size_t index) : list_(&list), index_(index) {}
-    nn::Layer& operator*() const { return (*list_)[Subscript(index_, Location())]; }
+    nn::Layer& operator*() const { return (*list_)[Subscript(index_, Location::unknown())]; }
     Iterator& operator++() {
       ++index_;
       return *this;

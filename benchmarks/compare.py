@@ -1,0 +1,86 @@
+"""Runs Spool's benchmark and PyTorch's in turn, and prints how many times faster Spool is.
+
+Each round starts one fresh process on each side, and the side that goes first alternates, so that
+a machine whose speed drifts treats both alike. Times are medians over the rounds, the range is that
+of the rounds' own ratios, and memory is the largest peak resident size of a process.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+@dataclass
+class Run:
+    report: dict[str, Any]
+    megabytes: float
+
+    @property
+    def ms(self) -> float:
+        return float(self.report["ms"])
+
+
+def run(command: list[str]) -> Run:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"compare: {' '.join(command)} failed")
+    return Run(json.loads(output), usage.ru_maxrss * 1024 / 1e6)
+
+
+def compare(name: str, threads: int, options: argparse.Namespace) -> tuple[list[Run], list[Run]]:
+    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds)]
+    ours: list[Run] = []
+    theirs: list[Run] = []
+    sides = [(ours, [options.bench]), (theirs, [sys.executable, str(HERE / "peer" / "workloads.py")])]
+    for _ in range(options.rounds):
+        for runs, program in sides:
+            runs.append(run(program + arguments))
+        sides.reverse()
+    if ours[0].report["parameters"] != theirs[0].report["parameters"]:
+        sys.exit(f"compare: the two {name} models have different numbers of parameters")
+    return ours, theirs
+
+
+def row(name: str, threads: int, ours: list[Run], theirs: list[Run]) -> str:
+    ours_ms, theirs_ms = (statistics.median(r.ms for r in runs) for runs in (ours, theirs))
+    ours_mb, theirs_mb = (max(r.megabytes for r in runs) for runs in (ours, theirs))
+    ratios = [b.ms / a.ms for a, b in zip(ours, theirs, strict=True)]
+    return (
+        f"| `{name}` | {threads} | {ours_ms:.4g} | {theirs_ms:.4g} | {theirs_ms / ours_ms:.2f} "
+        f"| {min(ratios):.2f} to {max(ratios):.2f} | {ours_mb:.0f} | {theirs_mb:.0f} |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", default=["unet", "unet64", "cnn", "mlp"])
+    parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--bench", default=str(HERE.parent / "build" / "bin" / "bench"))
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    print("| Workload | Threads | Spool, ms | PyTorch, ms | Ratio | Range | Spool, MB | PyTorch, MB |")
+    print("|---|---|---|---|---|---|---|---|", flush=True)
+    for name in options.names:
+        for threads in options.threads or [1, 2]:
+            ours, theirs = compare(name, threads, options)
+            print(row(name, threads, ours, theirs), flush=True)
+    print(f"\nSpool on {ours[0].report['instruction_set']}, PyTorch {theirs[0].report['torch']}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""The benchmark workloads, defined once in PyTorch and timed at PyTorch's best settings.
+
+A step is zero_grad, forward, loss, backward and an Adam update, in float32, on random data.
+Convolutional workloads are timed in both memory formats and the faster one is reported.
+
+    micromamba create -y -p .peer -c conda-forge python=3.12 'pytorch-cpu>=2.13' numpy safetensors pillow
+    .peer/bin/python benchmarks/peer/workloads.py [NAME...] [--threads N] [--device cuda] [--compile]
+
+Prints one JSON line a workload: {"workload", "ms", "layout", "parameters", ...}.
+"""
+
+import argparse
+import ctypes
+import json
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Workload = tuple[nn.Module, Tensor, Tensor, Callable[[nn.Module, Tensor, Tensor], Tensor]]
+
+
+def double_conv(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True),
+        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True),
+    )
+
+
+class UNet(nn.Module):
+    """`depth` poolings; widths double from `width` at each one."""
+
+    def __init__(self, channels: int, classes: int, width: int, depth: int) -> None:
+        super().__init__()
+        widths = [width << level for level in range(depth + 1)]
+        self.down = nn.ModuleList(double_conv(a, b) for a, b in zip([channels] + widths, widths, strict=False))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in widths[-2::-1])
+        self.merge = nn.ModuleList(double_conv(2 * w, w) for w in widths[-2::-1])
+        self.head = nn.Conv2d(width, classes, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for block in self.down[:-1]:
+            skips.append(block(x))
+            x = F.max_pool2d(skips[-1], 2)
+        x = self.down[-1](x)
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([skips.pop(), up(x)], 1))
+        return self.head(x)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, length, _ = x.shape
+        q, k, v = self.qkv(self.norm1(x)).view(batch, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+        return x + self.mlp(self.norm2(x))
+
+
+class Gpt(nn.Module):
+    def __init__(self, vocabulary: int, length: int, width: int, heads: int, layers: int) -> None:
+        super().__init__()
+        self.token, self.position = nn.Embedding(vocabulary, width), nn.Embedding(length, width)
+        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(layers)))
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.norm(self.blocks(self.token(tokens) + self.position.weight))).flatten(0, 1)
+
+
+class Lstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(32, 128, batch_first=True), nn.Linear(128, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0][:, -1])
+
+
+def classify(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return F.cross_entropy(model(x), y)
+
+
+def poisson_residual(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    """Mean squared error of u''(x) against y: a gradient of a gradient of a gradient."""
+    x = x.detach().requires_grad_()
+    (du,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    (ddu,) = torch.autograd.grad(du.sum(), x, create_graph=True)
+    return F.mse_loss(ddu, y)
+
+
+def cnn() -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2),
+        nn.Flatten(), nn.Linear(3136, 128), nn.ReLU(inplace=True), nn.Linear(128, 10),
+    )
+
+
+def mlp(sizes: list[int], activation: Callable[[], nn.Module]) -> nn.Sequential:
+    layers = [layer for a, b in zip(sizes, sizes[1:], strict=False) for layer in (nn.Linear(a, b), activation())]
+    return nn.Sequential(*layers[:-1])
+
+
+# Each gives (model, input, target, loss).
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "unet": lambda: (UNet(1, 2, 16, 4), torch.randn(4, 1, 128, 128), torch.randint(2, (4, 128, 128)), classify),
+    "unet64": lambda: (UNet(3, 21, 64, 4), torch.randn(2, 3, 128, 128), torch.randint(21, (2, 128, 128)), classify),
+    "cnn": lambda: (cnn(), torch.randn(64, 1, 28, 28), torch.randint(10, (64,)), classify),
+    "mlp": lambda: (mlp([784, 256, 128, 10], nn.ReLU), torch.randn(64, 784), torch.randint(10, (64,)), classify),
+    "gpt": lambda: (Gpt(96, 64, 128, 4, 4), torch.randint(96, (16, 64)), torch.randint(96, (1024,)), classify),
+    "lstm": lambda: (Lstm(), torch.randn(32, 64, 32), torch.randint(10, (32,)), classify),
+    "pinn": lambda: (mlp([1, 32, 32, 1], nn.Tanh), torch.rand(64, 1), torch.randn(64, 1), poisson_residual),
+}
+
+
+def median_step_ms(workload: Workload, layout: str, options: argparse.Namespace) -> float:
+    model, x, y, loss = workload
+    model, x, y = model.to(options.device), x.to(options.device), y.to(options.device)
+    if layout == "channels_last":
+        model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    if options.compile:
+        loss = torch.compile(loss)
+
+    def step() -> float:
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        loss(model, x, y).backward()
+        optimizer.step()
+        if x.is_cuda:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    for _ in range(3):
+        step()
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < options.seconds:
+        times.append(step())
+    return 1e3 * statistics.median(times)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning memory between steps, which costs PyTorch about 6% in page faults."""
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL("libc.so.6")
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_max, 0)
+
+
+def main(workloads: dict[str, Callable[[], Workload]]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(workloads))
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--compile", action="store_true", help="time torch.compile instead of eager mode")
+    options = parser.parse_args()
+    keep_freed_memory()
+    torch.set_num_threads(options.threads)
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.benchmark = True
+    for name in options.names or workloads:
+        torch.manual_seed(0)
+        model, x, _, _ = workloads[name]()
+        layouts = ["contiguous", "channels_last"] if x.dim() == 4 else ["contiguous"]
+        ms, layout = min((median_step_ms(workloads[name](), layout, options), layout) for layout in layouts)
+        print(json.dumps({
+            "workload": name, "ms": round(ms, 4), "layout": layout, "threads": options.threads,
+            "parameters": sum(p.numel() for p in model.parameters()), "torch": torch.__version__,
+        }), flush=True)
+
+
+if __name__ == "__main__":
+    main(WORKLOADS)

@@ -1,0 +1,151 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "io/crc32.hpp"
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("io");
+
+namespace {
+
+/// Checks the tensors that fixtures/make_files.py saves.
+void check_every_dtype(const StateDict& state) {
+  CHECK(state.size() == 11);
+  for (const char* name :
+       {"uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"}) {
+    CHECK(to_string(state.at(name).dtype()) == name);
+    CHECK(error_of(state.at(name), arange(6).reshape({2, 3})) == 0);
+  }
+  CHECK(state.at("bool").dtype() == DType::boolean);
+  CHECK(reals(state.at("bool")) == Reals{0, 1, 1, 1, 1, 1});
+  CHECK(error_of(state.at("rank 0"), full({}, 1.5)) == 0);
+  CHECK(state.at("empty").shape() == Shape(0, 3));
+  CHECK(state.contains("naïve \"name\""));
+}
+
+std::string file_with(const std::string& header, std::size_t data_bytes) {
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), 8) + header +
+         std::string(data_bytes, '\2');
+}
+
+}  // namespace
+
+TEST_CASE("a file from PyTorch loads") {
+  check_every_dtype(io::load(fixture("from_pytorch.safetensors")));
+  CHECK(io::load_metadata(fixture("from_pytorch.safetensors")) ==
+        io::Metadata{{"note", "from Python"}});
+}
+
+TEST_CASE("a file of Spool's format 1 loads, and is what save writes") {
+  const StateDict state = io::load(fixture("format_1.safetensors"));
+  check_every_dtype(state);
+  const TempDir dir;
+  io::save(dir / "again", state, {.metadata = io::load_metadata(fixture("format_1.safetensors"))});
+  CHECK(read_file(dir / "again") == read_file(fixture("format_1.safetensors")));
+}
+
+TEST_CASE("any layout and device is saved in logical order") {
+  const TempDir dir;
+  const Tensor turned = pattern({3, 4}).to(Device::sim()).transpose(0, 1);
+  const io::Metadata metadata = {{"a\"b", "line\nbreak"}};
+  io::save(dir / "größe", {{"t", turned}}, {.metadata = metadata});
+  const Tensor back = io::load(dir / "größe", {.device = Device::sim(1)}).at("t");
+  CHECK(back.device() == Device::sim(1));
+  CHECK(error_of(back, turned) == 0);
+  CHECK(io::load_metadata(dir / "größe") == metadata);
+}
+
+TEST_CASE("the checksum is the standard CRC-32") {
+  CHECK(detail::crc32("123456789", 9) == 0xCBF43926);
+}
+
+TEST_CASE("every truncation is refused, and no flipped bit changes a value") {
+  const TempDir dir;
+  const std::string path = dir / "file";
+  io::save(path, {{"weight", pattern({2})}});
+  const std::string good = read_file(path);
+  for (std::size_t at = 0; at < good.size(); ++at) {
+    write_file(path, good.substr(0, at));
+    REFUSES(FileError, path, io::load(path));
+    std::string flipped = good;
+    flipped[at] = static_cast<char>(flipped[at] ^ (1 << (at % 8)));
+    write_file(path, flipped);
+    if (at >= good.size() - 16)
+      REFUSES(FileError, "\"weight\" does not match its checksum", io::load(path));
+    try {
+      CHECK(error_of(io::load(path).at("weight"), pattern({2})) == 0);
+    } catch (const FileError& error) {
+      CHECK(has(error.what(), path));
+    }
+  }
+}
+
+TEST_CASE("files that lie, or are something else, are refused") {
+  const TempDir dir;
+  const std::string path = dir / "file";
+  const auto one = [](const std::string& dtype, const std::string& shape,
+                      const std::string& offsets) {
+    return fmt::format(R"("a":{{"dtype":"{}","shape":{},"data_offsets":{}}})", dtype, shape,
+                       offsets);
+  };
+  const std::vector<std::pair<std::string, std::string>> files = {
+      {file_with("{" + one("F32", "[1000000000000]", "[0,4000000000000]") + "}", 4),
+       "is cut short"},
+      {file_with("{" + one("F32", "[4294967296,4294967296]", "[0,0]") + "}", 0), "too large"},
+      {file_with("{" + one("F32", "[2]", "[0,4]") + "}", 4), "offsets do not fit"},
+      {file_with("{" + one("F32", "[-1]", "[0,4]") + "}", 4), "without a valid"},
+      {file_with("{" + one("I16", "[2]", "[0,4]") + "}", 4), "type I16"},
+      {file_with("{" + one("BOOL", "[2]", "[0,2]") + "}", 2), "other than 0 and 1"},
+      {file_with("{" + one("U8", "[2]", "[0,2]") + "}", 3), "belong to no tensor"},
+      {file_with("{" + one("U8", "[2]", "[0,2]") +
+                     R"(,"b":{"dtype":"U8","shape":[2],"data_offsets":[1,3]}})",
+                 3),
+       "overlaps"},
+      {file_with(std::string(100'000, '['), 0), "not a JSON table"},
+      {file_with(R"({"__metadata__":{"spool.format":"2"}})", 0), "newer Spool"},
+      {file_with(R"({"__metadata__":{"n":2}})", 0), "not a string"},
+      {std::string("PK\x03\x04\0\0\x08\x08", 8), "torch.save"},
+      {"<!DOCTYPE html>", "not a safetensors file"}};
+  for (const auto& file : files) {
+    write_file(path, file.first);
+    REFUSES(FileError, file.second, io::load(path));
+  }
+  REFUSES(FileError, "No such file", io::load(dir / "missing"));
+  REFUSES(FileError, "is a folder", io::load(dir / ""));
+}
+
+TEST_CASE("a save that fails leaves the old file, and nothing else") {
+  const TempDir dir;
+  const std::string path = dir / "model";
+  io::save(path, {{"w", ones({2})}});
+  REFUSES(ValueError, "is undefined", io::save(path, {{"w", Tensor()}}));
+  REFUSES(ValueError, "UTF-8", io::save(path, {{"\xff", ones({1})}}));
+  REFUSES(ValueError, "reserved", io::save(path, {}, {.metadata = {{"spool.format", "9"}}}));
+  REFUSES(FileError, "create its folder", io::save(path + "s/model", {}));
+
+  // A limit on file sizes stands in for a disk that fills midway.
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small = {1 << 20, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  REFUSES(FileError, "cannot be written", io::save(path, {{"w", zeros({1 << 20})}}));
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+
+  CHECK(reals(io::load(path).at("w")) == Reals{1, 1});
+  CHECK(dir.file_count() == 1);
+}
+
+TEST_CASE("saving through a link replaces what it points to") {
+  const TempDir dir;
+  io::save(dir / "real", {});
+  REQUIRE(symlink("real", (dir / "link").c_str()) == 0);
+  io::save(dir / "link", {{"w", ones({})}});
+  CHECK(io::load(dir / "real").size() == 1);
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,48 @@
+// The same run as `unet` in fixtures/make_training.py.
+
+#include "segment/unet.hpp"
+
+#include <cmath>
+
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("nn");
+
+TEST_CASE("the U-Net has PyTorch's keys and shapes") {
+  io::Metadata shapes;
+  for (const auto& [key, value] : segment::UNet(3, 3, 16, 4).state_dict())
+    shapes[key] = to_string(value.shape());
+  CHECK(shapes == io::load_metadata(fixture("training.safetensors")));
+}
+
+TEST_CASE("five float64 U-Net steps give PyTorch's losses") {
+  const StateDict pytorch = io::load(fixture("training.safetensors"));
+  for (const Device device : devices()) {
+    segment::UNet net(3, 3, 16, 4);
+    net.to(DType::float64);
+    std::int64_t salt = 0;
+    const nn::NamedParameters named = net.named_parameters();
+    for (const auto& [name, p] : std::map(named.begin(), named.end())) {
+      const Tensor values = noise(p.shape(), salt++);
+      p.assign(p.dim() > 1 ? values / std::sqrt(p.select(0, 0).numel()) : 0.5 + (values / 4));
+    }
+    net.to(device);
+
+    optim::Adam adam(net, {.lr = 2e-3});
+    optim::CosineAnnealingLR schedule(adam, 5);
+    for (int step = 0; step < 5; ++step) {
+      const Tensor labels =
+          ((noise({2, 32, 48}, 200 + step) * 1.5) + 1.5).to(DType::int64).to(device);
+      Tape tape;
+      const Tensor logits = net(noise({2, 3, 32, 48}, 100 + step).to(device));
+      const Tensor loss = cross_entropy(logits, labels) + dice_loss(softmax(logits, 1), labels);
+      adam.step(tape.backward(loss));
+      schedule.step();
+      CHECK(std::abs(loss.item<double>() - reals(pytorch.at("unet/losses"))[step]) < 1e-8);
+    }
+    // Evaluation also depends on the running statistics.
+    CHECK(error_of(net(noise({1, 3, 16, 16}, 300).to(device)), pytorch.at("unet/logits")) < 1e-8);
+  }
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,243 @@
+// What is true of every row of the op table, on every device.
+
+#include <algorithm>
+#include <set>
+
+#include "ops/op_table.hpp"
+
+TEST_SUITE_BEGIN("ops");
+
+namespace {
+
+using Function = std::function<Tensor(const Inputs&)>;
+
+const StateDict& fixtures() {
+  static const StateDict loaded = io::load(fixture("ops.safetensors"));
+  return loaded;
+}
+
+/// A row, with its inputs on one device and its floating ones in one dtype.
+struct Case {
+  const OpRow& row;
+  Device device;
+  DType dtype;
+
+  /// Undefined if PyTorch gave no such thing.
+  [[nodiscard]] Tensor stored(const std::string& part) const {
+    const auto found = fixtures().find(row.name + "/" + part);
+    return found != fixtures().end() ? found->second : Tensor();
+  }
+
+  [[nodiscard]] Inputs inputs() const {
+    Inputs x;
+    while (stored(fmt::format("in{}", x.size())).defined()) {
+      const Tensor t = stored(fmt::format("in{}", x.size()));
+      x.push_back(t.to(is_floating_point(t.dtype()) ? dtype : t.dtype()).to(device));
+    }
+    return x;
+  }
+
+  [[nodiscard]] bool has_gradients() const {
+    return (row.traits & values_only) == 0 &&
+           (stored("grad0").defined() || stored("grad1").defined());
+  }
+
+  [[nodiscard]] double tolerance(DType of) const {
+    if (dtype == DType::bfloat16) return 4e-2;
+    if (dtype == DType::float16) return 5e-3;
+    return of == DType::float32 ? 3e-6 : 1e-13;
+  }
+};
+
+void for_each_case(const std::vector<DType>& dtypes,
+                   const std::function<void(const Case&)>& check) {
+  for (const OpRow& row : op_table()) {
+    for (const Device device : devices()) {
+      for (const DType dtype : dtypes) {
+        INFO(fmt::format("{} on {} in {}", row.name, device, dtype));
+        CHECK_NOTHROW(check({row, device, dtype}));
+      }
+    }
+  }
+}
+
+Tensor pattern_like(const Tensor& t) { return pattern(t.shape()).to(t.dtype()).to(t.device()); }
+
+/// The gradient of `f` for each floating input, from a tape of its own.
+Inputs gradients_of(const Function& f, Inputs x,
+                    const std::function<Tensor(const Tensor&)>& seed_for = pattern_like) {
+  Tape tape;
+  for (Tensor& t : x) t = is_floating_point(t.dtype()) ? tape.watch(t) : t;
+  const Tensor out = f(x);
+  const Gradients gradients = tape.backward(out, {.seed = seed_for(out)});
+  for (Tensor& t : x) t = is_floating_point(t.dtype()) ? gradients[t] : Tensor();
+  return x;
+}
+
+/// Compares with PyTorch, after `arrange` has given each tensor another layout.
+void check_against_pytorch(const Case& c, const std::function<Tensor(const Tensor&)>& arrange) {
+  Inputs x = c.inputs();
+  std::ranges::transform(x, x.begin(), arrange);
+  const Tensor out = c.row.call(x);
+  const Tensor expected = c.stored("out");
+  CHECK(out.device() == c.device);
+  CHECK(out.dtype() == (expected.dtype() == DType::float64 ? c.dtype : expected.dtype()));
+  CHECK(error_of(out, expected) <= (is_floating_point(out.dtype()) ? c.tolerance(out.dtype()) : 0));
+
+  if (c.has_gradients()) {
+    const Inputs gradients =
+        gradients_of(c.row.call, x, [&](const Tensor& t) { return arrange(pattern_like(t)); });
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      if (!gradients[i].defined()) continue;
+      INFO("the gradient of input ", i);
+      CHECK(gradients[i].dtype() == c.dtype);
+      CHECK(gradients[i].device() == c.device);
+      CHECK(error_of(gradients[i], c.stored(fmt::format("grad{}", i))) <= c.tolerance(c.dtype));
+    }
+  }
+  const Inputs fresh = c.inputs();
+  for (std::size_t i = 0; i < x.size(); ++i) CHECK(error_of(x[i], fresh[i]) == 0);
+}
+
+Tensor with_dims_reversed(const Tensor& t) {
+  Dims order;
+  for (std::int64_t d = t.dim() - 1; d >= 0; --d) order.push_back(d);
+  return t.permute(order).contiguous().permute(order);
+}
+
+/// Every other element of a larger tensor, not starting at its first.
+Tensor with_gaps(const Tensor& t) {
+  return stack({full(t.shape(), 1, {t.dtype(), t.device()}), t}, -1).select(-1, 1);
+}
+
+Tensor with_channels_last(const Tensor& t) {
+  return t.dim() == 4 ? t.permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2}) : t;
+}
+
+/// Compares the gradient of a scalar function with central differences, at up to 12 places an
+/// input.
+void check_against_differences(const Function& f, const Inputs& x) {
+  constexpr double h = 1e-6;
+  const Inputs gradients =
+      gradients_of(f, x, [](const Tensor& t) { return ones({}, {t.dtype(), t.device()}); });
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    const Reals exact = reals(gradients[i]);
+    const double scale = std::max(amax(abs(gradients[i])).item<double>(), 1.0);
+    for (std::size_t at = 0; at < exact.size(); at += (exact.size() / 12) + 1) {
+      const auto moved = [&](double by) {
+        Reals values = reals(x[i]);
+        values[at] += by;
+        Inputs nearby = x;
+        nearby[i] = tensor(values, x[i].shape(), {.device = x[i].device()});
+        return f(nearby).item<double>();
+      };
+      INFO("input ", i, " at ", at);
+      CHECK(std::abs(((moved(h) - moved(-h)) / (2 * h)) - exact[at]) <= 2e-6 * scale);
+    }
+  }
+}
+
+/// A scalar that is not linear in the op's output, so that the gradient entering its rule varies
+/// too.
+Function scalar_of(const OpRow& row) {
+  return [&row](const Inputs& x) {
+    const Tensor out = row.call(x);
+    return sum((out + square(out)) * pattern_like(out));
+  };
+}
+
+/// A scalar made from the gradients of `f`.
+Function differentiated(const Function& f) {
+  return [f](const Inputs& x) {
+    const Inputs gradients = gradients_of(f, x);
+    Tensor total = zeros({}, {DType::float64, x[0].device()});
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      // Adding the input keeps the result on the tape even where the gradient is a constant.
+      if (gradients[i].defined()) total += sum((gradients[i] + x[i]) * pattern_like(x[i]));
+    }
+    return total;
+  };
+}
+
+bool is_smooth(const Case& c) { return c.has_gradients() && (c.row.traits & at_kink) == 0; }
+
+}  // namespace
+
+TEST_CASE("the table and PyTorch's fixtures have the same rows") {
+  std::set<std::string> stored;
+  std::set<std::string> listed;
+  for (const auto& [key, value] : fixtures()) stored.insert(key.substr(0, key.find('/')));
+  for (const OpRow& row : op_table()) CHECK(listed.insert(row.name).second);
+  for (const std::string& name : stored) CHECK_MESSAGE(listed.contains(name), name);
+  CHECK(stored.size() == listed.size());
+}
+
+TEST_CASE("values and gradients are PyTorch's, in every floating dtype") {
+  for_each_case({DType::float64, DType::float32, DType::float16, DType::bfloat16},
+                [](const Case& c) { check_against_pytorch(c, [](const Tensor& t) { return t; }); });
+}
+
+TEST_CASE("strides change nothing") {
+  for_each_case({DType::float64, DType::float32}, [](const Case& c) {
+    for (const auto arrange : {with_dims_reversed, with_gaps, with_channels_last})
+      check_against_pytorch(c, arrange);
+  });
+}
+
+TEST_CASE("first derivatives agree with finite differences") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (is_smooth(c)) check_against_differences(scalar_of(c.row), c.inputs());
+  });
+}
+
+TEST_CASE("second derivatives agree with finite differences") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (is_smooth(c)) check_against_differences(differentiated(scalar_of(c.row)), c.inputs());
+  });
+}
+
+TEST_CASE("third derivatives agree with finite differences") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (is_smooth(c) && c.device == Device::cpu())
+      check_against_differences(differentiated(differentiated(scalar_of(c.row))), c.inputs());
+  });
+}
+
+TEST_CASE("empty inputs give PyTorch's result, or are refused") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (!c.stored("batched").defined()) return;
+    Inputs x = c.inputs();
+    for (const std::int64_t i : integers(c.stored("batched"))) x[i] = x[i].slice(0, 0, 0);
+    if (!c.stored("empty").defined() || (c.row.traits & refuses_empty) != 0) {
+      REFUSES(ValueError, "", c.row.call(x));
+      return;
+    }
+    const Tensor out = c.row.call(x);
+    CHECK(error_of(out, c.stored("empty")) <= 1e-13);
+    if (!c.has_gradients()) return;
+    const Inputs gradients = gradients_of(c.row.call, x);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      if (gradients[i].defined()) CHECK(error_of(gradients[i], zeros(x[i].shape())) == 0);
+    }
+  });
+}
+
+TEST_CASE("each tensor argument is refused when it is on another device, or undefined") {
+  for_each_case({DType::float32}, [](const Case& c) {
+    const Inputs good = c.inputs();
+    for (std::size_t i = 0; i < good.size() && good.size() > 1; ++i) {
+      Inputs x = good;
+      x[i] = x[i].to(other_than(c.device));
+      const std::string text =
+          REFUSES(DeviceError, "is on " + to_string(other_than(c.device)), c.row.call(x));
+      CHECK(has(text, "is on " + to_string(c.device)));
+      CHECK(has(text, "op_table.cpp:"));
+    }
+    Inputs x = good;
+    x[0] = Tensor();
+    REFUSES(ValueError, "is undefined", c.row.call(x));
+  });
+}
+
+TEST_SUITE_END();

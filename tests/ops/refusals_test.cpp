@@ -1,0 +1,209 @@
+// Mistakes in calls of ops, and what each is told.
+
+#include <cmath>
+
+#include "segment/unet.hpp"
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("ops");
+
+namespace {
+
+double train_step(const nn::Layer& net, optim::Optimizer& optimizer, const Tensor& images,
+                  const Tensor& labels) {
+  Tape tape;
+  const Tensor loss = cross_entropy(net(images), labels);
+  optimizer.step(tape.backward(loss));
+  return loss.item<double>();
+}
+
+struct Encoder : nn::Layer {
+  nn::Sequential& encoder1 = child("encoder1", nn::Sequential(nn::Conv2d(3, 64, 3)));
+  static constexpr int line = __LINE__ + 1;
+  Tensor forward(Tensor x) const override { return encoder1(x); }
+};
+
+}  // namespace
+
+TEST_CASE("a host batch meets device weights: the whole text") {
+  Encoder net;
+  net.to(Device::sim());
+  CHECK(REFUSES(DeviceError, "", net(zeros({4, 3, 128, 128}))) ==
+        fmt::format("conv2d: input is on cpu but weight is on sim:0\n"
+                    "  input   float32[4, 3, 128, 128]  cpu\n"
+                    "  weight  float32[64, 3, 3, 3]     sim:0\n"
+                    "  bias    float32[64]              sim:0\n"
+                    "  in      encoder1.0 (Conv2d)\n"
+                    "  at      refusals_test.cpp:{}\n"
+                    "  fix     move the input with .to(Device::sim(0))",
+                    Encoder::line));
+}
+
+TEST_CASE("a 0/255 mask meets a two-class loss: the whole text") {
+  for (const Device device : devices()) {
+    const Tensor mask = build<std::int64_t>(
+        {3, 24, 24}, [](auto out) { std::fill_n(out.begin() + (5L * 24) + 7, 861, 255); });
+    const Tensor logits = zeros({3, 2, 24, 24}, {.device = device});
+    const int line = __LINE__ + 1;
+    const std::string text = REFUSES(ValueError, "", cross_entropy(logits, mask.to(device)));
+    CHECK(text ==
+          fmt::format("cross_entropy: target[0, 5, 7] is 255, but input has 2 classes (0 to 1)\n"
+                      "  target  int64[3, 24, 24]  {}   861 of 1728 values are out of range\n"
+                      "  at      refusals_test.cpp:{}\n"
+                      "  fix     if 255 means foreground, map it to 1; if it means unlabelled, "
+                      "pass {{.ignore_index = 255}}",
+                      device, line));
+  }
+}
+
+TEST_CASE("a U-Net trains on after both mistakes, exactly as if they had not been made") {
+  const Device device = Device::sim();
+  const Tensor images = noise({2, 3, 16, 16}, 1).to(DType::float32);
+  const Tensor labels = (images.select(1, 0) > 0).to(DType::int64).to(device);
+  const auto train = [&](bool with_mistakes) {
+    manual_seed(3);
+    segment::UNet net(3, 2, 8, 2);
+    net.to(device);
+    optim::Adam adam(net, {.lr = 0.01});
+    Reals losses = {train_step(net, adam, images.to(device), labels)};
+    if (with_mistakes) {
+      const std::string text = REFUSES(DeviceError, "input is on cpu but weight is on sim:0",
+                                       train_step(net, adam, images, labels));
+      CHECK(has(text, "down.0.0 (Conv2d)"));
+      REFUSES(ValueError, "is 255, but input has 2 classes",
+              train_step(net, adam, images.to(device), labels * 255));
+    }
+    for (int step = 0; step < 10; ++step)
+      losses.push_back(train_step(net, adam, images.to(device), labels));
+    return losses;
+  };
+  const Reals losses = train(true);
+  CHECK(losses == train(false));
+  CHECK(losses.back() < losses.front() * 0.7);
+}
+
+TEST_CASE("an error carries its op and the caller's line, through an operator too") {
+  const Tensor a = ones({2});
+  const Tensor b = ones({}, {.device = Device::sim()});
+  int line = 0;
+  try {
+    line = __LINE__ + 1;
+    const Tensor c = 2 * a + b;
+    FAIL("a rank-0 tensor was let across devices: ", c);
+  } catch (const DeviceError& error) {
+    CHECK(error.op() == "add");
+    CHECK(error.where().line() == line);
+    CHECK(std::string(error.where().file_name()) == __FILE__);
+  }
+  REFUSES(DeviceError, "sim:0 but b is on sim:1", b + b.to(Device::sim(1)));
+}
+
+TEST_CASE("an error in a backward rule gives the forward call's line") {
+  Tape tape;
+  const Tensor x = tape.watch(ones({1})).expand({std::int64_t{1} << 50});
+  const int line = __LINE__ + 1;
+  const Tensor y = x.slice(0, 0, 1);
+  const std::string text =
+      REFUSES(MemoryError, "slice (backward): the host has no room for 4.0 PiB", tape.backward(y));
+  CHECK(has(text, fmt::format("refusals_test.cpp:{}\n", line)));
+}
+
+TEST_CASE("elementwise mistakes") {
+  REFUSES(ShapeError, "shapes [2, 3] and [2] do not broadcast", ones({2, 3}) + ones({2}));
+  REFUSES(ShapeError, "would grow every operand, to [3, 3]", ones({3, 1}) - ones({3}));
+  CHECK((ones({3, 1}) - ones({1, 3})).shape() == Shape(3, 3));
+  CHECK((ones({1, 1}) - ones({3})).shape() == Shape(1, 3));
+  REFUSES(DTypeError, "boolean tensors are not numbers", -(ones({2}) > 0));
+  REFUSES(DTypeError, "condition is float32", where(ones({2}), 1, 0));
+  REFUSES(ValueError, "range is empty", clamp(ones({2}), 1, 0));
+  REFUSES(ValueError, "negative power", pow(arange(3), -1));
+  REFUSES(ValueError, "at least one tensor", minimum(1, 2));
+}
+
+TEST_CASE("shape mistakes") {
+  const Tensor x = ones({2, 3});
+  REFUSES(ShapeError, "6 elements do not fit shape [4, -1]", x.reshape({4, -1}));
+  REFUSES(ShapeError, "may have one -1", x.reshape({-1, -1}));
+  REFUSES(ShapeError, "could be any size", ones({0, 3}).reshape({0, -1}));
+  REFUSES(ShapeError, "does not expand", x.expand({4, 3}));
+  REFUSES(ShapeError, "name dim 0 twice", x.permute({0, -2}));
+  REFUSES(ShapeError, "dim 2 is out of range (-2 to 1)", sum(x, 2));
+  REFUSES(ShapeError, "comes after", x.flatten(1, 0));
+  REFUSES(ValueError, "index 3 is out of range", x.select(1, 3));
+  REFUSES(ValueError, "use flip", x.slice(0, 0, 2, -1));
+  REFUSES(ValueError, "at least one tensor", cat({}));
+  REFUSES(ShapeError, "stack: tensors[0] and tensors[1] differ in rank", stack({x, ones({6})}));
+  REFUSES(ShapeError, "dim 2 (5 and 4), dim 3 (5 and 4)",
+          cat({ones({1, 1, 5, 5}), ones({1, 1, 4, 4})}, 1));
+  REFUSES(ShapeError, "(before, after) pairs", pad(x, {1}));
+  REFUSES(ShapeError, "too small to reflect", pad(x, {3, 0}, {.mode = PadMode::reflect}));
+  REFUSES(ShapeError, "crops more than", pad(x, {-2, -2}));
+  REFUSES(ShapeError, "but the slice is [1, 3]", slice_scatter(x, x, 0, 1));
+  REFUSES(ShapeError, "perhaps b needs .transpose", matmul(x, x));
+  REFUSES(ShapeError, "input has 3 features but weight expects 4", linear(x, ones({5, 4})));
+  REFUSES(DTypeError, "a is float32 but b is float64", matmul(x, ones({3, 2}, f64)));
+  REFUSES(DTypeError, "must be floating-point", mean(arange(3)));
+  REFUSES(ValueError, "stddev: correction is 1", stddev(ones({1})));
+  std::vector<Tensor> many(20, x);
+  many[17] = x.to(Device::sim());
+  REFUSES(DeviceError, "tensors[17] is on sim:0", cat(many));
+}
+
+TEST_CASE("image mistakes") {
+  const Tensor x = ones({1, 3, 8, 8});
+  const Tensor w = ones({4, 3, 3, 3});
+  REFUSES(ShapeError, ".permute({0, 3, 1, 2})", conv2d(ones({1, 8, 8, 3}), w));
+  REFUSES(ShapeError, "input has rank 2", conv2d(ones({8, 8}), w));
+  REFUSES(ShapeError, "bias is [3], but must be [4]", conv2d(x, w, ones({3})));
+  REFUSES(ShapeError, "the kernel spans 9x9", conv2d(x, w, {.dilation = 4}));
+  REFUSES(ShapeError, "does not split into 3 groups", conv2d(x, w, {.groups = 3}));
+  REFUSES(ValueError, "stride is 0", conv2d(x, w, {.stride = 0}));
+  REFUSES(ValueError, "one number or {height, width}", conv2d(x, w, {.padding = {1, 1, 1}}));
+  REFUSES(DTypeError, "input is uint8", conv2d(x.to(DType::uint8), w));
+  REFUSES(ValueError, "output_padding is 1",
+          conv_transpose2d(x, w.transpose(0, 1), {.output_padding = 1}));
+  REFUSES(ShapeError, "leaves no output", conv_transpose2d(x, w.transpose(0, 1), {.padding = 5}));
+  REFUSES(ValueError, "more than half", max_pool2d(x, 2, {.padding = 2}));
+  REFUSES(ShapeError, "only 8x8", max_pool2d(x, 9));
+  REFUSES(ValueError, "both needed", batch_norm(x, {}, {}));
+  REFUSES(ValueError, "a plain Tensor cannot be updated",
+          batch_norm(x, zeros({3}), ones({3}), {}, {}, {.training = true}));
+}
+
+TEST_CASE("label and loss mistakes") {
+  for (const Device device : devices()) {
+    const auto labels = [&](const Integers& values) { return tensor(values).to(device); };
+    const Tensor logits = zeros({2, 20}, {.device = device});
+    REFUSES(ValueError, "target[1] is -100", cross_entropy(logits, labels({0, -100})));
+    REFUSES(ValueError, "label 20 needs 21 classes", cross_entropy(logits, labels({20, 0})));
+    REFUSES(ValueError, "labels[0] is -1", one_hot(labels({-1}), 3));
+    REFUSES(DTypeError, "labels must be integers",
+            cross_entropy(logits, zeros({2}, {.device = device})));
+    REFUSES(ShapeError, ".squeeze(1)", cross_entropy(logits, labels({0, 1}).unsqueeze(1)));
+    REFUSES(ShapeError, "binary loss", cross_entropy(logits.slice(1, 0, 1), labels({0, 0})));
+    REFUSES(
+        ShapeError, "colour mask",
+        cross_entropy(zeros({1, 3, 2, 2}, {.device = device}), labels({0}).expand({1, 2, 2, 3})));
+    REFUSES(ValueError, "input[0, 0] is 2, but must be a probability",
+            dice_loss(logits + 2, labels({0, 1})));
+    REFUSES(ValueError, "input[0, 0] is NaN", dice_loss(logits / 0, labels({0, 1})));
+    REFUSES(ValueError, "target[0, 0] is 255", dice_loss(logits, logits + 255));
+
+    Tape tape;
+    const int line = __LINE__ + 1;
+    const Tensor probabilities = softmax(tape.watch(logits), 1);
+    REFUSES(ValueError, fmt::format("softmax at refusals_test.cpp:{}", line),
+            cross_entropy(probabilities, labels({0, 1})));
+  }
+}
+
+TEST_CASE("with every label ignored, the loss and its gradient are 0") {
+  Tape tape;
+  const Tensor logits = tape.watch(pattern({2, 3}));
+  const Tensor loss = cross_entropy(logits, full({2}, 255), {.ignore_index = 255});
+  CHECK(loss.item<double>() == 0);
+  CHECK(reals(tape.grad(loss, logits)) == Reals(6, 0));
+  CHECK(reals(tape.backward(loss)[logits]) == Reals(6, 0));
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,121 @@
+#include "support.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace test {
+
+namespace fs = std::filesystem;
+
+std::vector<Device> devices() { return {Device::cpu(), Device::sim()}; }
+
+Device other_than(Device device) { return device == Device::cpu() ? Device::sim() : Device::cpu(); }
+
+Reals reals(const Tensor& t) { return t.to_vector<double>(); }
+
+Integers integers(const Tensor& t) { return t.to_vector<std::int64_t>(); }
+
+double error_of(const Tensor& actual, const Reals& expected) {
+  const Reals values = reals(actual);
+  if (values.size() != expected.size()) return HUGE_VAL;
+  double scale = 1;
+  double worst = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i] == expected[i] && std::isinf(values[i])) continue;
+    if (std::isnan(values[i]) && std::isnan(expected[i])) continue;
+    if (!std::isfinite(values[i]) || !std::isfinite(expected[i])) return HUGE_VAL;
+    scale = std::max(scale, std::abs(expected[i]));
+    worst = std::max(worst, std::abs(values[i] - expected[i]));
+  }
+  return worst / scale;
+}
+
+double error_of(const Tensor& actual, const Tensor& expected) {
+  return actual.shape() == expected.shape() ? error_of(actual, reals(expected)) : HUGE_VAL;
+}
+
+Tensor pattern(const Shape& shape) {
+  return build<double>(shape, [](std::span<double> out) {
+    for (std::size_t i = 0; i < out.size(); ++i)
+      out[i] = (static_cast<double>(i * 7 % 11) - 4.5) / 4;
+  });
+}
+
+Tensor noise(const Shape& shape, std::int64_t salt) {
+  return build<double>(shape, [&](std::span<double> out) {
+    constexpr std::int64_t prime = 2147483647;
+    for (std::int64_t i = 0; i < std::ssize(out); ++i) {
+      const std::int64_t scaled = (i + (1000 * salt) + 1) * 48271 % prime;
+      out[i] = (static_cast<double>(scaled * scaled % prime % 65536) / 32768) - 1;
+    }
+  });
+}
+
+std::string fixture(const std::string& name) { return SPOOL_SOURCE_DIR "/tests/fixtures/" + name; }
+
+std::string shared_data(const std::string& name) {
+  return SPOOL_SOURCE_DIR "/../shared/data/" + name;
+}
+
+std::string read_file(const std::string& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+void write_file(const std::string& path, const std::string& bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
+}
+
+bool exists(const std::string& path) { return fs::exists(path); }
+
+TempDir::TempDir() : path_(fs::temp_directory_path() / "spool-test-XXXXXX") {
+  REQUIRE(mkdtemp(path_.data()) != nullptr);
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+std::string TempDir::operator/(const std::string& name) const {
+  const fs::path path = fs::path(path_) / name;
+  fs::create_directories(path.parent_path());
+  return path;
+}
+
+std::size_t TempDir::file_count() const {
+  return std::ranges::count_if(fs::recursive_directory_iterator(path_),
+                               [](const auto& entry) { return !entry.is_directory(); });
+}
+
+bool has(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
+
+std::string check_refusal(const std::type_info& kind, const std::string& part,
+                          const std::function<void()>& call, const char* file, int line) {
+  INFO("the refusal at ", std::string(file), ":", line);
+  try {
+    call();
+  } catch (const Error& error) {
+    std::string text = error.what();
+    INFO(text);
+    CHECK(std::string(typeid(error).name()) == kind.name());
+    CHECK_MESSAGE(has(text, part), "expected: ", part);
+    CHECK(text.starts_with(error.op()));
+    CHECK(std::ranges::count(text, '\n') < 10);
+    const std::string place = error.where().file_name();
+    CHECK((place.starts_with(SPOOL_SOURCE_DIR "/tests/") ||
+           place.starts_with(SPOOL_SOURCE_DIR "/examples/")));
+    return text;
+  }
+  FAIL_CHECK("nothing was thrown");
+  return "";
+}
+
+}  // namespace test
