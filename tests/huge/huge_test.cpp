@@ -1,0 +1,25 @@
+// Too large for every run: `scripts/check-all huge` runs these.
+
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("huge" * doctest::skip());
+
+TEST_CASE("a tensor of more than 2^31 elements") {
+  constexpr std::int64_t columns = (std::int64_t{1} << 30) + 5;
+  Tensor x = ones({2, columns}, {.dtype = DType::uint8});
+  x = slice_scatter(std::move(x), tensor<std::uint8_t>({3, 6}, {2, 1}), 1, -1);
+  x += 1;
+  CHECK(sum(x).item<std::int64_t>() == (4 * columns) + 7);
+  CHECK(argmax(x).item<std::int64_t>() == (2 * columns) - 1);
+  CHECK(flip(x, {0, 1}).select(0, 0).select(0, 0).item<int>() == 7);
+}
+
+TEST_CASE("a million recorded ops") {
+  Tape tape;
+  const Tensor x = tape.watch(ones({}, f64));
+  Tensor y = x;
+  for (int i = 0; i < 1'000'000; ++i) y = y * x;
+  CHECK(tape.backward(y)[x].item<double>() == 1'000'001);
+}
+
+TEST_SUITE_END();
