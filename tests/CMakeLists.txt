@@ -9,7 +9,7 @@ if(TARGET segment)
   list(APPEND suites segment)
 endif()
 
-add_executable(spool_tests main.cpp support.cpp)
+add_executable(spool_tests main.cpp support.cpp huge/huge_test.cpp)
 spool_set_flags(spool_tests)
 target_include_directories(spool_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(spool_tests PRIVATE $<IF:$<BOOL:${SPOOL_VISION}>,spool::vision,spool::spool> doctest::doctest)

@@ -37,7 +37,7 @@ def random_crop(image: Tensor, mask: Tensor) -> list[Tensor]:
     image, mask = F.pad(image, grow, mode="replicate"), F.pad(mask, grow, value=-1)
     top, left = (int(torch.randint(size - CROP + 1, ())) for size in mask.shape)
     flips = [dim for dim in (-1, -2) if torch.rand(()) < 0.5]
-    return [t[..., top:top + CROP, left:left + CROP].flip(flips) for t in (image, mask)]
+    return [t[..., top : top + CROP, left : left + CROP].flip(flips) for t in (image, mask)]
 
 
 def soft_dice_loss(logits: Tensor, target: Tensor) -> Tensor:

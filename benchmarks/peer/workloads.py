@@ -25,8 +25,12 @@ Workload = tuple[nn.Module, Tensor, Tensor, Callable[[nn.Module, Tensor, Tensor]
 
 def double_conv(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True),
-        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True),
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
     )
 
 
@@ -102,9 +106,16 @@ def poisson_residual(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
 
 def cnn() -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2),
-        nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Linear(3136, 128), nn.ReLU(inplace=True), nn.Linear(128, 10),
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(3136, 128),
+        nn.ReLU(inplace=True),
+        nn.Linear(128, 10),
     )
 
 
@@ -176,10 +187,19 @@ def main(workloads: dict[str, Callable[[], Workload]]) -> None:
         model, x, _, _ = workloads[name]()
         layouts = ["contiguous", "channels_last"] if x.dim() == 4 else ["contiguous"]
         ms, layout = min((median_step_ms(workloads[name](), layout, options), layout) for layout in layouts)
-        print(json.dumps({
-            "workload": name, "ms": round(ms, 4), "layout": layout, "threads": options.threads,
-            "parameters": sum(p.numel() for p in model.parameters()), "torch": torch.__version__,
-        }), flush=True)
+        print(
+            json.dumps(
+                {
+                    "workload": name,
+                    "ms": round(ms, 4),
+                    "layout": layout,
+                    "threads": options.threads,
+                    "parameters": sum(p.numel() for p in model.parameters()),
+                    "torch": torch.__version__,
+                }
+            ),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

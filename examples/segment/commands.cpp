@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <sstream>
 #include <stdexcept>
 
 #include "model.hpp"
@@ -23,11 +24,16 @@ constexpr int batch_size = 16;
 constexpr double learning_rate = 2e-3;
 /// The label of the border that fills out an image smaller than the crop.
 constexpr std::int64_t unlabelled = -1;
+constexpr const char* prediction_comment = "Predicted by segment";
 
 Device chosen_device(const std::string& name) {
   const Device device = name.empty() ? Device::best() : Device::parse(name);
-  return zeros({}, {.device = device})
-      .device();  // Refuses an unusable one before any work is done.
+  try {
+    return zeros({}, {.device = device}).device();  // Refuses an unusable one before any work.
+  } catch (const DeviceError& error) {
+    throw std::runtime_error(message_of(error) +
+                             "\n  fix  leave --device out, to use the best there is");
+  }
 }
 
 void make_folder(const fs::path& folder) {
@@ -108,7 +114,25 @@ bool is_within(const fs::path& inner, const fs::path& outer) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+/// Predicted masks are named as true ones are, so only an earlier prediction may be replaced.
+void require_replaceable(const fs::path& mask) {
+  if (!fs::exists(mask) || vision::read_mask(mask).comment == prediction_comment) return;
+  throw std::runtime_error(
+      fmt::format("{} exists, and is not an earlier prediction\n  fix  choose another --out "
+                  "folder, or pass --overwrite",
+                  mask.string()));
+}
+
 }  // namespace
+
+std::string message_of(const Error& error) {
+  std::istringstream lines(std::string(error.what()).substr(error.op().size() + 2));
+  std::string message;
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with("  at  ")) message += (message.empty() ? "" : "\n") + line;
+  }
+  return message;
+}
 
 void train(const TrainOptions& options) {
   const Device device = chosen_device(options.device);
@@ -150,7 +174,9 @@ void train(const TrainOptions& options) {
 
 void predict(const PredictOptions& options) {
   const Device device = chosen_device(options.device);
-  Model model = Model::load(options.model);
+  Model model =
+      Model::load(fs::is_directory(options.model) ? fs::path(options.model) / "model.safetensors"
+                                                  : fs::path(options.model));
   model.net.to(device);
   const auto files = find_images(options.images);
   const auto mask_path = [&](const std::string& name) {
@@ -163,6 +189,10 @@ void predict(const PredictOptions& options) {
         mask_path(name).string()));
   }
 
+  for (const auto& [name, path] : files) {
+    if (!options.overwrite) require_replaceable(mask_path(name));
+  }
+
   std::size_t unread = 0;
   for (const auto& [name, path] : files) {
     Tensor pixels;
@@ -170,13 +200,14 @@ void predict(const PredictOptions& options) {
       pixels = vision::read_image(path, {.mode = vision::ImageMode::rgb});
     } catch (const FileError& error) {
       fmt::print(stderr, "{}\n",
-                 error.what());  // One bad file should not cost the others their masks.
+                 message_of(error));  // One bad file should not cost the others their masks.
       ++unread;
       continue;
     }
     make_folder(mask_path(name).parent_path());
-    vision::write_mask(mask_path(name),
-                       model.classes.to_mask(model.predict(Sample(name, pixels, {}))));
+    vision::Mask mask = model.classes.to_mask(model.predict(Sample(name, pixels, {})));
+    mask.comment = prediction_comment;
+    vision::write_mask(mask_path(name), mask);
   }
   fmt::print("Wrote {} of {} masks in {}\n", files.size() - unread, files.size(), options.out);
   if (unread > 0)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <spool/error.hpp>
 #include <string>
 
 namespace segment {
@@ -19,9 +20,13 @@ struct PredictOptions {
   std::string images;
   std::string out;
   std::string device;
+  bool overwrite = false;
 };
 
 void train(const TrainOptions& options);
 void predict(const PredictOptions& options);
+
+/// An error's text without its op and line, which mean nothing to someone who runs the program.
+std::string message_of(const spool::Error& error);
 
 }  // namespace segment

@@ -110,6 +110,25 @@ Classes classes_of(const std::vector<CompactMask>& masks) {
   return classes;
 }
 
+/// Points out classes so rare that they are more likely soft edges than things to find.
+void warn_of_rare_classes(const std::vector<Sample>& samples, const Classes& classes) {
+  std::vector<std::int64_t> counts(classes.values.size());
+  std::int64_t total = 0;
+  for (const Sample& sample : samples) {
+    for (const std::uint8_t label : sample.labels.data<std::uint8_t>()) ++counts[label];
+    total += sample.labels.numel();
+  }
+  const auto is_rare = [&](std::int64_t count) { return count * 200 < total; };
+  const std::int64_t rare = std::ranges::count_if(counts, is_rare);
+  if (rare < 2) return;
+  fmt::print(stderr,
+             "warning: {} of the {} mask values, such as {}, each cover under 0.5% of the pixels. "
+             "Each is a class;\n"
+             "         if they are soft edges, threshold the masks first\n",
+             rare, counts.size(),
+             classes.name(std::ranges::find_if(counts, is_rare) - counts.begin()));
+}
+
 Tensor labels_of(const CompactMask& mask, const Classes& classes) {
   std::vector<std::uint8_t> class_at;
   class_at.reserve(mask.values.size());
@@ -154,6 +173,7 @@ std::map<std::string, fs::path> find_images(const fs::path& folder) {
     throw std::runtime_error(fmt::format("{} is not a folder", folder.string()));
   std::map<std::string, fs::path> found;
   std::vector<std::string> others;
+  std::vector<std::string> links;
   for (auto entry = fs::recursive_directory_iterator(folder);
        entry != fs::recursive_directory_iterator(); ++entry) {
     const fs::path& path = entry->path();
@@ -161,6 +181,7 @@ std::map<std::string, fs::path> find_images(const fs::path& folder) {
       entry.disable_recursion_pending();
       continue;
     }
+    if (entry->is_directory() && entry->is_symlink()) links.push_back(path);
     if (entry->is_directory()) continue;
     std::string extension = path.extension();
     std::ranges::transform(extension, extension.begin(),
@@ -176,6 +197,7 @@ std::map<std::string, fs::path> find_images(const fs::path& folder) {
   }
   std::ranges::sort(others);
   warn("that cannot be read, since only PNG files can", others);
+  warn("that link to other folders", links);
   if (found.empty())
     throw std::runtime_error(fmt::format("there are no PNG files in {}", folder.string()));
   return found;
@@ -227,6 +249,7 @@ Dataset read_dataset(const fs::path& images, const fs::path& masks) {
     }
     samples.emplace_back(pair.first, pixels, labels_of(mask, classes));
   }
+  warn_of_rare_classes(samples, classes);
   return {std::move(samples), std::move(classes)};
 }
 

@@ -34,12 +34,15 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 1'000'000'000).description(""))
       ->capture_default_str();
   train->add_option("--seed", training.seed, "Fixes the first weights and the crops")
+      ->check(CLI::Range(0.0, 0x1p64).description(""))
       ->capture_default_str();
   train->add_option("--device", training.device, device_help);
 
   segment::PredictOptions predicting;
   CLI::App* predict = app.add_subcommand("predict", "Write a mask for each image");
-  predict->add_option("--model", predicting.model, "A model.safetensors from segment train")
+  predict
+      ->add_option("--model", predicting.model,
+                   "A model.safetensors from segment train, or its folder")
       ->type_name("FILE")
       ->check(named)
       ->required();
@@ -52,6 +55,8 @@ int run(int argc, char** argv) {
       ->check(named)
       ->required();
   predict->add_option("--device", predicting.device, device_help);
+  predict->add_flag("--overwrite", predicting.overwrite,
+                    "Replace files that are not earlier predictions");
 
   CLI11_PARSE(app, argc, argv);
   train->parsed() ? segment::train(training) : segment::predict(predicting);
@@ -64,8 +69,10 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
+    const auto* refusal = dynamic_cast<const spool::Error*>(&error);
     std::fflush(stdout);
-    std::fprintf(stderr, "segment: %s\n", error.what());
+    std::fprintf(stderr, "segment: %s\n",
+                 refusal != nullptr ? segment::message_of(*refusal).c_str() : error.what());
     return 1;
   }
 }

@@ -121,7 +121,7 @@ class Parameter {
                  Location where = Location::current()) const {
     return value(where).flatten(start_dim, end_dim, where);
   }
-  Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = Tensor::to_end,
+  Tensor slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end = std::nullopt,
                std::int64_t step = 1, Location where = Location::current()) const {
     return value(where).slice(dim, start, end, step, where);
   }

@@ -74,7 +74,7 @@ class Shape {
 
   /// Equal when the entries are.
   friend constexpr bool operator==(const Shape& a, const Shape& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+    return std::ranges::equal(a, b);
   }
 
  private:

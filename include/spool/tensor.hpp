@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -45,9 +46,6 @@ struct Identity {
 /// functions.
 class [[nodiscard]] Tensor {
  public:
-  /// As the `end` of a slice: up to and including the last element.
-  static constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
-
   /// An undefined tensor, which stands for an omitted argument.
   Tensor() = default;
   Tensor(const Tensor&) = default;
@@ -61,7 +59,8 @@ class [[nodiscard]] Tensor {
   /// False when default-constructed or moved from. Every other member then throws `ValueError`.
   [[nodiscard]] bool defined() const { return static_cast<bool>(view_); }
 
-  /// The sizes, in logical order (NCHW for images).
+  /// The sizes, in logical order (NCHW for images). Like `data`, a reference to them lasts only
+  /// until this tensor is assigned or destroyed.
   [[nodiscard]] const Shape& shape(Location where = Location::current()) const& {
     return view("shape", where).shape;
   }
@@ -101,7 +100,7 @@ class [[nodiscard]] Tensor {
     requires std::is_arithmetic_v<T>
   [[nodiscard]] T item(Location where = Location::current()) const {
     if constexpr (detail::Integer<T>) {
-      constexpr auto most = std::min<std::uint64_t>(std::numeric_limits<T>::max(), to_end);
+      constexpr auto most = std::min<std::uint64_t>(std::numeric_limits<T>::max(), INT64_MAX);
       return static_cast<T>(integer_item(std::numeric_limits<T>::min(), most, where));
     } else {
       return scalar_item(where).to<T>();
@@ -161,7 +160,7 @@ class [[nodiscard]] Tensor {
                  Location where = Location::current()) const;
   /// Python's `start:end:step` along `dim`: negative bounds count from the end, and both are
   /// clamped.
-  Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = to_end,
+  Tensor slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end = std::nullopt,
                std::int64_t step = 1, Location where = Location::current()) const;
   /// Position `index` along `dim`, without that dim.
   Tensor select(std::int64_t dim, std::int64_t index, Location where = Location::current()) const;

@@ -53,6 +53,8 @@ struct Mask {
   /// [H, W]; int32 when read.
   Tensor values;
   MaskFormat format = {};
+  /// The file's "Comment" text.
+  std::string comment = {};
 };
 
 /// A PNG file's own numbers, never rescaled or looked up. Alpha is dropped.

@@ -1,7 +1,6 @@
 #include "cpu/gemm.hpp"
 
 #include <algorithm>
-#include <iterator>
 
 #include "cpu/memory.hpp"
 #include "cpu/panel.hpp"
@@ -10,7 +9,8 @@
 namespace spool::cpu {
 
 Axis::Axis(std::initializer_list<Loop> loops) {
-  for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
+  for (const Loop* loop = loops.end(); loop != loops.begin();) {
+    --loop;
     size_ *= loop->size;
     if (loop->size == 1) continue;
     if (depth_ > 0 && loop->stride == loops_[depth_ - 1].stride * loops_[depth_ - 1].size) {

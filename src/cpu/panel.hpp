@@ -19,9 +19,9 @@ inline constexpr std::int64_t panel_width = 2 * lanes<T>;
 
 /// The rows of C that are kept in registers at once: 16 accumulators of 32 registers, or 12 of 16.
 #if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-constexpr int tile_rows = 8;
+constexpr std::int64_t tile_rows = 8;
 #else
-constexpr int tile_rows = 6;
+constexpr std::int64_t tile_rows = 6;
 #endif
 
 template <class T>

@@ -15,8 +15,8 @@ namespace {
 /// Tap numbers are stored as int32, and compared and chosen in the lanes of the values.
 template <class T>
 struct TapNumbers {
-  typedef std::int32_t Stored __attribute__((vector_size(
-      lanes<T> * 4)));  // NOLINT(modernize-use-using): g++ drops the attribute from an alias
+  // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from an alias.
+  typedef std::int32_t Stored __attribute__((vector_size(lanes<T> * 4)));
 
   static std::size_t bytes(Full /*count*/) { return sizeof(Stored); }
   static std::size_t bytes(std::int64_t count) { return static_cast<std::size_t>(count) * 4; }

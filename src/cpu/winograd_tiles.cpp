@@ -101,8 +101,7 @@ void Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tilin
 }
 
 template <class T>
-void Tiles<T>::transform_filters(const Filters<T>& bank, Span in, Span out, Planes<T> to) {
-  const Filters<T> filters = bank;
+void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to) {
   const auto write = [&](std::int64_t c, std::int64_t k) {
     return Across<T>{to.data + (c * to.row_stride) + k, to.plane_stride};
   };
@@ -136,8 +135,7 @@ void Tiles<T>::transform_filters(const Filters<T>& bank, Span in, Span out, Plan
 
 template <class T>
 void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
-                              const T* bias, const Images<T>& images) {
-  const Images<T> y = images;
+                              const T* bias, Images<T> y) {
   Cursor at(tiling, tiles.begin);
   for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
     const bool inside = y.contains(at.y + output_size - 1, at.x + output_size - 1);
@@ -164,8 +162,7 @@ void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, 
 
 template <class T>
 void Tiles<T>::restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
-                                       const Filters<T>& bank) {
-  const Filters<T> filters = bank;
+                                       Filters<T> filters) {
   for (std::int64_t c = 0; c < in.count; ++c) {
     for_each_packet<T>(out.count, [&](std::int64_t k, auto count) {
       const Across<T> read = {from.data + (c * from.row_stride) + k, from.plane_stride};

@@ -66,13 +66,13 @@ struct Tiles {
                               Planes<T> to);
   static void transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
                                         Span channels, Planes<T> to);
-  static void transform_filters(const Filters<T>& filters, Span in, Span out, Planes<T> to);
+  static void transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
 
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
-                             const T* bias, const Images<T>& y);
+                             const T* bias, Images<T> y);
   /// The output channels of `filters` must be contiguous.
   static void restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
-                                      const Filters<T>& filters);
+                                      Filters<T> filters);
 };
 
 }  // namespace spool::cpu::winograd

@@ -26,10 +26,21 @@ Tensor initial(const Shape& shape, const Shape& weight_shape) {
   return ((rand(shape) * 2) - 1) * bound;
 }
 
-/// A convolution's first weight [first, second / groups, kH, kW], laid out as the kernels like it.
+// Each of the next three makes a layer's first member, and so also checks its arguments.
+
+Tensor initial_matrix(std::int64_t in, std::int64_t out, Location where) {
+  const Call call("Linear", where);
+  require_positive("in_features", in);
+  require_positive("out_features", out);
+  return initial({out, in}, {out, in});
+}
+
+/// Laid out as the kernels like it.
 template <class Options>
-Tensor initial_filters(std::int64_t in, std::int64_t out, bool transposed, const Dims& kernel_size,
-                       const Options& options) {
+Tensor initial_filters(std::int64_t in, std::int64_t out, const Dims& kernel_size,
+                       const Options& options, Location where) {
+  constexpr bool transposed = std::is_same_v<Options, ConvTransposeLayerOptions>;
+  const Call call(transposed ? "ConvTranspose2d" : "Conv2d", where);
   require_positive("in_channels", in);
   require_positive("out_channels", out);
   require_positive("groups", options.groups);
@@ -46,41 +57,43 @@ Tensor initial_filters(std::int64_t in, std::int64_t out, bool transposed, const
   return packed(initial(shape, shape), cpu_backend().filter_order(), DType::float32);
 }
 
+Tensor per_feature(std::int64_t features, double value, Location where) {
+  const Call call("BatchNorm2d", where);
+  require_positive("num_features", features);
+  return full({features}, value);
+}
+
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options,
-               Location where) {
-  const Call call("Linear", where);
-  require_positive("in_features", in_features);
-  require_positive("out_features", out_features);
-  const Shape shape = {out_features, in_features};
-  weight = parameter("weight", initial(shape, shape));
-  if (options.bias) bias = parameter("bias", initial({out_features}, shape));
-}
+               Location where)
+    : weight(parameter("weight", initial_matrix(in_features, out_features, where), where)),
+      bias(options.bias ? parameter("bias", initial({out_features}, weight.shape()), where)
+                        : Parameter()) {}
 
 Tensor Linear::forward(Tensor input) const { return linear(input, weight, bias); }
 
 Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
                const ConvLayerOptions& options, Location where)
-    : options_{options.stride, options.padding, options.dilation, options.groups} {
-  const Call call("Conv2d", where);
-  weight =
-      parameter("weight", initial_filters(in_channels, out_channels, false, kernel_size, options));
-  if (options.bias) bias = parameter("bias", initial({out_channels}, weight.shape()));
-}
+    : weight(parameter("weight",
+                       initial_filters(in_channels, out_channels, kernel_size, options, where),
+                       where)),
+      bias(options.bias ? parameter("bias", initial({out_channels}, weight.shape()), where)
+                        : Parameter()),
+      options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 Tensor Conv2d::forward(Tensor input) const { return conv2d(input, weight, bias, options_); }
 
 ConvTranspose2d::ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels,
                                  const Dims& kernel_size, const ConvTransposeLayerOptions& options,
                                  Location where)
-    : options_{options.stride, options.padding, options.output_padding, options.groups,
-               options.dilation} {
-  const Call call("ConvTranspose2d", where);
-  weight =
-      parameter("weight", initial_filters(in_channels, out_channels, true, kernel_size, options));
-  if (options.bias) bias = parameter("bias", initial({out_channels}, weight.shape()));
-}
+    : weight(parameter("weight",
+                       initial_filters(in_channels, out_channels, kernel_size, options, where),
+                       where)),
+      bias(options.bias ? parameter("bias", initial({out_channels}, weight.shape()), where)
+                        : Parameter()),
+      options_{options.stride, options.padding, options.output_padding, options.groups,
+               options.dilation} {}
 
 Tensor ConvTranspose2d::forward(Tensor input) const {
   return conv_transpose2d(input, weight, bias, options_);
@@ -88,23 +101,30 @@ Tensor ConvTranspose2d::forward(Tensor input) const {
 
 BatchNorm2d::BatchNorm2d(std::int64_t num_features, const BatchNormLayerOptions& options,
                          Location where)
-    : options_(options) {
-  const Call call("BatchNorm2d", where);
-  require_positive("num_features", num_features);
-  if (options.affine) {
-    weight = parameter("weight", ones({num_features}));
-    bias = parameter("bias", zeros({num_features}));
-  }
-  if (options.track_running_stats) {
-    running_mean = buffer("running_mean", zeros({num_features}));
-    running_var = buffer("running_var", ones({num_features}));
-    num_batches_tracked = buffer("num_batches_tracked", zeros({}, {.dtype = DType::int64}));
-  }
-}
+    : weight(options.affine ? parameter("weight", per_feature(num_features, 1, where), where)
+                            : Parameter()),
+      bias(options.affine ? parameter("bias", per_feature(num_features, 0, where), where)
+                          : Parameter()),
+      running_mean(options.track_running_stats
+                       ? buffer("running_mean", per_feature(num_features, 0, where), where)
+                       : Parameter()),
+      running_var(options.track_running_stats
+                      ? buffer("running_var", per_feature(num_features, 1, where), where)
+                      : Parameter()),
+      num_batches_tracked(options.track_running_stats
+                              ? buffer("num_batches_tracked", full({}, 0), where)
+                              : Parameter()),
+      num_features_(num_features),
+      options_(options) {}
 
 Tensor BatchNorm2d::forward(Tensor input) const {
   const Op op("batch_norm", Location::unknown(), {{"input", input}});
   op.require_rank("input", input, 4, "[N, C, H, W]");
+  if (input.size(1) != num_features_) {
+    op.fail<ShapeError>(
+        fmt::format("input has {} channels but the layer expects {}", input.size(1), num_features_),
+        "make num_features match the layer before it");
+  }
   const bool is_training = training();
   const Tensor batches =
       is_training && options_.track_running_stats ? num_batches_tracked + 1 : Tensor();

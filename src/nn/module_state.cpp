@@ -95,6 +95,12 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
                                [&](const std::string& prefix) { return key.starts_with(prefix); });
   };
   NamedParameters keys = every_key();
+  for (const std::string& prefix : options.skip) {
+    const auto matches = [&](const auto& entry) { return entry.first.starts_with(prefix); };
+    if (std::ranges::none_of(keys, matches) && std::ranges::none_of(state, matches)) {
+      fail<ValueError>(fmt::format("no key starts with \"{}\", so it would skip nothing", prefix));
+    }
+  }
   std::erase_if(keys, [&](const auto& key) { return is_skipped(key.first); });
 
   std::set<std::string> own;

@@ -20,11 +20,14 @@ Tensor like(const Tensor& g, const Operand& operand) {
                                    : full({}, operand.number, {g.dtype(), g.device()});
 }
 
-/// The rule of `minimum` and `maximum` for the operand `mine`. A tie shares the gradient.
-constexpr auto if_chosen = [](const Tensor& g, const Operand& mine, const Operand& other,
-                              const Tensor& out) {
-  return where(mine == out, where(mine == other, g / 2, g), 0);
+/// The gradient of `minimum` or `maximum` for whichever operand wins when `a < b` is false. A tie
+/// shares it, and a NaN lets it through.
+constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand& b) {
+  return where(a < b, 0, where(a == b, g / 2, g));
 };
+
+/// In float32 at least, where that of a small float16 does not overflow.
+Tensor reciprocal(const Tensor& x, DType dtype) { return 1 / x.to(arithmetic_type(dtype)); }
 
 /// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
 Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
@@ -57,7 +60,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
   return op.record(out,
                    rule({b},
                         [](const Tensor& g, const Operand& b) {
-                          return b.tensor != nullptr ? chain(g, 1 / like(g, b))
+                          return b.tensor != nullptr ? chain(g, reciprocal(*b.tensor, g.dtype()))
                                                      : chain(g, 1 / b.number.to<double>());
                         }),
                    rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
@@ -104,22 +107,29 @@ Tensor pow(const Operand& input, const Operand& exponent) {
 Tensor minimum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("minimum", {"a", a}, {"b", b});
   Tensor out = op.apply_keeping_operands(formula::Minimum());
-  return op.record(out, rule({a, b, out}, if_chosen), rule({b, a, out}, if_chosen));
+  return op.record(out, rule({b, a}, unless_less), rule({a, b}, unless_less));
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("maximum", {"a", a}, {"b", b});
   Tensor out = op.apply_keeping_operands(formula::Maximum());
-  return op.record(out, rule({a, b, out}, if_chosen), rule({b, a, out}, if_chosen));
+  return op.record(out, rule({a, b}, unless_less), rule({b, a}, unless_less));
 }
 
-Tensor clamp(const TensorArg& input, Scalar min, Scalar max) {
-  const Operand low(min);
-  const Operand high(max);
+Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Scalar> max) {
+  // A missing bound is the end of the arithmetic type's range, in a form that promotes nothing.
+  const auto is_real = [](std::optional<Scalar> bound) {
+    return bound && bound->dtype() == DType::float64;
+  };
+  const bool reals = is_real(min) || is_real(max) ||
+                     (input.tensor->defined() && is_floating_point(input.tensor->dtype()));
+  const Operand low(min.value_or(reals ? Scalar(-HUGE_VAL) : Scalar(INT64_MIN)));
+  const Operand high(max.value_or(reals ? Scalar(HUGE_VAL) : Scalar(INT64_MAX)));
   const ElementwiseOp op("clamp", {"input", input}, {"min", low}, {"max", high});
-  if (!(min.to<double>() <= max.to<double>())) {
-    op.fail<ValueError>(fmt::format("min is {} and max is {}, so the range is empty", describe(min),
-                                    describe(max)));
+  if (!min && !max) op.fail<ValueError>("min or max is needed");
+  if (!(low.number.to<double>() <= high.number.to<double>())) {
+    op.fail<ValueError>(fmt::format("min is {} and max is {}, so the range is empty",
+                                    describe(low.number), describe(high.number)));
   }
   Tensor out = op.apply_keeping_operands(formula::Clamp());
   return op.record(out, rule({input, out}, [](const Tensor& g, const Tensor& x, const Tensor& out) {
@@ -189,8 +199,9 @@ Tensor exp(const TensorArg& input) {
 Tensor log(const TensorArg& input) {
   const ElementwiseOp op("log", input);
   Tensor out = op.apply_keeping_operands(formula::Log());
-  return op.record(out,
-                   rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, 1 / x); }));
+  return op.record(out, rule({input}, [](const Tensor& g, const Tensor& x) {
+                     return chain(g, reciprocal(x, g.dtype()));
+                   }));
 }
 
 }  // namespace spool

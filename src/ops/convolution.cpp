@@ -104,11 +104,6 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
   return y_from(plan, input, weight, bias);
 }
 
-Tensor conv2d(const Tensor& input, const Tensor& weight, const ConvOptions& options,
-              Location where) {
-  return conv2d(input, weight, Tensor(), options, where);
-}
-
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options, Location where) {
   const Op op("conv_transpose2d", where,
@@ -135,11 +130,6 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
   std::ranges::copy(input.shape(), plan.y.begin());
   plan.x = {plan.y[0], plan.w[1] * conv.groups, size[0], size[1]};
   return x_from(plan, input, weight, bias);
-}
-
-Tensor conv_transpose2d(const Tensor& input, const Tensor& weight,
-                        const ConvTransposeOptions& options, Location where) {
-  return conv_transpose2d(input, weight, Tensor(), options, where);
 }
 
 }  // namespace spool

@@ -23,7 +23,10 @@ void require_label_shape(const Op& op, const Tensor& input, const Tensor& target
   const Shape wanted = without(input.shape(), 1);
   if (target.shape() == wanted) return;
   std::string fix = "give one class number for each position";
-  if (target.dim() == input.dim()) {
+  if (target.shape() == without(input.shape(), input.dim() - 1)) {
+    fix =
+        "classes are dim 1 of input; if yours are last, move them there with permute or transpose";
+  } else if (target.dim() == input.dim()) {
     const std::int64_t last = target.shape()[-1];
     if (without(target.shape(), 1) == wanted && target.shape()[1] == 1) {
       fix = "drop the channel dim with .squeeze(1)";

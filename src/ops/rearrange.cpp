@@ -162,7 +162,7 @@ Tensor flip(const Tensor& input, const Dims& dims, Location where) {
 }
 
 Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim,
-                     std::int64_t start, std::int64_t end, std::int64_t step) {
+                     std::int64_t start, std::optional<std::int64_t> end, std::int64_t step) {
   const Op op("slice_scatter", input.where, {{"input", input}, {"src", src}});
   const Tensor& base = *input.tensor;
   if (src.dtype() != base.dtype()) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/dtype.hpp"
-#include "ops/op.hpp"
+#include "ops/elementwise_op.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
 
@@ -55,8 +55,8 @@ Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool
   return op.record(out, rule({input, out}, [dims = op.dims, kept = op.kept_shape](
                                                const Tensor& g, const Tensor& x, const Tensor& y) {
                      const Tensor chosen = x == y.reshape(kept);
-                     return where(chosen, g.reshape(kept) / sum(chosen, dims, {.keepdim = true}),
-                                  0);
+                     return chain(g.reshape(kept),
+                                  chosen.to(g.dtype()) / sum(chosen, dims, {.keepdim = true}));
                    }));
 }
 

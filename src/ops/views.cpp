@@ -60,8 +60,8 @@ Tensor permuted(const Op& op, const Tensor& input, const Dims& dims) {
 
 }  // namespace
 
-Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start, std::int64_t end,
-                      std::int64_t step) {
+Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
+                      std::optional<std::int64_t> end, std::int64_t step) {
   dim = resolve_dim(dim, input.dim(), input);
   if (step <= 0) {
     fail<ValueError>(fmt::format("step is {}, but must be positive", step),
@@ -71,7 +71,7 @@ Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
   const auto bound = [&](std::int64_t i) {
     return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
   };
-  const std::int64_t length = bound(end) - bound(start);
+  const std::int64_t length = bound(end.value_or(size)) - bound(start);
   return narrowed(input, dim, bound(start), length <= 0 ? 0 : ((length - 1) / step) + 1, step);
 }
 
@@ -176,8 +176,8 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim, Location wh
   return reshaped(op, *this, merged);
 }
 
-Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step,
-                     Location where) const {
+Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end,
+                     std::int64_t step, Location where) const {
   const Op op("slice", where, {{"input", *this}});
   Tensor out = sliced(*this, dim, start, end, step);
   return op.record(out, rule([=, whole = shape()](const Tensor& g) {

@@ -32,10 +32,18 @@ GroupOptions checked(const AdamOptions& options, Location where) {
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, Location where)
     : Optimizer(parameters, checked(options, where), where), options_{options} {}
 
-std::size_t Adam::add_group(const Parameters& parameters, const AdamOptions& options,
+std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions& options,
                             Location where) {
-  const std::size_t group = Optimizer::add_group(parameters, checked(options, where), where);
-  options_.push_back(options);
+  const AdamOptions first = options_.front();
+  const AdamOptions own = {
+      options.lr.value_or(lr()),
+      {options.betas[0].value_or(first.betas[0]), options.betas[1].value_or(first.betas[1])},
+      options.eps.value_or(first.eps),
+      options.weight_decay.value_or(first.weight_decay),
+      options.allow_unused.value_or(first.allow_unused)};
+  const std::size_t group = Optimizer::add_group(parameters, checked(own, where), where);
+  options_.resize(group, first);
+  options_.push_back(own);
   return group;
 }
 
@@ -44,7 +52,7 @@ void Adam::update(Update& update) { prepare_in_place(update, {first_key, second_
 void Adam::finish(std::span<Update> updates) {
   std::vector<ParameterUpdate> work;
   for (Update& u : updates) {
-    const AdamOptions& o = options_[u.group];
+    const AdamOptions& o = of_group(options_, u.group);
     const auto step = static_cast<double>(u.step);
     const AdamRule rule = {u.lr / (1 - std::pow(o.betas[0], step)),
                            1 / std::sqrt(1 - std::pow(o.betas[1], step)),

@@ -17,6 +17,12 @@ namespace spool::detail {
 /// see. A missing buffer starts as zeros.
 void prepare_in_place(optim::Update& update, std::initializer_list<const char*> buffers);
 
+/// A group that was added through the base class has no options of its own.
+template <class Options>
+const Options& of_group(const std::vector<Options>& options, std::size_t group) {
+  return options[group < options.size() ? group : 0];
+}
+
 /// Runs the kernel, once for each run of parameters on one device.
 void apply_in_place(std::span<const ParameterUpdate> updates);
 

@@ -77,7 +77,7 @@ void settle(Update& update, const Trainee& trainee) {
   for (auto& [key, tensor] : update.state) {
     if (!tensor.defined() || key.empty() || key == "step" || key.find('.') != std::string::npos) {
       fail<ValueError>(fmt::format(
-          "state \"{}\" must be defined, and have a name without dots other than \"step\"", key));
+          "the state {} must be defined, and its name must have no dot and not be step", key));
     }
     tensor = is_borrowed(tensor) ? copy_of(tensor) : tensor.detach();
   }
@@ -101,7 +101,10 @@ Optimizer::~Optimizer() = default;
 std::size_t Optimizer::add_group(const Parameters& parameters, const GroupOptions& options,
                                  Location where) {
   const Call call("add_group", where);
-  require_option("lr", options.lr);
+  const Group first = groups_.empty() ? Group() : groups_.front();
+  const Group added = {options.lr.value_or(first.lr),
+                       options.allow_unused.value_or(first.allow_unused)};
+  require_option("lr", added.lr);
   if (parameters.named_.empty()) {
     fail<ValueError>("there are no parameters to train",
                      {.fix = "declare layers with child() and tensors with parameter()"});
@@ -119,7 +122,7 @@ std::size_t Optimizer::add_group(const Parameters& parameters, const GroupOption
     names.insert(trainees_[i].name);
   }
   const std::size_t group = groups_.size();
-  groups_.push_back(options);
+  groups_.push_back(added);
   for (const auto& [name, parameter] : parameters.named_) {
     const auto [place, is_new] = known.try_emplace(&cell_of(parameter), trainees_.size());
     if (is_new) {

@@ -56,7 +56,7 @@ void Optimizer::load_state_dict(const StateDict& state, Location where) {
     fail<ValueError>(
         fmt::format("the state has format {}, but this Spool reads {}", version, format_version));
   }
-  std::vector<GroupOptions> groups = groups_;
+  std::vector<Group> groups = groups_;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     groups[group].lr = take_number(rest, rate_key(group), rate_key(group)).item<double>();
     require_option("lr", groups[group].lr);

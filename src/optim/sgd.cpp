@@ -28,22 +28,30 @@ GroupOptions checked(const SGDOptions& options, Location where) {
 SGD::SGD(const Parameters& parameters, const SGDOptions& options, Location where)
     : Optimizer(parameters, checked(options, where), where), options_{options} {}
 
-std::size_t SGD::add_group(const Parameters& parameters, const SGDOptions& options,
+std::size_t SGD::add_group(const Parameters& parameters, const SGDGroupOptions& options,
                            Location where) {
-  const std::size_t group = Optimizer::add_group(parameters, checked(options, where), where);
-  options_.push_back(options);
+  const SGDOptions first = options_.front();
+  const SGDOptions own = {options.lr.value_or(lr()),
+                          options.momentum.value_or(first.momentum),
+                          options.dampening.value_or(first.dampening),
+                          options.weight_decay.value_or(first.weight_decay),
+                          options.nesterov.value_or(first.nesterov),
+                          options.allow_unused.value_or(first.allow_unused)};
+  const std::size_t group = Optimizer::add_group(parameters, checked(own, where), where);
+  options_.resize(group, first);
+  options_.push_back(own);
   return group;
 }
 
 void SGD::update(Update& update) {
-  options_[update.group].momentum != 0 ? prepare_in_place(update, {momentum_key})
-                                       : prepare_in_place(update, {});
+  of_group(options_, update.group).momentum != 0 ? prepare_in_place(update, {momentum_key})
+                                                 : prepare_in_place(update, {});
 }
 
 void SGD::finish(std::span<Update> updates) {
   std::vector<ParameterUpdate> work;
   for (Update& u : updates) {
-    const SGDOptions& o = options_[u.group];
+    const SGDOptions& o = of_group(options_, u.group);
     const SgdRule rule = {u.lr, o.momentum, u.step == 1 ? 1 : 1 - o.dampening, o.weight_decay,
                           o.nesterov};
     work.push_back(

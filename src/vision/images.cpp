@@ -88,13 +88,14 @@ Mask read_mask(const std::string& path, Location where) {
   if (raster.samples.size(2) < 3) {
     const auto kind = raster.palette.empty() ? MaskFormat::Kind::gray : MaskFormat::Kind::palette;
     return {raster.samples.select(2, 0).to(DType::int32).contiguous(),
-            {kind, raster.bits, raster.palette}};
+            {kind, raster.bits, raster.palette},
+            raster.comment};
   }
   if (raster.bits == 16) {
     fail<FileError>(fmt::format("{} has 16-bit colours, which a mask cannot hold", path),
                     {.fix = "save it as grey, or with 8-bit colours"});
   }
-  return {mix(raster.samples, 65536, 256, 1), {.kind = MaskFormat::Kind::color}};
+  return {mix(raster.samples, 65536, 256, 1), {.kind = MaskFormat::Kind::color}, raster.comment};
 }
 
 void write_mask(const std::string& path, const Mask& mask, Location where) {
@@ -113,6 +114,7 @@ void write_mask(const std::string& path, const Mask& mask, Location where) {
   Raster raster = {samples.to(mask.format.bits == 16 ? DType::int32 : DType::uint8).contiguous(),
                    mask.format.bits};
   if (mask.format.kind == MaskFormat::Kind::palette) raster.palette = mask.format.palette;
+  raster.comment = mask.comment;
   encode_png(path, raster);
 }
 

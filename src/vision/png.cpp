@@ -17,6 +17,7 @@
 namespace spool::detail {
 namespace {
 
+constexpr const char* comment_key = "Comment";
 constexpr std::uint64_t most_pixels = std::uint64_t{1} << 30;
 /// Deflate cannot shrink anything by more than this, so a header that claims more is lying.
 constexpr std::uint64_t best_compression = 1032;
@@ -71,14 +72,14 @@ void read_bytes(png_structp png, png_bytep to, std::size_t count) {
 }
 
 void write_bytes(png_structp png, png_bytep from, std::size_t count) {
+  bool stored = true;
   try {
     static_cast<std::string*>(png_get_io_ptr(png))
         ->append(reinterpret_cast<const char*>(from), count);
-    return;
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): reported below, outside the handler
+  } catch (const std::bad_alloc&) {
+    stored = false;  // A longjmp may not leave a handler.
   }
-  png_error(png, "out of memory");
+  if (!stored) png_error(png, "out of memory");
 }
 
 /// The whole file, if it starts as a PNG does.
@@ -162,6 +163,11 @@ Raster decode_png(const std::string& path, bool as_colors) {
     for (const png_color& c : std::span(colors, count))
       raster.palette.push_back((c.red * 65536) + (c.green * 256) + c.blue);
   }
+  png_textp texts = nullptr;
+  const int text_count = png_get_text(png, info, &texts, nullptr);
+  for (const png_text& text : std::span(texts, text_count)) {
+    if (text.key == std::string_view(comment_key)) raster.comment = text.text;
+  }
   if (as_colors || !raster.palette.empty()) raster.bits = std::max(raster.bits, 8);
   run([&] {
     as_colors ? png_set_expand(png) : png_set_packing(png);
@@ -200,6 +206,11 @@ void encode_png(const std::string& path, const Raster& raster) {
                       static_cast<png_byte>(c)});
   }
 
+  png_text text{};
+  text.compression = PNG_TEXT_COMPRESSION_NONE;
+  text.key = const_cast<char*>(comment_key);
+  text.text = const_cast<char*>(raster.comment.c_str());
+
   std::string contents;
   Codec codec(false);
   const bool done = codec.attempt([&] {
@@ -208,6 +219,7 @@ void encode_png(const std::string& path, const Raster& raster) {
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     if (!colors.empty())
       png_set_PLTE(codec.png, codec.info, colors.data(), static_cast<int>(colors.size()));
+    if (!raster.comment.empty()) png_set_text(codec.png, codec.info, &text, 1);
     png_set_rows(codec.png, codec.info, rows.data());
     png_write_png(codec.png, codec.info, PNG_TRANSFORM_PACKING, nullptr);
   });

@@ -13,6 +13,7 @@ struct Raster {
   Tensor samples;  ///< Contiguous [H, W, C] on the host: uint8, or int32 with 16 bits.
   int bits = 8;
   std::vector<std::int32_t> palette = {};  ///< If there is one, the samples are positions in it.
+  std::string comment = {};
 };
 
 /// With `as_colors`, a palette is looked up, transparency becomes alpha, and levels of under 8 bits

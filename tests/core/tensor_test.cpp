@@ -94,7 +94,7 @@ TEST_CASE("views share memory, and reshape copies only when it must") {
   CHECK(integers(base.slice(2, 1, 3).slice(1, 0, 2).reshape({-1})) ==
         Integers{1, 2, 5, 6, 13, 14, 17, 18});
   CHECK(base.slice(1, 5, 9).shape() == Shape(2, 0, 4));
-  CHECK(base.slice(2, 0, Tensor::to_end, INT64_MAX).shape() == Shape(2, 3, 1));
+  CHECK(base.slice(2, 0, {}, INT64_MAX).shape() == Shape(2, 3, 1));
 }
 
 TEST_CASE("dtypes promote as in PyTorch") {

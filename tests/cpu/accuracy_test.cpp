@@ -58,6 +58,14 @@ TEST_CASE("softmax survives huge logits and masks, and shows a NaN") {
   CHECK(std::isnan(amax(logits).item<double>()));
 }
 
+TEST_CASE("float16 gradients neither overflow on the way nor vanish in a comparison") {
+  Tape tape;
+  const Tensor small = tape.watch(full({1}, 0x1p-17, {.dtype = DType::float16}));
+  CHECK(tape.grad(log(small) / 1024, small).item<double>() == 128);
+  const Tensor floor = tape.watch(full({}, 0.1));
+  CHECK(tape.grad(maximum(small, floor), floor).item<double>() == 1);
+}
+
 TEST_CASE("a bad thread count is refused") {
   REFUSES(ValueError, "count is 0", set_num_threads(0));
 }

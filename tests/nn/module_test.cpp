@@ -128,6 +128,7 @@ TEST_CASE("batch norm moves its statistics only in training, and never to NaN") 
   const Tape tape;
   REFUSES(ValueError, "at least 2 values for each channel", norm(ones({1, 2, 1, 1})));
   REFUSES(ShapeError, "must be [N, C, H, W]", norm(ones({4, 2})));
+  REFUSES(ShapeError, "has 3 channels but the layer expects 2", norm(ones({4, 3, 1, 1})));
   CHECK(error_of(norm(x), Reals{-1, NAN, 1, NAN}) < 1e-5);
   CHECK(error_of(norm.running_mean, Reals{0.2, 0}) < 1e-7);
   CHECK(error_of(norm.running_var, Reals{1.1, 1}) < 1e-7);
@@ -175,6 +176,7 @@ TEST_CASE("loading is strict, and all or nothing") {
           net.load_state_dict(with("body.1.num_batches_tracked", full({}, 2.87))));
   REFUSES(DTypeError, "float32 cannot hold",
           net.load_state_dict(with("scale", full({}, 1e300, f64))));
+  REFUSES(ValueError, "would skip nothing", net.load_state_dict(good, {.skip = {"haed."}}));
   StateDict wrapped;
   for (const auto& [key, value] : good) wrapped["module." + key] = value;
   REFUSES(ValueError, "the prefix \"module.\"", net.load_state_dict(wrapped));

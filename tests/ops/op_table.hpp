@@ -14,7 +14,6 @@ enum Trait : std::uint8_t {
   at_kink =
       1,  ///< Its inputs sit where there is no derivative, so finite differences do not apply.
   refuses_empty = 2,  ///< PyTorch gives NaN or nothing for empty inputs, and Spool refuses them.
-  values_only = 4,    ///< Its inputs hold NaN, so there is no gradient to compare.
 };
 
 /// One use of an op. Its inputs and PyTorch's results are in fixtures/ops.safetensors, by name.

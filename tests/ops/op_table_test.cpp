@@ -38,8 +38,7 @@ struct Case {
   }
 
   [[nodiscard]] bool has_gradients() const {
-    return (row.traits & values_only) == 0 &&
-           (stored("grad0").defined() || stored("grad1").defined());
+    return stored("grad0").defined() || stored("grad1").defined();
   }
 
   [[nodiscard]] double tolerance(DType of) const {

@@ -180,6 +180,8 @@ TEST_CASE("label and loss mistakes") {
     REFUSES(DTypeError, "labels must be integers",
             cross_entropy(logits, zeros({2}, {.device = device})));
     REFUSES(ShapeError, ".squeeze(1)", cross_entropy(logits, labels({0, 1}).unsqueeze(1)));
+    REFUSES(ShapeError, "classes are dim 1",
+            cross_entropy(logits.unsqueeze(0), labels({0, 1}).unsqueeze(0)));
     REFUSES(ShapeError, "binary loss", cross_entropy(logits.slice(1, 0, 1), labels({0, 0})));
     REFUSES(
         ShapeError, "colour mask",

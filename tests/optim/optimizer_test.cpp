@@ -144,6 +144,31 @@ TEST_CASE("groups have their own options, and a schedule drives them all") {
   CHECK(sgd.lr() == 0.2);
 }
 
+TEST_CASE("a group inherits the options that it leaves out") {
+  const Tensor expected = io::load(fixture("training.safetensors")).at("adam options");
+  const Parameter first("first", noise({37}, 1));
+  optim::Adam adam({first}, {.lr = 0.1, .betas = {0.5, 0.5}, .eps = 1e-3, .weight_decay = 0.1});
+  adam.add_group({first}, {.betas = {0.8, 0.9}});
+  descend(adam, first);
+  CHECK(error_of(first, expected) < 1e-13);
+
+  const Parameter second("second", noise({37}, 1));
+  optim::Adam other({second}, {.lr = 9, .betas = {0.8, 0.9}, .eps = 1e-3, .weight_decay = 0.1});
+  static_cast<optim::Optimizer&>(other).add_group({second}, {.lr = 0.1});
+  descend(other, second);
+  CHECK(error_of(second, expected) < 1e-13);
+}
+
+TEST_CASE("a user's schedule sets the rate from the very first step") {
+  optim::SGD sgd({Parameter("w", ones({}))}, {.lr = 2});
+  optim::LRScheduler warm_up(sgd, [](double initial, std::int64_t steps) {
+    return initial * static_cast<double>(steps + 1) / 4;
+  });
+  CHECK(sgd.lr() == 0.5);
+  warm_up.step();
+  CHECK(sgd.lr() == 1);
+}
+
 TEST_CASE("state follows its parameter, whatever the order of building, loading and moving") {
   struct One : nn::Module {
     Parameter w = parameter("w", noise({37}, 1));

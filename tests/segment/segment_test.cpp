@@ -96,6 +96,13 @@ TEST_CASE("segment learns an easy task, and predicts at each image's size in the
   CHECK(number_after(metrics, "\"mean_iou\":") ==
         doctest::Approx((iou(mask == 200, held_out) + iou(mask == 7, logical_not(held_out))) / 2));
 
+  const std::string truth = read_file(dir / "masks/a0.png");
+  check_fails(dir, "predict --model run --images images --out masks",
+              "is not an earlier prediction");
+  CHECK(read_file(dir / "masks/a0.png") == truth);
+  check_succeeds(dir, "predict --model run --images images --out masks --overwrite",
+                 "Wrote 6 of 6");
+
   write_file(dir / "images/a1.png", "not an image");
   check_fails(dir, predict, "Wrote 5 of 6 masks");
   check_fails(dir, "predict --model run/model.safetensors --images images --out images",
@@ -123,6 +130,14 @@ TEST_CASE("where palettes disagree, the colour is the class") {
   CHECK(all(logical_or(colors == 0xFF0000, colors == 0x0000FF)).item<bool>());
 }
 
+TEST_CASE("soft edges draw a warning") {
+  const TempDir dir;
+  write_pair(dir, "a", halves(20, 20, 4), 0, 255);
+  write_pair(dir, "b", halves(20, 20, 4), 0, 255);
+  vision::write_mask(dir / "masks/a.png", {pad(tensor<int>({128, 254}, {1, 2}), {0, 18, 0, 19})});
+  check_succeeds(dir, fmt::format("{} --steps 1", train), "2 of the 4 mask values, such as 128");
+}
+
 TEST_CASE("a model file of format 1 still predicts") {
   // A U-Net of width 2 and depth 1 whose head always prefers its second class.
   const TempDir dir;
@@ -146,6 +161,8 @@ TEST_CASE("bad data and bad arguments are explained") {
   vision::write_mask(dir / "masks/b.png", {halves(4, 6, 2)});
   check_fails(dir, train, "images/b.png is 9x9, but its mask masks/b.png is 6x4");
   check_fails(dir, "train --images images", "requires --masks");
+  check_fails(dir, "train --seed -1", "--seed");
+  check_fails(dir, "train --device cuda:99", "segment: cuda:99 is not available");
   check_fails(dir, "train --steps 0", "--steps");
   check_fails(dir, "train --device gpu", "\"gpu\" is not a device");
   check_fails(dir, "train --out images/a.png", "cannot write to the folder");

@@ -1,6 +1,7 @@
 #pragma once
 
-// Layers have PyTorch's parameter names, shapes and initialisation.
+// Layers have PyTorch's parameter names, shapes and initialisation. Their handles are const, since
+// `a.weight = b.weight` would change what a layer computes but not what it saves: use `assign`.
 
 #include <cstdint>
 
@@ -22,8 +23,8 @@ class Linear : public Layer {
          Location where = Location::current());
   Tensor forward(Tensor input) const override;
 
-  Parameter weight;
-  Parameter bias;
+  const Parameter weight;
+  const Parameter bias;
 };
 
 /// The options of `Conv2d`: those of `conv2d`, and whether there is a bias.
@@ -42,8 +43,8 @@ class Conv2d : public Layer {
          const ConvLayerOptions& options = {}, Location where = Location::current());
   Tensor forward(Tensor input) const override;
 
-  Parameter weight;
-  Parameter bias;
+  const Parameter weight;
+  const Parameter bias;
 
  private:
   ConvOptions options_;
@@ -67,8 +68,8 @@ class ConvTranspose2d : public Layer {
                   Location where = Location::current());
   Tensor forward(Tensor input) const override;
 
-  Parameter weight;
-  Parameter bias;
+  const Parameter weight;
+  const Parameter bias;
 
  private:
   ConvTransposeOptions options_;
@@ -92,13 +93,14 @@ class BatchNorm2d : public Layer {
                        Location where = Location::current());
   Tensor forward(Tensor input) const override;
 
-  Parameter weight;
-  Parameter bias;
-  Parameter running_mean;
-  Parameter running_var;
-  Parameter num_batches_tracked;
+  const Parameter weight;
+  const Parameter bias;
+  const Parameter running_mean;
+  const Parameter running_var;
+  const Parameter num_batches_tracked;
 
  private:
+  std::int64_t num_features_;
   BatchNormLayerOptions options_;
 };
 

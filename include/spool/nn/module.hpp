@@ -34,9 +34,10 @@ class Module {
  public:
   Module();
   Module(Module&&) noexcept = default;
-  Module& operator=(Module&&) & noexcept = default;
   Module(const Module&) = delete;
+  /// Assigning over a module would cut it off from its tree. Use `load_state_dict`.
   Module& operator=(const Module&) = delete;
+  Module& operator=(Module&&) = delete;
   virtual ~Module();
 
   /// The parameters of the whole tree, frozen ones included. A tied one appears once.

@@ -1,6 +1,7 @@
 #pragma once
 
 // Images are [N, C, H, W], or [C, H, W] for one. A spatial option is one number or {height, width}.
+// The forms without a bias are templates only so that `{}` means no bias.
 
 #include <cstdint>
 
@@ -32,14 +33,20 @@ struct ConvTransposeOptions {
 /// Cross-correlates `input` with `weight` [out, in / groups, kH, kW], and adds `bias` [out].
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {}, Location where = Location::current());
+template <class = void>
 Tensor conv2d(const Tensor& input, const Tensor& weight, const ConvOptions& options,
-              Location where = Location::current());
+              Location where = Location::current()) {
+  return conv2d(input, weight, Tensor(), options, where);
+}
 
 /// The transpose of `conv2d`, with `weight` [in, out / groups, kH, kW] and `bias` [out].
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {},
                         Location where = Location::current());
+template <class = void>
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight,
-                        const ConvTransposeOptions& options, Location where = Location::current());
+                        const ConvTransposeOptions& options, Location where = Location::current()) {
+  return conv_transpose2d(input, weight, Tensor(), options, where);
+}
 
 }  // namespace spool

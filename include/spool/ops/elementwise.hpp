@@ -3,6 +3,8 @@
 // Elementwise ops broadcast and promote as in PyTorch, with one exception: a broadcast that grows
 // both operands is refused unless their ranks are equal. They follow IEEE and let NaN through.
 
+#include <optional>
+
 #include "spool/operand.hpp"
 
 namespace spool {
@@ -30,8 +32,9 @@ Tensor pow(const Operand& input, const Operand& exponent);
 Tensor minimum(const Operand& a, const Operand& b);
 /// The larger of each pair.
 Tensor maximum(const Operand& a, const Operand& b);
-/// `input` limited to the range from `min` to `max`.
-Tensor clamp(const TensorArg& input, Scalar min, Scalar max);
+/// `input` limited to the range from `min` to `max`. Either may be `{}`, for no limit.
+Tensor clamp(const TensorArg& input, std::optional<Scalar> min,
+             std::optional<Scalar> max = std::nullopt);
 /// `input` where the boolean `condition` holds, and `other` elsewhere.
 Tensor where(const TensorArg& condition, const Operand& input, const Operand& other);
 

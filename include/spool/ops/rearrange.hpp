@@ -39,7 +39,7 @@ Tensor flip(const Tensor& input, const Dims& dims, Location where = Location::cu
 /// `input` with `src` in place of `input.slice(dim, start, end, step)`. An rvalue `input` whose
 /// buffer nothing else holds is updated in place.
 Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim = 0,
-                     std::int64_t start = 0, std::int64_t end = Tensor::to_end,
+                     std::int64_t start = 0, std::optional<std::int64_t> end = std::nullopt,
                      std::int64_t step = 1);
 
 /// Class labels as int64 rows of 0 and 1, along a new last dim of size `num_classes`.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "spool/optim/optimizer.hpp"
@@ -19,6 +20,15 @@ struct AdamOptions {
   bool allow_unused = false;
 };
 
+/// The options of `Adam::add_group`. One that is left out is taken from group 0.
+struct AdamGroupOptions {
+  std::optional<double> lr = std::nullopt;
+  std::array<std::optional<double>, 2> betas = {};
+  std::optional<double> eps = std::nullopt;
+  std::optional<double> weight_decay = std::nullopt;
+  std::optional<bool> allow_unused = std::nullopt;
+};
+
 /// Adam (Kingma and Ba).
 class Adam final : public Optimizer {
  public:
@@ -26,7 +36,7 @@ class Adam final : public Optimizer {
                 Location where = Location::current());
 
   /// Gives `parameters` options of their own, and returns the new group's number.
-  std::size_t add_group(const Parameters& parameters, const AdamOptions& options,
+  std::size_t add_group(const Parameters& parameters, const AdamGroupOptions& options,
                         Location where = Location::current());
 
  private:
@@ -35,7 +45,7 @@ class Adam final : public Optimizer {
   void check_state(const std::string& name, const Shape& shape,
                    const StateDict& state) const override;
 
-  std::vector<AdamOptions> options_;
+  std::vector<AdamOptions> options_;  ///< By group. The rates in use are the base's.
 };
 
 }  // namespace spool::optim

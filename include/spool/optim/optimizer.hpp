@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,12 +30,12 @@ class Parameters {
   nn::NamedParameters named_;
 };
 
-/// The options that every group of parameters has.
+/// The options that every group of parameters has. One that is left out is taken from group 0.
 struct GroupOptions {
-  /// The learning rate.
-  double lr = 1e-3;
+  /// The learning rate. Group 0's default is 1e-3.
+  std::optional<double> lr = std::nullopt;
   /// Skips a trainable parameter that has no gradient, instead of refusing the step.
-  bool allow_unused = false;
+  std::optional<bool> allow_unused = std::nullopt;
 };
 
 /// One parameter's step, as `Optimizer::update` sees it.
@@ -60,6 +61,10 @@ class Optimizer {
   /// gradient that is not finite, a missing gradient, and a gradient that no optimiser would use.
   void step(const Gradients& gradients, Location where = Location::current());
 
+  /// Puts `parameters` in a new group, whether or not they were in another, and returns its number.
+  std::size_t add_group(const Parameters& parameters, const GroupOptions& options,
+                        Location where = Location::current());
+
   /// The number of groups. Group 0 is the constructor's.
   [[nodiscard]] std::size_t group_count() const { return groups_.size(); }
   /// The learning rate of a group.
@@ -77,16 +82,17 @@ class Optimizer {
   explicit Optimizer(const Parameters& parameters, const GroupOptions& options = {},
                      Location where = Location::current());
 
-  /// Puts `parameters` in a new group, whether or not they were in another, and returns its number.
-  std::size_t add_group(const Parameters& parameters, const GroupOptions& options,
-                        Location where = Location::current());
-
   /// Computes one parameter's new value and state. Nothing is stored until all have succeeded.
   virtual void update(Update& update) = 0;
 
  private:
   friend class Adam;
   friend class SGD;
+
+  struct Group {
+    double lr = 1e-3;
+    bool allow_unused = false;
+  };
 
   /// The built-in optimisers' `update` only prepares buffers. This then overwrites them all.
   virtual void finish(std::span<Update> /*updates*/) {}
@@ -98,7 +104,7 @@ class Optimizer {
   void require_group(std::size_t group) const;
 
   std::vector<detail::Trainee> trainees_;
-  std::vector<GroupOptions> groups_;
+  std::vector<Group> groups_;
 };
 
 }  // namespace spool::optim

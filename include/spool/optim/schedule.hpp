@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "spool/optim/optimizer.hpp"
@@ -8,9 +9,14 @@
 namespace spool::optim {
 
 /// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and
-/// stay where it is. For a schedule of your own, override `rate`.
+/// stay where it is.
 class LRScheduler {
  public:
+  /// The rate after `steps` steps, for a group that began at `initial`.
+  using Rate = std::function<double(double initial, std::int64_t steps)>;
+
+  /// Takes each group's present rate as its initial one, and sets the rates of step 0.
+  LRScheduler(Optimizer& optimizer, Rate rate, Location where = Location::current());
   LRScheduler(const LRScheduler&) = delete;
   LRScheduler& operator=(const LRScheduler&) = delete;
   virtual ~LRScheduler() = default;
@@ -20,17 +26,11 @@ class LRScheduler {
   /// How many times `step` has been called.
   [[nodiscard]] std::int64_t steps() const { return steps_; }
 
- protected:
-  /// Takes each group's present rate as its initial one.
-  explicit LRScheduler(Optimizer& optimizer);
-
-  /// The rate after `steps` steps, for a group that began at `initial`.
-  [[nodiscard]] virtual double rate(double initial, std::int64_t steps) const = 0;
-
  private:
-  void note_new_groups();
+  void move_to(std::int64_t steps, Location where);
 
   Optimizer* optimizer_;
+  Rate rate_;
   std::vector<double> initial_;
   std::int64_t steps_ = 0;
 };
@@ -48,12 +48,6 @@ class CosineAnnealingLR final : public LRScheduler {
   CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max,
                     const CosineAnnealingOptions& options = {},
                     Location where = Location::current());
-
- private:
-  [[nodiscard]] double rate(double initial, std::int64_t steps) const override;
-
-  std::int64_t t_max_;
-  double eta_min_;
 };
 
 }  // namespace spool::optim

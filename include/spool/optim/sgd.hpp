@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "spool/optim/optimizer.hpp"
@@ -18,6 +19,16 @@ struct SGDOptions {
   bool allow_unused = false;
 };
 
+/// The options of `SGD::add_group`. One that is left out is taken from group 0.
+struct SGDGroupOptions {
+  std::optional<double> lr = std::nullopt;
+  std::optional<double> momentum = std::nullopt;
+  std::optional<double> dampening = std::nullopt;
+  std::optional<double> weight_decay = std::nullopt;
+  std::optional<bool> nesterov = std::nullopt;
+  std::optional<bool> allow_unused = std::nullopt;
+};
+
 /// Stochastic gradient descent, with momentum if asked.
 class SGD final : public Optimizer {
  public:
@@ -25,7 +36,7 @@ class SGD final : public Optimizer {
                Location where = Location::current());
 
   /// Gives `parameters` options of their own, and returns the new group's number.
-  std::size_t add_group(const Parameters& parameters, const SGDOptions& options,
+  std::size_t add_group(const Parameters& parameters, const SGDGroupOptions& options,
                         Location where = Location::current());
 
  private:
@@ -34,7 +45,7 @@ class SGD final : public Optimizer {
   void check_state(const std::string& name, const Shape& shape,
                    const StateDict& state) const override;
 
-  std::vector<SGDOptions> options_;
+  std::vector<SGDOptions> options_;  ///< By group. The rates in use are the base's.
 };
 
 }  // namespace spool::optim
