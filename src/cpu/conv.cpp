@@ -1,4 +1,4 @@
-// Chooses between Winograd and a matrix product, and states each pass as that product:
+// Chooses a convolution's kernel. Apart from Winograd, each pass is a matrix product:
 //
 //     y[pixel, out] = x[pixel, (tap, in)]  * w[(tap, in), out]
 //     x[pixel, in]  = y[pixel, (tap, out)] * w[(tap, out), in]     for each phase of the stride
@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/depthwise.hpp"
 #include "cpu/gemm.hpp"
 #include "cpu/winograd.hpp"
 
@@ -27,15 +28,23 @@ bool suits_winograd(const Convolution& conv, std::int64_t summed, const Tensor& 
          conv.groups == 1 && summed >= 8 && height * width > 6 * tiles;
 }
 
-/// `t` in its arithmetic type, inside a border of zeros.
+/// `t` as `Images` needs it, inside a border of zeros.
 Tensor zero_padded(const Tensor& t, Pair before, Pair after) {
-  if (before == Pair{} && after == Pair{}) return widened(t);
+  if (before == Pair{} && after == Pair{}) return as_images(t);
   const Shape& size = t.shape();
   const Shape shape = {size[0], size[1], before[0] + size[2] + after[0],
                        before[1] + size[3] + after[1]};
   Tensor out = allocate(shape, arithmetic_type(t.dtype()), t.device(), channels_last(4));
-  cpu_backend().fill(0, out);
-  cpu_backend().copy(t, narrowed(narrowed(out, 2, before[0], size[2]), 3, before[1], size[3]));
+  const Tensor zero = allocate({}, out.dtype(), t.device());
+  cpu_backend().fill(0, zero);
+  Tensor inside = out;
+  for (const int axis : {0, 1}) {
+    const int dim = 2 + axis;
+    cpu_backend().copy(zero, narrowed(inside, dim, 0, before[axis]));
+    cpu_backend().copy(zero, narrowed(inside, dim, before[axis] + size[dim], after[axis]));
+    inside = narrowed(inside, dim, before[axis], size[dim]);
+  }
+  cpu_backend().copy(t, inside);
   return out;
 }
 
@@ -53,13 +62,47 @@ Axis taps(const Tensor& t, Pair count, Pair step, std::int64_t channel_dim, std:
 
 Pair size_of(const Tensor& images) { return {images.shape()[2], images.shape()[3]}; }
 
-/// Threads take whole groups if there are enough, and otherwise share each product.
-template <class Body>
-void for_each_group(const Convolution& conv, const Body& body) {
-  parallel_for(conv.groups, conv.groups < available_threads() ? conv.groups : 1,
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t group = begin; group < end; ++group) body(group);
-               });
+bool is_depthwise(const Convolution& conv, const Tensor& w) {
+  return conv.groups > 1 && conv.groups == w.shape()[0] && w.shape()[1] == 1;
+}
+
+/// `c = a * b + bias` for each group, where the arguments are those of group 0. A group's channels
+/// follow the last one's in `a` and `c`, and its filters are `b_step` further on.
+template <class T>
+void grouped_product(const Convolution& conv, const Matrix<T>& a, std::int64_t a_step,
+                     const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
+                     const Axis& c_rows) {
+  const std::int64_t width = b.columns.size();
+  // Threads take whole groups if there are enough, and otherwise share each product.
+  const std::int64_t grain = conv.groups < available_threads() ? conv.groups : 1;
+  parallel_for(conv.groups, grain, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t group = begin; group < end; ++group) {
+      gemm<T>({a.data + (group * a_step), a.rows, a.columns},
+              {b.data + (group * b_step), b.rows, b.columns},
+              bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows);
+    }
+  });
+}
+
+/// One product of the forward pass or of its transpose. `summed` is the dim of the weight `w` that
+/// it adds up, and `filters` points into `w`.
+template <class T>
+void filter_pixels(const Convolution& conv, const Matrix<T>& in, const Tensor& w,
+                   std::int64_t summed, const T* filters, const Axis& filter_taps, const T* bias,
+                   T* out, const Axis& out_pixels) {
+  if (is_depthwise(conv, w)) {
+    depthwise::convolve(in, filters, filter_taps, bias, conv.groups, out, out_pixels);
+    return;
+  }
+  const Pair channels = {w.shape()[0] / conv.groups, w.shape()[1]};
+  const Axis outputs(channels[1 - summed], w.strides()[1 - summed]);
+  grouped_product<T>(conv, in, channels[summed], {filters, filter_taps, outputs},
+                     channels[0] * w.strides()[0], bias, out, out_pixels);
+}
+
+/// The weight in its arithmetic type. Only the depthwise kernel needs a particular layout.
+Tensor usable_weight(const Convolution& conv, const Tensor& w) {
+  return is_depthwise(conv, w) ? widened(w, cpu_backend().filter_order()) : widened(w);
 }
 
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
@@ -98,30 +141,31 @@ void transpose_by_phases(const Convolution& conv, const Tensor& images, const Te
     after[axis] = std::max<std::int64_t>(last + 1 - size_of(images)[axis], 0);
   }
   const Tensor y = zero_padded(images, before, after);
-  const std::int64_t ins = w.shape()[1];
   const std::int64_t outs = w.shape()[0] / conv.groups;
-  const auto at = [](const Tensor& t, std::int64_t dim, std::int64_t channel, std::int64_t row,
-                     std::int64_t column) {
-    return address<T>(t) + (channel * t.strides()[dim]) + (row * t.strides()[2]) +
-           (column * t.strides()[3]);
+  const auto at = [](const Tensor& t, std::int64_t row, std::int64_t column) {
+    return address<T>(t) + (row * t.strides()[2]) + (column * t.strides()[3]);
   };
-  for_each_group(conv, [&](std::int64_t group) {
-    for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
-      const Phase down(conv, 0, row, x.shape()[2]);
-      for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column) {
-        const Phase across(conv, 1, column, x.shape()[3]);
-        const Pair positions = {down.positions, across.positions};
-        const Pair count = {down.tap_count, across.tap_count};
-        gemm<T>(
-            {at(y, 1, group * outs, before[0] + down.first_y, before[1] + across.first_y),
-             pixels(y, positions), taps(y, count, {down.y_step, across.y_step}, 1, outs)},
-            {at(w, 0, group * outs, down.first_tap, across.first_tap),
-             taps(w, count, {down.tap_step, across.tap_step}, 0, outs), Axis(ins, w.strides()[1])},
-            bias != nullptr ? bias + (group * ins) : nullptr, at(x, 1, group * ins, row, column),
-            pixels(x, positions, conv.stride));
-      }
+  for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
+    const Phase down(conv, 0, row, x.shape()[2]);
+    for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column) {
+      const Phase across(conv, 1, column, x.shape()[3]);
+      const Pair positions = {down.positions, across.positions};
+      const Pair count = {down.tap_count, across.tap_count};
+      const Matrix<T> in = {at(y, before[0] + down.first_y, before[1] + across.first_y),
+                            pixels(y, positions),
+                            taps(y, count, {down.y_step, across.y_step}, 1, outs)};
+      filter_pixels<T>(conv, in, w, 0, at(w, down.first_tap, across.first_tap),
+                       taps(w, count, {down.tap_step, across.tap_step}, 0, outs), bias,
+                       at(x, row, column), pixels(x, positions, conv.stride));
     }
-  });
+  }
+}
+
+/// The patches of a padded `x` that the pixels of `y` see.
+template <class T>
+Matrix<T> patches(const Convolution& conv, const Tensor& x, const Tensor& y) {
+  return {address<T>(x), pixels(x, size_of(y), conv.stride),
+          taps(x, conv.kernel, conv.dilation, 1, x.shape()[1] / conv.groups)};
 }
 
 }  // namespace
@@ -132,32 +176,26 @@ Dims CpuBackend::filter_order() const { return {2, 3, 1, 0}; }
 void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, const Tensor& y) {
   produce(y, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = widened(weight);
+    const Tensor w = usable_weight(conv, weight);
     const Tensor shift = widened(bias, row_major(1));
     const Shape& s = w.strides();
     const std::int64_t ins = w.shape()[1];
-    const std::int64_t outs = w.shape()[0] / conv.groups;
     if (suits_winograd(conv, ins, out)) {
       winograd::convolve<T>(Images<T>(as_images(x)), {address<T>(w), s[1], s[0], s[2], s[3]},
                             address_or_null<T>(shift), conv.padding, Images<T>(out));
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
-    for_each_group(conv, [&](std::int64_t group) {
-      gemm<T>({address<T>(in) + (group * ins * in.strides()[1]),
-               pixels(in, size_of(out), conv.stride), taps(in, conv.kernel, conv.dilation, 1, ins)},
-              {address<T>(w) + (group * outs * s[0]), taps(w, conv.kernel, {1, 1}, 1, ins),
-               Axis(outs, s[0])},
-              shift.defined() ? address<T>(shift) + (group * outs) : nullptr,
-              address<T>(out) + (group * outs), pixels(out, size_of(out)));
-    });
+    filter_pixels<T>(conv, patches<T>(conv, in, out), w, 1, address<T>(w),
+                     taps(w, conv.kernel, {1, 1}, 1, ins), address_or_null<T>(shift),
+                     address<T>(out), pixels(out, size_of(out)));
   });
 }
 
 void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
                                 const Tensor& bias, const Tensor& x) {
   produce(x, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = widened(weight);
+    const Tensor w = usable_weight(conv, weight);
     const Tensor shift = widened(bias, row_major(1));
     if (!suits_winograd(conv, w.shape()[0], out)) {
       transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
@@ -187,14 +225,16 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
-    const Tensor g = widened(y);
-    for_each_group(conv, [&](std::int64_t group) {
-      gemm<T>({address<T>(in) + (group * ins * in.strides()[1]),
-               taps(in, conv.kernel, conv.dilation, 1, ins), pixels(in, size_of(g), conv.stride)},
-              {address<T>(g) + (group * outs * g.strides()[1]), pixels(g, size_of(g)),
-               Axis(outs, g.strides()[1])},
-              nullptr, address<T>(w) + (group * outs), taps(w, conv.kernel, {1, 1}, 1, ins));
-    });
+    const Tensor g = as_images(y);
+    const Matrix<T> seen = patches<T>(conv, in, g);
+    if (is_depthwise(conv, w)) {
+      depthwise::filter_gradient<T>(seen, address<T>(g), pixels(g, size_of(g)), conv.groups,
+                                    address<T>(w));
+      return;
+    }
+    grouped_product<T>(conv, {seen.data, seen.columns, seen.rows}, ins,
+                       {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
+                       address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins));
   });
 }
 

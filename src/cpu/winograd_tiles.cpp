@@ -5,6 +5,16 @@
 namespace spool::cpu::winograd {
 namespace {
 
+constexpr std::int64_t rows_ahead = 8;
+
+/// Starts to load `from[ahead]`, which need not exist.
+template <class T>
+void prefetch(const T* from, std::int64_t ahead) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Steps through tiles without dividing.
 struct Cursor {
   Cursor(const Tiling& tiling, std::int64_t tile)
@@ -53,7 +63,8 @@ void transform_pixels(const Images<T> images, Pair padding, const Tiling tiling,
         const T* corner = images.pixel(at.image, top, left) + channels.begin + c;
         transform_square<T, Transform>(
             [&](int i, int j) {
-              return load(corner + (i * images.row_stride) + (j * images.pixel_stride));
+              const T* pixel = corner + (i * images.row_stride) + (j * images.pixel_stride);
+              return load(pixel);
             },
             write);
         continue;
@@ -108,6 +119,10 @@ void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
   if (filters.out_stride == 1) {
     for (std::int64_t c = 0; c < in.count; ++c) {
       for_each_packet<T>(out.count, [&](std::int64_t k, auto count) {
+        // A panel's filters are short runs far apart, which the processor would not foresee.
+        for (int tap = 0; tap < 9; ++tap)
+          prefetch(filters.at(in.begin + c, out.begin + k, tap / 3, tap % 3),
+                   rows_ahead * filters.in_stride);
         transform_square<T, FilterTransform>(
             [&](int i, int j) {
               return load(filters.at(in.begin + c, out.begin + k, i, j), count);
