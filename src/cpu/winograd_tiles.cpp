@@ -11,8 +11,8 @@ constexpr std::int64_t rows_ahead = 8;
 template <class T>
 void prefetch(const T* from, std::int64_t ahead) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T));
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 /// Steps through tiles without dividing.

@@ -34,8 +34,9 @@ void save(const std::string& path, const StateDict& tensors, const SaveOptions& 
         {name, tensor.dtype(), tensor.shape(), bytes, crc32(address(as_stored(tensor)), bytes)});
   }
   // Wider types first, so that every tensor is aligned for a reader that maps the file.
-  std::ranges::stable_sort(header.tensors, std::greater(),
-                           [](const StoredTensor& t) { return element_size(t.dtype); });
+  std::ranges::sort(header.tensors, [](const StoredTensor& a, const StoredTensor& b) {
+    return std::pair(element_size(b.dtype), a.name) < std::pair(element_size(a.dtype), b.name);
+  });
 
   OutputFile file(path);
   write_header(header, file);
