@@ -31,18 +31,76 @@ struct Cursor {
   std::int64_t image, y, x;
 };
 
-/// Reads or writes position (i, j) of the transformed square that starts at `first`.
+/// A square of packets in memory.
 template <class T>
-struct Across {
-  T* first;
-  std::int64_t plane_stride;
+struct Grid {
+  [[nodiscard]] T* at(std::int64_t i, std::int64_t j) const {
+    return first + (i * row_stride) + (j * column_stride);
+  }
 
-  Packet<T> operator()(int i, int j) const {
-    return load(first + (((i * input_size) + j) * plane_stride));
+  T* first;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+/// The transformed square that starts at a row and column of the first plane.
+template <class T>
+Grid<T> across(const Planes<T>& planes, std::int64_t row, std::int64_t column) {
+  return {planes.data + (row * planes.row_stride) + column, input_size * planes.plane_stride,
+          planes.plane_stride};
+}
+
+/// Stands in for a square that is partly outside its image, or short of channels.
+template <class T>
+struct Spare {
+  [[nodiscard]] Grid<T> grid() {
+    return {reinterpret_cast<T*>(packets), input_size * lanes<T>, lanes<T>};
   }
-  void operator()(int i, int j, Packet<T> value) const {
-    store(first + (((i * input_size) + j) * plane_stride), value);
+
+  Packet<T> packets[input_size][input_size];
+};
+
+/// Adds `shift` to the results if `Shifts`. Inlined into a loop, it would have the compiler keep
+/// all 72 addresses on the stack.
+template <template <class> class Transform, bool Shifts = false, class T>
+[[gnu::noinline]] void transform_apart(const T* from, std::int64_t from_row,
+                                       std::int64_t from_column, T* to, std::int64_t to_row,
+                                       std::int64_t to_column, Packet<T> shift) {
+  transform_square<T, Transform>(
+      [&](int i, int j) { return load(from + (i * from_row) + (j * from_column)); },
+      [&](int i, int j, Packet<T> value) {
+        store(to + (i * to_row) + (j * to_column), Shifts ? value + shift : value);
+      });
+}
+
+template <template <class> class Transform, bool Shifts = false, class T>
+void transform(Grid<T> from, Grid<T> to, Packet<T> shift = Packet<T>()) {
+  transform_apart<Transform, Shifts>(from.first, from.row_stride, from.column_stride, to.first,
+                                     to.row_stride, to.column_stride, shift);
+}
+
+/// The part of a square of pixels that is inside its image.
+struct Overlap {
+  template <class T>
+  Overlap(const Images<T>& images, std::int64_t top, std::int64_t left, std::int64_t size)
+      : first_row(std::max<std::int64_t>(-top, 0)),
+        first_column(std::max<std::int64_t>(-left, 0)),
+        end_row(std::min(size, images.height - top)),
+        end_column(std::min(size, images.width - left)),
+        whole(first_row == 0 && first_column == 0 && end_row == size && end_column == size) {}
+
+  /// Calls `visit(i, j, count)`, with a count that is `Full` if it can be.
+  template <class T, class Visit>
+  void for_each(std::int64_t channels, const Visit& visit) const {
+    for_each_packet<T>(channels, [&](std::int64_t /*start*/, auto count) {
+      for (std::int64_t i = first_row; i < end_row; ++i) {
+        for (std::int64_t j = first_column; j < end_column; ++j) visit(i, j, count);
+      }
+    });
   }
+
+  std::int64_t first_row, first_column, end_row, end_column;
+  bool whole;
 };
 
 /// Transforms the square of pixels at each tile's corner minus `padding`. Outside the image are
@@ -50,31 +108,27 @@ struct Across {
 template <class T, template <class> class Transform>
 void transform_pixels(const Images<T> images, Pair padding, const Tiling tiling, Span tiles,
                       Span channels, Planes<T> to) {
-  constexpr int last = Transform<T>::from - 1;
   Cursor at(tiling, tiles.begin);
+  Spare<T> spare;
   for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
     const std::int64_t top = at.y - padding[0];
     const std::int64_t left = at.x - padding[1];
-    const bool inside = images.contains(top, left) && images.contains(top + last, left + last);
+    const Overlap overlap(images, top, left, Transform<T>::from);
+    if (!overlap.whole) spare = {};
     for (std::int64_t c = 0; c < channels.count; c += lanes<T>) {
       const std::int64_t count = std::min(lanes<T>, channels.count - c);
-      const Across<T> write = {to.data + (tile * to.row_stride) + c, to.plane_stride};
-      if (inside && count == lanes<T>) {
-        const T* corner = images.pixel(at.image, top, left) + channels.begin + c;
-        transform_square<T, Transform>(
-            [&](int i, int j) {
-              const T* pixel = corner + (i * images.row_stride) + (j * images.pixel_stride);
-              return load(pixel);
-            },
-            write);
+      const auto pixel = [&](std::int64_t i, std::int64_t j) {
+        return images.pixel(at.image, top + i, left + j) + channels.begin + c;
+      };
+      if (overlap.whole && count == lanes<T>) {
+        transform<Transform>(Grid<T>{pixel(0, 0), images.row_stride, images.pixel_stride},
+                             across(to, tile, c));
         continue;
       }
-      transform_square<T, Transform>(
-          [&](int i, int j) {
-            if (!images.contains(top + i, left + j)) return Packet<T>{};
-            return load(images.pixel(at.image, top + i, left + j) + channels.begin + c, count);
-          },
-          write);
+      overlap.for_each<T>(count, [&](std::int64_t i, std::int64_t j, auto n) {
+        spare.packets[i][j] = load(pixel(i, j), n);
+      });
+      transform<Transform>(spare.grid(), across(to, tile, c));
     }
   }
 }
@@ -113,26 +167,21 @@ void Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tilin
 
 template <class T>
 void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to) {
-  const auto write = [&](std::int64_t c, std::int64_t k) {
-    return Across<T>{to.data + (c * to.row_stride) + k, to.plane_stride};
-  };
-  if (filters.out_stride == 1) {
+  if (filters.out_stride == 1 && out.count % lanes<T> == 0) {
     for (std::int64_t c = 0; c < in.count; ++c) {
-      for_each_packet<T>(out.count, [&](std::int64_t k, auto count) {
+      for (std::int64_t k = 0; k < out.count; k += lanes<T>) {
+        const Grid<T> taps = {filters.at(in.begin + c, out.begin + k, 0, 0), filters.row_stride,
+                              filters.column_stride};
         // A panel's filters are short runs far apart, which the processor would not foresee.
-        for (int tap = 0; tap < 9; ++tap)
-          prefetch(filters.at(in.begin + c, out.begin + k, tap / 3, tap % 3),
-                   rows_ahead * filters.in_stride);
-        transform_square<T, FilterTransform>(
-            [&](int i, int j) {
-              return load(filters.at(in.begin + c, out.begin + k, i, j), count);
-            },
-            write(c, k));
-      });
+        for (int tap = 0; tap < 9 && k == 0; ++tap)
+          prefetch(taps.at(tap / 3, tap % 3), rows_ahead * filters.in_stride);
+        transform<FilterTransform>(taps, across(to, c, k));
+      }
     }
     return;
   }
   std::array<Square<T>, 9> taps;
+  constexpr std::int64_t tap_stride = sizeof(Square<T>) / sizeof(T);
   for (std::int64_t c = 0; c < in.count; c += lanes<T>) {
     const std::int64_t ins = std::min(lanes<T>, in.count - c);
     for (std::int64_t k = 0; k < out.count; k += lanes<T>) {
@@ -141,8 +190,9 @@ void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
                  std::min(lanes<T>, out.count - k), taps[tap]);
       }
       for (std::int64_t lane = 0; lane < ins; ++lane) {
-        transform_square<T, FilterTransform>(
-            [&](int i, int j) { return taps[(i * 3) + j].packet[lane]; }, write(c + lane, k));
+        T* const first = reinterpret_cast<T*>(taps.data()) + (lane * lanes<T>);
+        transform<FilterTransform>(Grid<T>{first, 3 * tap_stride, tap_stride},
+                                   across(to, c + lane, k));
       }
     }
   }
@@ -152,24 +202,20 @@ template <class T>
 void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
                               const T* bias, Images<T> y) {
   Cursor at(tiling, tiles.begin);
+  Spare<T> spare;
   for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
-    const bool inside = y.contains(at.y + output_size - 1, at.x + output_size - 1);
+    const Overlap overlap(y, at.y, at.x, output_size);
     for (std::int64_t c = 0; c < channels.count; c += lanes<T>) {
       const std::int64_t count = std::min(lanes<T>, channels.count - c);
-      const Across<T> read = {from.data + (tile * from.row_stride) + c, from.plane_stride};
       const Packet<T> shift =
           bias != nullptr ? load(bias + channels.begin + c, count) : Packet<T>{};
-      T* const corner = y.pixel(at.image, at.y, at.x) + channels.begin + c;
-      const auto place = [&](int i, int j) {
-        return corner + (i * y.row_stride) + (j * y.pixel_stride);
-      };
-      if (inside && count == lanes<T>) {
-        transform_square<T, OutputTransform>(
-            read, [&](int i, int j, Packet<T> value) { store(place(i, j), value + shift); });
-        continue;
-      }
-      transform_square<T, OutputTransform>(read, [&](int i, int j, Packet<T> value) {
-        if (y.contains(at.y + i, at.x + j)) store(place(i, j), value + shift, count);
+      const Grid<T> pixels = {y.pixel(at.image, at.y, at.x) + channels.begin + c, y.row_stride,
+                              y.pixel_stride};
+      const bool direct = overlap.whole && count == lanes<T>;
+      transform<OutputTransform, true>(across(from, tile, c), direct ? pixels : spare.grid(), shift);
+      if (direct) continue;
+      overlap.for_each<T>(count, [&](std::int64_t i, std::int64_t j, auto n) {
+        store(pixels.at(i, j), spare.packets[i][j], n);
       });
     }
   }
@@ -178,13 +224,16 @@ void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, 
 template <class T>
 void Tiles<T>::restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
                                        Filters<T> filters) {
+  Spare<T> spare;
   for (std::int64_t c = 0; c < in.count; ++c) {
     for_each_packet<T>(out.count, [&](std::int64_t k, auto count) {
-      const Across<T> read = {from.data + (c * from.row_stride) + k, from.plane_stride};
-      transform_square<T, FilterGradientTransform>(read, [&](int i, int j, Packet<T> value) {
-        T* const to = filters.at(in.begin + c, out.begin + k, i, j);
+      transform<FilterGradientTransform>(across(from, c, k), spare.grid());
+      for (int tap = 0; tap < 9; ++tap) {
+        T* const to = filters.at(in.begin + c, out.begin + k, tap / 3, tap % 3);
+        if (k == 0) prefetch(to, rows_ahead * filters.in_stride);
+        const Packet<T> value = spare.packets[tap / 3][tap % 3];
         store(to, accumulate ? value + load(to, count) : value, count);
-      });
+      }
     });
   }
 }
