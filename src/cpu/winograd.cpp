@@ -57,13 +57,17 @@ Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {index * size, std::min(size, total - (index * size))};
 }
 
-template <class T>
-void multiply_planes(PanelProduct<T> product, Planes<T> a, Planes<T> b, Planes<T> c) {
+constexpr auto nothing = [](int /*plane*/) {};
+
+template <class T, class Before = decltype(nothing)>
+void multiply_planes(PanelProduct<T> product, Planes<T> a, Planes<T> b, Planes<T> c,
+                     const Before& before_each = nothing) {
   product.b_stride = b.row_stride;
   for (int plane = 0; plane < planes; ++plane) {
     product.a = a.plane(plane);
     product.b = b.plane(plane);
     product.c = c.plane(plane);
+    before_each(plane);
     multiply(product);
   }
 }
@@ -131,6 +135,18 @@ void convolve_few(const Problem<T>& p, const Filters<T>& filters, const T* bias)
   });
 }
 
+/// Products keep the processor busy and memory idle, so between them the pixels are fetched that
+/// the transforms need next: one tile of this block's output, and part of one of the next's input.
+template <class T>
+void look_ahead(const Problem<T>& p, Span tiles, std::int64_t panel, int plane) {
+  static_assert(tiles_per_block <= planes);
+  if (plane >= tiles.count) return;
+  Tiles<T>::prefetch_tile(p.y, p.tiling, tiles.begin + plane, 0, output_size,
+                          piece(panel, p.width, p.y.channels));
+  Tiles<T>::prefetch_tile(p.x, p.tiling, tiles.begin + tiles.count + plane, p.padding[0],
+                          input_size, piece(panel, ceil_div(p.x.channels, p.panels), p.x.channels));
+}
+
 /// Many tiles: the filters are transformed once, and the blocks of tiles stream past them.
 template <class T>
 void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias) {
@@ -164,7 +180,8 @@ void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias
                                          .a_rows = v_rows.data(),
                                          .a_columns = v_columns.data(),
                                          .c_rows = m_rows.data()},
-                                        v.get(), u.get(panel), m.get());
+                                        v.get(), u.get(panel), m.get(),
+                                        [&](int plane) { look_ahead(p, tiles, panel, plane); });
                      Tiles<T>::restore_output(m.get(), p.tiling, tiles, out, bias, p.y);
                    }
                  }

@@ -160,6 +160,22 @@ void Tiles<T>::transform_input(const Images<T>& x, Pair padding, const Tiling& t
 }
 
 template <class T>
+void Tiles<T>::prefetch_tile(const Images<T>& images, const Tiling& tiling, std::int64_t tile,
+                             std::int64_t above, std::int64_t rows, Span channels) {
+  if (tile >= tiling.count || channels.count <= 0) return;
+  constexpr std::int64_t line = 64 / sizeof(T);
+  const Cursor at(tiling, tile);
+  const std::int64_t corner = (at.image * images.image_stride) + (at.y * images.row_stride) +
+                              (at.x * images.pixel_stride) + channels.begin;
+  for (std::int64_t i = -above; i < rows - above; ++i) {
+    for (std::int64_t c = 0; c < channels.count; c += line) {
+      for (int j = 0; j < output_size; ++j)
+        prefetch(images.data, corner + (i * images.row_stride) + (j * images.pixel_stride) + c);
+    }
+  }
+}
+
+template <class T>
 void Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
                                          Span channels, Planes<T> to) {
   transform_pixels<T, OutputGradientTransform>(y, {0, 0}, tiling, tiles, channels, to);
@@ -212,7 +228,8 @@ void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, 
       const Grid<T> pixels = {y.pixel(at.image, at.y, at.x) + channels.begin + c, y.row_stride,
                               y.pixel_stride};
       const bool direct = overlap.whole && count == lanes<T>;
-      transform<OutputTransform, true>(across(from, tile, c), direct ? pixels : spare.grid(), shift);
+      transform<OutputTransform, true>(across(from, tile, c), direct ? pixels : spare.grid(),
+                                       shift);
       if (direct) continue;
       overlap.for_each<T>(count, [&](std::int64_t i, std::int64_t j, auto n) {
         store(pixels.at(i, j), spare.packets[i][j], n);

@@ -68,6 +68,10 @@ struct Tiles {
                                         Span channels, Planes<T> to);
   static void transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
 
+  /// Starts to load a tile's columns of `rows` rows, the first of them `above` rows over it.
+  static void prefetch_tile(const Images<T>& images, const Tiling& tiling, std::int64_t tile,
+                            std::int64_t above, std::int64_t rows, Span channels);
+
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
                              const T* bias, Images<T> y);
   /// The output channels of `filters` must be contiguous.
