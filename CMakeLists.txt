@@ -5,6 +5,8 @@ option(SPOOL_NATIVE "Optimise for this machine's CPU; OFF gives a portable build
 option(SPOOL_VISION "Build spool::vision, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_EXAMPLES "Build the example programs and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+set(SPOOL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for where nvcc is found")
+set(SPOOL_CUDA_EMULATOR AUTO CACHE STRING "Test the CUDA backend on the host: ON, OFF or AUTO")
 option(SPOOL_WERROR "Treat warnings as errors" OFF)
 set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -18,6 +20,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/flags.cmake)
+include(cmake/cuda.cmake)
 
 add_subdirectory(src)
 if(SPOOL_EXAMPLES)

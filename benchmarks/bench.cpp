@@ -57,6 +57,7 @@ double median_step_ms(const Workload& workload, Device device, double seconds) {
       Tape tape;
       adam.step(tape.backward(cross_entropy(model(input), target)));
     }
+    cuda::synchronize(device);
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
 
@@ -79,6 +80,7 @@ int run(int argc, char** argv) {
   int threads = get_num_threads();
   std::string device = "cpu";
   double seconds = 2;
+  bool tf32 = false;
   CLI::App app("Times a training step of each workload, and prints one JSON line for each.",
                "bench");
   app.add_option("NAME", names, "The workloads (default: all)")->check(CLI::IsMember(known));
@@ -87,20 +89,27 @@ int run(int argc, char** argv) {
   app.add_option("--seconds", seconds, "How long to time each")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
+  app.add_flag("--tf32", tf32, "On a GPU, let float32 products round to TF32");
   CLI11_PARSE(app, argc, argv);
 
+  const Device chosen = Device::parse(device);
+  const std::string processor =
+      chosen.type() == Device::Type::cuda
+          ? cuda::device_name(chosen) + (cuda::cudnn_enabled() ? " with cuDNN" : " without cuDNN")
+          : std::string(cpu::instruction_set());
+  cuda::set_allow_tf32(tf32);
   set_num_threads(threads);
   for (const std::string& name : names.empty() ? known : names) {
     manual_seed(0);
     const Workload workload = workloads[std::ranges::find(known, name) - known.begin()].second();
     std::int64_t parameters = 0;
     for (const Parameter& parameter : workload.model->parameters()) parameters += parameter.numel();
-    const double ms = median_step_ms(workload, Device::parse(device), seconds);
+    const double ms = median_step_ms(workload, chosen, seconds);
     fmt::print(
-        R"({{"workload": "{}", "ms": {:.4f}, "layout": "{}", "threads": {}, "parameters": {}, "instruction_set": "{}"}})"
+        R"({{"workload": "{}", "ms": {:.4f}, "layout": "{}", "threads": {}, "parameters": {}, "processor": "{}"}})"
         "\n",
         name, ms, workload.input.dim() == 4 ? "channels_last" : "contiguous", threads, parameters,
-        cpu::instruction_set());
+        processor);
     std::fflush(stdout);
   }
   return 0;

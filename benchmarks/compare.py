@@ -2,7 +2,7 @@
 
 Each round starts one fresh process on each side, and the side that goes first alternates, so that
 a machine whose speed drifts treats both alike. Times are medians over the rounds, the range is that
-of the rounds' own ratios, and memory is the largest peak resident size of a process.
+of the rounds' own ratios, and memory is the largest peak resident size of a process, on the host.
 """
 
 import argparse
@@ -39,10 +39,11 @@ def run(command: list[str]) -> Run:
 
 
 def compare(name: str, threads: int, options: argparse.Namespace) -> tuple[list[Run], list[Run]]:
-    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds)]
+    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds), "--device", options.device]
     ours: list[Run] = []
     theirs: list[Run] = []
-    sides = [(ours, [options.bench]), (theirs, [sys.executable, str(HERE / "peer" / "workloads.py")])]
+    bench = [options.bench, "--tf32"] if options.tf32 else [options.bench]
+    sides = [(ours, bench), (theirs, [sys.executable, str(HERE / "peer" / "workloads.py")])]
     for _ in range(options.rounds):
         for runs, program in sides:
             runs.append(run(program + arguments))
@@ -65,7 +66,9 @@ def row(name: str, threads: int, ours: list[Run], theirs: list[Run]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=["unet", "unet64", "cnn", "mlp"])
-    parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
+    parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2; on a GPU, 1)")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--tf32", action="store_true", help="let Spool use TF32, as PyTorch's convolutions do")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--bench", default=str(HERE.parent / "build" / "bin" / "bench"))
@@ -76,10 +79,10 @@ def main() -> None:
     print("| Workload | Threads | Spool, ms | PyTorch, ms | Ratio | Range | Spool, MB | PyTorch, MB |")
     print("|---|---|---|---|---|---|---|---|", flush=True)
     for name in options.names:
-        for threads in options.threads or [1, 2]:
+        for threads in options.threads or ([1, 2] if options.device == "cpu" else [1]):
             ours, theirs = compare(name, threads, options)
             print(row(name, threads, ours, theirs), flush=True)
-    print(f"\nSpool on {ours[0].report['instruction_set']}, PyTorch {theirs[0].report['torch']}")
+    print(f"\nSpool on {ours[0].report['processor']}, PyTorch {theirs[0].report['torch']}")
 
 
 if __name__ == "__main__":

@@ -3,19 +3,25 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+# The library is made of object libraries, which the tests link again around the CUDA emulator.
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp io/*.cpp)
-
-add_library(spool ${kernel_sources} ${sources})
-add_library(spool::spool ALIAS spool)
-spool_set_library_flags(spool)
-target_link_libraries(spool
-  PUBLIC fmt::fmt
-  PRIVATE OpenMP::OpenMP_CXX $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+add_library(spool_common OBJECT ${kernel_sources} ${sources})
+spool_set_library_flags(spool_common)
+target_link_libraries(spool_common PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Eigen3::Eigen nlohmann_json::nlohmann_json)
 set_source_files_properties(${kernel_sources} PROPERTIES
   COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}"
   # Eigen's "fast math" square root is approximate, and wrong at infinity.
   COMPILE_DEFINITIONS EIGEN_FAST_MATH=0)
+
+add_library(spool $<TARGET_OBJECTS:spool_common>)
+add_library(spool::spool ALIAS spool)
+spool_set_library_flags(spool)
+set_target_properties(spool PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(spool PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX)
+
+add_subdirectory(cuda)
 
 if(SPOOL_VISION)
   find_package(PNG REQUIRED)

@@ -1,38 +1,73 @@
 find_package(doctest REQUIRED)
 find_package(fmt REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-set(suites core autograd ops cpu nn optim io)
+# Each folder holds one doctest suite of the same name. These run again on each kind of CUDA device.
+set(device_suites core autograd ops kernels nn optim io)
+
+function(spool_set_test_flags target)
+  spool_set_flags(${target})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(${target} PRIVATE doctest::doctest fmt::fmt)
+  target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS SPOOL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Tests compile several times faster like this. What they test is optimised as usual.
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
+function(spool_add_suites target)
+  foreach(suite IN LISTS ARGN)
+    file(GLOB suite_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${suite}/*.cpp)
+    target_sources(${target} PRIVATE ${suite_sources})
+  endforeach()
+endfunction()
+
+# spool_add_test(NAME PROGRAM SUITES [VARIABLE=VALUE...]). A NAME of LABEL/REST gets that label.
+function(spool_add_test name program suites)
+  add_test(NAME ${name} COMMAND ${program} --test-suite=${suites})
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT "${ARGN}")
+  if(name MATCHES "^([^/]+)/")
+    set_tests_properties(${name} PROPERTIES LABELS ${CMAKE_MATCH_1})
+  endif()
+endfunction()
+
+add_library(spool_test_cases OBJECT main.cpp support.cpp)
+spool_set_test_flags(spool_test_cases)
+spool_add_suites(spool_test_cases ${device_suites} gpu huge)
+# The plain loops that the kernels are compared with do real work.
+set_source_files_properties(kernels/reference.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+add_executable(spool_tests $<TARGET_OBJECTS:spool_test_cases>)
+spool_set_test_flags(spool_tests)
+target_link_libraries(spool_tests PRIVATE spool::spool)
+set(suites ${device_suites})
 if(SPOOL_VISION)
   list(APPEND suites vision)
+  spool_add_suites(spool_tests vision)
+  target_link_libraries(spool_tests PRIVATE spool::vision)
 endif()
 if(TARGET segment)
   list(APPEND suites segment)
-endif()
-
-add_executable(spool_tests main.cpp support.cpp huge/huge_test.cpp)
-spool_set_flags(spool_tests)
-target_include_directories(spool_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(spool_tests PRIVATE $<IF:$<BOOL:${SPOOL_VISION}>,spool::vision,spool::spool> doctest::doctest)
-target_compile_definitions(spool_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS SPOOL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-# Tests compile several times faster like this. What they test is optimised as usual.
-target_compile_options(spool_tests PRIVATE -O0)
-if(TARGET segment)
+  spool_add_suites(spool_tests segment)
   add_dependencies(spool_tests segment)
   target_compile_definitions(spool_tests PRIVATE SPOOL_SEGMENT="$<TARGET_FILE:segment>")
 endif()
-
-# One CTest test for each folder, which holds one doctest suite of the same name.
 foreach(suite IN LISTS suites)
-  file(GLOB suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
-  target_sources(spool_tests PRIVATE ${suite_sources})
-  add_test(NAME ${suite} COMMAND spool_tests --test-suite=${suite})
-  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+  spool_add_test(${suite} spool_tests ${suite})
 endforeach()
-
-# The plain loops that the kernels are compared with do real work.
-set_source_files_properties(cpu/reference.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 add_test(NAME refused_at_compile_time
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
     "-DFMT_INCLUDE=$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>"
     -P ${CMAKE_CURRENT_SOURCE_DIR}/compile/check.cmake)
+
+if(SPOOL_HAS_CUDA)
+  list(JOIN device_suites , all)
+  spool_add_test(cuda/all spool_tests ${all},gpu SPOOL_TEST_DEVICE=cuda)
+  spool_add_test(cuda/without-cudnn spool_tests ops,kernels,nn SPOOL_TEST_DEVICE=cuda SPOOL_TEST_CUDNN=0)
+  set_tests_properties(cuda/all cuda/without-cudnn PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+if(SPOOL_CUDA_EMULATOR)
+  add_subdirectory(emulator)
+endif()

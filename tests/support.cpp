@@ -11,7 +11,13 @@ namespace test {
 
 namespace fs = std::filesystem;
 
-std::vector<Device> devices() { return {Device::cpu(), Device::sim()}; }
+std::vector<Device> devices() {
+  const char* chosen = std::getenv("SPOOL_TEST_DEVICE");
+  if (chosen != nullptr) return {Device::parse(chosen)};
+  return {Device::cpu(), Device::sim()};
+}
+
+Device accelerator() { return devices().back(); }
 
 Device other_than(Device device) { return device == Device::cpu() ? Device::sim() : Device::cpu(); }
 

@@ -18,8 +18,10 @@ using Integers = std::vector<std::int64_t>;
 
 constexpr TensorOptions f64 = {.dtype = DType::float64};
 
-/// Every device that this build can run on.
+/// The devices under test: the one that SPOOL_TEST_DEVICE names, or else `cpu` and `sim`.
 std::vector<Device> devices();
+/// The one of them that is not the host.
+Device accelerator();
 /// A usable device that is not `device`.
 Device other_than(Device device);
 

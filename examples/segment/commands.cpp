@@ -31,7 +31,8 @@ Device chosen_device(const std::string& name) {
   try {
     return zeros({}, {.device = device}).device();  // Refuses an unusable one before any work.
   } catch (const DeviceError& error) {
-    throw std::runtime_error(message_of(error) +
+    const std::string message = message_of(error);
+    throw std::runtime_error(message.substr(0, message.find('\n')) +
                              "\n  fix  leave --device out, to use the best there is");
   }
 }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <string_view>
 
 #include "spool/location.hpp"
+#include "spool/memory.hpp"
 
 namespace spool {
 
@@ -13,14 +12,6 @@ namespace spool {
 void set_num_threads(int count, Location where = Location::current());
 /// How many threads CPU kernels use.
 [[nodiscard]] int get_num_threads();
-
-/// What a device's allocator holds.
-struct MemoryStats {
-  std::size_t allocated_bytes = 0;      ///< In use by tensors and kernels.
-  std::size_t peak_bytes = 0;           ///< The most in use since the cache was last emptied.
-  std::size_t cached_bytes = 0;         ///< Freed, and kept for reuse.
-  std::int64_t system_allocations = 0;  ///< How many requests the cache could not serve.
-};
 
 namespace cpu {
 

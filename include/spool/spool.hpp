@@ -3,6 +3,7 @@
 // The whole of the core library. Image files are in <spool/vision.hpp>.
 
 #include "spool/cpu.hpp"
+#include "spool/cuda.hpp"
 #include "spool/error.hpp"
 #include "spool/format.hpp"
 #include "spool/io.hpp"
@@ -13,6 +14,7 @@
 #include "spool/ops/convolution.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
+#include "spool/ops/indexing.hpp"
 #include "spool/ops/linalg.hpp"
 #include "spool/ops/loss.hpp"
 #include "spool/ops/normalization.hpp"

@@ -13,6 +13,7 @@
 #include <span>
 
 #include "core/draw.hpp"
+#include "core/dtype.hpp"
 #include "core/formulas.hpp"
 #include "core/update_rules.hpp"
 #include "spool/tensor.hpp"
@@ -24,6 +25,16 @@ struct Input {
   const Tensor* tensor = nullptr;
   Scalar number;
 };
+
+inline bool is_predicate(const formula::Any& formula) {
+  return std::visit([](auto f) { return f.kind == formula::Kind::predicate; }, formula);
+}
+
+/// What the numbers among a formula's inputs are rounded to. A float16 that was made from 0.1
+/// should equal 0.1, so a comparison rounds them as its tensors were.
+inline DType dtype_of_numbers(const formula::Any& formula, DType dtype) {
+  return is_predicate(formula) && is_floating_point(dtype) ? dtype : arithmetic_type(dtype);
+}
 
 enum class Reducer : std::uint8_t { sum, max, min, argmax, argmin };
 
@@ -97,6 +108,8 @@ class Backend {
   /// Throws `MemoryError` if there is none.
   virtual void* allocate(Device device, std::size_t bytes) = 0;
   virtual void release(Device device, void* data, std::size_t bytes) noexcept = 0;
+  /// Whether the kernels of `device` can read a user's memory.
+  virtual bool can_read(Device device, const void* data) = 0;
   /// Copies between devices, one of them this backend's. Both tensors have one layout, with no
   /// gaps.
   virtual void transfer(const Tensor& from, const Tensor& to) = 0;
@@ -119,7 +132,16 @@ class Backend {
   virtual void reduce(Reducer reducer, const Tensor& input, const Dims& dims,
                       const Tensor& out) = 0;
 
-  // Checks on values: the only entries that make the host wait for a device
+  // Indexing. Tensors differ in size only along `dim`, and outputs are row-major.
+
+  /// `out` is like `index`, which gives each element's position along `dim` in `input`.
+  virtual void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
+                      const Tensor& out) = 0;
+  /// Adds floating `values`, in their own order, at those positions into zeros.
+  virtual void scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
+                           const Tensor& out) = 0;
+
+  // Checks on values: with `transfer`, the only entries that make the host wait for a device
 
   virtual Outliers find_outliers(const Tensor& input, const Range& range) = 0;
   /// The position in `tensors` of the first that holds a NaN or an infinity.
@@ -186,5 +208,7 @@ class Backend {
 Backend& backend_for(Device device);
 /// Serves `cpu` and `sim`.
 Backend& cpu_backend();
+/// Opens the GPU if this is its first use.
+Backend& cuda_backend(Device device);
 
 }  // namespace spool::detail

@@ -8,7 +8,6 @@ namespace spool::detail {
 namespace {
 
 constexpr std::size_t smallest_block = 64;
-constexpr std::size_t slack = std::size_t{32} << 20;
 
 }  // namespace
 
@@ -17,8 +16,12 @@ std::size_t BlockCache::rounded(std::size_t bytes) {
   return std::max(smallest_block, (bytes + step - 1) / step * step);
 }
 
+std::size_t BlockCache::block_size(std::size_t bytes) const {
+  return system_.most_cached == 0 ? std::max<std::size_t>(bytes, 1) : rounded(bytes);
+}
+
 void* BlockCache::take(std::size_t bytes) {
-  const std::size_t size = rounded(bytes);
+  const std::size_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
   const std::size_t in_use = stats_.allocated_bytes + size;
   const std::size_t peak = std::max(stats_.peak_bytes, in_use);
@@ -28,7 +31,7 @@ void* BlockCache::take(std::size_t bytes) {
     found->second.pop_back();
     stats_.cached_bytes -= size;
   } else {
-    trim_to(peak + (peak / 2) + slack - in_use);
+    trim_to(peak + (peak / 2) + system_.slack - in_use);
     block = system_.obtain(size);
     if (block == nullptr) {
       trim_to(0);
@@ -43,9 +46,10 @@ void* BlockCache::take(std::size_t bytes) {
 }
 
 void BlockCache::put(void* block, std::size_t bytes) noexcept {
-  const std::size_t size = rounded(bytes);
+  const std::size_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
   stats_.allocated_bytes -= size;
+  if (size > system_.most_cached) return system_.give_back(block);
   try {
     idle_[size].push_back({block, ++clock_});
     stats_.cached_bytes += size;

@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <vector>
 
-#include "spool/cpu.hpp"
+#include "spool/memory.hpp"
 
 namespace spool::detail {
 
@@ -14,17 +15,20 @@ namespace spool::detail {
 ///
 /// Sizes are rounded up to one of eight classes for each doubling, and the block freed last is
 /// reused first, since it is the likeliest to be in the processor's cache. Before the total held
-/// would pass 1.5 times the peak in use (plus 32 MiB), the longest unused blocks are given back.
+/// would pass 1.5 times the peak in use (plus some slack), the longest unused blocks are given
+/// back.
 class BlockCache {
  public:
   /// Where blocks come from. `obtain` returns null when there is no memory.
   struct System {
-    void* (*obtain)(std::size_t bytes);
-    void (*give_back)(void* block);
-    std::size_t most_cached;  ///< A fixed limit on the bytes that are kept unused.
+    std::function<void*(std::size_t bytes)> obtain;
+    std::function<void(void* block)> give_back;
+    /// A fixed limit on the bytes that are kept unused. With 0, sizes are not rounded either.
+    std::size_t most_cached;
+    std::size_t slack = std::size_t{32} << 20;
   };
 
-  explicit BlockCache(System system) : system_(system) {}
+  explicit BlockCache(System system) : system_(std::move(system)) {}
   BlockCache(const BlockCache&) = delete;
   BlockCache& operator=(const BlockCache&) = delete;
   ~BlockCache() { empty(); }
@@ -45,6 +49,7 @@ class BlockCache {
     std::uint64_t since;
   };
 
+  [[nodiscard]] std::size_t block_size(std::size_t bytes) const;
   void trim_to(std::size_t cached_bytes);
 
   System system_;

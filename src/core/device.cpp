@@ -4,19 +4,19 @@
 
 #include "core/backend.hpp"
 #include "core/fail.hpp"
+#include "spool/cuda.hpp"
 
 namespace spool {
-namespace {
 
-/// The backend that serves `device`, or null if there is none.
-detail::Backend* find_backend(Device device) {
-  if (device.index() < 0 || device.type() == Device::Type::cuda) return nullptr;
-  return &detail::cpu_backend();
+Device Device::best() {
+  if (!cuda::is_available()) return cpu();
+  try {
+    detail::cuda_backend(cuda());
+  } catch (const Error&) {
+    return cpu();  // The GPU is there, but full, or too old for this build.
+  }
+  return cuda();
 }
-
-}  // namespace
-
-Device Device::best() { return find_backend(cuda()) != nullptr ? cuda() : cpu(); }
 
 Device Device::parse(std::string_view text, Location where) {
   const detail::Call call("Device::parse", where);
@@ -40,11 +40,8 @@ std::string to_string(Device device) {
 }
 
 detail::Backend& detail::backend_for(Device device) {
-  if (Backend* backend = find_backend(device)) return *backend;
   if (device.index() < 0) fail<DeviceError>(fmt::format("{} is not a device", device));
-  fail<DeviceError>(
-      fmt::format("{} is not available: this build of Spool has no CUDA backend", device),
-      {.fix = "use Device::best(), or Device::sim() to find device mistakes without a GPU"});
+  return device.type() == Device::Type::cuda ? cuda_backend(device) : cpu_backend();
 }
 
 }  // namespace spool

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include "spool/dtype.hpp"
 #include "spool/scalar.hpp"
 
@@ -9,6 +11,28 @@ namespace spool::detail {
 constexpr DType arithmetic_type(DType dtype) {
   if (!is_floating_point(dtype)) return DType::int64;
   return dtype == DType::float64 ? DType::float64 : DType::float32;
+}
+
+/// Calls `kernel(T())`, with the floating-point type that arithmetic on `dtype` is done in.
+template <class Kernel>
+void with_real(DType dtype, const Kernel& kernel) {
+  dtype == DType::float64 ? kernel(0.0) : kernel(0.0F);
+}
+
+/// The same for any dtype: integers and booleans compute in int64.
+template <class Kernel>
+void with_number(DType dtype, const Kernel& kernel) {
+  is_floating_point(dtype) ? with_real(dtype, kernel) : kernel(std::int64_t{0});
+}
+
+/// The largest finite value of a floating-point `dtype`.
+constexpr double largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return 0x1.FFCp15;
+    case DType::bfloat16: return 0x1.FEp127;
+    case DType::float32: return FLT_MAX;
+    default: return DBL_MAX;
+  }
 }
 
 /// The dtype that a C++ number gives a new tensor.

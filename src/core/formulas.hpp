@@ -22,6 +22,10 @@ struct Is {
   static constexpr Kind kind = K;
 };
 
+/// The type of a constant that goes with `T`.
+template <class T>
+using Real = typename Math<T>::Real;
+
 // clang-format off
 struct Add : Is<2, Kind::numeric> {
   template <class T> SPOOL_SHARED T operator()(T a, T b) const { return a + b; }
@@ -84,6 +88,24 @@ struct Tanh : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::tanh(x); }
 };
 
+struct Selu : Is<1, Kind::floating> {
+  static constexpr double scale = 1.0507009873554805;
+  static constexpr double floor = -1.7580993408473766;  // -scale * alpha
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x > T{} ? Real<T>(scale) * x : Real<T>(-floor) * Math<T>::expm1(x); }
+};
+/// The derivative of a SELU whose output was `y`.
+struct SeluSlope : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T y) const { return y > T{} ? T{} + Real<T>(Selu::scale) : y - Real<T>(Selu::floor); }
+};
+
+/// As in PyTorch, logarithms stop at -100, so that a sure and wrong answer costs a finite loss.
+struct BinaryCrossEntropy : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T p, T t) const { return ((t - 1) * Maximum()(Math<T>::log1p(-p), T{} - 100)) - (t * Maximum()(Math<T>::log(p), T{} - 100)); }
+};
+struct BinaryCrossEntropyWithLogits : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x, T t) const { return ((x > T{} ? 1 - t : -t) * x) + Math<T>::log1p(Math<T>::exp(-Abs()(x))); }
+};
+
 /// The chain rule's product, in which a zero gradient beats an infinite or NaN derivative.
 struct Chain : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T derivative) const { return g == T{} ? T{} : g * derivative; }
@@ -128,9 +150,10 @@ struct IsFinite : Is<1, Kind::predicate> {
 };
 // clang-format on
 
-using Any = std::variant<Add, Subtract, Multiply, Divide, Power, Minimum, Maximum, Clamp, Where,
-                         Negate, Abs, Sign, Square, Sqrt, Rsqrt, Exp, Log, Relu, Sigmoid, Tanh,
-                         Chain, ReluGradient, Equal, NotEqual, Less, LessEqual, Greater,
-                         GreaterEqual, And, Or, Not, IsNan, IsFinite>;
+using Any =
+    std::variant<Add, Subtract, Multiply, Divide, Power, Minimum, Maximum, Clamp, Where, Negate,
+                 Abs, Sign, Square, Sqrt, Rsqrt, Exp, Log, Relu, Sigmoid, Tanh, Selu, SeluSlope,
+                 BinaryCrossEntropy, BinaryCrossEntropyWithLogits, Chain, ReluGradient, Equal,
+                 NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Not, IsNan, IsFinite>;
 
 }  // namespace spool::detail::formula

@@ -96,6 +96,13 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return result;
 }
 
+Lines lines_along(const Shape& shape, std::int64_t dim) {
+  Lines lines;
+  for (std::int64_t d = 0; d < rank_of(shape); ++d)
+    (d < dim ? lines.outer : (d == dim ? lines.length : lines.inner)) *= shape[d];
+  return lines;
+}
+
 Shape without(const Shape& shape, std::int64_t dim) {
   Shape result;
   for (std::int64_t d = 0; d < rank_of(shape); ++d) {

@@ -32,6 +32,14 @@ Shape broadcast_strides(const Tensor& t, const Shape& shape);
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
+/// A row-major tensor as [outer, length, inner], where `length` is one of its dims.
+struct Lines {
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+};
+Lines lines_along(const Shape& shape, std::int64_t dim);
+
 Shape without(const Shape& shape, std::int64_t dim);
 Shape with_inserted(const Shape& shape, std::int64_t dim, std::int64_t value);
 /// The index of the element that is number `position` in row-major order.

@@ -15,7 +15,12 @@ namespace spool::detail {
 /// The functions that formulas may call. A backend specialises this for its vector types.
 template <class T>
 struct Math {
+  /// The type of a constant.
+  using Real = T;
+
   SPOOL_SHARED static T exp(T x) { return std::exp(x); }
+  SPOOL_SHARED static T expm1(T x) { return std::expm1(x); }
+  SPOOL_SHARED static T log1p(T x) { return std::log1p(x); }
   SPOOL_SHARED static T log(T x) { return std::log(x); }
   SPOOL_SHARED static T sqrt(T x) { return std::sqrt(x); }
   SPOOL_SHARED static T tanh(T x) { return std::tanh(x); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/backend.hpp"
+#include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 
@@ -113,10 +114,18 @@ Tensor packed(const Tensor& t, const Dims& order, DType dtype) {
   return out;
 }
 
+Tensor widened(const Tensor& t) {
+  return t.defined() && element_size(t.dtype()) == 2 ? widened(t, memory_order(t)) : t;
+}
+
+Tensor widened(const Tensor& t, const Dims& order) {
+  return t.defined() ? packed(t, order, arithmetic_type(t.dtype())) : t;
+}
+
 Tensor transferred(const Tensor& t, Device device) {
   const Dims order = memory_order(t);
   Tensor out = allocate(t.shape(), t.dtype(), device, order);
-  backend_for(device == Device::cpu() ? t.device() : device)
+  backend_for(device.type() == Device::Type::cuda ? device : t.device())
       .transfer(packed(t, order, t.dtype()), out);
   return out;
 }

@@ -74,6 +74,10 @@ bool is_exclusive(const Tensor& t, std::int64_t holders = 1);
 Tensor copy_of(const Tensor& t);
 /// `t` as `dtype` with no gaps and its dims in `order`: itself if it already is, or else a copy.
 Tensor packed(const Tensor& t, const Dims& order, DType dtype);
+/// `t` in its arithmetic type, with any strides. An undefined tensor stays so.
+Tensor widened(const Tensor& t);
+/// The same with no gaps, and its dims in `order`.
+Tensor widened(const Tensor& t, const Dims& order);
 /// A copy of `t` on another device.
 Tensor transferred(const Tensor& t, Device device);
 /// The values of `t` with the dtype, device and layout of `model`, in memory that is not borrowed.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <vector>
 
+#include "core/running_statistics.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
@@ -138,20 +139,11 @@ void write_values(const std::vector<double>& values, const Tensor& out) {
 
 void update_running(const BatchNorm& norm, const Totals& batch, Table table,
                     const BatchStatistics& out) {
-  // What is finite in double may not be in the buffers' own type.
-  const double largest = out.running_var.dtype() == DType::float16
-                             ? 65504
-                             : (out.running_var.dtype() == DType::float64 ? 1.7e308 : 3.38e38);
-  const double unbiased = static_cast<double>(table.rows) / static_cast<double>(table.rows - 1);
   std::vector<double> mean = norm.running_mean.to_vector<double>();
   std::vector<double> variance = norm.running_var.to_vector<double>();
-  for (std::int64_t c = 0; c < table.channels; ++c) {
-    const double next_mean = std::lerp(mean[c], batch.first[c], norm.momentum);
-    const double next_variance = std::lerp(variance[c], batch.second[c] * unbiased, norm.momentum);
-    if (!(std::abs(next_mean) <= largest && next_variance <= largest)) continue;
-    mean[c] = next_mean;
-    variance[c] = next_variance;
-  }
+  const RunningStatistics running(norm.momentum, table.rows, out.running_var.dtype());
+  for (std::int64_t c = 0; c < table.channels; ++c)
+    running.update(mean[c], variance[c], batch.first[c], batch.second[c]);
   write_values(mean, out.running_mean);
   write_values(variance, out.running_var);
 }

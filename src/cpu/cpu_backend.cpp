@@ -19,15 +19,9 @@ void CpuBackend::release(Device /*device*/, void* data, std::size_t bytes) noexc
   release_bytes(data, bytes);
 }
 
+bool CpuBackend::can_read(Device /*device*/, const void* /*data*/) { return true; }
+
 void CpuBackend::transfer(const Tensor& from, const Tensor& to) { copy(from, to); }
-
-Tensor widened(const Tensor& t) {
-  return t.defined() && element_size(t.dtype()) == 2 ? widened(t, memory_order(t)) : t;
-}
-
-Tensor widened(const Tensor& t, const Dims& order) {
-  return t.defined() ? packed(t, order, arithmetic_type(t.dtype())) : t;
-}
 
 std::string_view instruction_set() {
 #if defined(EIGEN_VECTORIZE_AVX512)

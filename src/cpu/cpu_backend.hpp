@@ -15,6 +15,7 @@ class CpuBackend final : public Backend {
   // cpu_backend.cpp
   void* allocate(Device device, std::size_t bytes) override;
   void release(Device device, void* data, std::size_t bytes) noexcept override;
+  bool can_read(Device device, const void* data) override;
   void transfer(const Tensor& from, const Tensor& to) override;
   // copy.cpp
   void copy(const Tensor& from, const Tensor& to) override;
@@ -26,6 +27,11 @@ class CpuBackend final : public Backend {
                    const Tensor& out) override;
   // reduce.cpp
   void reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) override;
+  // index.cpp
+  void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
+              const Tensor& out) override;
+  void scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
+                   const Tensor& out) override;
   // scan.cpp
   Outliers find_outliers(const Tensor& input, const Range& range) override;
   std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
@@ -61,23 +67,6 @@ class CpuBackend final : public Backend {
   // update.cpp
   void update(std::span<const ParameterUpdate> updates) override;
 };
-
-/// Calls `kernel(T())`, with the floating-point type that arithmetic on `dtype` is done in.
-template <class Kernel>
-void with_real(DType dtype, const Kernel& kernel) {
-  dtype == DType::float64 ? kernel(0.0) : kernel(0.0F);
-}
-
-/// The same for any dtype: integers and booleans compute in int64.
-template <class Kernel>
-void with_number(DType dtype, const Kernel& kernel) {
-  is_floating_point(dtype) ? with_real(dtype, kernel) : kernel(std::int64_t{0});
-}
-
-/// `t` in its arithmetic type, with any strides. An undefined tensor stays so.
-Tensor widened(const Tensor& t);
-/// The same with no gaps, and its dims in `order`.
-Tensor widened(const Tensor& t, const Dims& order);
 
 /// Runs `kernel(T(), wide)`, where `wide` is `out` itself unless that holds 16-bit floats. It is
 /// then a float32 stand-in, and is rounded into `out` afterwards. An empty `out` needs no kernel.

@@ -69,21 +69,18 @@ void run(Loop<T> loop, DType loop_result, std::span<const Input> inputs,
 
 void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
                              std::span<const Input> inputs, const Tensor& out) {
-  const bool is_predicate =
-      std::visit([](auto f) { return f.kind == formula::Kind::predicate; }, formula);
   with_number(dtype, [&]<class T>(T) {
     std::array<T, most_inputs> numbers{};
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].tensor != nullptr) continue;
-      // A float16 that was made from 0.1 should equal 0.1, so a comparison rounds the number first.
-      const DType rounded = is_predicate && is_floating_point(dtype) ? dtype : dtype_of<T>;
+      const DType rounded = dtype_of_numbers(formula, dtype);
       alignas(8) std::array<std::byte, 8> bytes{};
       store_scalar(inputs[i].number, rounded, bytes.data());
       convert_one(rounded, bytes.data(), dtype_of<T>, &numbers[i]);
     }
     const Loop<T> loop = std::visit(
         []<class F>(F) { return loop_for<F, T>(std::make_index_sequence<F::arity>()); }, formula);
-    run<T>(loop, is_predicate ? DType::boolean : dtype_of<T>, inputs, numbers, out);
+    run<T>(loop, is_predicate(formula) ? DType::boolean : dtype_of<T>, inputs, numbers, out);
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/block_cache.hpp"
 #include "core/fail.hpp"
+#include "spool/cpu.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -39,7 +40,9 @@ BlockCache& cache() {
   static auto* const instance = [] {
     const auto installed =
         static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    return new BlockCache({.obtain = obtain, .give_back = std::free, .most_cached = installed / 2});
+    return new BlockCache({.obtain = obtain,
+                           .give_back = [](void* block) { std::free(block); },
+                           .most_cached = installed / 2});
   }();
   return *instance;
 }

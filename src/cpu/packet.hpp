@@ -85,6 +85,7 @@ using Square = Eigen::internal::PacketBlock<Packet<T>, lanes<T>>;
 /// What both packet types share: exact functions, most of them a lane at a time.
 template <class T>
 struct PacketMath {
+  using Real = T;
   using P = Packet<T>;
 
   static P sqrt(P x) { return Eigen::internal::psqrt(x); }
@@ -93,6 +94,12 @@ struct PacketMath {
   }
   static P log(P x) {
     return each(x, [](T v) { return std::log(v); });
+  }
+  static P expm1(P x) {
+    return each(x, [](T v) { return std::expm1(v); });
+  }
+  static P log1p(P x) {
+    return each(x, [](T v) { return std::log1p(v); });
   }
   static P tanh(P x) {
     return each(x, [](T v) { return std::tanh(v); });
@@ -128,6 +135,18 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     const auto tiny = x < std::numeric_limits<float>::min();
     const P y = Eigen::internal::plog<P>(tiny ? x * 0x1p23F : x);
     return tiny ? y - 15.942385F : y;
+  }
+  /// Near 0, where `exp(x) - 1` would cancel, Taylor's series is exact to rounding.
+  static P expm1(P x) {
+    P series = 1 + (x / 7);
+    for (const float inverse : {1.0F / 6, 1.0F / 5, 1.0F / 4, 1.0F / 3, 1.0F / 2})
+      series = 1 + (x * inverse * series);
+    return x * x < 0.125F ? x * series : exp(x) - 1;
+  }
+  /// The quotient undoes the rounding of `1 + x`.
+  static P log1p(P x) {
+    const P sum = 1 + x;
+    return sum == 1 ? x : (sum == x ? log(x) : log(sum) * (x / (sum - 1)));
   }
   static P tanh(P x) { return x != x ? x : Eigen::internal::ptanh(x); }
 };

@@ -3,24 +3,22 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/sizes.hpp"
+
 namespace spool::cpu {
+
+using detail::ceil_div;
+using detail::part_begin;
+using detail::round_up;
 
 /// About the fewest elements of simple work that repay waking another thread.
 constexpr std::int64_t elements_per_thread = 1 << 15;
 /// The same for multiply-adds in a matrix product.
 constexpr std::int64_t products_per_thread = 1 << 19;
 
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
-
 /// How many items of `cost` each make up `enough`.
 constexpr std::int64_t grain_for(std::int64_t cost, std::int64_t enough = elements_per_thread) {
   return ceil_div(enough, std::max<std::int64_t>(cost, 1));
-}
-
-/// Where part number `part` begins, when `count` items are split evenly into `parts`.
-constexpr std::int64_t part_begin(std::int64_t count, std::int64_t parts, std::int64_t part) {
-  return (count / parts * part) + std::min(part, count % parts);
 }
 
 /// The threads that a `parallel_for` would get now: 1 inside another.

@@ -3,38 +3,22 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <tuple>
 #include <utility>
 
+#include "core/convert.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
 
 namespace spool::cpu {
 namespace {
 
+using detail::converted;
+
 /// In the order of `DType`.
 using Types = std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, Eigen::half,
                          Eigen::bfloat16, float, double>;
 constexpr std::size_t type_count = std::tuple_size_v<Types>;
-
-template <class To, class From>
-To converted(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else if constexpr (std::is_class_v<From>) {
-    return converted<To>(static_cast<float>(value));
-  } else if constexpr (std::is_class_v<To>) {
-    return To(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<From> && detail::Integer<To>) {
-    // C++ leaves these cases undefined.
-    if (value != value) return 0;
-    if (value >= From(0x1p63)) return static_cast<To>(std::numeric_limits<std::int64_t>::max());
-    return static_cast<To>(static_cast<std::int64_t>(std::max(value, From(-0x1p63))));
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 /// One side of a two-dimensional copy. Strides are in elements.
 struct Side {

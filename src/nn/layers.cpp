@@ -139,6 +139,7 @@ Tensor BatchNorm2d::forward(Tensor input) const {
 Tensor MaxPool2d::forward(Tensor input) const { return max_pool2d(input, kernel_size_, options_); }
 Tensor Flatten::forward(Tensor input) const { return input.flatten(start_dim_, end_dim_); }
 Tensor ReLU::forward(Tensor input) const { return relu(std::move(input)); }
+Tensor SELU::forward(Tensor input) const { return selu(std::move(input)); }
 Tensor Sigmoid::forward(Tensor input) const { return sigmoid(std::move(input)); }
 Tensor Tanh::forward(Tensor input) const { return tanh(std::move(input)); }
 Tensor Softmax::forward(Tensor input) const { return softmax(input, dim_); }

@@ -5,8 +5,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/backend.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
+#include "core/layout.hpp"
 #include "core/storage.hpp"
 #include "spool/nn/module.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -129,7 +131,13 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
 
 void Module::to(Device device, Location where) {
   const Call call("to", where);
-  convert_all(every_key(), [&](const Tensor& value) { return value.to(device); });
+  convert_all(every_key(), [&](const Tensor& value) {
+    const Tensor moved = value.to(device);
+    // Filters that lay as one backend wants them are laid as the other does.
+    const bool is_filters =
+        value.dim() == 4 && has_order(value, backend_for(value.device()).filter_order());
+    return is_filters ? packed(moved, backend_for(device).filter_order(), moved.dtype()) : moved;
+  });
 }
 
 void Module::to(DType dtype, Location where) {

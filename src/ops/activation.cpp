@@ -20,6 +20,13 @@ Tensor relu_gradient(Tensor g, const Tensor& y) {
   return op.record(out, rule({gate}, relu_gradient));
 }
 
+Tensor selu_slope(const TensorArg& y) {
+  const ElementwiseOp op("selu_slope", y);
+  Tensor out = op.apply_keeping_operands(formula::SeluSlope());
+  return op.record(out,
+                   rule({y}, [](const Tensor& g, const Tensor& y) { return where(y > 0, 0, g); }));
+}
+
 Tensor run_softmax(const Op& op, const Tensor& input, std::int64_t dim, bool logarithm) {
   op.require_floating("input", input);
   dim = resolve_dim(dim, input.dim(), input);
@@ -35,6 +42,14 @@ Tensor relu(const TensorArg& input) {
   op.require_numbers();
   Tensor out = op.apply(formula::Relu());
   return op.record(out, rule({out}, relu_gradient));
+}
+
+Tensor selu(const TensorArg& input) {
+  const ElementwiseOp op("selu", input);
+  Tensor out = op.apply(formula::Selu());
+  return op.record(out, rule({out}, [](Tensor g, const Tensor& y) {
+                     return chain(std::move(g), selu_slope(y));
+                   }));
 }
 
 Tensor sigmoid(const TensorArg& input) {

@@ -153,6 +153,15 @@ Tensor where(const TensorArg& condition, const Operand& input, const Operand& ot
       rule({condition}, [](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
 }
 
+Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options, Location where) {
+  const Op op("nan_to_num", where, {{"input", input}});
+  if (!is_floating_point(input.dtype())) return input;
+  const double largest = largest_finite(input.dtype());
+  Tensor out = spool::where(input == HUGE_VAL, options.posinf.value_or(largest), input);
+  out = spool::where(input == -HUGE_VAL, options.neginf.value_or(-largest), std::move(out));
+  return spool::where(isnan(input), options.nan, std::move(out));
+}
+
 Tensor abs(const TensorArg& input) {
   const ElementwiseOp op("abs", input);
   Tensor out = op.apply_keeping_operands(formula::Abs());

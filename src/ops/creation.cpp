@@ -106,8 +106,14 @@ Tensor detail::adopt_memory(Memory memory, const Shape& shape, const TensorOptio
 Tensor detail::borrow_memory(Memory memory, const Shape& shape, const BorrowOptions& options,
                              Location where) {
   const Call call("borrow", where);
-  backend_for(options.device);
+  Backend& backend = backend_for(options.device);
   const bool empty = checked_numel(shape) == 0;
+  if (!empty && !backend.can_read(options.device, memory.data)) {
+    fail<DeviceError>(
+        fmt::format("the span is not in the memory of {}", options.device),
+        {.fix =
+             ".device says where the memory already is; borrow it there, and move it with .to()"});
+  }
   if (options.strides.empty()) {
     const Tensor host = wrap_values(memory, shape, nullptr);
     return wrap(memory.data, shape, host.strides(), memory.dtype, options.device, options.owner,

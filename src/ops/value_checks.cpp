@@ -38,6 +38,18 @@ std::string fix_for_label(std::int64_t label, const Labels& labels) {
   return labels.can_ignore ? fmt::format("{}; {}", fix, ignore) : fix;
 }
 
+void require_unit_range(const Op& op, const char* name, const Tensor& tensor, double rounding,
+                        const char* fix, const char* fix_for_nan) {
+  const Outliers outliers = op.backend().find_outliers(tensor, {-rounding, 1 + rounding});
+  if (outliers.count == 0) return;
+  const Culprit culprit(name, tensor, outliers);
+  if (std::isnan(culprit.value.to<double>()))
+    fail<ValueError>(fmt::format("{} is NaN", culprit.place), {{culprit.row}, fix_for_nan});
+  fail<ValueError>(fmt::format("{} is {}, but must be a probability (0 to 1)", culprit.place,
+                               describe(culprit.value)),
+                   {{culprit.row}, fix});
+}
+
 }  // namespace
 
 void require_labels(const Op& op, const Labels& labels) {
@@ -56,20 +68,34 @@ void require_labels(const Op& op, const Labels& labels) {
                    {{culprit.row}, fix_for_label(label, labels)});
 }
 
-void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix) {
-  const double rounding = element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5;
-  const Outliers outliers = op.backend().find_outliers(tensor, {-rounding, 1 + rounding});
-  if (outliers.count == 0) return;
-  const Culprit culprit(name, tensor, outliers);
-  if (std::isnan(culprit.value.to<double>())) {
-    fail<ValueError>(
-        fmt::format("{} is NaN", culprit.place),
-        {{culprit.row},
-         "an earlier op made it; look for a division by 0 or too high a learning rate"});
+void require_index(const Op& op, const Tensor& index, const Tensor& input, std::int64_t dim) {
+  if (is_floating_point(index.dtype()) || index.dtype() == DType::boolean) {
+    op.fail<DTypeError>(fmt::format("index is {}, but must be integers", index.dtype()),
+                        "convert it with .to(DType::int64)");
   }
-  fail<ValueError>(fmt::format("{} is {}, but must be a probability (0 to 1)", culprit.place,
-                               describe(culprit.value)),
-                   {{culprit.row}, fix});
+  const std::int64_t size = input.shape()[dim];
+  if (size == 0 && index.numel() > 0)
+    op.fail<ValueError>(fmt::format("dim {} of input is empty, so no index is in range", dim));
+  const Outliers outliers = op.backend().find_outliers(index, {0, static_cast<double>(size - 1)});
+  if (outliers.count == 0) return;
+  const Culprit culprit("index", index, outliers);
+  const auto value = culprit.value.to<std::int64_t>();
+  fail<ValueError>(
+      fmt::format("{} is {}, but dim {} of input has size {} (0 to {})", culprit.place, value, dim,
+                  size, size - 1),
+      {{{"input", input}, culprit.row},
+       value < 0 ? "an index tensor does not count from the end; add the size, or mask these out"
+                 : "positions count from 0; check that dim is the one that is indexed"});
+}
+
+void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,
+                                 const char* fix, const char* fix_for_nan) {
+  require_unit_range(op, name, tensor, 0, fix, fix_for_nan);
+}
+
+void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix) {
+  require_unit_range(op, name, tensor, element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5, fix,
+                     "an earlier op made it; look for a division by 0 or too high a learning rate");
 }
 
 }  // namespace spool::detail

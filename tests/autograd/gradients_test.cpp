@@ -45,10 +45,10 @@ TEST_CASE("what was watched but does not reach the loss has zeros") {
 
 TEST_CASE("clip_norm scales the parameters' gradients jointly") {
   const Parameter a("a", zeros({1}));
-  const Parameter b("b", zeros({1}, {.device = Device::sim()}));
+  const Parameter b("b", zeros({1}, {.device = accelerator()}));
   for (const double unit : {1.0, 1e30}) {
     Gradients gradients = gradient_for(a, full({1}, 3 * unit));
-    gradients += gradient_for(b, full({1}, 4 * unit, {.device = Device::sim()}));
+    gradients += gradient_for(b, full({1}, 4 * unit, {.device = accelerator()}));
     CHECK(gradients.clip_norm(10 * unit) == doctest::Approx(5 * unit));
     CHECK(gradients[a].item<double>() == doctest::Approx(3 * unit));
     CHECK(gradients.clip_norm(1) == doctest::Approx(5 * unit));

@@ -138,7 +138,7 @@ TEST_CASE("rebinding a saved tensor, or refilling a borrowed one, leaves the gra
 TEST_CASE("moves and conversions are differentiable, and integers stop gradients") {
   Tape tape;
   const Tensor x = tape.watch(tensor<float>({1.5, 2.5}));
-  const Tensor moved = x.to(Device::sim()).to(DType::float64);
+  const Tensor moved = x.to(accelerator()).to(DType::float64);
   const Tensor g = tape.backward(sum(moved * moved.to(DType::int64)))[x];
   CHECK(g.device() == Device::cpu());
   CHECK(g.data<float>()[1] == 2);

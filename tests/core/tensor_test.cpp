@@ -12,7 +12,7 @@ TEST_CASE("values go in and come out in row-major order") {
   CHECK(t.strides() == Shape(3, 1));
   CHECK(t.size(-1) == 3);
   CHECK(t.data<float>()[4] == 5);
-  CHECK(t.transpose(0, 1).to(Device::sim()).to_vector<int>() == std::vector{1, 4, 2, 5, 3, 6});
+  CHECK(t.transpose(0, 1).to(accelerator()).to_vector<int>() == std::vector{1, 4, 2, 5, 3, 6});
   CHECK(tensor<double>({7}, {}).item<std::size_t>() == 7);
   CHECK(tensor(std::vector{true, false}).to_vector<bool>() == std::vector{true, false});
   CHECK(tensor<int>({1, 2}, {2}, {DType::float16, Device::sim(1)}).device() == Device::sim(1));
@@ -124,7 +124,7 @@ TEST_CASE("conversions round, truncate and never trap") {
 
 TEST_CASE("reading a tensor in a way that cannot work is refused") {
   const Tensor t = ones({2, 3});
-  const Tensor on_sim = t.to(Device::sim());
+  const Tensor on_sim = t.to(accelerator());
   const Tensor turned = t.transpose(0, 1);
   REFUSES(DeviceError, "host code may not read", on_sim.data<float>());
   CHECK(on_sim.device_data<float>() != t.device_data<float>());
@@ -153,7 +153,8 @@ TEST_CASE("devices are parsed and printed") {
   CHECK(zeros({1}, {.device = Device::best()}).device() == Device::best());
   for (const char* bad : {"", "gpu", "cuda:", "cuda:-1", "sim:1x", "sim:99999999999"})
     REFUSES(ValueError, "is not a device", Device::parse(bad));
-  REFUSES(DeviceError, "cuda:0 is not available", ones({1}).to(Device::cuda()));
+  REFUSES(DeviceError, "cuda:99 is not available", ones({1}).to(Device::cuda(99)));
+  CHECK(Device::best() == (cuda::is_available() ? Device::cuda() : Device::cpu()));
   REFUSES(ValueError, "\"a\\x0ab\"", Device::parse("a\nb"));
 }
 

@@ -49,7 +49,7 @@ TEST_CASE("a file of Spool's format 1 loads, and is what save writes") {
 
 TEST_CASE("any layout and device is saved in logical order") {
   const TempDir dir;
-  const Tensor turned = pattern({3, 4}).to(Device::sim()).transpose(0, 1);
+  const Tensor turned = pattern({3, 4}).to(accelerator()).transpose(0, 1);
   const io::Metadata metadata = {{"a\"b", "line\nbreak"}};
   io::save(dir / "größe", {{"t", turned}}, {.metadata = metadata});
   const Tensor back = io::load(dir / "größe", {.device = Device::sim(1)}).at("t");

@@ -146,14 +146,14 @@ TEST_CASE("a state_dict is a snapshot, and loading it copies a module") {
   CHECK(reals(net.head.bias) != bias);
 
   Net copy;
-  copy.to(Device::sim());
+  copy.to(accelerator());
   copy.to(DType::float64);
   const Shape layout = copy.body.at<nn::Conv2d>(0).weight.strides();
   StateDict state = net.state_dict();
   state["body.0.weight"] = state["body.0.weight"].contiguous();
   copy.load_state_dict(state);
   CHECK(same(copy.state_dict(), net.state_dict()));
-  CHECK(copy.scale.device() == Device::sim());
+  CHECK(copy.scale.device() == accelerator());
   CHECK(copy.scale.dtype() == DType::float64);
   CHECK(copy.body.at<nn::Conv2d>(0).weight.strides() == layout);
   CHECK(copy.state_dict().at("body.1.num_batches_tracked").dtype() == DType::int64);
@@ -197,7 +197,7 @@ TEST_CASE("a tied parameter is one cell with two keys and one update") {
   REFUSES(ValueError, "are tied",
           tied.load_state_dict({{"decoder", ones({2, 2})}, {"encoder.weight", zeros({2, 2})}}));
   tied.load_state_dict({{"decoder", ones({2, 2})}, {"encoder.weight", ones({2, 2})}});
-  tied.to(Device::sim());
+  tied.to(accelerator());
   optim::SGD sgd(tied, {.lr = 1});
   Tape tape;
   sgd.step(tape.backward(sum(tied.decoder + (2 * tied.encoder.weight))));
@@ -214,7 +214,7 @@ TEST_CASE("a parameter takes only a value like its own, and never aliases borrow
   memory[0] = 7;
   REFUSES(ShapeError, "shape of p", p.assign(ones({3})));
   REFUSES(DTypeError, "dtype of p", p.assign(ones({2}, f64)));
-  REFUSES(DeviceError, "device of p", p.assign(ones({2}, {.device = Device::sim()})));
+  REFUSES(DeviceError, "device of p", p.assign(ones({2}, {.device = accelerator()})));
   CHECK(reals(p) == Reals{5, 2});
 }
 

@@ -198,7 +198,7 @@ TEST_CASE("second derivatives agree with finite differences") {
 
 TEST_CASE("third derivatives agree with finite differences") {
   for_each_case({DType::float64}, [](const Case& c) {
-    if (is_smooth(c) && c.device == Device::cpu())
+    if (is_smooth(c) && c.device != Device::sim())
       check_against_differences(differentiated(differentiated(scalar_of(c.row))), c.inputs());
   });
 }

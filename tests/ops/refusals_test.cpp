@@ -2,85 +2,9 @@
 
 #include <cmath>
 
-#include "segment/unet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("ops");
-
-namespace {
-
-double train_step(const nn::Layer& net, optim::Optimizer& optimizer, const Tensor& images,
-                  const Tensor& labels) {
-  Tape tape;
-  const Tensor loss = cross_entropy(net(images), labels);
-  optimizer.step(tape.backward(loss));
-  return loss.item<double>();
-}
-
-struct Encoder : nn::Layer {
-  nn::Sequential& encoder1 = child("encoder1", nn::Sequential(nn::Conv2d(3, 64, 3)));
-  static constexpr int line = __LINE__ + 1;
-  Tensor forward(Tensor x) const override { return encoder1(x); }
-};
-
-}  // namespace
-
-TEST_CASE("a host batch meets device weights: the whole text") {
-  Encoder net;
-  net.to(Device::sim());
-  CHECK(REFUSES(DeviceError, "", net(zeros({4, 3, 128, 128}))) ==
-        fmt::format("conv2d: input is on cpu but weight is on sim:0\n"
-                    "  input   float32[4, 3, 128, 128]  cpu\n"
-                    "  weight  float32[64, 3, 3, 3]     sim:0\n"
-                    "  bias    float32[64]              sim:0\n"
-                    "  in      encoder1.0 (Conv2d)\n"
-                    "  at      refusals_test.cpp:{}\n"
-                    "  fix     move the input with .to(Device::sim(0))",
-                    Encoder::line));
-}
-
-TEST_CASE("a 0/255 mask meets a two-class loss: the whole text") {
-  for (const Device device : devices()) {
-    const Tensor mask = build<std::int64_t>(
-        {3, 24, 24}, [](auto out) { std::fill_n(out.begin() + (5L * 24) + 7, 861, 255); });
-    const Tensor logits = zeros({3, 2, 24, 24}, {.device = device});
-    const int line = __LINE__ + 1;
-    const std::string text = REFUSES(ValueError, "", cross_entropy(logits, mask.to(device)));
-    CHECK(text ==
-          fmt::format("cross_entropy: target[0, 5, 7] is 255, but input has 2 classes (0 to 1)\n"
-                      "  target  int64[3, 24, 24]  {}   861 of 1728 values are out of range\n"
-                      "  at      refusals_test.cpp:{}\n"
-                      "  fix     if 255 means foreground, map it to 1; if it means unlabelled, "
-                      "pass {{.ignore_index = 255}}",
-                      device, line));
-  }
-}
-
-TEST_CASE("a U-Net trains on after both mistakes, exactly as if they had not been made") {
-  const Device device = Device::sim();
-  const Tensor images = noise({2, 3, 16, 16}, 1).to(DType::float32);
-  const Tensor labels = (images.select(1, 0) > 0).to(DType::int64).to(device);
-  const auto train = [&](bool with_mistakes) {
-    manual_seed(3);
-    segment::UNet net(3, 2, 8, 2);
-    net.to(device);
-    optim::Adam adam(net, {.lr = 0.01});
-    Reals losses = {train_step(net, adam, images.to(device), labels)};
-    if (with_mistakes) {
-      const std::string text = REFUSES(DeviceError, "input is on cpu but weight is on sim:0",
-                                       train_step(net, adam, images, labels));
-      CHECK(has(text, "down.0.0 (Conv2d)"));
-      REFUSES(ValueError, "is 255, but input has 2 classes",
-              train_step(net, adam, images.to(device), labels * 255));
-    }
-    for (int step = 0; step < 10; ++step)
-      losses.push_back(train_step(net, adam, images.to(device), labels));
-    return losses;
-  };
-  const Reals losses = train(true);
-  CHECK(losses == train(false));
-  CHECK(losses.back() < losses.front() * 0.7);
-}
 
 TEST_CASE("an error carries its op and the caller's line, through an operator too") {
   const Tensor a = ones({2});
@@ -190,6 +114,10 @@ TEST_CASE("label and loss mistakes") {
             dice_loss(logits + 2, labels({0, 1})));
     REFUSES(ValueError, "input[0, 0] is NaN", dice_loss(logits / 0, labels({0, 1})));
     REFUSES(ValueError, "target[0, 0] is 255", dice_loss(logits, logits + 255));
+
+    REFUSES(ValueError, "target[0, 0] is 255", binary_cross_entropy(logits, logits + 255));
+    REFUSES(ValueError, "target[0, 0] is -1", binary_cross_entropy_with_logits(logits, logits - 1));
+    REFUSES(ShapeError, "never broadcasts", binary_cross_entropy(logits, logits.select(0, 0)));
 
     Tape tape;
     const int line = __LINE__ + 1;

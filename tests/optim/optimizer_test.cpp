@@ -178,7 +178,7 @@ TEST_CASE("state follows its parameter, whatever the order of building, loading 
   One first;
   optim::Adam before(first);
   descend(before, first.w, 0, 5);
-  first.to(Device::sim());
+  first.to(accelerator());
   descend(before, first.w, 5, 10);
   io::save(dir / "adam", before.state_dict());
 

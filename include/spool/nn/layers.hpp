@@ -134,6 +134,12 @@ class ReLU : public Layer {
   Tensor forward(Tensor input) const override;
 };
 
+/// `selu` as a layer.
+class SELU : public Layer {
+ public:
+  Tensor forward(Tensor input) const override;
+};
+
 /// `sigmoid` as a layer.
 class Sigmoid : public Layer {
  public:

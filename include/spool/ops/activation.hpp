@@ -8,6 +8,9 @@ namespace spool {
 
 /// `max(input, 0)`.
 Tensor relu(const TensorArg& input);
+/// The scaled exponential linear unit: about `1.05 input` above 0, and `1.76 (exp(input) - 1)`
+/// below.
+Tensor selu(const TensorArg& input);
 /// `1 / (1 + exp(-input))`.
 Tensor sigmoid(const TensorArg& input);
 /// The hyperbolic tangent.

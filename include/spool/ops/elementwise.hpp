@@ -9,6 +9,15 @@
 
 namespace spool {
 
+/// What `nan_to_num` puts in place of each kind of value.
+struct NanToNumOptions {
+  double nan = 0;
+  /// By default the dtype's largest finite value.
+  std::optional<double> posinf = std::nullopt;
+  /// By default the dtype's lowest finite value.
+  std::optional<double> neginf = std::nullopt;
+};
+
 /// @name Arithmetic. Division is always true division, so integers give float32.
 /// @{
 Tensor operator+(const Operand& a, const Operand& b);
@@ -37,6 +46,10 @@ Tensor clamp(const TensorArg& input, std::optional<Scalar> min,
              std::optional<Scalar> max = std::nullopt);
 /// `input` where the boolean `condition` holds, and `other` elsewhere.
 Tensor where(const TensorArg& condition, const Operand& input, const Operand& other);
+
+/// `input` with numbers in place of NaN and the infinities.
+Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options = {},
+                  Location where = Location::current());
 
 /// The absolute value.
 Tensor abs(const TensorArg& input);

@@ -17,6 +17,16 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
 };
 
+/// The options of `binary_cross_entropy`.
+struct BinaryCrossEntropyOptions {
+  Reduction reduction = Reduction::mean;
+};
+
+/// The options of `binary_cross_entropy_with_logits`.
+struct BinaryCrossEntropyWithLogitsOptions {
+  Reduction reduction = Reduction::mean;
+};
+
 /// The options of `dice_loss`.
 struct DiceOptions {
   /// Added above and below the fraction, so that an absent class scores 1.
@@ -31,6 +41,17 @@ struct DiceOptions {
 /// boolean labels `target` [N, ...]. A label outside 0 to C - 1 throws `ValueError`.
 Tensor cross_entropy(const Tensor& input, const Tensor& target,
                      const CrossEntropyOptions& options = {}, Location where = Location::current());
+
+/// `-t log(p) - (1 - t) log(1 - p)` for probabilities `input`, and a `target` of the same shape and
+/// any dtype. Each logarithm stops at -100. NaN, or a value outside 0 to 1, throws `ValueError`.
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
+                            const BinaryCrossEntropyOptions& options = {},
+                            Location where = Location::current());
+
+/// `binary_cross_entropy` of `sigmoid(input)`, and accurate for logits of any size.
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BinaryCrossEntropyWithLogitsOptions& options = {},
+                                        Location where = Location::current());
 
 /// One minus the mean over classes of `(2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth)`, summed
 /// over the whole batch, for probabilities `input` [N, C, ...]. `target` holds labels [N, ...], or

@@ -1,14 +1,14 @@
 // Each fast kernel against plain loops, on seeded random shapes, layouts, dtypes and thread counts.
-// SPOOL_TEST_ROUNDS=N runs N times as many.
+// SPOOL_TEST_ROUNDS=N runs N times as many, and may be a fraction.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
 
-#include "cpu/reference.hpp"
+#include "kernels/reference.hpp"
 
-TEST_SUITE_BEGIN("cpu");
+TEST_SUITE_BEGIN("kernels");
 
 namespace {
 
@@ -45,13 +45,14 @@ struct Round {
   double tolerance;
 
   [[nodiscard]] Tensor random(const Shape& shape) const {
-    return scrambled(randn(shape, {.dtype = dtype}));
+    return scrambled(randn(shape, {dtype, devices().front()}));
   }
 };
 
 void for_each_round(std::int64_t count, const std::function<void(const Round&)>& check) {
   const char* factor = std::getenv("SPOOL_TEST_ROUNDS");
-  for (std::int64_t seed = 0; seed < count * (factor != nullptr ? std::stoll(factor) : 1); ++seed) {
+  const double rounds = static_cast<double>(count) * (factor != nullptr ? std::stod(factor) : 1);
+  for (int seed = 0; seed < rounds; ++seed) {
     INFO("seed ", seed);
     manual_seed(seed);
     const Threads threads(static_cast<int>(between(1, 3)));
@@ -200,13 +201,41 @@ TEST_CASE("elementwise ops over any layouts and broadcasts") {
   });
 }
 
+TEST_CASE("gather and its gradient") {
+  for_each_round(40, [](const Round& round) {
+    Shape shape = {size_to(20), size_to(60), size_to(70)};
+    const std::int64_t dim = between(0, 2);
+    Tape tape;
+    const Tensor x = tape.watch(round.random(shape));
+    shape[dim] = size_to(100);
+    const Tensor index = randint(0, x.size(dim), shape, {.device = x.device()});
+    const Tensor g = round.random(shape);
+    const Reals values = reals(x);
+    const Reals slopes = reals(g);
+    Reals expected;
+    Reals dx(values.size());
+    for (const std::int64_t position : integers(index)) {
+      const std::int64_t at = std::ssize(expected);
+      Shape place = {at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]};
+      place[dim] = position;
+      const std::int64_t from = (((place[0] * x.size(1)) + place[1]) * x.size(2)) + place[2];
+      expected.push_back(values[from]);
+      dx[from] += slopes[at];
+    }
+    const Tensor y = gather(x, dim, index);
+    CHECK(error_of(y, expected) == 0);
+    CHECK(error_of(tape.backward(y, {.seed = g})[x], dx) < round.tolerance);
+  });
+}
+
 TEST_CASE("softmax and cross-entropy") {
   for_each_round(40, [](const Round& round) {
     const Shape shape = {size_to(4), 1 + size_to(between(0, 3) == 0 ? 1500 : 40), size_to(9),
                          size_to(40)};
     Tape tape;
     const Tensor x = tape.watch(round.random(shape) * 3);
-    const Tensor labels = randint(0, shape[1], {shape[0], shape[2], shape[3]});
+    const Tensor labels =
+        randint(0, shape[1], {shape[0], shape[2], shape[3]}, {.device = x.device()});
     const Integers classes = integers(labels);
     Reals chances;
     Reals losses;

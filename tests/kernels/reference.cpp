@@ -1,4 +1,4 @@
-#include "cpu/reference.hpp"
+#include "kernels/reference.hpp"
 
 #include <array>
 #include <cmath>

@@ -1,0 +1,51 @@
+#pragma once
+
+// NVIDIA GPUs. These functions exist in every build; one without CUDA has no devices.
+
+#include <string>
+
+#include "spool/device.hpp"
+#include "spool/memory.hpp"
+
+/// What a `cudaStream_t` points to.
+struct CUstream_st;
+
+namespace spool::cuda {
+
+/// Whether there is a GPU, with the driver and cuBLAS. If not, asking for `Device::cuda()` throws a
+/// `DeviceError` that says what is missing.
+[[nodiscard]] bool is_available();
+/// How many GPUs there are, or 0 if CUDA is not available.
+[[nodiscard]] int device_count();
+/// A GPU's model, such as "NVIDIA H100 80GB HBM3".
+[[nodiscard]] std::string device_name(Device device = Device::cuda(),
+                                      Location where = Location::current());
+
+/// Waits for the work queued on every GPU. Reading a tensor waits by itself, so this is for timing.
+void synchronize(Location where = Location::current());
+/// Waits for the work queued on one device. The CPU and `sim` never have any.
+void synchronize(Device device, Location where = Location::current());
+
+/// The `cudaStream_t` on which all of Spool's work for a GPU runs. Queue your own kernels on it,
+/// and a tensor that they read may be destroyed at once.
+[[nodiscard]] CUstream_st* stream(Device device = Device::cuda(),
+                                  Location where = Location::current());
+
+/// The state of a GPU's allocator.
+[[nodiscard]] MemoryStats memory_stats(Device device = Device::cuda(),
+                                       Location where = Location::current());
+/// Gives the cached memory of every GPU back to the driver.
+void empty_cache();
+
+/// Lets float32 matrix products and convolutions round their inputs to TF32's 11 significant bits,
+/// which is faster from the A100 on. It is off at first, and holds for the whole process.
+void set_allow_tf32(bool allow);
+/// Whether TF32 is allowed.
+[[nodiscard]] bool allow_tf32();
+
+/// Turns cuDNN off or on again, in the whole process. Convolutions without it use cuBLAS.
+void set_cudnn_enabled(bool enabled);
+/// Whether convolutions use cuDNN: CUDA is available, and cuDNN is installed and not turned off.
+[[nodiscard]] bool cudnn_enabled();
+
+}  // namespace spool::cuda

@@ -1,0 +1,237 @@
+// Batch norm on a channels-last tensor, seen as [rows, channels]. A team takes one pack of channels
+// down one piece of the rows. Each direction is three kernels: one sums the pieces, in double; one
+// combines them for each channel; and one applies a line to each element.
+
+#include "core/running_statistics.hpp"
+#include "cuda/array.hpp"
+#include "cuda/team.hpp"
+
+namespace spool::cuda {
+namespace {
+
+/// Few, since a thread's loads wait for one another, and small layers should still fill the GPU.
+constexpr std::int64_t rows_per_thread = 4;
+
+struct Table {
+  explicit Table(const Tensor& t)
+      : channels(t.shape()[1]),
+        rows(t.numel() / channels),
+        packs(ceil_div(channels, pack_size)),
+        teams(rows, packs),
+        grid(teams.grid_for(packs)) {
+    grid.pieces = pieces_for(rows, teams, grid, rows_per_thread);
+  }
+
+  std::int64_t channels;
+  std::int64_t rows;
+  std::int64_t packs;
+  Teams teams;
+  Grid grid;
+};
+
+/// With d the distance of x from a centre, the sums of a and of a d.
+struct Sums {
+  double plain;
+  double weighted;
+};
+
+struct AddSums {
+  __device__ Sums operator()(Sums a, Sums b) const {
+    return {a.plain + b.plain, a.weighted + b.weighted};
+  }
+};
+
+/// Writes `partial` [channels, pieces]. `a` is `g` if that is present, and otherwise d.
+template <class T>
+__global__ void sum_pieces(Table table, Array x, Array centres, Array g, Sums* partial) {
+  for (const std::int64_t pack : table.teams.results(table.packs)) {
+    const std::int64_t c = pack * pack_size;
+    const int count = lanes_from(c, table.channels);
+    const Pack<T> centre = count > 0 ? centres.load<T>(c, count) : Pack<T>{};
+    Sums sums[pack_size] = {};
+    for (const std::int64_t row : table.teams.share_of_piece(count > 0 ? table.rows : 0)) {
+      const std::int64_t at = (row * table.channels) + c;
+      const Pack<T> values = x.load<T>(at, count);
+      const Pack<T> slopes = g.present() ? g.load<T>(at, count) : Pack<T>{};
+      for (int i = 0; i < pack_size; ++i) {
+        const double d = static_cast<double>(values[i]) - centre[i];
+        const double a = g.present() ? slopes[i] : d;
+        sums[i] = AddSums()(sums[i], {a, a * d});
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) {
+      const Sums total = table.teams.combine(sums[i], AddSums());
+      if (i < count && table.teams.leads()) partial[((c + i) * gridDim.y) + blockIdx.y] = total;
+    }
+  }
+}
+
+/// Calls `finish(channel, sums)` once for each channel.
+template <class Finish>
+__global__ void finish_channels(Table table, Teams teams, const Sums* partial, Finish finish) {
+  const int pieces = table.grid.pieces;
+  for (const std::int64_t c : teams.results(table.channels)) {
+    Sums sums = {0, 0};
+    for (const std::int64_t piece : teams.share(0, c < table.channels ? pieces : 0))
+      sums = AddSums()(sums, partial[(c * pieces) + piece]);
+    sums = teams.combine(sums, AddSums());
+    if (c < table.channels && teams.leads()) finish(c, sums);
+  }
+}
+
+template <class Finish>
+void sum_channels(const Tensor& x, const Tensor& centres, const Tensor& g, const Finish& finish) {
+  const Table table(x);
+  const Tensor partial = scratch<Sums>(table.channels * table.grid.pieces, x.device());
+  with_real(x.dtype(), [&]<class T>(T) {
+    launch(x.device(), sum_pieces<T>, table.grid, table, Array(x), Array(centres), Array(g),
+           address<Sums>(partial));
+  });
+  const Teams teams(table.grid.pieces);
+  launch(x.device(), finish_channels<Finish>, teams.grid_for(table.channels), table, teams,
+         address<Sums>(partial), finish);
+}
+
+/// The centre was the first row of x, so that a large mean cancels nothing.
+struct FinishStatistics {
+  __device__ void operator()(std::int64_t c, Sums sums) const {
+    const double offset = sums.plain / rows;
+    const double batch_mean = x.get<double>(c) + offset;
+    const double variance = formula::Relu()((sums.weighted / rows) - (offset * offset));
+    mean.set(c, batch_mean);
+    inverse_deviation.set(c, 1 / Math<double>::sqrt(variance + eps));
+    if (!running_mean.present()) return;
+    auto kept_mean = running_mean.get<double>(c);
+    auto kept_variance = running_var.get<double>(c);
+    running.update(kept_mean, kept_variance, batch_mean, variance);
+    next_mean.set(c, kept_mean);
+    next_var.set(c, kept_variance);
+  }
+
+  double rows, eps;
+  RunningStatistics running;
+  Array x, running_mean, running_var;
+  Array mean, inverse_deviation, next_mean, next_var;
+};
+
+struct FinishGradients {
+  __device__ void operator()(std::int64_t c, Sums sums) const {
+    dbias.set(c, sums.plain);
+    dweight.set(c, sums.weighted * inverse_deviation.get<double>(c));
+  }
+
+  Array inverse_deviation, dweight, dbias;
+};
+
+/// The vectors that turn x into y.
+struct Line {
+  Array mean;
+  Array spread;  ///< The inverse deviation or, if `eps` is not 0, the variance.
+  double eps;
+  Array weight;
+  Array bias;
+};
+
+template <class T>
+__device__ Pack<T> load_or(const Array& vector, std::int64_t c, int count, T otherwise) {
+  return vector.present() ? vector.load<T>(c, count) : pack_of(otherwise);
+}
+
+template <class T>
+__global__ void normalize(Table table, Array x, Line line, Array y) {
+  for (const std::int64_t pack : table.teams.results(table.packs)) {
+    const std::int64_t c = pack * pack_size;
+    const int count = lanes_from(c, table.channels);
+    if (count <= 0) continue;
+    const Pack<T> mean = line.mean.load<T>(c, count);
+    const Pack<T> spread = line.spread.load<T>(c, count);
+    const Pack<T> shift = load_or<T>(line.bias, c, count, 0);
+    Pack<T> scale = load_or<T>(line.weight, c, count, 1);
+    for (int i = 0; i < pack_size; ++i)
+      scale[i] *=
+          line.eps == 0 ? spread[i] : static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps));
+    for (const std::int64_t row : table.teams.share_of_piece(table.rows)) {
+      Pack<T> values = x.load<T>((row * table.channels) + c, count);
+      for (int i = 0; i < pack_size; ++i) values[i] = ((values[i] - mean[i]) * scale[i]) + shift[i];
+      y.store((row * table.channels) + c, values, count);
+    }
+  }
+}
+
+/// With n rows, s the inverse deviation and d = x - mean:
+///   dx = weight s (g - dbias / n - d s dweight / n)
+template <class T>
+__global__ void input_gradient(Table table, Array x, Array g, Line line, Array dweight, Array dbias,
+                               Array dx) {
+  for (const std::int64_t pack : table.teams.results(table.packs)) {
+    const std::int64_t c = pack * pack_size;
+    const int count = lanes_from(c, table.channels);
+    if (count <= 0) continue;
+    const Pack<T> mean = line.mean.load<T>(c, count);
+    const Pack<T> s = line.spread.load<T>(c, count);
+    Pack<T> scale = load_or<T>(line.weight, c, count, 1);
+    Pack<T> slope = dweight.load<T>(c, count);
+    Pack<T> level = dbias.load<T>(c, count);
+    for (int i = 0; i < pack_size; ++i) {
+      scale[i] *= s[i];
+      slope[i] *= s[i] / static_cast<T>(table.rows);
+      level[i] /= static_cast<T>(table.rows);
+    }
+    for (const std::int64_t row : table.teams.share_of_piece(table.rows)) {
+      const std::int64_t at = (row * table.channels) + c;
+      const Pack<T> values = x.load<T>(at, count);
+      Pack<T> out = g.load<T>(at, count);
+      for (int i = 0; i < pack_size; ++i)
+        out[i] = (out[i] - level[i] - ((values[i] - mean[i]) * slope[i])) * scale[i];
+      dx.store(at, out, count);
+    }
+  }
+}
+
+}  // namespace
+
+void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
+                             const BatchStatistics* statistics, const Tensor& y) {
+  if (x.numel() == 0) return;
+  const Table table(x);
+  const Tensor input = laid_out(x, channels_last(x.shape().size()));
+  const Tensor weight = laid_out(norm.weight, row_major(1));
+  const Tensor bias = laid_out(norm.bias, row_major(1));
+  const Tensor running_mean = laid_out(norm.running_mean, row_major(1));
+  const Tensor running_var = laid_out(norm.running_var, row_major(1));
+  Line line = {Array(running_mean), Array(running_var), norm.eps, Array(weight), Array(bias)};
+  if (statistics != nullptr) {
+    line = {Array(statistics->mean), Array(statistics->inverse_deviation), 0, line.weight,
+            line.bias};
+    sum_channels(
+        input, input, {},
+        FinishStatistics{static_cast<double>(table.rows), norm.eps,
+                         RunningStatistics(norm.momentum, table.rows, x.dtype()), Array(input),
+                         Array(running_mean), Array(running_var), line.mean, line.spread,
+                         Array(statistics->running_mean), Array(statistics->running_var)});
+  }
+  with_real(x.dtype(), [&]<class T>(T) {
+    launch(x.device(), normalize<T>, table.grid, table, Array(input), line, Array(y));
+  });
+}
+
+void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+                                      const BatchStatistics& statistics, const Tensor& dx,
+                                      const Tensor& dweight, const Tensor& dbias) {
+  const Tensor input = laid_out(x, channels_last(x.shape().size()));
+  const Tensor gradient = laid_out(g, channels_last(x.shape().size()));
+  sum_channels(input, statistics.mean, gradient,
+               FinishGradients{Array(statistics.inverse_deviation), Array(dweight), Array(dbias)});
+  if (!dx.defined()) return;
+  const Table table(x);
+  const Tensor scale = laid_out(weight, row_major(1));
+  const Line line = {
+      Array(statistics.mean), Array(statistics.inverse_deviation), 0, Array(scale), {}};
+  with_real(x.dtype(), [&]<class T>(T) {
+    launch(x.device(), input_gradient<T>, table.grid, table, Array(input), Array(gradient), line,
+           Array(dweight), Array(dbias), Array(dx));
+  });
+}
+
+}  // namespace spool::cuda

@@ -1,0 +1,63 @@
+// Lays out a convolution's tensors, and chooses how to run it.
+
+#include <array>
+
+#include "cuda/convolution.hpp"
+#include "cuda/tally.hpp"
+#include "spool/cuda.hpp"
+
+namespace spool::cuda {
+namespace {
+
+/// cuDNN's fast kernels load 16 bytes at a time, from the start of a tensor.
+Tensor prepared(const Tensor& t) {
+  const Tensor dense = laid_out(t, channels_last(4));
+  return reinterpret_cast<std::uintptr_t>(address(dense)) % 16 == 0 ? dense : copy_of(dense);
+}
+
+void run(Backend& backend, const Pass& pass) {
+  if (pass.x.numel() == 0 || pass.y.numel() == 0) {
+    backend.fill(0, pass.out());
+    return;
+  }
+  if (cudnn_enabled() && run_with_cudnn(pass)) return;
+  ++passes_with_columns;
+  const auto wide = [&](const Tensor& t) {
+    const bool is_written = &t == &pass.out();
+    return is_written && element_size(t.dtype()) == 2 ? allocate_like(t, DType::float32)
+                                                      : widened(t);
+  };
+  const Pass widened_pass = {pass.writes, pass.conv, wide(pass.x), wide(pass.w), wide(pass.y)};
+  run_with_columns(widened_pass);
+  if (element_size(pass.out().dtype()) == 2) backend.copy(widened_pass.out(), pass.out());
+}
+
+void add_bias(Backend& backend, const Tensor& bias, const Tensor& images) {
+  if (!bias.defined()) return;
+  const Tensor column = view_of(bias, {bias.numel(), 1, 1}, {bias.strides()[0], 0, 0});
+  const std::array inputs = {Input{&images, {}}, Input{&column, {}}};
+  backend.elementwise(formula::Add(), images.dtype(), inputs, images);
+}
+
+}  // namespace
+
+Dims CudaBackend::filter_order() const { return channels_last(4); }
+
+void CudaBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                       const Tensor& bias, const Tensor& y) {
+  run(*this, {Pass::Writes::y, conv, prepared(x), prepared(weight), y});
+  add_bias(*this, bias, y);
+}
+
+void CudaBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
+                                 const Tensor& bias, const Tensor& x) {
+  run(*this, {Pass::Writes::x, conv, x, prepared(weight), prepared(y)});
+  add_bias(*this, bias, x);
+}
+
+void CudaBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                                       const Tensor& weight) {
+  run(*this, {Pass::Writes::w, conv, prepared(x), weight, prepared(y)});
+}
+
+}  // namespace spool::cuda

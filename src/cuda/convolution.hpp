@@ -1,0 +1,35 @@
+#pragma once
+
+// The two ways to run a convolution. Both take x, w and y in one dtype, none of them empty, with no
+// gaps and with channels innermost.
+
+#include <cstdint>
+
+#include "cuda/cuda_backend.hpp"
+
+namespace spool::cuda {
+
+/// One pass of a convolution, named for the tensor that it writes from the other two.
+struct Pass {
+  enum class Writes : std::uint8_t { y, x, w };
+
+  Writes writes;
+  Convolution conv;
+  Tensor x;
+  Tensor w;
+  Tensor y;
+
+  [[nodiscard]] const Tensor& out() const {
+    return writes == Writes::y ? y : (writes == Writes::x ? x : w);
+  }
+};
+
+/// Loads cuDNN, and returns whether that worked.
+bool has_cudnn();
+/// Returns false if cuDNN has no exact and repeatable algorithm for this pass.
+bool run_with_cudnn(const Pass& pass);
+
+/// Needs float32 or float64.
+void run_with_columns(const Pass& pass);
+
+}  // namespace spool::cuda

@@ -1,0 +1,10 @@
+// Stands in for cudnn.cpp where cuDNN's headers are not installed.
+
+#include "cuda/convolution.hpp"
+
+namespace spool::cuda {
+
+bool has_cudnn() { return false; }
+bool run_with_cudnn(const Pass& /*pass*/) { return false; }
+
+}  // namespace spool::cuda

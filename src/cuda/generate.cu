@@ -1,0 +1,53 @@
+// Kernels that compute each element from its position.
+
+#include "cuda/array.hpp"
+
+namespace spool::cuda {
+namespace {
+
+template <class T>
+__global__ void count_up(T first, T step, Array out, std::int64_t size) {
+  for (const std::int64_t i : items(size)) out.set(i, first + (static_cast<T>(i) * step));
+}
+
+__global__ void draw_integers(Draw draw, Array out, std::int64_t size) {
+  for (const std::int64_t i : items(size)) out.set(i, draw.integer(i));
+}
+
+__global__ void draw_reals(Draw draw, Array out, std::int64_t size) {
+  for (const std::int64_t pack : items(ceil_div(size, pack_size))) {
+    Pack<double> values;
+    for (int i = 0; i < pack_size; i += 2) draw.reals(((pack * pack_size) + i) / 2, &values[i]);
+    out.store(pack * pack_size, values, lanes_from(pack * pack_size, size));
+  }
+}
+
+}  // namespace
+
+void CudaBackend::arange(Scalar start, Scalar step, const Tensor& out) {
+  const auto count_in = [&]<class T>(T) {
+    launch(out.device(), count_up<T>, grid_for(out.numel()), start.to<T>(), step.to<T>(),
+           Array(out), out.numel());
+  };
+  if (start.dtype() == DType::float64 || step.dtype() == DType::float64) {
+    count_in(0.0);
+  } else {
+    count_in(std::int64_t{0});
+  }
+}
+
+void CudaBackend::random(const Draw& draw, const Tensor& out) {
+  const std::int64_t size = out.numel();
+  if (draw.kind == Draw::Kind::integer) {
+    launch(out.device(), draw_integers, grid_for(size), draw, Array(out), size);
+  } else {
+    launch(out.device(), draw_reals, grid_for(ceil_div(size, pack_size)), draw, Array(out), size);
+  }
+}
+
+cudaError_t probe_kernels() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(draw_integers));
+}
+
+}  // namespace spool::cuda

@@ -1,0 +1,94 @@
+#pragma once
+
+// Each GPU has one stream, which every host thread shares. Work therefore runs in the order in
+// which it was queued, and a freed block can be handed out again without waiting for its readers.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "core/block_cache.hpp"
+#include "cuda/staging.hpp"
+#include "spool/device.hpp"
+
+struct cublasContext;
+
+namespace spool::cuda {
+
+struct CudnnState;
+
+/// Throws `DeviceError` or `MemoryError` for a failure. `doing` completes "CUDA failed while".
+void check(cudaError_t status, const char* doing);
+
+/// Makes a GPU the thread's current one for a scope, so that a host program keeps its own choice.
+/// A GPU that the process has never used is not chosen again, since that would take memory on it.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(int index);
+  CurrentGpu(const CurrentGpu&) = delete;
+  CurrentGpu& operator=(const CurrentGpu&) = delete;
+  ~CurrentGpu();
+
+ private:
+  int index_;
+  int before_ = 0;
+};
+
+/// What a check on values found. All zeros means nothing.
+struct Findings {
+  unsigned long long count;
+  unsigned long long inverted_first;  ///< The complement of the least position, for `atomicMax`.
+};
+
+/// One GPU's state. It is never destroyed, since CUDA may not be called once `main` has returned.
+struct Gpu {
+  /// Opens it at first use. Throws a `DeviceError` that says why, if it is not usable.
+  static Gpu& of(Device device);
+
+  int index = 0;
+  std::string name;
+  bool has_bfloat16 = false;  ///< In cuBLAS and cuDNN. Spool's own kernels always have it.
+  cudaStream_t stream = nullptr;
+  detail::BlockCache cache;
+
+  /// Guards all that follows.
+  std::recursive_mutex mutex;
+  Staging staging;
+  Findings* findings = nullptr;       ///< On the device.
+  Findings* host_findings = nullptr;  ///< Pinned.
+  bool findings_are_clear = false;
+  cublasContext* cublas = nullptr;  ///< This and the next are made at first use.
+  CudnnState* cudnn = nullptr;
+
+ private:
+  Gpu(int index, const cudaDeviceProp& properties);
+};
+
+/// The sole use of a GPU's stream, for a scope.
+class Stream {
+ public:
+  explicit Stream(Device device) : gpu_(Gpu::of(device)), lock_(gpu_.mutex), current_(gpu_.index) {}
+
+  [[nodiscard]] Gpu& gpu() const { return gpu_; }
+  [[nodiscard]] cudaStream_t get() const { return gpu_.stream; }
+  void wait() const { check(cudaStreamSynchronize(get()), "running queued work"); }
+
+ private:
+  Gpu& gpu_;
+  std::scoped_lock<std::recursive_mutex> lock_;
+  CurrentGpu current_;
+};
+
+/// The GPU with this index if it has been opened, or else null.
+Gpu* opened_gpu(int index);
+constexpr int most_gpus = 64;
+
+/// How a GPU's cache gets its blocks.
+detail::BlockCache::System memory_system(const Gpu& gpu, std::size_t total_bytes);
+
+/// Whether this build has machine code, or PTX, that the current GPU can run.
+cudaError_t probe_kernels();
+
+}  // namespace spool::cuda

@@ -1,0 +1,136 @@
+// Softmax and cross-entropy, each in one kernel. A team takes one contiguous row of classes, which
+// stays in the cache between its passes. With few classes the team is one thread.
+
+#include <cmath>
+
+#include "cuda/strides.hpp"
+#include "cuda/team.hpp"
+
+namespace spool::cuda {
+namespace {
+
+/// One row, with its largest value and its total of `exp(x - largest)`.
+template <class T>
+struct Row {
+  [[nodiscard]] __device__ T shifted(std::int64_t c) const { return x.get<T>(first + c) - largest; }
+
+  Array x;
+  std::int64_t first;
+  std::int64_t classes;  ///< 0 for a team that has no row.
+  T largest;
+  T total;
+};
+
+struct Rows {
+  Rows(const Tensor& dense, std::int64_t dim)
+      : x(dense), classes(dense.shape()[dim]), count(dense.numel() / classes), teams(classes) {}
+
+  /// The whole block must call it. A NaN that the maximum drops still reaches the total.
+  template <class T>
+  [[nodiscard]] __device__ Row<T> summarize(std::int64_t r) const {
+    const auto larger = [](T a, T b) { return a > b ? a : b; };
+    Row<T> row = {x, r * classes, r < count ? classes : 0, static_cast<T>(-HUGE_VAL), 0};
+    for (const std::int64_t c : teams.share(0, row.classes))
+      row.largest = larger(x.get<T>(row.first + c), row.largest);
+    row.largest = teams.combine(row.largest, larger);
+    for (const std::int64_t c : teams.share(0, row.classes))
+      row.total += Math<T>::exp(row.shifted(c));
+    row.total = teams.combine(row.total, formula::Add());
+    return row;
+  }
+
+  [[nodiscard]] Grid grid() const { return teams.grid_for(count); }
+
+  Array x;
+  std::int64_t classes;
+  std::int64_t count;
+  Teams teams;
+};
+
+struct Labels {
+  Labels(const Tensor& labels, std::optional<std::int64_t> ignored)
+      : sequence(labels), ignores(ignored.has_value()), ignored(ignored.value_or(0)) {}
+
+  /// The label of a row, or -1 if it is ignored.
+  [[nodiscard]] __device__ std::int64_t of(std::int64_t r) const {
+    const auto label = sequence.get<std::int64_t>(r);
+    return ignores && label == ignored ? -1 : label;
+  }
+
+  Sequence sequence;
+  bool ignores;
+  std::int64_t ignored;
+};
+
+template <class T>
+__global__ void softmax_rows(Rows rows, bool logarithm, Array y) {
+  for (const std::int64_t r : rows.teams.results(rows.count)) {
+    const Row<T> row = rows.summarize<T>(r);
+    const T scale = logarithm ? Math<T>::log(row.total) : 1 / row.total;
+    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
+      const T shifted = row.shifted(c);
+      y.set(row.first + c, logarithm ? shifted - scale : Math<T>::exp(shifted) * scale);
+    }
+  }
+}
+
+template <class T>
+__global__ void cross_entropy_rows(Rows rows, const __grid_constant__ Labels labels, Array losses) {
+  for (const std::int64_t r : rows.teams.results(rows.count)) {
+    const Row<T> row = rows.summarize<T>(r);
+    if (row.classes == 0 || !rows.teams.leads()) continue;
+    const std::int64_t label = labels.of(r);
+    losses.set(r, label < 0 ? T{0} : Math<T>::log(row.total) - row.shifted(label));
+  }
+}
+
+template <class T>
+__global__ void cross_entropy_gradient_rows(Rows rows, const __grid_constant__ Labels labels,
+                                            const __grid_constant__ Sequence g, Array out) {
+  for (const std::int64_t r : rows.teams.results(rows.count)) {
+    const Row<T> row = rows.summarize<T>(r);
+    if (row.classes == 0) continue;
+    const std::int64_t label = labels.of(r);
+    const T weight = label < 0 ? 0 : g.get<T>(r);
+    const T scale = weight / row.total;
+    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
+      const T slope = (Math<T>::exp(row.shifted(c)) * scale) - (c == label ? weight : 0);
+      out.set(row.first + c, weight == 0 ? T{0} : slope);
+    }
+  }
+}
+
+/// Calls `run(T(), rows)`, unless `x` is empty.
+template <class Run>
+void with_rows(const Tensor& x, std::int64_t dim, const Run& run) {
+  if (x.numel() == 0) return;
+  const Tensor dense = laid_out(x, with_innermost(x.shape().size(), dim));
+  with_real(x.dtype(), [&](auto zero) { run(zero, Rows(dense, dim)); });
+}
+
+}  // namespace
+
+void CudaBackend::softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) {
+  with_rows(x, dim, [&]<class T>(T, const Rows& rows) {
+    launch(x.device(), softmax_rows<T>, rows.grid(), rows, logarithm, Array(y));
+  });
+}
+
+void CudaBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
+                                std::optional<std::int64_t> ignored, const Tensor& losses) {
+  with_rows(logits, 1, [&]<class T>(T, const Rows& rows) {
+    launch(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
+           Array(losses));
+  });
+}
+
+void CudaBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits,
+                                         const Tensor& labels, std::optional<std::int64_t> ignored,
+                                         const Tensor& dlogits) {
+  with_rows(logits, 1, [&]<class T>(T, const Rows& rows) {
+    launch(logits.device(), cross_entropy_gradient_rows<T>, rows.grid(), rows,
+           Labels(labels, ignored), Sequence(g), Array(dlogits));
+  });
+}
+
+}  // namespace spool::cuda

@@ -1,0 +1,149 @@
+// What the backend asks of the driver and the libraries, which only the emulator can count.
+
+#include <cuda_runtime_api.h>
+
+#include "emulator/emulator.hpp"
+#include "ops/op_table.hpp"
+#include "segment/unet.hpp"
+
+TEST_SUITE_BEGIN("emulated");
+
+namespace {
+
+using emulator::Counts;
+
+constexpr Device gpu = Device::cuda();
+constexpr std::int64_t mib = 1 << 20;
+/// What a check on values reads back.
+constexpr std::int64_t findings_bytes = 16;
+
+/// How much each count grows during `action`.
+Counts during(const std::function<void()>& action) {
+  const Counts a = emulator::counts();
+  action();
+  const Counts b = emulator::counts();
+  return {b.runtime_calls - a.runtime_calls,
+          b.launches - a.launches,
+          b.waits - a.waits,
+          b.allocations - a.allocations,
+          b.bytes_downloaded - a.bytes_downloaded,
+          b.bytes_uploaded - a.bytes_uploaded,
+          b.products - a.products,
+          b.convolutions - a.convolutions,
+          b.algorithm_searches - a.algorithm_searches};
+}
+
+Tensor mebibytes(std::int64_t count, Device device) {
+  return zeros({count * mib / 4}, {.device = device});
+}
+
+}  // namespace
+
+TEST_CASE("a steady step allocates nothing, and waits only for its labels and once in step") {
+  for (const bool cudnn : {false, true}) {
+    cuda::set_cudnn_enabled(cudnn);
+    segment::UNet net(1, 2, 8, 2);
+    net.to(gpu);
+    optim::Adam adam(net);
+    const auto step = [&] {
+      const Tensor images = randn({2, 1, 16, 16}).to(gpu);
+      const Tensor labels = randint(0, 2, {2, 16, 16}).to(gpu);
+      Tape tape;
+      adam.step(tape.backward(cross_entropy(net(images), labels)));
+    };
+    step();
+    step();
+    const Counts steady = during(step);
+    CHECK(steady.allocations == 0);
+    CHECK(steady.waits == 2);
+    CHECK(steady.bytes_downloaded == 2 * findings_bytes);
+    CHECK(steady.bytes_uploaded == 2 * 16 * 16 * (4 + 8));
+    CHECK(steady.algorithm_searches == 0);
+    // 13 layers in three passes, but the first needs no gradient for its input.
+    CHECK((cuda::cudnn_enabled() ? steady.convolutions : steady.products) == 38);
+    CHECK((cuda::cudnn_enabled() ? steady.products : steady.convolutions) == 0);
+  }
+}
+
+TEST_CASE("no op, forward or backward, takes values through the host") {
+  const StateDict fixtures = io::load(fixture("ops.safetensors"), {.device = gpu});
+  for (const OpRow& row : op_table()) {
+    INFO(row.name);
+    const Counts asked = during([&] {
+      Tape tape;
+      Inputs x;
+      while (fixtures.contains(fmt::format("{}/in{}", row.name, x.size()))) {
+        const Tensor t = fixtures.at(fmt::format("{}/in{}", row.name, x.size()));
+        x.push_back(is_floating_point(t.dtype()) ? tape.watch(t.to(DType::float32)) : t);
+      }
+      const Tensor out = row.call(x);
+      if (fixtures.contains(row.name + "/grad0")) static_cast<void>(tape.backward(sum(out)));
+    });
+    const bool checks_values = has(row.name, "entropy") || has(row.name, "dice") ||
+                               has(row.name, "gather") || has(row.name, "one_hot");
+    CHECK(asked.waits <= (checks_values ? 2 : 0));
+    CHECK(asked.bytes_downloaded == asked.waits * findings_bytes);
+    CHECK(asked.bytes_uploaded == 0);
+  }
+}
+
+TEST_CASE("an optimiser's step is one check and one update, for all parameters") {
+  nn::Sequential net(nn::Conv2d(4, 8, 3), nn::Conv2d(8, 8, 3), nn::Flatten(), nn::Linear(8, 2));
+  net.to(gpu);
+  optim::Adam adam(net);
+  Tape tape;
+  const Gradients gradients = tape.backward(sum(net(ones({2, 4, 5, 5}, {.device = gpu}))));
+  adam.step(gradients);
+  CHECK(during([&] { adam.step(gradients); }).launches == 2);
+}
+
+TEST_CASE("a host batch is refused before any kernel") {
+  nn::Conv2d conv(3, 4, 3);
+  conv.to(gpu);
+  CHECK(during([&] {
+          REFUSES(DeviceError, "input is on cpu", conv(ones({1, 3, 5, 5})));
+        }).runtime_calls == 0);
+}
+
+TEST_CASE("a full GPU empties its cache and tries again, and then says how much it has") {
+  const Device second = Device::cuda(1);
+  cudaGetLastError();
+  const Tensor small = ones({1, 1, 2, 2}, {.device = second});
+  cuda::empty_cache();
+  const std::size_t capacity = emulator::set_capacity(10 * mib + (mib / 2));
+  static_cast<void>(mebibytes(6, second));
+  const Tensor held = mebibytes(8, second);
+  CHECK(cuda::memory_stats(second).cached_bytes == 0);
+  REFUSES(MemoryError,
+          "zeros: cuda:1 has no room for 3.0 MiB, with 8.0 MiB in use by tensors and 2.5 MiB free "
+          "of 10.5 MiB",
+          mebibytes(3, second));
+  CHECK(cudaGetLastError() == cudaSuccess);
+  // The libraries' handles need memory too.
+  static_cast<void>(mebibytes(2, second));
+  CHECK(reals(matmul(small, small)) == Reals(4, 2));
+  static_cast<void>(mebibytes(2, second));
+  CHECK(conv2d(small, small).item<double>() == 4);
+  emulator::set_capacity(capacity);
+}
+
+TEST_CASE("the host program's current device is left as it was") {
+  cudaSetDevice(1);
+  CHECK(reals(matmul(ones({1, 3}, {.device = gpu}), ones({3}, {.device = gpu})) + 1) == Reals{4});
+  int current = -1;
+  cudaGetDevice(&current);
+  CHECK(current == 1);
+  cudaSetDevice(0);
+}
+
+TEST_CASE("with TF32 allowed, float32 products are rounded") {
+  const Tensor x = full({1, 1, 1, 1}, 1 + 0x1p-15, {.device = gpu});
+  const Tensor one = ones({1, 1, 1, 1}, {.device = gpu});
+  cuda::set_allow_tf32(true);
+  CHECK(matmul(x, one).item<double>() == 1);
+  CHECK(conv2d(x, one).item<double>() == 1);
+  cuda::set_allow_tf32(false);
+  CHECK(conv2d(x, one).item<double>() == 1 + 0x1p-15);
+}
+
+TEST_SUITE_END();

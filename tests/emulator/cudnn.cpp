@@ -1,0 +1,279 @@
+// cuDNN's three convolution passes. Descriptors are the installed library's own, and are read back
+// through its own functions. The list of algorithms starts with several that must not be taken.
+
+#include "emulator/libraries.hpp"
+
+#ifdef SPOOL_CUDNN_FOLDER
+#include <cudnn.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#define REAL(name) reinterpret_cast<decltype(&::name)>(real_function(#name))
+
+namespace emulator {
+namespace {
+
+using Size = std::int64_t;
+using Four = std::array<int, 4>;
+
+enum class Pass : std::uint8_t { forward, backward_data, backward_filter };
+
+// The algorithms, which stand for the same in each pass.
+constexpr int unrepeatable = 0;
+constexpr int good = 1;
+constexpr int unsupported = 2;
+constexpr int half_precision = 3;
+constexpr int enormous = 4;
+constexpr int declined_later = 5;
+
+constexpr std::size_t workspace_bytes = 3000;
+
+Handle& unwrap(cudnnHandle_t handle) { return *reinterpret_cast<Handle*>(handle); }
+
+void require(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) throw Fault("cuDNN cannot read a descriptor");
+}
+
+/// An image [n, c, h, w] or filters [k, c, r, s].
+struct Described {
+  explicit Described(cudnnTensorDescriptor_t descriptor) {
+    require(REAL(cudnnGetTensor4dDescriptor)(descriptor, &type, sizes.data(), &sizes[1], &sizes[2],
+                                             &sizes[3], strides.data(), &strides[1], &strides[2],
+                                             &strides[3]));
+  }
+  explicit Described(cudnnFilterDescriptor_t descriptor) {
+    cudnnTensorFormat_t format{};
+    auto& [k, c, r, s] = sizes;
+    require(REAL(cudnnGetFilter4dDescriptor)(descriptor, &type, &format, &k, &c, &r, &s));
+    strides =
+        format == CUDNN_TENSOR_NHWC ? Four{r * s * c, 1, s * c, c} : Four{c * r * s, r * s, s, 1};
+  }
+
+  [[nodiscard]] Size count() const { return Size{sizes[0]} * sizes[1] * sizes[2] * sizes[3]; }
+
+  /// The offset of element `at`, counted with dim 1 innermost.
+  [[nodiscard]] Size offset(Size at) const {
+    Size result = 0;
+    for (const int dim : {1, 3, 2, 0}) {
+      result += at % sizes[dim] * strides[dim];
+      at /= sizes[dim];
+    }
+    return result;
+  }
+
+  /// Where dim 1 starts in that count.
+  [[nodiscard]] Size start(Size n, Size h, Size w) const {
+    return ((((n * sizes[2]) + h) * sizes[3]) + w) * sizes[1];
+  }
+
+  [[nodiscard]] Values values() const {
+    if (type == CUDNN_DATA_DOUBLE || type == CUDNN_DATA_FLOAT)
+      return {data, type == CUDNN_DATA_DOUBLE ? CUDA_R_64F : CUDA_R_32F};
+    return {data, type == CUDNN_DATA_HALF ? CUDA_R_16F : CUDA_R_16BF};
+  }
+
+  cudnnDataType_t type{};
+  Four sizes{};
+  Four strides{};
+  const void* data = nullptr;
+};
+
+struct Convolution {
+  Convolution(cudnnTensorDescriptor_t xd, cudnnFilterDescriptor_t wd, cudnnTensorDescriptor_t yd,
+              cudnnConvolutionDescriptor_t descriptor)
+      : x(xd), w(wd), y(yd) {
+    require(REAL(cudnnGetConvolution2dDescriptor)(descriptor, &pad_h, &pad_w, &stride_h, &stride_w,
+                                                  &dilation_h, &dilation_w, &mode, &compute));
+    require(REAL(cudnnGetConvolutionGroupCount)(descriptor, &groups));
+    require(REAL(cudnnGetConvolutionMathType)(descriptor, &math));
+    Four out{};
+    require(REAL(cudnnGetConvolution2dForwardOutputDim)(descriptor, xd, wd, out.data(), &out[1],
+                                                        &out[2], &out[3]));
+    const cudnnDataType_t wanted =
+        x.type == CUDNN_DATA_DOUBLE ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+    if (out != y.sizes || x.sizes[1] != w.sizes[1] * groups || x.type != w.type ||
+        x.type != y.type || compute != wanted)
+      throw Fault("a convolution's descriptors do not agree");
+  }
+
+  /// Calls `visit(start in x, start in w, position in y)` for each run of input channels.
+  template <class Visit>
+  void for_each_run(Size n, Size row, Size column, const Visit& visit) const {
+    const auto [outs, ins, kernel_h, kernel_w] = w.sizes;
+    for (Size tap = 0; tap < Size{kernel_h} * kernel_w; ++tap) {
+      const Size r = tap / kernel_w;
+      const Size s = tap % kernel_w;
+      const Size h = (row * stride_h) - pad_h + (r * dilation_h);
+      const Size v = (column * stride_w) - pad_w + (s * dilation_w);
+      if (h < 0 || h >= x.sizes[2] || v < 0 || v >= x.sizes[3]) continue;
+      const Size in_w = mode == CUDNN_CONVOLUTION ? w.start(0, kernel_h - 1 - r, kernel_w - 1 - s)
+                                                  : w.start(0, r, s);
+      const Size in_x = x.start(n, h, v);
+      const Size in_y = y.start(n, row, column);
+      const Size filter = w.start(1, 0, 0);
+      const int per_group = outs / groups;
+      for (int k = 0; k < outs; ++k)
+        visit(in_x + (Size{k / per_group} * ins), in_w + (k * filter), in_y + k);
+    }
+  }
+
+  void run(Pass pass, double alpha, double beta) const {
+    const Described& written = pass == Pass::forward ? y : (pass == Pass::backward_data ? x : w);
+    const auto read = [&](const Described& t) {
+      std::vector<double> dense(t.count());
+      const Values values = t.values();
+      for (Size at = 0; at < t.count() && &t != &written; ++at)
+        dense[at] = values.get(t.offset(at), math != CUDNN_FMA_MATH);
+      return dense;
+    };
+    std::vector<double> xs = read(x);
+    std::vector<double> ws = read(w);
+    std::vector<double> ys = read(y);
+    const Size ins = w.sizes[1];
+    for (Size pixel = 0; pixel < y.count() / y.sizes[1]; ++pixel) {
+      const Size row = pixel / y.sizes[3];
+      for_each_run(row / y.sizes[2], row % y.sizes[2], pixel % y.sizes[3],
+                   [&](Size i, Size j, Size k) {
+                     if (pass == Pass::forward) ys[k] += dot(&xs[i], &ws[j], ins);
+                     if (pass == Pass::backward_data) add_scaled(&xs[i], &ws[j], ys[k], ins);
+                     if (pass == Pass::backward_filter) add_scaled(&ws[j], &xs[i], ys[k], ins);
+                   });
+    }
+    const std::vector<double>& results = &written == &y ? ys : (&written == &x ? xs : ws);
+    for (Size at = 0; at < written.count(); ++at)
+      written.values().blend(written.offset(at), results[at], alpha, beta);
+  }
+
+  Described x, w, y;
+  int pad_h = 0, pad_w = 0, stride_h = 0, stride_w = 0, dilation_h = 0, dilation_w = 0, groups = 0;
+  cudnnConvolutionMode_t mode{};
+  cudnnDataType_t compute{};
+  cudnnMathType_t math{};
+};
+
+/// A pass's three functions, whose descriptors come in the order (a, b, out).
+template <Pass P, class Result, class A, class B, class Out>
+struct Family {
+  using Algorithm = decltype(Result::algo);
+
+  static Convolution describe(A a, B b, Out out, cudnnConvolutionDescriptor_t conv) {
+    if constexpr (P == Pass::forward)
+      return {a, b, out, conv};
+    else if constexpr (P == Pass::backward_data)
+      return {out, a, b, conv};
+    else
+      return {a, out, b, conv};
+  }
+
+  static cudnnStatus_t list(cudnnHandle_t /*handle*/, A a, B b, cudnnConvolutionDescriptor_t conv,
+                            Out out, int room, int* count, Result* results) {
+    const cudaError_t status = runtime_call([&](Machine& machine) {
+      ++machine.counts.algorithm_searches;
+      const Convolution c = describe(a, b, out, conv);
+      if (c.x.type == CUDNN_DATA_BFLOAT16 && missing() == "bfloat16")
+        throw Fault("this GPU lacks bfloat16");
+      // So that a pass with no repeatable algorithm is met.
+      const bool has_good = P != Pass::backward_data || c.dilation_h == 1;
+      *count = 0;
+      for (const int algorithm :
+           {unsupported, unrepeatable, half_precision, enormous, declined_later, good}) {
+        if (*count == room || (algorithm == good && !has_good)) break;
+        Result& result = results[(*count)++];
+        result = {};
+        result.algo = static_cast<Algorithm>(algorithm);
+        result.status =
+            algorithm == unsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+        result.determinism =
+            algorithm == unrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+        result.mathType = algorithm == half_precision ? CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION
+                                                      : CUDNN_DEFAULT_MATH;
+      }
+      return cudaSuccess;
+    });
+    return status == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+  }
+
+  static cudnnStatus_t measure(cudnnHandle_t /*handle*/, A /*a*/, B /*b*/,
+                               cudnnConvolutionDescriptor_t /*conv*/, Out /*out*/,
+                               Algorithm algorithm, std::size_t* bytes) {
+    *bytes = algorithm == enormous ? std::size_t{1} << 40 : workspace_bytes;
+    return CUDNN_STATUS_SUCCESS;
+  }
+
+  static cudnnStatus_t run(cudnnHandle_t handle, const void* alpha, A a, const void* a_data, B b,
+                           const void* b_data, cudnnConvolutionDescriptor_t conv,
+                           Algorithm algorithm, void* workspace, std::size_t bytes,
+                           const void* beta, Out out, void* out_data) {
+    if (algorithm == declined_later) return CUDNN_STATUS_NOT_SUPPORTED_LAYOUT;
+    const bool queued = unwrap(handle).queue([&](Machine& machine) {
+      if (algorithm != good)
+        throw Fault("a cuDNN algorithm was used that should have been passed over");
+      if (bytes < workspace_bytes) throw Fault("cuDNN's workspace is too small");
+      Convolution c = describe(a, b, out, conv);
+      if (c.math == CUDNN_TENSOR_OP_MATH)
+        throw Fault("an algorithm ran under a math type that it was not listed with");
+      ++machine.counts.convolutions;
+      c.x.data = P == Pass::backward_data ? out_data : a_data;
+      c.w.data = P == Pass::forward ? b_data : (P == Pass::backward_data ? a_data : out_data);
+      c.y.data = P == Pass::forward ? out_data : b_data;
+      Blocks blocks = {machine.memory.holding(workspace, bytes, current_device)};
+      for (const Described* t : {&c.x, &c.w, &c.y}) {
+        if (reinterpret_cast<std::uintptr_t>(t->data) % 16 != 0)
+          throw Fault("cuDNN was given a misaligned tensor");
+        blocks.push_back(t->values().block(machine, t->offset(t->count() - 1) + 1));
+      }
+      const cudaDataType type = c.x.values().type;
+      return Task{[c, workspace, alpha = factor(alpha, type), beta = factor(beta, type)] {
+                    std::memset(workspace, 0xFF, workspace_bytes);
+                    c.run(P, alpha, beta);
+                  },
+                  blocks};
+    });
+    return queued ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
+  }
+};
+
+using Image = cudnnTensorDescriptor_t;
+using Filters = cudnnFilterDescriptor_t;
+using Forward = Family<Pass::forward, cudnnConvolutionFwdAlgoPerf_t, Image, Filters, Image>;
+using BackwardData =
+    Family<Pass::backward_data, cudnnConvolutionBwdDataAlgoPerf_t, Filters, Image, Image>;
+using BackwardFilter =
+    Family<Pass::backward_filter, cudnnConvolutionBwdFilterAlgoPerf_t, Image, Image, Filters>;
+
+cudnnStatus_t create(cudnnHandle_t* handle) {
+  *handle = reinterpret_cast<cudnnHandle_t>(Handle::make());
+  return *handle != nullptr ? CUDNN_STATUS_SUCCESS
+                            : CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+}
+
+cudnnStatus_t set_stream(cudnnHandle_t handle, cudaStream_t stream) {
+  unwrap(handle).stream = stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+}  // namespace
+
+Functions cudnn_stand_ins() {
+  return {STAND_IN(cudnnCreate, create),
+          STAND_IN(cudnnSetStream, set_stream),
+          STAND_IN(cudnnGetConvolutionForwardAlgorithm_v7, Forward::list),
+          STAND_IN(cudnnGetConvolutionForwardWorkspaceSize, Forward::measure),
+          STAND_IN(cudnnConvolutionForward, Forward::run),
+          STAND_IN(cudnnGetConvolutionBackwardDataAlgorithm_v7, BackwardData::list),
+          STAND_IN(cudnnGetConvolutionBackwardDataWorkspaceSize, BackwardData::measure),
+          STAND_IN(cudnnConvolutionBackwardData, BackwardData::run),
+          STAND_IN(cudnnGetConvolutionBackwardFilterAlgorithm_v7, BackwardFilter::list),
+          STAND_IN(cudnnGetConvolutionBackwardFilterWorkspaceSize, BackwardFilter::measure),
+          STAND_IN(cudnnConvolutionBackwardFilter, BackwardFilter::run)};
+}
+
+}  // namespace emulator
+
+#else
+
+emulator::Functions emulator::cudnn_stand_ins() { return {}; }
+
+#endif

@@ -1,0 +1,42 @@
+#pragma once
+
+// A stand-in for two GPUs, for tests only. The backend's own .cu files are compiled by the host
+// compiler, and the calls of the CUDA runtime, cuBLAS and cuDNN come here. docs/cuda.md says what
+// it can and cannot catch. It reads two variables:
+//
+//   SPOOL_EMULATOR_SEED      runs blocks, warps and lanes in an order shuffled by this number
+//   SPOOL_EMULATOR_MISSING   driver, new-driver, gpu, kernels, cublas, cudnn or bfloat16
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace emulator {
+
+/// What the process has asked for so far.
+struct Counts {
+  std::int64_t runtime_calls = 0;
+  std::int64_t launches = 0;
+  std::int64_t waits = 0;        ///< Times that the host stopped for a device.
+  std::int64_t allocations = 0;  ///< Of device or pinned memory.
+  std::int64_t bytes_downloaded = 0;
+  std::int64_t bytes_uploaded = 0;
+  std::int64_t products = 0;      ///< By cuBLAS.
+  std::int64_t convolutions = 0;  ///< By cuDNN.
+  std::int64_t algorithm_searches = 0;
+};
+Counts counts();
+
+/// As on a GPU, a fault makes every later call fail. This returns its text, or nothing, and
+/// recovers.
+std::string take_fault();
+
+/// 0 runs threads in ascending order. Returns the seed that was in use.
+std::uint64_t set_order_seed(std::uint64_t seed);
+/// Sets each device's bytes of memory, and returns what it was.
+std::size_t set_capacity(std::size_t bytes);
+
+/// The value of SPOOL_EMULATOR_MISSING.
+std::string missing();
+
+}  // namespace emulator
