@@ -49,7 +49,10 @@ void BlockCache::put(void* block, std::size_t bytes) noexcept {
   const std::size_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
   stats_.allocated_bytes -= size;
-  if (size > system_.most_cached) return system_.give_back(block);
+  if (size > system_.most_cached) {
+    system_.give_back(block);
+    return;
+  }
   try {
     idle_[size].push_back({block, ++clock_});
     stats_.cached_bytes += size;

@@ -47,10 +47,10 @@ void CpuBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& ind
                        std::int64_t at, std::int64_t indexed) { to[at] = from[indexed]; });
   };
   switch (element_size(out.dtype())) {
-    case 1: return move(std::array<std::byte, 1>());
-    case 2: return move(std::array<std::byte, 2>());
-    case 4: return move(std::array<std::byte, 4>());
-    default: return move(std::array<std::byte, 8>());
+    case 1: move(std::array<std::byte, 1>()); break;
+    case 2: move(std::array<std::byte, 2>()); break;
+    case 4: move(std::array<std::byte, 4>()); break;
+    default: move(std::array<std::byte, 8>()); break;
   }
 }
 

@@ -101,7 +101,10 @@ void run_images(const Pass& pass, const Tensor& x, const Tensor& y, bool accumul
   }
   const std::int64_t count = columns.numel() / ins * p.packs;
   launch(device, unfold<T>, grid_for(count), p, count);
-  if (pass.writes == Pass::Writes::y) return multiply(columns, transposed(filters), outputs, false);
+  if (pass.writes == Pass::Writes::y) {
+    multiply(columns, transposed(filters), outputs, false);
+    return;
+  }
   multiply(transposed(outputs), columns, filters, accumulate);
 }
 

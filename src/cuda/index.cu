@@ -51,7 +51,10 @@ void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& in
 void CudaBackend::scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
                               const Tensor& out) {
   constexpr std::int64_t enough_threads = 1 << 15;
-  if (values.numel() == 0) return fill(0, out);
+  if (values.numel() == 0) {
+    fill(0, out);
+    return;
+  }
   const Tensor from = laid_out(values, row_major(values.shape().size()));
   const Tensor positions = laid_out(index, row_major(index.shape().size()));
   const Lines lines = lines_along(values.shape(), dim);

@@ -35,7 +35,7 @@ template <class... Parameters>
 void launch(Device device, void (*kernel)(Parameters...), Grid grid,
             std::type_identity_t<Parameters>... arguments) {
   if (grid.blocks == 0) return;
-  void* addresses[] = {&arguments...};
+  void* addresses[] = {static_cast<void*>(&arguments)...};
   const Stream stream(device);
   check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.pieces), dim3(grid.threads), addresses, 0,
                          stream.get()),

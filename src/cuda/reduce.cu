@@ -122,7 +122,7 @@ Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool c
   for (std::size_t i = order.size(); i-- > 0;) {
     const std::int64_t dim = order[i];
     if (input.shape()[dim] == 1) continue;
-    if (std::find(dims.begin(), dims.end(), dim) != dims.end()) {
+    if (std::ranges::find(dims, dim) != dims.end()) {
       reduced.push_back(dim);
       continue;
     }
@@ -140,7 +140,10 @@ Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool c
 
 void CudaBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims,
                          const Tensor& out) {
-  if (input.numel() == 0) return fill(0, out);
+  if (input.numel() == 0) {
+    fill(0, out);
+    return;
+  }
   const bool gives_position = reducer == Reducer::argmax || reducer == Reducer::argmin;
   const Problem p = arrange(input, dims, out, gives_position);
   const auto reduce_in = [&]<class T>(T) {

@@ -110,7 +110,7 @@ TEST_CASE("a full GPU empties its cache and tries again, and then says how much 
   cudaGetLastError();
   const Tensor small = ones({1, 1, 2, 2}, {.device = second});
   cuda::empty_cache();
-  const std::size_t capacity = emulator::set_capacity(10 * mib + (mib / 2));
+  const std::size_t capacity = emulator::set_capacity(21 * mib / 2);
   static_cast<void>(mebibytes(6, second));
   const Tensor held = mebibytes(8, second);
   CHECK(cuda::memory_stats(second).cached_bytes == 0);
