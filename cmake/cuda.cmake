@@ -8,7 +8,8 @@ endif()
 find_package(CUDAToolkit 12 QUIET)
 if(CUDAToolkit_FOUND)
   # Python's packages of both libraries have only the file with the version in its name.
-  set(hints ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR} ${CUBLAS_ROOT})
+  get_filename_component(own_folder "${CUDA_cublas_LIBRARY}" DIRECTORY)
+  set(hints ${CUDAToolkit_INCLUDE_DIRS} ${own_folder} ${CUDAToolkit_LIBRARY_DIR} ${CUBLAS_ROOT})
   find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${hints} PATH_SUFFIXES include)
   find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} NAMES_PER_DIR
     HINTS ${hints} PATH_SUFFIXES lib)
