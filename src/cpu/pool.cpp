@@ -19,7 +19,9 @@ struct TapNumbers {
   typedef std::int32_t Stored __attribute__((vector_size(lanes<T> * 4)));
 
   static std::size_t bytes(Full /*count*/) { return sizeof(Stored); }
-  static std::size_t bytes(std::int64_t count) { return static_cast<std::size_t>(count) * 4; }
+  static std::size_t bytes(std::int64_t count) {
+    return std::min(static_cast<std::size_t>(count) * 4, sizeof(Stored));
+  }
 
   static Packet<T> load(const std::int32_t* from, auto count) {
     Stored stored{};
