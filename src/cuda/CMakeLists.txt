@@ -31,8 +31,9 @@ set_target_properties(spool_cuda_kernels PROPERTIES
   EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(spool_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(spool_cuda_kernels PRIVATE SPOOL_BUILDING_LIBRARY)
+# The host compiler's warnings come from the emulator's build. Here they would fire in CUDA's headers.
 target_compile_options(spool_cuda_kernels PRIVATE -Werror=cross-execution-space-call
-  -Xcompiler=-Wall,-Wextra $<$<BOOL:${SPOOL_WERROR}>:-Werror=all-warnings>)
+  $<$<BOOL:${SPOOL_WERROR}>:-Werror=all-warnings>)
 
 target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_cuda_host> $<TARGET_OBJECTS:spool_cuda_kernels>)
 # The static runtime lets a program start where nothing of CUDA is installed.
