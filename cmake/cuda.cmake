@@ -60,6 +60,7 @@ if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
   if(refused)
     message(WARNING "nvcc does not work here, so Spool is built without CUDA:\n${complaint}")
   else()
+    set(CMAKE_CUDA_RUNTIME_LIBRARY None) # It is linked by name, which an installed Spool can repeat.
     enable_language(CUDA)
     # CMake knows nvcc's flag for C++20 only from 3.25.2.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

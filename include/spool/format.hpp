@@ -34,12 +34,19 @@ concept Printable =
     std::same_as<T, Tensor> || std::same_as<T, Parameter> || std::same_as<T, Shape> ||
     std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape>;
 
+/// Not `fmt::format_to`, which clang 18 and later cannot link to a libfmt 9 that g++ built.
+inline auto write_text(const std::string& text, fmt::format_context& context) {
+  auto out = context.out();
+  for (const char c : text) *out++ = c;
+  return out;
+}
+
 /// Formats what has a `to_string`, with no format options.
 template <class T>
 struct PlainFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    return write_text(to_string(value), context);
   }
 };
 
@@ -56,7 +63,7 @@ struct ValuesFormatter {
     return at != context.end() && *at == 'f' ? at + 1 : at;
   }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value, options));
+    return write_text(to_string(value, options), context);
   }
 
   PrintOptions options;

@@ -26,7 +26,7 @@ list(JOIN kernel_sources "" includes)
 file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
 add_library(spool_cuda_kernels OBJECT ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu)
 set_target_properties(spool_cuda_kernels PROPERTIES
-  CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY None
+  CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON
   # They are linted as the emulator builds them, since clang-tidy cannot read nvcc's flags.
   EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(spool_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -28,8 +28,9 @@ class Fiber {
   boost::context::detail::fcontext_t own_;
   boost::context::detail::fcontext_t caller_ = nullptr;
   const std::function<void()>* function_ = nullptr;
-  const void* caller_stack_ = nullptr;
-  std::size_t caller_stack_bytes_ = 0;
+  // For AddressSanitizer.
+  [[maybe_unused]] const void* caller_stack_ = nullptr;
+  [[maybe_unused]] std::size_t caller_stack_bytes_ = 0;
 };
 
 }  // namespace emulator

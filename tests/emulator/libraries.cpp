@@ -124,16 +124,17 @@ double factor(const void* host, cudaDataType type) {
 
 // These two see only the stand-ins' own vectors, and take most of the time.
 
-[[gnu::no_sanitize("address", "undefined")]] double dot(const double* a, const double* b,
-                                                        std::int64_t count) {
+__attribute__((no_sanitize("address", "undefined"))) double dot(const double* a, const double* b,
+                                                                std::int64_t count) {
   double sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (std::int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
   return sum;
 }
 
-[[gnu::no_sanitize("address", "undefined")]] void add_scaled(double* to, const double* from,
-                                                             double scale, std::int64_t count) {
+__attribute__((no_sanitize("address", "undefined"))) void add_scaled(double* to, const double* from,
+                                                                     double scale,
+                                                                     std::int64_t count) {
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) to[i] += scale * from[i];
 }
