@@ -12,7 +12,7 @@ namespace spool {
 class Device {
  public:
   /// The kinds of device.
-  enum class Type : std::uint8_t { cpu, cuda, sim };
+  enum class Type : std::uint8_t { cpu, cuda, sim, meta };
 
   /// The CPU.
   constexpr Device() = default;
@@ -24,9 +24,12 @@ class Device {
   /// CPU kernels behind a tag whose memory host code may not read. It finds device mistakes
   /// without a GPU.
   [[nodiscard]] static constexpr Device sim(int index = 0) { return {Type::sim, index}; }
+  /// No storage and no arithmetic. Ops make their checks of devices, dtypes and shapes, and
+  /// `meta::memory_stats()` counts what they would allocate. Reading a value throws `DeviceError`.
+  [[nodiscard]] static constexpr Device meta() { return {Type::meta, 0}; }
   /// `cuda(0)` if it is usable, else `cpu()`.
   [[nodiscard]] static Device best();
-  /// Reads "cpu", "cuda", "cuda:1", "sim" or "sim:1".
+  /// Reads "cpu", "cuda", "cuda:1", "sim", "sim:1" or "meta".
   [[nodiscard]] static Device parse(std::string_view text, Location where = Location::current());
 
   /// Which kind of device this is.
@@ -44,7 +47,7 @@ class Device {
   int index_ = 0;
 };
 
-/// "cpu", "cuda:0" or "sim:0".
+/// "cpu", "cuda:0", "sim:0" or "meta".
 [[nodiscard]] std::string to_string(Device device);
 
 }  // namespace spool

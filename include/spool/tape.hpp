@@ -5,6 +5,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -111,6 +112,20 @@ class NoGrad {
 
  private:
   std::uint64_t outer_;
+};
+
+/// For a scope on this thread, throws `ValueError` from the first op, forward or backward, that
+/// makes a NaN out of values that held none. `SPOOL_CHECK_NUMERICS=1` does so for the whole
+/// program. Each result is then read, so a GPU is waited for.
+class CheckNumerics {
+ public:
+  [[nodiscard]] CheckNumerics();
+  CheckNumerics(const CheckNumerics&) = delete;
+  CheckNumerics& operator=(const CheckNumerics&) = delete;
+  ~CheckNumerics();
+
+ private:
+  std::optional<bool> outer_;
 };
 
 }  // namespace spool

@@ -184,4 +184,7 @@ class [[nodiscard]] Tensor {
   detail::Identity identity_;
 };
 
+/// A list of tensors.
+using Tensors = std::vector<Tensor>;
+
 }  // namespace spool

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "autograd/journal.hpp"
 #include "autograd/recorder.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
@@ -58,16 +59,16 @@ Tensor Parameter::value(Location where) const {
 void Parameter::assign(const Tensor& value, Location where) const {
   const Call call("assign", where);
   require_like(*this, "value", value);
-  cell_->value = conformed(value, cell_->value);
+  Journal::value_of(*this) = conformed(value, cell_->value);
 }
 
 std::string Parameter::name() const { return cell_ ? cell_->name : ""; }
 
-bool Parameter::trainable() const { return cell_ && !cell_->is_buffer && !cell_->frozen; }
+bool Parameter::trainable() const { return cell_ && Journal::is_trainable(*this); }
 
 const Tensor& Parameter::held() const {
   static const Tensor undefined;
-  return cell_ ? cell_->value : undefined;
+  return cell_ ? Journal::value_of(*this) : undefined;
 }
 
 }  // namespace spool

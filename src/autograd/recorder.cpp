@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "autograd/journal.hpp"
 #include "autograd/recording.hpp"
 #include "core/storage.hpp"
 
@@ -14,6 +15,7 @@ struct ThisThread {
   Identity next;  ///< Its run changes whenever a tape opens with no other open.
   std::uint64_t tapes_opened = 0;
   std::uint64_t paused_below = 0;  ///< NoGrad pauses the tapes with lower numbers.
+  std::span<const Tensor> recognized;
 };
 thread_local ThisThread here;
 
@@ -81,6 +83,17 @@ void close_tape(Recording& tape) {
   all.open_count = all.open_runs.size();
 }
 
+std::vector<std::shared_ptr<Recording>> listening_tapes() {
+  auto tapes = here.tapes;
+  std::erase_if(tapes, [](const auto& tape) { return !is_listening(*tape); });
+  return tapes;
+}
+
+OwnTape::OwnTape(bool watch_parameters) : tape_(std::make_shared<Recording>()) {
+  tape_->options = {.training = false, .watch_parameters = watch_parameters};
+  open_tape(tape_);
+}
+
 bool in_training() {
   return std::ranges::any_of(here.tapes,
                              [](const auto& tape) { return tape->open && tape->options.training; });
@@ -93,7 +106,7 @@ bool is_followed(Identity identity) {
 }
 
 bool is_followed(const Tensor& tensor) {
-  return tensor.defined() && is_followed(TensorAccess::identity(tensor));
+  return tensor.defined() && is_followed(identity_of(tensor));
 }
 
 bool is_foreign(Identity identity) {
@@ -107,11 +120,32 @@ bool is_foreign(Identity identity) {
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
   for (const auto& tape : here.tapes) {
     const Position position = tape->find(TensorAccess::identity(tensor));
-    if (position != constant && tape->entries[position].op == op)
+    if (position > constant && tape->entries[position].op == op)
       return tape->entries[position].where;
   }
   return std::nullopt;
 }
+
+Identity identity_of(const Tensor& tensor) {
+  const Identity own = TensorAccess::identity(tensor);
+  if (own.run != 0) return own;
+  for (const Tensor& known : here.recognized) {
+    if (TensorAccess::view(known) == TensorAccess::view(tensor))
+      return TensorAccess::identity(known);
+  }
+  return own;
+}
+
+Tensor kept(const Tensor& tensor) {
+  Tensor copy = is_borrowed(tensor) ? copy_of(tensor) : tensor;
+  TensorAccess::set_identity(copy, identity_of(tensor));
+  return copy;
+}
+
+Recognizing::Recognizing(std::span<const Tensor> tensors)
+    : outer_(std::exchange(here.recognized, tensors)) {}
+
+Recognizing::~Recognizing() { here.recognized = outer_; }
 
 void identify(Tensor& tensor) {
   TensorAccess::set_identity(tensor, here.next);
@@ -119,12 +153,13 @@ void identify(Tensor& tensor) {
 }
 
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
-            std::vector<Saved> saved, Rule rule) {
+            std::vector<Saved> saved, Rule rule, std::size_t later_outputs) {
   Entry* first = nullptr;
   for (const auto& tape : here.tapes) {
     const auto follows = [&](Identity input) { return tape->find(input) != constant; };
     if (!is_listening(*tape) || std::ranges::none_of(inputs, follows)) continue;
     Entry& entry = append(*tape, op, inputs, output);
+    entry.later_outputs = later_outputs;
     if (first == nullptr) {
       first = &entry;
       entry.saved.swap(saved);
@@ -139,7 +174,7 @@ void record(const char* op, std::span<const Identity> inputs, const Tensor& outp
 Tensor record_watch(Recording& tape, const Tensor& input) {
   // A new identity keeps an inner derivative apart from other uses of the same tensor, and the
   // entry that links the two lets gradients flow on into its history.
-  const Identity before = TensorAccess::identity(input);
+  const Identity before = identity_of(input);
   Tensor output = input;
   identify(output);
   record("watch", {&before, 1}, output, {}, pass_through);
@@ -151,7 +186,7 @@ Tensor record_watch(Recording& tape, const Tensor& input) {
 
 Tensor record_read(const Parameter& parameter) {
   const Cell& cell = cell_of(parameter);
-  Tensor value = cell.value;
+  Tensor value = Journal::value_of(parameter);
   for (const auto& tape : here.tapes) {
     if (!is_listening(*tape) || !tape->options.watch_parameters) continue;
     if (TensorAccess::identity(value).run == 0) identify(value);

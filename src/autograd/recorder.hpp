@@ -16,6 +16,23 @@ struct Recording;
 
 void open_tape(const std::shared_ptr<Recording>& tape);
 void close_tape(Recording& tape);
+/// The tapes that are open and not paused.
+std::vector<std::shared_ptr<Recording>> listening_tapes();
+
+/// A tape that the library opens for itself, for a scope. It does not make modules train.
+class OwnTape {
+ public:
+  explicit OwnTape(bool watch_parameters = false);
+  OwnTape(const OwnTape&) = delete;
+  OwnTape& operator=(const OwnTape&) = delete;
+  ~OwnTape() { close_tape(*tape_); }
+
+  Recording& operator*() const { return *tape_; }
+  Recording* operator->() const { return tape_.get(); }
+
+ private:
+  std::shared_ptr<Recording> tape_;
+};
 
 /// Whether a training tape is open on this thread.
 bool in_training();
@@ -27,11 +44,29 @@ bool is_foreign(Identity identity);
 /// The line of the call, if an open tape recorded `tensor` as the output of `op`.
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
 
+/// What tapes know `tensor` by.
+Identity identity_of(const Tensor& tensor);
+/// A copy of `tensor` that is safe to keep, since a user may refill borrowed memory.
+Tensor kept(const Tensor& tensor);
+
+/// For a scope, a constant that is a copy of one of these tensors has that tensor's identity. A
+/// custom op's backward captures its outputs before they have one.
+class Recognizing {
+ public:
+  explicit Recognizing(std::span<const Tensor> tensors);
+  Recognizing(const Recognizing&) = delete;
+  Recognizing& operator=(const Recognizing&) = delete;
+  ~Recognizing();
+
+ private:
+  std::span<const Tensor> outer_;
+};
+
 /// Gives `tensor` an identity that no tape knows yet.
 void identify(Tensor& tensor);
 /// Appends an entry for the newly identified `output` to each tape that follows one of `inputs`.
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
-            std::vector<Saved> saved, Rule rule);
+            std::vector<Saved> saved, Rule rule, std::size_t later_outputs = 0);
 /// `input` under a new identity, as a source of `tape`.
 Tensor record_watch(Recording& tape, const Tensor& input);
 /// The value of a trainable parameter, as a source of each tape that watches parameters.

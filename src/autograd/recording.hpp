@@ -26,12 +26,17 @@ namespace spool::detail {
 using Position = std::int64_t;
 /// The position of a tensor that the tape does not follow.
 constexpr Position constant = -1;
+/// To and from a position in another tape. It is below `constant`, which stays as it is.
+constexpr Position elsewhere(Position position) { return -2 - position; }
 
 struct Entry {
   const char* op = nullptr;
   std::vector<Position> inputs;
   std::vector<Saved> saved;  ///< Only what the rule needs.
   Rule rule;
+  /// An op of several outputs has an entry for each, in a row. The first has the rule, and this
+  /// count of the others.
+  std::size_t later_outputs = 0;
 
   // The output is described, not kept: holding it would keep every activation alive.
   Shape shape;
@@ -66,9 +71,13 @@ struct Recording {
   Location opened = Location::unknown();
   Location closed = Location::unknown();
 
+  /// Set while a checkpoint is run again. What that tape follows, this one does, at `elsewhere`.
+  const Recording* original = nullptr;
+
   [[nodiscard]] Position find(Identity identity) const {
     const std::uint64_t index = identity.serial - first.serial;
-    return identity.run == first.run && index < positions.size() ? positions[index] : constant;
+    if (identity.run == first.run && index < positions.size()) return positions[index];
+    return original != nullptr ? elsewhere(original->find(identity)) : constant;
   }
 };
 

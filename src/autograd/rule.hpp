@@ -4,6 +4,7 @@
 // written in ordinary ops, so open tapes record them, and that is all that higher orders need.
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 
@@ -18,6 +19,13 @@ struct Saved {
 
   operator const Tensor&() const { return tensor; }
   operator Operand() const { return tensor.defined() ? Operand(tensor) : Operand(number); }
+};
+
+/// Every `step`th position along `dim`, from `start`.
+struct Slice {
+  std::int64_t dim;
+  std::int64_t start;
+  std::int64_t step = 1;
 };
 
 /// What a rule is given when the sweep reaches its entry.
@@ -35,6 +43,11 @@ class Step {
   [[nodiscard]] virtual bool wants(std::size_t input) const = 0;
   /// Hands over a wanted gradient. The sweep sums away any broadcast, and converts the dtype.
   virtual void give(std::size_t input, Tensor gradient) = 0;
+  /// The same for a gradient that is zero outside a slice. It costs only as much as the slice.
+  virtual void give(std::size_t input, Slice slice, const Tensor& gradient) = 0;
+  /// For an op of several outputs, the gradient of one after the first. Any of them, and
+  /// `gradient`, is undefined if nothing reached that output.
+  virtual Tensor later_gradient(std::size_t output) = 0;
 
  protected:
   ~Step() = default;

@@ -5,7 +5,12 @@
 
 #include <algorithm>
 
+#include "autograd/numerics.hpp"
+#include "core/backend.hpp"
+#include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "core/storage.hpp"
+#include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -45,8 +50,9 @@ class Sweep final : Step {
   std::vector<Tensor> run() {
     node(request_.output).gradient = request_.seed;
     for (Position at = request_.output; at >= first_; --at) {
+      at_ = at;
       entry_ = &tape_.entries[at];
-      if (matters(at) && node(at).gradient.defined()) visit(at);
+      if (matters(at) && is_reached(at)) visit(at);
       if (request_.consume) {
         entry_->saved.clear();
         entry_->rule = nullptr;
@@ -69,18 +75,32 @@ class Sweep final : Step {
   };
 
   void visit(Position at) {
-    Node& current = node(at);
-    if (request_.on_entry) {
+    const Node& current = node(at);
+    if (request_.on_entry && current.gradient.defined()) {
       request_.on_entry({static_cast<std::size_t>(at), entry_->op, entry_->where,
                          entry_->module ? entry_->module->text : "", current.gradient});
     }
-    if (!current.has_wanted_input) return;
+    if (!current.has_wanted_input || !entry_->rule) return;
     // Errors in the rule are reported at the forward call.
     const Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
-    gradient = current.is_target ? current.gradient : std::move(current.gradient);
+    // A rule may pass through a NaN on its way to a sound result, so only its results are checked.
+    refuses_nan_ = checks_numerics();
+    const NumericsPause pause;
+    gradient = take(at);
     saved = entry_->saved;
     entry_->rule(*this);
     gradient = Tensor();
+  }
+
+  /// An entry's finished gradient.
+  Tensor take(Position at) {
+    if (!covers(at)) return {};
+    refuses_nan_ = refuses_nan_ && !has_nan(node(at).gradient);
+    return node(at).is_target ? node(at).gradient : std::move(node(at).gradient);
+  }
+
+  Tensor later_gradient(std::size_t output) override {
+    return take(at_ + static_cast<Position>(output));
   }
 
   [[nodiscard]] bool wants(std::size_t input) const override {
@@ -92,8 +112,42 @@ class Sweep final : Step {
     part = sum_to(std::move(part), tape_.entries[at].shape);
     part = part.to(tape_.entries[at].dtype);
     // Where a tensor was used twice, its gradients add.
+    update(at, [&](Tensor total) {
+      return total.defined() ? std::move(total) + std::move(part) : std::move(part);
+    });
+  }
+
+  void give(std::size_t input, Slice slice, const Tensor& part) override {
+    const Position at = entry_->inputs[input];
+    const Entry& whole = tape_.entries[at];
+    if (part.shape() == whole.shape) {
+      give(input, part);
+      return;
+    }
+    update(at, [&](Tensor total) {
+      if (!total.defined()) {
+        total = allocate(whole.shape, whole.dtype, whole.device, memory_order(part));
+        backend_for(whole.device).fill(0, total);
+      }
+      return add_to_slice(std::move(total), slice, part);
+    });
+  }
+
+  template <class Add>
+  void update(Position at, const Add& add) {
     Tensor& total = node(at).gradient;
-    total = total.defined() ? std::move(total) + std::move(part) : std::move(part);
+    const bool must_be_sound = refuses_nan_ && !has_nan(total);
+    total = add(std::move(total));
+    if (must_be_sound && has_nan(total) && std::ranges::none_of(saved, has_nan))
+      refuse_nan("gradient", total, {});
+  }
+
+  /// Whether any output of the op at this entry has a gradient.
+  bool is_reached(Position at) {
+    const Position last =
+        std::min(at + static_cast<Position>(entry_->later_outputs), request_.output);
+    while (at < last && !node(at).gradient.defined()) ++at;
+    return node(at).gradient.defined();
   }
 
   /// Whether a gradient that reaches this entry would get to a target.
@@ -107,7 +161,9 @@ class Sweep final : Step {
   const SweepRequest& request_;
   Position first_;
   std::vector<Node> nodes_;
+  Position at_ = constant;
   Entry* entry_ = nullptr;
+  bool refuses_nan_ = false;
 };
 
 }  // namespace

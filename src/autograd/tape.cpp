@@ -2,6 +2,7 @@
 
 #include "spool/tape.hpp"
 
+#include "autograd/checks.hpp"
 #include "autograd/recorder.hpp"
 #include "autograd/sweep.hpp"
 #include "core/fail.hpp"
@@ -25,39 +26,6 @@ void require_open(const Recording& tape) {
         fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
         {.fix = "open a new Tape for each step; for several gradients from one, use tape.grad"});
   }
-}
-
-void require_differentiable(const char* name, const Tensor& t) {
-  if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
-  if (is_foreign(TensorAccess::identity(t))) {
-    fail<TapeError>(fmt::format("{} belongs to a tape that is open on another thread", name),
-                    {.tensors = {{name, t}}, .fix = "hand other threads its .detach()"});
-  }
-  if (!is_floating_point(t.dtype())) {
-    fail<DTypeError>(
-        fmt::format("{} is {}, but only floating-point tensors have gradients", name, t.dtype()),
-        {.tensors = {{name, t}}});
-  }
-}
-
-/// The gradient that the sweep starts from.
-Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) {
-  if (!seed.defined()) {
-    if (output.numel() == 1) return ones(output.shape(), {output.dtype(), output.device()});
-    fail<TapeError>(
-        fmt::format("{} has {} elements, not 1", name, output.numel()),
-        {.tensors = {{name, output}}, .fix = "reduce it with sum or mean, or pass {.seed = ...}"});
-  }
-  require_differentiable("seed", seed);
-  const auto both = [&] { return Details{.tensors = {{name, output}, {"seed", seed}}}; };
-  if (seed.device() != output.device())
-    fail<DeviceError>(fmt::format("seed must be on the device of {}", name), both());
-  if (seed.shape() != output.shape())
-    fail<ShapeError>(fmt::format("seed must have the shape of {}", name), both());
-  if (!is_borrowed(seed)) return seed.to(output.dtype());
-  Tensor owned = copy_of(seed);
-  TensorAccess::set_identity(owned, TensorAccess::identity(seed));
-  return owned.to(output.dtype());
 }
 
 /// The entry of a parameter, or `constant` if it could be watched but has not been read.

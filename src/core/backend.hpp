@@ -5,6 +5,7 @@
 // Every call has passed the gate, so a backend checks nothing, and it knows nothing of autodiff.
 // Inputs may have any strides and may be empty. Outputs are allocated by the caller, with no gaps
 // and in the order that the entry names, and are written in full. 16-bit floats compute in float32.
+// Every sum but those of matmul and convolution is at least as accurate as a pairwise one.
 
 #include <array>
 #include <cstddef>
@@ -15,6 +16,8 @@
 #include "core/draw.hpp"
 #include "core/dtype.hpp"
 #include "core/formulas.hpp"
+#include "core/layout.hpp"
+#include "core/resampling.hpp"
 #include "core/update_rules.hpp"
 #include "spool/tensor.hpp"
 
@@ -27,7 +30,7 @@ struct Input {
 };
 
 inline bool is_predicate(const formula::Any& formula) {
-  return std::visit([](auto f) { return f.kind == formula::Kind::predicate; }, formula);
+  return formula::kind_of(formula) == formula::Kind::predicate;
 }
 
 /// What the numbers among a formula's inputs are rounded to. A float16 that was made from 0.1
@@ -37,6 +40,9 @@ inline DType dtype_of_numbers(const formula::Any& formula, DType dtype) {
 }
 
 enum class Reducer : std::uint8_t { sum, max, min, argmax, argmin };
+
+/// What a position gets when several values are scattered to it.
+enum class Collision : std::uint8_t { sum, last };
 
 /// The values that a check accepts. NaN is never among them.
 struct Range {
@@ -87,6 +93,12 @@ struct BatchStatistics {
   Tensor running_var;
 };
 
+/// Layer norm and its relatives, before any weight or bias.
+struct RowNorm {
+  bool centred;  ///< Whether the row's mean is taken away first.
+  double eps;
+};
+
 /// One parameter's part in an optimiser's step. All four tensors have one layout, and all but the
 /// gradient are overwritten. A buffer that the rule does not use is undefined.
 struct ParameterUpdate {
@@ -125,7 +137,8 @@ class Backend {
 
   // Elementwise ops and reductions
 
-  /// Broadcasts the inputs, promoted to `dtype`. `out` is in any order, and may be an input.
+  /// Broadcasts the inputs, promoted to `dtype`. `out` is in any order, and may be an input or have
+  /// gaps.
   virtual void elementwise(const formula::Any& formula, DType dtype, std::span<const Input> inputs,
                            const Tensor& out) = 0;
   /// Reduces over `dims`, which ascend. `out` keeps them with size 1, and is in any order.
@@ -137,9 +150,22 @@ class Backend {
   /// `out` is like `index`, which gives each element's position along `dim` in `input`.
   virtual void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
                       const Tensor& out) = 0;
-  /// Adds floating `values`, in their own order, at those positions into zeros.
-  virtual void scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
-                           const Tensor& out) = 0;
+  /// Puts `values`, in their own order, at those positions. The others get 0.
+  virtual void scatter(const Tensor& values, std::int64_t dim, const Tensor& index,
+                       Collision collision, const Tensor& out) = 0;
+  /// The int64 positions that put each line in order: as many of the first as `order` has room for.
+  /// NaN is the largest value, and equal values keep their places.
+  virtual void sort(const Tensor& input, std::int64_t dim, bool descending,
+                    const Tensor& order) = 0;
+
+  // Sums along one dim. Both tensors are float32, float64 or int64, with no gaps, and their dims
+  // lie in one order, in which `lines` describes the input.
+
+  /// Each element plus all before it.
+  virtual void cumsum(const Tensor& input, const Lines& lines, const Tensor& out) = 0;
+  /// Multiplies each floating line by the matrix `map`.
+  virtual void resample(const Resampling& map, const Tensor& input, const Lines& lines,
+                        const Tensor& out) = 0;
 
   // Checks on values: with `transfer`, the only entries that make the host wait for a device
 
@@ -185,6 +211,14 @@ class Backend {
                                    const BatchStatistics& statistics, const Tensor& dx,
                                    const Tensor& dweight, const Tensor& dbias) = 0;
 
+  /// Scales each row of `x` [rows, n] by `scales` [rows, 1], which it finds: the inverse root of
+  /// the mean square. Here and in the gradient, all tensors are row-major float32 or float64.
+  virtual void normalize_rows(const RowNorm& norm, const Tensor& x, const Tensor& y,
+                              const Tensor& scales) = 0;
+  /// `scales * (g - mean(g) - y * mean(g * y))`, with `mean(g)` only if the norm is centred.
+  virtual void normalize_rows_gradient(const RowNorm& norm, const Tensor& g, const Tensor& y,
+                                       const Tensor& scales, const Tensor& dx) = 0;
+
   virtual void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) = 0;
   /// The row-major loss of each position: 0 where the label is `ignored`.
   virtual void cross_entropy(const Tensor& logits, const Tensor& labels,
@@ -208,6 +242,8 @@ class Backend {
 Backend& backend_for(Device device);
 /// Serves `cpu` and `sim`.
 Backend& cpu_backend();
+/// Counts memory, and computes nothing.
+Backend& meta_backend();
 /// Opens the GPU if this is its first use.
 Backend& cuda_backend(Device device);
 

@@ -21,6 +21,7 @@ Device Device::best() {
 Device Device::parse(std::string_view text, Location where) {
   const detail::Call call("Device::parse", where);
   if (text == "cpu") return cpu();
+  if (text == "meta") return meta();
   const std::size_t colon = text.find(':');
   const std::string_view name = text.substr(0, colon);
   const std::string_view digits = colon == std::string_view::npos ? "0" : text.substr(colon + 1);
@@ -31,16 +32,18 @@ Device Device::parse(std::string_view text, Location where) {
     if (name == "sim") return sim(index);
   }
   detail::fail<ValueError>(fmt::format("\"{}\" is not a device", text),
-                           {.fix = "write cpu, cuda, cuda:N, sim or sim:N"});
+                           {.fix = "write cpu, cuda, cuda:N, sim, sim:N or meta"});
 }
 
 std::string to_string(Device device) {
   if (device.type() == Device::Type::cpu) return "cpu";
+  if (device.type() == Device::Type::meta) return "meta";
   return fmt::format("{}:{}", device.type() == Device::Type::cuda ? "cuda" : "sim", device.index());
 }
 
 detail::Backend& detail::backend_for(Device device) {
   if (device.index() < 0) fail<DeviceError>(fmt::format("{} is not a device", device));
+  if (device.type() == Device::Type::meta) return meta_backend();
   return device.type() == Device::Type::cuda ? cuda_backend(device) : cpu_backend();
 }
 

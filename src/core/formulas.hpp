@@ -1,9 +1,12 @@
 #pragma once
 
 // Every elementwise formula, written once for all backends. `T` is a number or a vector of them,
-// so a formula chooses with `?:` and never with `if`. `T{}` is zero. Predicates get numbers only.
+// so a formula chooses with `?:` and never with `if`. `T{}` is zero. Predicates, and formulas that
+// are `OneByOne`, get numbers only.
 
+#include <cmath>
 #include <cstdint>
+#include <type_traits>
 #include <variant>
 
 #include "core/math.hpp"
@@ -20,6 +23,13 @@ template <int Arity, Kind K>
 struct Is {
   static constexpr int arity = Arity;
   static constexpr Kind kind = K;
+  static constexpr bool takes_vectors = K != Kind::predicate;
+};
+
+/// A formula that calls the standard library.
+template <int Arity, Kind K = Kind::floating>
+struct OneByOne : Is<Arity, K> {
+  static constexpr bool takes_vectors = false;
 };
 
 /// The type of a constant that goes with `T`.
@@ -78,6 +88,95 @@ struct Exp : Is<1, Kind::floating> {
 struct Log : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::log(x); }
 };
+/// From the nearer end, so that both ends are exact.
+struct Lerp : Is<3, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b, T w) const { return Abs()(w) < Real<T>(0.5) ? a + (w * (b - a)) : b - ((b - a) * (1 - w)); }
+};
+struct Expm1 : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::expm1(x); }
+};
+struct Log1p : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::log1p(x); }
+};
+struct Sin : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::sin(x); }
+};
+struct Cos : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::cos(x); }
+};
+struct Erf : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::erf(x); }
+};
+struct Erfc : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::erfc(x); }
+};
+struct Tan : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::tan(x); }
+};
+struct Asin : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::asin(x); }
+};
+struct Acos : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::acos(x); }
+};
+struct Atan : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::atan(x); }
+};
+struct Sinh : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::sinh(x); }
+};
+struct Cosh : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::cosh(x); }
+};
+struct Asinh : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::asinh(x); }
+};
+struct Acosh : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::acosh(x); }
+};
+struct Atanh : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::atanh(x); }
+};
+struct Log2 : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::log2(x); }
+};
+struct Log10 : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::log10(x); }
+};
+struct Floor : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::floor(x); }
+};
+struct Ceil : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::ceil(x); }
+};
+struct Trunc : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::trunc(x); }
+};
+struct Round : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return std::nearbyint(x); }
+};
+struct Atan2 : OneByOne<2> {
+  template <class T> SPOOL_SHARED T operator()(T y, T x) const { return std::atan2(y, x); }
+};
+struct Fmod : OneByOne<2, Kind::numeric> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return Math<T>::fmod(a, b); }
+};
+struct Remainder : OneByOne<2, Kind::numeric> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const {
+    const T rest = Fmod()(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+};
+/// From the remainder, since `a / b` may round up to a whole number.
+struct FloorDivide : OneByOne<2, Kind::numeric> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const {
+    const T rest = Fmod()(a, b);
+    const T borrow = rest != 0 && (rest < 0) != (b < 0) ? 1 : 0;
+    if constexpr (std::is_integral_v<T>) return b == 0 || b == -1 ? a * b : (a / b) - borrow;
+    else return b == 0 ? a / b : std::nearbyint((a - rest) / b) - borrow;
+  }
+};
+
 struct Relu : Is<1, Kind::numeric> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return x < T{} ? T{} : x; }
 };
@@ -96,6 +195,52 @@ struct Selu : Is<1, Kind::floating> {
 /// The derivative of a SELU whose output was `y`.
 struct SeluSlope : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T y) const { return y > T{} ? T{} + Real<T>(Selu::scale) : y - Real<T>(Selu::floor); }
+};
+
+struct LeakyRelu : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x, T slope) const { return x > T{} ? x : x * slope; }
+};
+struct Elu : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x, T alpha) const { return x > T{} ? x : alpha * Math<T>::expm1(x); }
+};
+struct LogSigmoid : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Minimum()(x, T{}) - Math<T>::log1p(Math<T>::exp(-Abs()(x))); }
+};
+struct Softplus : Is<3, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x, T beta, T threshold) const { return x * beta > threshold ? x : -LogSigmoid()(-x * beta) / beta; }
+};
+struct Silu : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x * Sigmoid()(x); }
+};
+struct SiluSlope : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const {
+    const T s = Sigmoid()(x);
+    return s * (1 + (x * (1 - s)));
+  }
+};
+
+/// `x` times the normal distribution's mass below it. `1 + erf` would cancel in the lower tail.
+struct Gelu : Is<1, Kind::floating> {
+  static constexpr double peak = 0.3989422804014327;  // The density at 0.
+  template <class T> SPOOL_SHARED static T mass(T x) { return Real<T>(0.5) * Math<T>::erfc(Real<T>(-0.7071067811865476) * x); }
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x * mass(x); }
+};
+struct GeluSlope : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Gelu::mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::exp(Real<T>(-0.5) * x * x)); }
+};
+/// `x sigmoid(a x + b x^3)`, which is the usual formula in tanh, rearranged.
+struct TanhGelu : Is<1, Kind::floating> {
+  static constexpr double a = 4 * Gelu::peak;
+  static constexpr double b = 0.044715 * a;
+  template <class T> SPOOL_SHARED static T mass(T x) { return Sigmoid()(x * (Real<T>(a) + (Real<T>(b) * x * x))); }
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x * mass(x); }
+};
+struct TanhGeluSlope : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const {
+    const T s = TanhGelu::mass(x);
+    const T spread = s * (1 - s);
+    return spread == T{} ? s : s + (spread * x * (Real<T>(TanhGelu::a) + (Real<T>(3 * TanhGelu::b) * x * x)));
+  }
 };
 
 /// As in PyTorch, logarithms stop at -100, so that a sure and wrong answer costs a finite loss.
@@ -139,6 +284,9 @@ struct And : Is<2, Kind::predicate> {
 struct Or : Is<2, Kind::predicate> {
   template <class T> SPOOL_SHARED bool operator()(T a, T b) const { return a != 0 || b != 0; }
 };
+struct Xor : Is<2, Kind::predicate> {
+  template <class T> SPOOL_SHARED bool operator()(T a, T b) const { return (a != 0) != (b != 0); }
+};
 struct Not : Is<1, Kind::predicate> {
   template <class T> SPOOL_SHARED bool operator()(T x) const { return x == 0; }
 };
@@ -150,10 +298,21 @@ struct IsFinite : Is<1, Kind::predicate> {
 };
 // clang-format on
 
+/// Those from `FirstLong` on need many registers, so a GPU compiles them into a kernel of their
+/// own.
 using Any =
-    std::variant<Add, Subtract, Multiply, Divide, Power, Minimum, Maximum, Clamp, Where, Negate,
-                 Abs, Sign, Square, Sqrt, Rsqrt, Exp, Log, Relu, Sigmoid, Tanh, Selu, SeluSlope,
-                 BinaryCrossEntropy, BinaryCrossEntropyWithLogits, Chain, ReluGradient, Equal,
-                 NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Not, IsNan, IsFinite>;
+    std::variant<Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
+                 Square, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid,
+                 Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, Equal,
+                 NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan,
+                 IsFinite, Power, Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2,
+                 Sinh, Cosh, Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide,
+                 LogSigmoid, Softplus, Gelu, GeluSlope, TanhGelu, TanhGeluSlope, BinaryCrossEntropy,
+                 BinaryCrossEntropyWithLogits>;
+using FirstLong = Power;
+
+inline Kind kind_of(const Any& formula) {
+  return std::visit([](auto f) { return f.kind; }, formula);
+}
 
 }  // namespace spool::detail::formula

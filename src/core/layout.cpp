@@ -103,6 +103,12 @@ Lines lines_along(const Shape& shape, std::int64_t dim) {
   return lines;
 }
 
+Lines lines_along(const Shape& shape, std::int64_t dim, const Dims& order) {
+  Shape in_memory;
+  for (const std::int64_t d : order) in_memory.push_back(shape[d]);
+  return lines_along(in_memory, std::ranges::find(order, dim) - order.begin());
+}
+
 Shape without(const Shape& shape, std::int64_t dim) {
   Shape result;
   for (std::int64_t d = 0; d < rank_of(shape); ++d) {
@@ -116,6 +122,17 @@ Shape with_inserted(const Shape& shape, std::int64_t dim, std::int64_t value) {
   result.push_back(value);
   std::rotate(result.begin() + dim, result.end() - 1, result.end());
   return result;
+}
+
+Shape with_size(Shape shape, std::int64_t dim, std::int64_t size) {
+  shape[dim] = size;
+  return shape;
+}
+
+Shape only_along(std::int64_t rank, std::int64_t dim, std::int64_t size) {
+  Shape shape;
+  for (std::int64_t d = 0; d < rank; ++d) shape.push_back(1);
+  return with_size(shape, dim, size);
 }
 
 Shape index_of(std::int64_t position, const Shape& shape) {

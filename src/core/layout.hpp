@@ -39,9 +39,14 @@ struct Lines {
   std::int64_t inner = 1;
 };
 Lines lines_along(const Shape& shape, std::int64_t dim);
+/// The same for a tensor whose dims lie in `order`.
+Lines lines_along(const Shape& shape, std::int64_t dim, const Dims& order);
 
 Shape without(const Shape& shape, std::int64_t dim);
 Shape with_inserted(const Shape& shape, std::int64_t dim, std::int64_t value);
+Shape with_size(Shape shape, std::int64_t dim, std::int64_t size);
+/// `rank` sizes of 1, but for `size` at `dim`: a vector that broadcasts along that dim.
+Shape only_along(std::int64_t rank, std::int64_t dim, std::int64_t size);
 /// The index of the element that is number `position` in row-major order.
 Shape index_of(std::int64_t position, const Shape& shape);
 

@@ -24,11 +24,21 @@ struct Math {
   SPOOL_SHARED static T log(T x) { return std::log(x); }
   SPOOL_SHARED static T sqrt(T x) { return std::sqrt(x); }
   SPOOL_SHARED static T tanh(T x) { return std::tanh(x); }
+  SPOOL_SHARED static T sin(T x) { return std::sin(x); }
+  SPOOL_SHARED static T cos(T x) { return std::cos(x); }
+  SPOOL_SHARED static T erf(T x) { return std::erf(x); }
+  SPOOL_SHARED static T erfc(T x) { return std::erfc(x); }
+  SPOOL_SHARED static T fmod(T x, T y) { return std::fmod(x, y); }
   SPOOL_SHARED static T pow(T x, T y) { return std::pow(x, y); }
 };
 
 template <>
 struct Math<std::int64_t> {
+  /// The divisors that could trap give 0.
+  SPOOL_SHARED static std::int64_t fmod(std::int64_t x, std::int64_t y) {
+    return y == 0 || y == -1 ? 0 : x % y;
+  }
+
   /// Wraps on overflow. A negative exponent truncates towards 0.
   SPOOL_SHARED static std::int64_t pow(std::int64_t x, std::int64_t y) {
     if (y < 0 && x != 1 && x != -1) return 0;

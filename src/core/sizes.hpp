@@ -20,4 +20,16 @@ SPOOL_SHARED constexpr std::int64_t part_begin(std::int64_t count, std::int64_t 
   return (count / parts * part) + (part < count % parts ? part : count % parts);
 }
 
+/// For how many of 0, 1, ... below `count` a condition holds, when it holds only for the first
+/// ones.
+template <class Holds>
+SPOOL_SHARED std::int64_t count_while(std::int64_t count, const Holds& holds) {
+  std::int64_t low = 0;
+  while (low < count) {
+    const std::int64_t middle = (low + count) / 2;
+    holds(middle) ? low = middle + 1 : count = middle;
+  }
+  return low;
+}
+
 }  // namespace spool::detail

@@ -77,8 +77,8 @@ Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dt
 
 Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
   const View& view = *TensorAccess::view(base);
-  // An empty view has no element to point at.
-  const bool empty = std::ranges::find(shape, 0) != shape.end();
+  // An empty view has no element to point at, and nor has one on `meta`.
+  const bool empty = view.data == nullptr || std::ranges::find(shape, 0) != shape.end();
   const std::int64_t bytes =
       empty ? 0 : offset * static_cast<std::int64_t>(element_size(view.dtype));
   return make_tensor(view.storage, view.data + bytes, shape, strides, view.dtype);
@@ -123,8 +123,14 @@ Tensor widened(const Tensor& t, const Dims& order) {
 }
 
 Tensor transferred(const Tensor& t, Device device) {
+  if (t.device() == Device::meta()) {
+    fail<DeviceError>(
+        "the tensor is on meta, so it has a shape but no values",
+        {.tensors = {{"input", t}}, .fix = "whatever needs values must run on a real device"});
+  }
   const Dims order = memory_order(t);
   Tensor out = allocate(t.shape(), t.dtype(), device, order);
+  if (device == Device::meta()) return out;
   backend_for(device.type() == Device::Type::cuda ? device : t.device())
       .transfer(packed(t, order, t.dtype()), out);
   return out;

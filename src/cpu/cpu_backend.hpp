@@ -30,8 +30,15 @@ class CpuBackend final : public Backend {
   // index.cpp
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;
-  void scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
-                   const Tensor& out) override;
+  void scatter(const Tensor& values, std::int64_t dim, const Tensor& index, Collision collision,
+               const Tensor& out) override;
+  // sort.cpp
+  void sort(const Tensor& input, std::int64_t dim, bool descending, const Tensor& order) override;
+  // cumsum.cpp
+  void cumsum(const Tensor& input, const Lines& lines, const Tensor& out) override;
+  // resample.cpp
+  void resample(const Resampling& map, const Tensor& input, const Lines& lines,
+                const Tensor& out) override;
   // scan.cpp
   Outliers find_outliers(const Tensor& input, const Range& range) override;
   std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
@@ -58,6 +65,11 @@ class CpuBackend final : public Backend {
   void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
                            const BatchStatistics& statistics, const Tensor& dx,
                            const Tensor& dweight, const Tensor& dbias) override;
+  // row_norm.cpp
+  void normalize_rows(const RowNorm& norm, const Tensor& x, const Tensor& y,
+                      const Tensor& scales) override;
+  void normalize_rows_gradient(const RowNorm& norm, const Tensor& g, const Tensor& y,
+                               const Tensor& scales, const Tensor& dx) override;
   // softmax.cpp
   void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) override;
   void cross_entropy(const Tensor& logits, const Tensor& labels,

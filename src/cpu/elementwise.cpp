@@ -23,11 +23,11 @@ void loop(Arrays<T> in, void* out, std::int64_t size) {
   constexpr Formula formula;
   if constexpr (Formula::kind == formula::Kind::predicate) {
     for (std::int64_t i = 0; i < size; ++i) static_cast<bool*>(out)[i] = formula(in[I][i]...);
-  } else if constexpr (std::is_floating_point_v<T>) {
+  } else if constexpr (std::is_floating_point_v<T> && Formula::takes_vectors) {
     for_each_packet<T>(size, [&](std::int64_t i, auto count) {
       store(static_cast<T*>(out) + i, formula(load(in[I] + i, count)...), count);
     });
-  } else if constexpr (Formula::kind == formula::Kind::numeric) {
+  } else if constexpr (std::is_floating_point_v<T> || Formula::kind == formula::Kind::numeric) {
     for (std::int64_t i = 0; i < size; ++i) static_cast<T*>(out)[i] = formula(in[I][i]...);
   }
 }

@@ -78,6 +78,23 @@ template <class T, class Visit>
   if (start < size) visit(start, size - start);
 }
 
+/// The sum of `term(start, count)` over the packets from `begin` up to `end`, by halves.
+template <class T, class Term>
+Packet<T> sum_of_packets(std::int64_t begin, std::int64_t end, const Term& term) {
+  const std::int64_t packets = (end - begin) / lanes<T>;
+  if (packets > 16) {
+    const std::int64_t middle = begin + (packets / 2 * lanes<T>);
+    return sum_of_packets<T>(begin, middle, term) + sum_of_packets<T>(middle, end, term);
+  }
+  Packet<T> total{};
+  for (; begin + lanes<T> <= end; begin += lanes<T>) total += term(begin, Full());
+  if (begin < end) {
+    const Packet<T> last = term(begin, end - begin);
+    for (int i = 0; i < lanes<T>; ++i) total[i] += i < end - begin ? last[i] : 0;
+  }
+  return total;
+}
+
 /// A square of packets, for `Eigen::internal::ptranspose`.
 template <class T>
 using Square = Eigen::internal::PacketBlock<Packet<T>, lanes<T>>;
@@ -103,6 +120,18 @@ struct PacketMath {
   }
   static P tanh(P x) {
     return each(x, [](T v) { return std::tanh(v); });
+  }
+  static P sin(P x) {
+    return each(x, [](T v) { return std::sin(v); });
+  }
+  static P cos(P x) {
+    return each(x, [](T v) { return std::cos(v); });
+  }
+  static P erf(P x) {
+    return each(x, [](T v) { return std::erf(v); });
+  }
+  static P erfc(P x) {
+    return each(x, [](T v) { return std::erfc(v); });
   }
   static P pow(P x, P y) {
     for (int i = 0; i < lanes<T>; ++i) x[i] = std::pow(x[i], y[i]);
@@ -149,4 +178,33 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     return sum == 1 ? x : (sum == x ? log(x) : log(sum) * (x / (sum - 1)));
   }
   static P tanh(P x) { return x != x ? x : Eigen::internal::ptanh(x); }
+  static P sin(P x) { return Eigen::internal::psin_float(x); }
+  static P cos(P x) { return Eigen::internal::pcos_float(x); }
+
+  // These two polynomials are least-squares fits of the relative error, which is under 6e-8.
+
+  /// Below 1, `x` times a polynomial in its square.
+  static P erf(P x) {
+    const P near = x * polynomial(x * x, {7.84725926e-05F, -0.000800818903F, 0.00518809911F,
+                                          -0.0268536918F, 0.112835824F, -0.37612626F, 1.12837911F});
+    const P far = 1 - erfc(x < 0 ? -x : x);
+    return x * x < 1 ? near : (x < 0 ? -far : far);
+  }
+  /// `exp(-x^2)` times a polynomial in `2 / (2 + x)`, for `x` above 0.
+  static P erfc(P x) {
+    const P t = 2 / (2 + (x < 0 ? -x : x));
+    const P tail =
+        exp(-x * x) * t *
+        polynomial(t, {-0.0601549409F, 0.289665937F, -0.497271866F, 0.289005101F, -0.0337246135F,
+                       0.205492795F, 0.242447361F, 0.282458037F, 0.28208214F});
+    return x < 0 ? 2 - tail : tail;
+  }
+
+  /// The highest power comes first.
+  template <std::size_t Count>
+  static P polynomial(P x, const float (&coefficients)[Count]) {
+    P total = P{} + coefficients[0];
+    for (std::size_t i = 1; i < Count; ++i) total = (total * x) + coefficients[i];
+    return total;
+  }
 };

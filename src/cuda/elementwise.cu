@@ -1,6 +1,6 @@
-// One kernel runs every formula, and copies and fills too. Each thread takes a pack of neighbours
-// along the output's innermost dim. Like the dtype, the formula is a value that all threads branch
-// on alike.
+// One kernel runs the short formulas, and copies and fills too, and another runs the long ones.
+// Each thread takes a pack of neighbours along the output's innermost dim. Like the dtype, the
+// formula is a value that all threads branch on alike.
 
 #include <utility>
 #include <variant>
@@ -14,6 +14,7 @@ constexpr int most_inputs = 3;
 constexpr int output = most_inputs;
 /// Formulas go by their place in `formula::Any`. This one gives its input.
 constexpr int identity = std::variant_size_v<formula::Any>;
+constexpr int first_long = formula::Any(formula::FirstLong()).index();
 
 template <class T>
 struct Map {
@@ -50,7 +51,7 @@ __device__ Pack<T> apply_numbered(int index, const Pack<T> (&in)[most_inputs]) {
   }
 }
 
-template <class T>
+template <class T, int Low, int High>
 __global__ void map_packs(const __grid_constant__ Map<T> map) {
   const auto& strides = map.strides.strides;
   for (const std::int64_t pack : items(map.packs)) {
@@ -67,7 +68,7 @@ __global__ void map_packs(const __grid_constant__ Map<T> map) {
                   : pack_of(map.numbers[i]);
     }
     const Pack<T> out =
-        map.formula == identity ? in[0] : apply_numbered<0, identity>(map.formula, in);
+        map.formula == identity ? in[0] : apply_numbered<Low, High>(map.formula, in);
     map.arrays[output].store(at.of[output] + (start * strides[output][0]), out, count,
                              strides[output][0]);
   }
@@ -108,7 +109,9 @@ void run(int formula, DType dtype, DType numbers_dtype, std::span<const Input> i
     }
     map.packs_per_line = ceil_div(map.strides.sizes[0], pack_size);
     map.packs = out.numel() / map.strides.sizes[0] * map.packs_per_line;
-    launch(out.device(), map_packs<T>, grid_for(map.packs), map);
+    const bool is_long = formula >= first_long && formula != identity;
+    launch(out.device(), is_long ? map_packs<T, first_long, identity> : map_packs<T, 0, first_long>,
+           grid_for(map.packs), map);
   });
 }
 

@@ -1,9 +1,15 @@
-// Gathering and its gradient, on row-major tensors seen as [outer, length, inner].
+// Gathering and scattering. Atomic adds would land in any order, and so round differently in each
+// run. Instead, a thread makes one element of the result, and looks for the values that go there:
+// along a short line of the index, or by binary search in a long one that has been sorted.
 
+#include "core/total.hpp"
 #include "cuda/strides.hpp"
 
 namespace spool::cuda {
 namespace {
+
+/// The longest line of an index that is searched as it is.
+constexpr std::int64_t longest_unsorted = 32;
 
 template <class T>
 __global__ void gather_elements(const __grid_constant__ Strides<2> strides, Array input,
@@ -14,24 +20,56 @@ __global__ void gather_elements(const __grid_constant__ Strides<2> strides, Arra
   }
 }
 
-/// Atomic adds would land in any order, and so round differently in each run. Instead, a thread
-/// owns one of `parts` ranges of one line of `out`, and picks out the values that go there.
+struct Scattering {
+  Lines out;
+  std::int64_t length;  ///< Of the lines of the next three.
+  Array values;
+  Array index;
+  Array order;       ///< Sorts the index, if it is present.
+  Strides<3> lines;  ///< Where their lines start.
+  std::int64_t steps[3];
+  Collision collision;
+};
+
 template <class T>
-__global__ void add_into_ranges(Array values, Array index, Lines from, std::int64_t size,
-                                std::int64_t parts, T* out) {
-  for (const std::int64_t item : items(from.outer * parts * from.inner)) {
-    const std::int64_t inner = item % from.inner;
-    const std::int64_t part = item / from.inner % parts;
-    const std::int64_t outer = item / from.inner / parts;
-    const std::int64_t begin = part_begin(size, parts, part);
-    const std::int64_t end = part_begin(size, parts, part + 1);
-    T* const line = out + (outer * size * from.inner) + inner;
-    for (std::int64_t i = 0; i < from.length; ++i) {
-      const std::int64_t at = (((outer * from.length) + i) * from.inner) + inner;
-      const auto to = index.get<std::int64_t>(at);
-      if (to >= begin && to < end) line[to * from.inner] += values.get<T>(at);
+__global__ void collect_elements(const __grid_constant__ Scattering s, Array out) {
+  for (const std::int64_t item : items(s.out.outer * s.out.length * s.out.inner)) {
+    const std::int64_t place = item / s.out.inner % s.out.length;
+    const auto line =
+        s.lines.offsets((item / s.out.inner / s.out.length * s.out.inner) + (item % s.out.inner));
+    const auto source = [&](std::int64_t k) {
+      return s.order.present() ? s.order.get<std::int64_t>(line.of[2] + (k * s.steps[2])) : k;
+    };
+    const auto target = [&](std::int64_t i) {
+      return s.index.get<std::int64_t>(line.of[1] + (i * s.steps[1]));
+    };
+    Span found = {0, s.length};
+    if (s.order.present()) {
+      found = {count_while(s.length, [&](std::int64_t k) { return target(source(k)) < place; }),
+               count_while(s.length, [&](std::int64_t k) { return target(source(k)) <= place; })};
+      if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
     }
+    Total<T> total{};
+    for (std::int64_t k = found.begin; k < found.end; ++k) {
+      const std::int64_t i = source(k);
+      if (target(i) != place) continue;
+      if (s.collision == Collision::last) total = {};
+      total += s.values.get<T>(line.of[0] + (i * s.steps[0]));
+    }
+    out.set(item, total.value());
   }
+}
+
+/// The order of each line of `index`. Lines that an expanded index repeats are sorted once.
+Tensor order_of(const Tensor& index, std::int64_t dim) {
+  Shape shape = index.shape();
+  for (std::int64_t d = 0; d < index.dim(); ++d) {
+    if (d != dim && index.strides()[d] == 0) shape[d] = 1;
+  }
+  const Tensor distinct = view_of(index, shape, index.strides());
+  const Tensor order = allocate(distinct.shape(), DType::int64, index.device());
+  backend_for(index.device()).sort(distinct, dim, false, order);
+  return view_of(order, index.shape(), broadcast_strides(order, index.shape()));
 }
 
 }  // namespace
@@ -48,26 +86,33 @@ void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& in
   });
 }
 
-void CudaBackend::scatter_add(const Tensor& values, std::int64_t dim, const Tensor& index,
-                              const Tensor& out) {
-  constexpr std::int64_t enough_threads = 1 << 15;
+void CudaBackend::scatter(const Tensor& values, std::int64_t dim, const Tensor& index,
+                          Collision collision, const Tensor& out) {
   if (values.numel() == 0) {
     fill(0, out);
     return;
   }
-  const Tensor from = laid_out(values, row_major(values.shape().size()));
-  const Tensor positions = laid_out(index, row_major(index.shape().size()));
-  const Lines lines = lines_along(values.shape(), dim);
-  const std::int64_t size = out.shape()[dim];
-  const std::int64_t count = lines.outer * lines.inner;
-  const std::int64_t parts = std::min({ceil_div(enough_threads, count), size, lines.length});
-  const Tensor wide = element_size(out.dtype()) == 2 ? allocate_like(out, DType::float32) : out;
-  fill(0, wide);
-  with_real(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), add_into_ranges<T>, grid_for(count * parts), Array(from), Array(positions),
-           lines, size, parts, address<T>(wide));
+  const std::int64_t length = index.shape()[dim];
+  const Tensor order = length > longest_unsorted ? order_of(index, dim) : Tensor();
+  const auto strides = [&](std::int64_t d) {
+    return std::array{values.strides()[d], index.strides()[d],
+                      order.defined() ? order.strides()[d] : 0};
+  };
+  Scattering s = {lines_along(out.shape(), dim),
+                  length,
+                  Array(values),
+                  Array(index),
+                  Array(order),
+                  {},
+                  {},
+                  collision};
+  std::ranges::copy(strides(dim), s.steps);
+  for (std::int64_t d = out.dim() - 1; d >= 0; --d) {
+    if (d != dim) s.lines.add(out.shape()[d], strides(d));
+  }
+  with_number(out.dtype(), [&]<class T>(T) {
+    launch(out.device(), collect_elements<T>, grid_for(out.numel()), s, Array(out));
   });
-  if (wide.dtype() != out.dtype()) copy(wide, out);
 }
 
 }  // namespace spool::cuda

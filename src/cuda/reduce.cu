@@ -1,9 +1,10 @@
 // A team of threads makes each result. With few results, their values are cut into pieces, and a
 // second kernel combines the pieces. There are no atomics, so the order is fixed. Floats are summed
-// in double.
+// in double, and float64 with its rounding errors kept.
 
 #include <algorithm>
 
+#include "core/total.hpp"
 #include "cuda/strides.hpp"
 #include "cuda/team.hpp"
 
@@ -16,13 +17,15 @@ constexpr std::int64_t reduced_per_thread = 16;
 template <class T>
 struct Summing {
   using Number = T;
-  using State = T;
+  using State = Total<T>;
 
-  [[nodiscard]] __device__ State none() const { return 0; }
-  [[nodiscard]] __device__ State one(T value, std::int64_t /*position*/) const { return value; }
+  [[nodiscard]] __device__ State none() const { return {}; }
+  [[nodiscard]] __device__ State one(T value, std::int64_t /*position*/) const {
+    return State::of(value);
+  }
   __device__ State operator()(State a, State b) const { return a + b; }
   __device__ void write(const Array& out, std::int64_t at, State total) const {
-    out.set(at, total);
+    out.set(at, total.value());
   }
 };
 
@@ -146,12 +149,15 @@ void CudaBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims,
   }
   const bool gives_position = reducer == Reducer::argmax || reducer == Reducer::argmin;
   const Problem p = arrange(input, dims, out, gives_position);
-  const auto reduce_in = [&]<class T>(T) {
-    if (reducer == Reducer::sum) return run(out.device(), p, Summing<T>());
+  if (reducer == Reducer::sum) {
+    with_number(input.dtype(), [&]<class T>(T) { run(out.device(), p, Summing<T>()); });
+    return;
+  }
+  const auto search_in = [&]<class T>(T) {
     run(out.device(), p,
         Searching<T>{reducer == Reducer::max || reducer == Reducer::argmax, gives_position});
   };
-  is_floating_point(input.dtype()) ? reduce_in(0.0) : reduce_in(std::int64_t{0});
+  is_floating_point(input.dtype()) ? search_in(0.0) : search_in(std::int64_t{0});
 }
 
 }  // namespace spool::cuda

@@ -33,9 +33,8 @@ struct Rows {
     for (const std::int64_t c : teams.share(0, row.classes))
       row.largest = larger(x.get<T>(row.first + c), row.largest);
     row.largest = teams.combine(row.largest, larger);
-    for (const std::int64_t c : teams.share(0, row.classes))
-      row.total += Math<T>::exp(row.shifted(c));
-    row.total = teams.combine(row.total, formula::Add());
+    row.total =
+        teams.sum<T>(row.classes, [&](std::int64_t c) { return Math<T>::exp(row.shifted(c)); });
     return row;
   }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/total.hpp"
 #include "cuda/launch.hpp"
 
 namespace spool::cuda {
@@ -79,6 +80,14 @@ class Teams {
       value = join(value, of_thread[first + warp]);
     __syncthreads();  // The next call overwrites them.
     return value;
+  }
+
+  /// Gives every member the sum of `term(i)` for `i` below `count`. The whole block must call it.
+  template <class T, class Term>
+  __device__ T sum(std::int64_t count, const Term& term) const {
+    Total<T> total{};
+    for (const std::int64_t i : share(0, count)) total += term(i);
+    return combine(total.value(), formula::Add());
   }
 
  private:

@@ -91,6 +91,7 @@ std::string to_string(const Tensor& tensor, const PrintOptions& options) {
   const detail::Call call("to_string", Location::unknown());
   const std::string label =
       fmt::format("{} on {}", detail::describe(tensor.dtype(), tensor.shape()), tensor.device());
+  if (tensor.device() == Device::meta()) return label;
   if (tensor.numel() == 0) return "[] " + label;
 
   Tensor edges = tensor.detach();

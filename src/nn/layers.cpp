@@ -48,10 +48,10 @@ Tensor initial_filters(std::int64_t in, std::int64_t out, const Dims& kernel_siz
     fail<ValueError>(fmt::format("{} input and {} output channels do not split into {} groups", in,
                                  out, options.groups));
   }
-  checked_pair("stride", options.stride, 1);
-  checked_pair("padding", options.padding, 0);
-  checked_pair("dilation", options.dilation, 1);
-  const Pair kernel = checked_pair("kernel_size", kernel_size, 1);
+  checked_option("stride", options.stride, 2, 1);
+  checked_option("padding", options.padding, 2, 0);
+  checked_option("dilation", options.dilation, 2, 1);
+  const Dims kernel = checked_option("kernel_size", kernel_size, 2, 1);
   const Shape shape = {transposed ? in : out, (transposed ? out : in) / options.groups, kernel[0],
                        kernel[1]};
   return packed(initial(shape, shape), cpu_backend().filter_order(), DType::float32);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "autograd/journal.hpp"
 #include "autograd/recorder.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
@@ -117,7 +118,8 @@ std::vector<Parameter> Module::parameters() const { return without_names(named_p
 std::vector<Parameter> Module::buffers() const { return without_names(named_buffers()); }
 
 bool Module::training() const {
-  return mode_ == Mode::automatic ? !frozen_ && in_training() : mode_ == Mode::train;
+  return Journal::training(mode_ == Mode::automatic ? !frozen_ && in_training()
+                                                    : mode_ == Mode::train);
 }
 
 void Module::set_mode(Mode mode) {

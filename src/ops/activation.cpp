@@ -27,6 +27,31 @@ Tensor selu_slope(const TensorArg& y) {
                    rule({y}, [](const Tensor& g, const Tensor& y) { return where(y > 0, 0, g); }));
 }
 
+// Slopes are formulas too, so that a backward pass is short. Their own derivatives are composed.
+
+Tensor silu_slope(const Tensor& x) {
+  return unary("silu_slope", x, formula::SiluSlope(), [](const Tensor& x) {
+    const Tensor s = sigmoid(x);
+    return s * (1 - s) * (2 + (x * (1 - (2 * s))));
+  });
+}
+
+Tensor gelu_slope(const Tensor& x) {
+  return unary("gelu_slope", x, formula::GeluSlope(), [](const Tensor& x) {
+    return chain(formula::Gelu::peak * exp(-0.5 * square(x)), 2 - square(x));
+  });
+}
+
+Tensor tanh_gelu_slope(const Tensor& x) {
+  return unary("gelu_slope", x, formula::TanhGeluSlope(), [](const Tensor& x) {
+    using Gelu = formula::TanhGelu;
+    const Tensor cubic = Gelu::b * square(x);
+    const Tensor s = sigmoid(x * (Gelu::a + cubic));
+    const Tensor rate = Gelu::a + (3 * cubic);
+    return chain(s * (1 - s), (2 * rate) + (6 * cubic) + (x * square(rate) * (1 - (2 * s))));
+  });
+}
+
 Tensor run_softmax(const Op& op, const Tensor& input, std::int64_t dim, bool logarithm) {
   op.require_floating("input", input);
   dim = resolve_dim(dim, input.dim(), input);
@@ -44,12 +69,60 @@ Tensor relu(const TensorArg& input) {
   return op.record(out, rule({out}, relu_gradient));
 }
 
+Tensor leaky_relu(const TensorArg& input, const LeakyReluOptions& options) {
+  const Operand slope(options.negative_slope);
+  const ElementwiseOp op("leaky_relu", {"input", input}, {"negative_slope", slope});
+  op.require_finite("negative_slope", options.negative_slope);
+  Tensor out = op.apply_keeping_operands(formula::LeakyRelu());
+  return op.record(out, rule({input}, [options](const Tensor& g, const Tensor& x) {
+                     return where(x > 0, g, g * options.negative_slope);
+                   }));
+}
+
+Tensor elu(const TensorArg& input, const EluOptions& options) {
+  const Operand alpha(options.alpha);
+  const ElementwiseOp op("elu", {"input", input}, {"alpha", alpha});
+  op.require_finite("alpha", options.alpha);
+  Tensor out = op.apply_keeping_operands(formula::Elu());
+  return op.record(out, rule({input}, [options](Tensor g, const Tensor& x) {
+                     return chain(std::move(g),
+                                  where(x > 0, 1, options.alpha * exp(in_arithmetic_type(x))));
+                   }));
+}
+
 Tensor selu(const TensorArg& input) {
   const ElementwiseOp op("selu", input);
   Tensor out = op.apply(formula::Selu());
   return op.record(out, rule({out}, [](Tensor g, const Tensor& y) {
                      return chain(std::move(g), selu_slope(y));
                    }));
+}
+
+Tensor gelu(const TensorArg& input, const GeluOptions& options) {
+  return options.approximate == GeluApproximation::tanh
+             ? unary("gelu", input, formula::TanhGelu(), tanh_gelu_slope)
+             : unary("gelu", input, formula::Gelu(), gelu_slope);
+}
+
+Tensor silu(const TensorArg& input) { return unary("silu", input, formula::Silu(), silu_slope); }
+
+Tensor softplus(const TensorArg& input, const SoftplusOptions& options) {
+  const Operand beta(options.beta);
+  const Operand threshold(options.threshold);
+  const ElementwiseOp op("softplus", {"input", input}, {"beta", beta}, {"threshold", threshold});
+  op.require_finite("beta", options.beta);
+  if (options.beta == 0) op.fail<ValueError>("beta is 0, but the result is divided by it");
+  Tensor out = op.apply_keeping_operands(formula::Softplus());
+  return op.record(out, rule({input}, [options](Tensor g, const Tensor& x) {
+                     const Tensor scaled = in_arithmetic_type(x) * options.beta;
+                     return chain(std::move(g),
+                                  where(scaled > options.threshold, 1, sigmoid(scaled)));
+                   }));
+}
+
+Tensor log_sigmoid(const TensorArg& input) {
+  return unary("log_sigmoid", input, formula::LogSigmoid(),
+               [](const Tensor& x) { return sigmoid(-x); });
 }
 
 Tensor sigmoid(const TensorArg& input) {

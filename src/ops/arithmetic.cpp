@@ -14,12 +14,6 @@ namespace {
 constexpr auto unchanged = [](Tensor g) { return g; };
 constexpr auto negated = [](Tensor g) { return -std::move(g); };
 
-/// A saved operand as a tensor in the gradient's dtype.
-Tensor like(const Tensor& g, const Operand& operand) {
-  return operand.tensor != nullptr ? operand.tensor->to(g.dtype())
-                                   : full({}, operand.number, {g.dtype(), g.device()});
-}
-
 /// The gradient of `minimum` or `maximum` for whichever operand wins when `a < b` is false. A tie
 /// shares it, and a NaN lets it through.
 constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand& b) {
@@ -27,7 +21,7 @@ constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand
 };
 
 /// In float32 at least, where that of a small float16 does not overflow.
-Tensor reciprocal(const Tensor& x, DType dtype) { return 1 / x.to(arithmetic_type(dtype)); }
+Tensor inverse(const Tensor& x, DType dtype) { return 1 / x.to(arithmetic_type(dtype)); }
 
 /// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
 Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
@@ -60,7 +54,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
   return op.record(out,
                    rule({b},
                         [](const Tensor& g, const Operand& b) {
-                          return b.tensor != nullptr ? chain(g, reciprocal(*b.tensor, g.dtype()))
+                          return b.tensor != nullptr ? chain(g, inverse(*b.tensor, g.dtype()))
                                                      : chain(g, 1 / b.number.to<double>());
                         }),
                    rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
@@ -139,11 +133,7 @@ Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Sc
 
 Tensor where(const TensorArg& condition, const Operand& input, const Operand& other) {
   const ElementwiseOp op("where", {"condition", condition}, {"input", input}, {"other", other});
-  if (condition.tensor->dtype() != DType::boolean) {
-    op.fail<DTypeError>(
-        fmt::format("condition is {}, but must be boolean", condition.tensor->dtype()),
-        "compare it with something, as in condition != 0");
-  }
+  op.require_boolean("condition", *condition.tensor);
   if (input.tensor == nullptr) require_fits("input", input.number, op.dtype());
   if (other.tensor == nullptr) require_fits("other", other.number, op.dtype());
   Tensor out = op.apply_keeping_operands(formula::Where());
@@ -151,6 +141,25 @@ Tensor where(const TensorArg& condition, const Operand& input, const Operand& ot
       out, rule(unchanged),  // Never run: the condition is boolean.
       rule({condition}, [](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
       rule({condition}, [](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
+}
+
+Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value, Location where) {
+  const Op op("masked_fill", where, {{"input", input}, {"mask", mask}, {"value", value}});
+  op.require_boolean("mask", mask);
+  if (value.tensor != nullptr) return spool::where(mask, value.tensor->to(input.dtype()), input);
+  return spool::where(mask, full({}, value.number, {input.dtype(), op.device()}), input);
+}
+
+Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
+  const ElementwiseOp op("lerp", {"input", input}, {"end", end}, {"weight", weight});
+  Tensor out = op.apply_keeping_operands(formula::Lerp());
+  return op.record(
+      out,
+      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
+      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, w); }),
+      rule({input, end}, [](const Tensor& g, const Operand& a, const Operand& b) {
+        return chain(g, like(g, b).expand(g.shape()) - like(g, a));
+      }));
 }
 
 Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options, Location where) {
@@ -172,8 +181,7 @@ Tensor abs(const TensorArg& input) {
 Tensor sign(const TensorArg& input) {
   const ElementwiseOp op("sign", input);
   Tensor out = op.apply(formula::Sign());
-  return op.record(out,
-                   rule([](const Tensor& g) { return zeros(g.shape(), {g.dtype(), g.device()}); }));
+  return op.record(out, rule(flat));
 }
 
 Tensor square(const TensorArg& input) {
@@ -181,36 +189,6 @@ Tensor square(const TensorArg& input) {
   Tensor out = op.apply_keeping_operands(formula::Square());
   return op.record(out,
                    rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, 2 * x); }));
-}
-
-Tensor sqrt(const TensorArg& input) {
-  const ElementwiseOp op("sqrt", input);
-  Tensor out = op.apply(formula::Sqrt());
-  return op.record(out,
-                   rule({out}, [](const Tensor& g, const Tensor& y) { return chain(g, 0.5 / y); }));
-}
-
-Tensor rsqrt(const TensorArg& input) {
-  const ElementwiseOp op("rsqrt", input);
-  Tensor out = op.apply(formula::Rsqrt());
-  return op.record(out, rule({out}, [](const Tensor& g, const Tensor& y) {
-                     return chain(g, -0.5 * y * y * y);
-                   }));
-}
-
-Tensor exp(const TensorArg& input) {
-  const ElementwiseOp op("exp", input);
-  Tensor out = op.apply(formula::Exp());
-  return op.record(out,
-                   rule({out}, [](Tensor g, const Tensor& y) { return chain(std::move(g), y); }));
-}
-
-Tensor log(const TensorArg& input) {
-  const ElementwiseOp op("log", input);
-  Tensor out = op.apply_keeping_operands(formula::Log());
-  return op.record(out, rule({input}, [](const Tensor& g, const Tensor& x) {
-                     return chain(g, reciprocal(x, g.dtype()));
-                   }));
 }
 
 }  // namespace spool

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "ops/like.hpp"
 
 namespace spool {
 
@@ -58,6 +59,64 @@ Tensor ones(const Shape& shape, const TensorOptions& options, Location where) {
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options, Location where) {
   return filled("full", shape, value, options.dtype.value_or(default_dtype(value)), options.device,
                 where);
+}
+
+TensorOptions detail::options_like(const Tensor& input, const LikeOptions& options) {
+  if (!input.defined())
+    fail<ValueError>("input is undefined",
+                     {.fix = "it was never given a value, or was moved from"});
+  return {options.dtype.value_or(input.dtype()), options.device.value_or(input.device()),
+          options.generator};
+}
+
+Tensor zeros_like(const Tensor& input, const LikeOptions& options, Location where) {
+  const Call call("zeros_like", where);
+  return full_like(input, 0, options);
+}
+
+Tensor ones_like(const Tensor& input, const LikeOptions& options, Location where) {
+  const Call call("ones_like", where);
+  return full_like(input, 1, options);
+}
+
+Tensor full_like(const Tensor& input, Scalar value, const LikeOptions& options, Location where) {
+  const Call call("full_like", where);
+  const TensorOptions resolved = options_like(input, options);
+  return full(input.shape(), value, resolved);
+}
+
+Tensor eye(std::int64_t n, const TensorOptions& options, Location where) {
+  return eye(n, n, options, where);
+}
+
+Tensor eye(std::int64_t n, std::int64_t m, const TensorOptions& options, Location where) {
+  const Call call("eye", where);
+  const Tensor out = zeros({n, m}, options);
+  backend_for(options.device).copy(ones({}, options), view_of(out, {std::min(n, m)}, {m + 1}));
+  return out;
+}
+
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options,
+                Location where) {
+  const Call call("linspace", where);
+  const DType dtype = options.dtype.value_or(DType::float32);
+  if (steps < 0) fail<ValueError>(fmt::format("steps is {}, but may not be negative", steps));
+  if (!std::isfinite(end - start))
+    fail<ValueError>(fmt::format("the range from {} to {} is not finite", start, end));
+  if (dtype == DType::boolean) fail<DTypeError>("a range cannot be boolean");
+  require_fits("start", start, dtype);
+  require_fits("end", end, dtype);
+  // Each half counts from its own end, so that both ends are exact.
+  const Tensor out = allocate({steps}, dtype, options.device);
+  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  const std::int64_t later = steps / 2;
+  const Tensor backwards = allocate({later}, dtype, options.device);
+  Backend& backend = backend_for(options.device);
+  backend.arange(start, step, narrowed(out, 0, 0, steps - later));
+  backend.arange(end, -step, backwards);
+  backend.copy(narrowed(backwards, 0, later - 1, later, -1),
+               narrowed(out, 0, steps - later, later));
+  return out;
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options, Location where) {

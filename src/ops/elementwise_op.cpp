@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "autograd/numerics.hpp"
 #include "core/dtype.hpp"
 
 namespace spool::detail {
@@ -95,7 +96,9 @@ void ElementwiseOp::require_numbers() const {
                    "use logical_not or !=, or convert with .to(DType::int64)");
 }
 
-Tensor ElementwiseOp::run(const formula::Any& formula, formula::Kind kind, bool may_reuse) const {
+Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
+  const formula::Kind kind = formula::kind_of(formula);
+  may_reuse = may_reuse && !checks_numerics();  // That check may yet throw.
   const DType dtype =
       kind == formula::Kind::floating && !is_floating_point(dtype_) ? DType::float32 : dtype_;
   const DType result = kind == formula::Kind::predicate ? DType::boolean : dtype;
@@ -130,6 +133,21 @@ Tensor chain(const Operand& g, const Operand& derivative) {
   Tensor out = op.apply_keeping_operands(formula::Chain());
   const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
   return op.record(out, rule({derivative}, times), rule({g}, times));
+}
+
+Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
+             Tensor (*slope)(const Tensor& x)) {
+  const ElementwiseOp op(name, input);
+  Tensor out = op.apply_keeping_operands(formula);
+  return op.record(out, rule({input}, [slope](Tensor g, const Tensor& x) {
+                     return chain(std::move(g), slope(in_arithmetic_type(x)));
+                   }));
+}
+
+Tensor like(const Tensor& g, const Operand& operand) {
+  const DType dtype = arithmetic_type(g.dtype());
+  return operand.tensor != nullptr ? operand.tensor->to(dtype)
+                                   : full({}, operand.number, {dtype, g.device()});
 }
 
 }  // namespace spool::detail

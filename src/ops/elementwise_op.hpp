@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/op.hpp"
+#include "spool/ops/creation.hpp"
 
 namespace spool::detail {
 
@@ -26,20 +27,15 @@ class ElementwiseOp : public Op {
 
   /// Runs the formula. The result may take an rvalue operand's buffer, so the op's rules may use
   /// only the result.
-  template <class Formula>
-  Tensor apply(Formula formula) const {
-    return run(formula, Formula::kind, true);
-  }
-
+  Tensor apply(const formula::Any& formula) const { return run(formula, true); }
   /// Runs the formula for an op whose rules use its operands.
-  template <class Formula>
-  Tensor apply_keeping_operands(Formula formula) const {
-    return run(formula, Formula::kind, !is_recorded());
+  Tensor apply_keeping_operands(const formula::Any& formula) const {
+    return run(formula, !is_recorded());
   }
 
  private:
   void broadcast(std::initializer_list<Named> operands);
-  Tensor run(const formula::Any& formula, formula::Kind kind, bool may_reuse) const;
+  Tensor run(const formula::Any& formula, bool may_reuse) const;
 
   std::array<const Argument*, 3> operands_{};
   std::size_t count_ = 0;
@@ -50,5 +46,15 @@ class ElementwiseOp : public Op {
 /// `g * derivative`, except that it is exactly 0 wherever `g` is, even if the derivative is
 /// infinite or NaN. Its own derivatives are those of a plain product.
 Tensor chain(const Operand& g, const Operand& derivative);
+
+/// A whole op of one operand, whose derivative is `slope(input)`. That is given at least float32.
+Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
+             Tensor (*slope)(const Tensor& x));
+
+/// A saved operand as a tensor, in the type that arithmetic on the gradient `g` is done in.
+Tensor like(const Tensor& g, const Operand& operand);
+
+/// The rule of a step function.
+inline constexpr auto flat = [](const Tensor& g) { return zeros_like(g); };
 
 }  // namespace spool::detail

@@ -1,9 +1,11 @@
-// The gradient of gathering adds into the same positions, and the gradient of that gathers again.
-
 #include "spool/ops/indexing.hpp"
 
-#include "ops/op.hpp"
+#include "ops/gathering.hpp"
 #include "ops/value_checks.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/rearrange.hpp"
+#include "spool/ops/reduction.hpp"
 
 namespace spool {
 
@@ -11,50 +13,202 @@ using namespace detail;
 
 namespace {
 
-Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index);
+/// Indexing takes a tensor of rank 0 for a vector of one.
+Tensor with_a_dim(const Tensor& t) { return t.dim() == 0 ? t.flatten() : t; }
 
-Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, const Shape& shape) {
-  const Op op("gather_gradient", Location::unknown(), {{"gradient", values}});
-  Tensor out = op.allocate(shape, values.dtype());
-  op.backend().scatter_add(values, dim, index, out);
-  return op.record(out, rule({index}, [dim](const Tensor& g, const Tensor& index) {
-                     return gathered(g, dim, index);
-                   }));
+/// Refuses an `index` that does not fit within `t` in every dim but `free_dim`.
+void require_within(const Op& op, const Tensor& index, const char* name, const Tensor& t,
+                    std::int64_t free_dim) {
+  if (index.dim() != t.dim()) {
+    op.fail<ShapeError>(
+        fmt::format("index has rank {} but {} has rank {}", index.dim(), name, t.dim()),
+        "give them one rank, with unsqueeze; for whole slices, use index_select or index_add");
+  }
+  for (std::int64_t d = 0; d < t.dim(); ++d) {
+    if (d != free_dim && index.shape()[d] > t.shape()[d])
+      op.fail<ShapeError>(fmt::format("index is larger than {} in dim {}", name, d),
+                          fmt::format("expand {} to match", name));
+  }
 }
 
-Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index) {
-  const Op op("gather", Location::unknown(), {{"input", input}});
-  Tensor out = op.allocate(index.shape(), input.dtype());
-  op.backend().gather(input, dim, index, out);
-  return op.record(
-      out, rule({index}, [dim, shape = input.shape()](const Tensor& g, const Tensor& index) {
-        return scattered(g, dim, index, shape);
-      }));
+/// The corner of `t` that has this shape.
+Tensor cropped(Tensor t, const Shape& shape) {
+  for (std::int64_t d = 0; d < t.dim(); ++d) {
+    if (shape[d] != t.shape()[d]) t = t.slice(d, 0, shape[d]);
+  }
+  return t;
+}
+
+/// `t` as the corner of zeros of this shape.
+Tensor uncropped(Tensor t, const Shape& shape) {
+  for (std::int64_t d = 0; d < t.dim(); ++d) {
+    if (shape[d] == t.shape()[d]) continue;
+    t = slice_scatter(zeros(with_size(t.shape(), d, shape[d]), {t.dtype(), t.device()}), t, d, 0,
+                      t.shape()[d]);
+  }
+  return t;
+}
+
+/// The checked arguments of an op whose index has a position for each element.
+struct Elements {
+  Elements(const Op& op, const Tensor& whole, std::int64_t given_dim, const Tensor& positions,
+           const Tensor& values = {})
+      : input(with_a_dim(whole)),
+        index(with_a_dim(positions)),
+        dim(resolve_dim(given_dim, input.dim(), whole)) {
+    require_within(op, index, "input", input, dim);
+    if (values.defined()) {
+      op.require_same_dtype("src", values);
+      require_within(op, index, "src", with_a_dim(values), -1);
+      src = cropped(with_a_dim(values), index.shape());
+    }
+    require_index(op, {"index", positions}, {"input", input}, dim);
+  }
+
+  [[nodiscard]] std::int64_t size() const { return input.shape()[dim]; }
+
+  Tensor input;
+  Tensor index;
+  std::int64_t dim;
+  Tensor src;
+};
+
+void require_vector_index(const Op& op, const Tensor& index) {
+  if (index.dim() <= 1) return;
+  op.fail<ShapeError>(fmt::format("index has rank {}, but must be a vector", index.dim()),
+                      "flatten it, or use gather or embedding");
+}
+
+/// The row-major positions at which `mask` holds.
+Tensor positions_of(const Tensor& mask) {
+  const Tensor flags = mask.flatten();
+  const TensorOptions here = {.device = mask.device()};
+  if (flags.numel() == 0) return arange(0, here);
+  // Each chosen position goes to its count so far, and all the others to a spare place 0.
+  const Tensor counts = cumsum(flags, 0);
+  const auto total = counts.select(0, -1).item<std::int64_t>();
+  return scattered(arange(flags.numel(), here), 0, counts * flags, total + 1, Collision::last)
+      .slice(0, 1);
 }
 
 }  // namespace
 
 Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
   const Op op("gather", where, {{"input", input}, {"index", index}});
-  if (input.dim() <= 1 && index.dim() <= 1 && (input.dim() == 0 || index.dim() == 0))
-    return gather(input.flatten(), dim, index.flatten()).reshape(index.shape());
-  if (index.dim() != input.dim()) {
-    op.fail<ShapeError>(
-        fmt::format("index has rank {} but input has rank {}", index.dim(), input.dim()),
-        "give them one rank, with unsqueeze");
-  }
+  const Elements e(op, input, dim, index);
+  return gathered(cropped(e.input, with_size(e.index.shape(), e.dim, e.size())), e.dim, e.index)
+      .reshape(index.shape());
+}
+
+Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& src,
+               Location where) {
+  const Op op("scatter", where, {{"input", input}, {"index", index}, {"src", src}});
+  const Elements e(op, input, dim, index,
+                   src.tensor != nullptr
+                       ? *src.tensor
+                       : full({}, src.number, {input.dtype(), op.device()}).expand(index.shape()));
+  if (index.numel() == 0) return input;
+  // Each position learns which value it gets, counting from 1, and then gathers that.
+  const Tensor numbers = for_every_line(arange(1, e.index.size(e.dim) + 1, {.device = op.device()}),
+                                        e.dim, e.index.shape());
+  const Tensor winner = scattered(numbers, e.dim, e.index, e.size(), Collision::last);
+  const Tensor values = gathered(e.src, e.dim, maximum(winner - 1, 0));
+  const Shape& shape = e.input.shape();
+  return spool::where(uncropped(winner > 0, shape), uncropped(values, shape), e.input)
+      .reshape(input.shape());
+}
+
+Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
+                   Location where) {
+  const Op op("scatter_add", where, {{"input", input}, {"index", index}, {"src", src}});
+  const Elements e(op, input, dim, index, src);
+  const Tensor sums = scattered(in_arithmetic_type(e.src), e.dim, e.index, e.size());
+  return (uncropped(sums, e.input.shape()) + e.input).to(input.dtype()).reshape(input.shape());
+}
+
+Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
+  const Op op("index_select", where, {{"input", input}, {"index", index}});
+  require_vector_index(op, index);
+  if (input.dim() == 0 && index.numel() == 1)
+    return index_select(input.flatten(), dim, index).reshape({});
   dim = resolve_dim(dim, input.dim(), input);
-  Tensor part = input;
-  for (std::int64_t d = 0; d < input.dim(); ++d) {
-    if (d == dim || index.shape()[d] == input.shape()[d]) continue;
-    if (index.shape()[d] > input.shape()[d]) {
-      op.fail<ShapeError>(fmt::format("index is larger than input in dim {}", d),
-                          "only the gathered dim may be; expand input to match");
-    }
-    part = part.slice(d, 0, index.shape()[d]);
-  }
-  require_index(op, index, input, dim);
-  return gathered(part, dim, index);
+  require_index(op, {"index", index}, {"input", input}, dim);
+  return gathered(input, dim, for_every_line(index, dim, input.shape()));
+}
+
+Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source,
+                 const IndexAddOptions& options, Location where) {
+  const Op op("index_add", where, {{"input", input}, {"index", index}, {"source", source}});
+  op.require_same_dtype("source", source);
+  require_vector_index(op, index);
+  if (input.dim() == 0)
+    return index_add(input.flatten(), dim, index, with_a_dim(source), options).reshape({});
+  dim = resolve_dim(dim, input.dim(), input);
+  const Shape wanted = with_size(input.shape(), dim, index.numel());
+  if (source.shape() != wanted)
+    op.fail<ShapeError>(fmt::format("source is {}, but must be {}: a slice of input for each index",
+                                    source.shape(), wanted));
+  if (!is_floating_point(input.dtype()) && options.alpha.dtype() == DType::float64)
+    op.fail<DTypeError>(fmt::format("input is {}, so alpha must be an integer", input.dtype()));
+  require_index(op, {"index", index}, {"input", input}, dim);
+  Tensor sums =
+      scattered(options.alpha.to<double>() == 1 ? in_arithmetic_type(source)
+                                                : in_arithmetic_type(source) * options.alpha,
+                dim, for_every_line(index, dim, wanted), input.size(dim));
+  return (std::move(sums) + input).to(input.dtype());
+}
+
+Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options,
+                 Location where) {
+  const Op op("embedding", where, {{"input", input}, {"weight", weight}});
+  if (is_floating_point(input.dtype()) && !is_floating_point(weight.dtype()))
+    op.fail<DTypeError>(fmt::format("input is {} and weight is {}", input.dtype(), weight.dtype()),
+                        "the indices come first, and the table second");
+  op.require_rank("weight", weight, 2, "[rows, features]");
+  const std::int64_t rows = weight.size(0);
+  const std::optional<std::int64_t> padding = options.padding_idx;
+  if (padding && (*padding < -rows || *padding >= rows))
+    op.fail<ValueError>(fmt::format("padding_idx is {}, but weight has {} rows", *padding, rows));
+  require_index(op, {"input", input}, {"weight", weight}, 0);
+  Tensor out = gathered(weight, 0, for_every_line(input, 0, weight.shape()))
+                   .reshape(with_inserted(input.shape(), input.dim(), weight.size(1)));
+  if (!padding || !op.is_recorded()) return out;
+  return spool::where((input == (*padding + rows) % rows).unsqueeze(-1), out.detach(), out);
+}
+
+Tensor one_hot(const Tensor& labels, std::int64_t num_classes, Location where) {
+  const Op op("one_hot", where, {{"labels", labels}});
+  if (num_classes < 1)
+    op.fail<ValueError>(fmt::format("num_classes is {}, but must be at least 1", num_classes));
+  require_labels(op, {.name = "labels",
+                      .tensor = labels,
+                      .classes = num_classes,
+                      .counted_by = "num_classes gives"});
+  const Tensor column = labels.unsqueeze(-1);
+  const Tensor classes = arange(num_classes, {.device = op.device()});
+  return (column == classes.expand(with_size(column.shape(), -1, num_classes)))
+      .to(DType::int64)
+      .contiguous();
+}
+
+Tensor masked_select(const Tensor& input, const Tensor& mask, Location where) {
+  const Op op("masked_select", where, {{"input", input}, {"mask", mask}});
+  op.require_boolean("mask", mask);
+  // An elementwise op broadcasts them, and refuses what it should.
+  const Tensor chosen =
+      mask.shape() == input.shape() ? mask : mask && ones_like(input, {.dtype = DType::boolean});
+  return gathered(input.expand(chosen.shape()).flatten(), 0, positions_of(chosen));
+}
+
+Tensor nonzero(const Tensor& input, Location where) {
+  const Op op("nonzero", where, {{"input", input}});
+  const Tensor positions = positions_of(input != 0).unsqueeze(1);
+  Tensors columns = {positions.slice(1, 0, 0)};
+  const Shape strides = strides_for(input.shape(), row_major(input.shape().size()));
+  for (std::int64_t d = 0; d < input.dim(); ++d)
+    columns.push_back(floor_divide(positions, strides[d]) %
+                      std::max<std::int64_t>(input.size(d), 1));
+  return cat(columns, 1);
 }
 
 }  // namespace spool

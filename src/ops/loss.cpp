@@ -46,10 +46,9 @@ void require_label_shape(const Op& op, const Tensor& input, const Tensor& target
 
 /// A boolean like `input`: whether each class is the label of its position.
 Tensor is_label(const Tensor& labels, const Tensor& input) {
-  Shape shape = input.shape();
-  std::ranges::fill(shape, 1);
-  shape[1] = input.shape()[1];
-  return labels.unsqueeze(1) == arange(shape[1], {.device = input.device()}).reshape(shape);
+  const std::int64_t classes = input.shape()[1];
+  return labels.unsqueeze(1) ==
+         arange(classes, {.device = input.device()}).reshape(only_along(input.dim(), 1, classes));
 }
 
 Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
@@ -153,8 +152,9 @@ Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& o
     return sum(options.squared ? square(t) : t, others);
   };
   const Tensor total = size_of(guess) + size_of(truth) + options.smooth;
-  const Tensor score = ((2 * sum(guess * truth, others)) + options.smooth) / total;
   // Without smoothing, a class that is neither present nor predicted would be 0 / 0.
+  const Tensor score =
+      ((2 * sum(guess * truth, others)) + options.smooth) / spool::where(total == 0, 1, total);
   return (1 - mean(spool::where(total == 0, 1, score))).to(input.dtype());
 }
 

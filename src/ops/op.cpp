@@ -1,6 +1,8 @@
 #include "ops/op.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include "autograd/numerics.hpp"
 
 namespace spool::detail {
 namespace {
@@ -16,7 +18,8 @@ bool is_learned(const Arg& arg) {
 
 /// The C++ that names a device.
 std::string source_text(Device device) {
-  if (device == Device::cpu()) return "Device::cpu()";
+  if (device == Device::cpu() || device == Device::meta())
+    return fmt::format("Device::{}()", device);
   return fmt::format("Device::{}({})", device.type() == Device::Type::cuda ? "cuda" : "sim",
                      device.index());
 }
@@ -30,7 +33,7 @@ Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
   admit(std::span(named_identities_).first(args.size()));
 }
 
-Op::Op(const char* name, Location where, const std::vector<Tensor>& tensors)
+Op::Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors)
     : call_(name, where),
       name_(name),
       called_by_user_(where.known()),
@@ -38,7 +41,7 @@ Op::Op(const char* name, Location where, const std::vector<Tensor>& tensors)
   listed_args_.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     const auto index = static_cast<int>(listed_args_.size());
-    listed_args_.emplace_back("tensors", tensor).index = index;
+    listed_args_.emplace_back(list_name, tensor).index = index;
   }
   args_ = listed_args_;
   admit(listed_identities_);
@@ -56,7 +59,7 @@ void Op::admit(std::span<Identity> identities) {
     }
     if (first == nullptr) first = &arg;
     if (arg.tensor->device() != first->tensor->device()) refuse_devices(*first, arg);
-    identities[i] = TensorAccess::identity(*arg.tensor);
+    identities[i] = identity_of(*arg.tensor);
     if (is_foreign(identities[i])) {
       fail<TapeError>(
           fmt::format("{} belongs to a tape that is open on another thread", name_of(arg)),
@@ -106,6 +109,20 @@ void Op::require_floating(const char* name, const Tensor& tensor) const {
                    "convert it with .to(DType::float32)");
 }
 
+void Op::require_boolean(const char* name, const Tensor& tensor) const {
+  if (tensor.dtype() == DType::boolean) return;
+  fail<DTypeError>(fmt::format("{} is {}, but must be boolean", name, tensor.dtype()),
+                   fmt::format("compare it with something, as in {} != 0", name));
+}
+
+void Op::require_same_dtype(const char* name, const Tensor& tensor) const {
+  const DType dtype = args_.front().tensor->dtype();
+  if (tensor.dtype() == dtype) return;
+  fail<DTypeError>(
+      fmt::format("{} is {} but {} is {}", name_of(args_.front()), dtype, name, tensor.dtype()),
+      fmt::format("convert {} with .to(DType::{})", name, dtype));
+}
+
 void Op::require_same_floating_dtype() const {
   const Arg& first = args_.front();
   require_floating(first.name, *first.tensor);
@@ -118,6 +135,16 @@ void Op::require_same_floating_dtype() const {
         fmt::format("convert {} with .to(DType::{})", (convert_first ? first : arg).name,
                     (convert_first ? arg : first).tensor->dtype()));
   }
+}
+
+void Op::require_finite(const char* name, double option) const {
+  if (!std::isfinite(option))
+    fail<ValueError>(fmt::format("{} is {}, but must be finite", name, option));
+}
+
+void Op::require_share(const char* name, double option) const {
+  if (!(option >= 0 && option <= 1))
+    fail<ValueError>(fmt::format("{} is {}, but must be from 0 to 1", name, option));
 }
 
 void Op::require_rank(const char* name, const Tensor& tensor, std::int64_t rank,
@@ -133,7 +160,17 @@ void Op::require_vector(const char* name, const Tensor& tensor, std::int64_t siz
                                tensor.shape(), size, unit));
 }
 
+void Op::require_sound(const Tensor& out) const {
+  if (!checks_numerics() || !has_nan(out)) return;
+  // An argument that is gone had its buffer taken by an op that only moves values.
+  const auto brought_it = [](const Arg& arg) {
+    return arg.tensor != nullptr && (!arg.tensor->defined() || has_nan(*arg.tensor));
+  };
+  if (std::ranges::none_of(args_, brought_it)) refuse_nan("result", out, shown());
+}
+
 bool Op::begin_record(Tensor& out) const {
+  require_sound(out);
   if (!recorded_ || !is_floating_point(out.dtype())) return false;
   identify(out);
   return true;
@@ -142,10 +179,8 @@ bool Op::begin_record(Tensor& out) const {
 void Op::save(std::span<const Needed> needs, bool wanted, std::vector<Saved>& saved) {
   for (const Needed& need : needs) {
     Saved& slot = saved.emplace_back(Saved{{}, need.number});
-    if (!wanted || need.tensor == nullptr || !need.tensor->defined()) continue;
-    // The user may refill borrowed memory before the sweep.
-    slot.tensor = is_borrowed(*need.tensor) ? copy_of(*need.tensor) : *need.tensor;
-    TensorAccess::set_identity(slot.tensor, TensorAccess::identity(*need.tensor));
+    if (wanted && need.tensor != nullptr && need.tensor->defined())
+      slot.tensor = kept(*need.tensor);
   }
 }
 
@@ -163,6 +198,18 @@ Tensor Op::record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule
     detail::record(name_, identities_, out, std::move(saved), std::move(rule));
   }
   return std::move(out);
+}
+
+void Op::record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
+                        Rule rule) const {
+  for (const Tensor* out : outs) require_sound(*out);
+  if (!recorded_ || outs.empty()) return;
+  for (Tensor* out : outs) identify(*out);
+  std::vector<Saved> saved;
+  save(needs, true, saved);
+  detail::record(name_, identities_, *outs.front(), std::move(saved), std::move(rule),
+                 outs.size() - 1);
+  for (const Tensor* out : outs.subspan(1)) detail::record(name_, identities_, *out, {}, nullptr);
 }
 
 }  // namespace spool::detail

@@ -74,7 +74,7 @@ class Op {
   /// Refuses tensors that are undefined, on different devices, or on another thread's tape.
   Op(const char* name, Location where, std::initializer_list<Arg> args);
   /// The same for a list of tensors.
-  Op(const char* name, Location where, const std::vector<Tensor>& tensors);
+  Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors);
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
   ~Op() = default;
@@ -86,7 +86,13 @@ class Op {
   }
 
   void require_floating(const char* name, const Tensor& tensor) const;
+  void require_boolean(const char* name, const Tensor& tensor) const;
+  /// Refuses a `tensor` whose dtype is not that of the first argument.
+  void require_same_dtype(const char* name, const Tensor& tensor) const;
   void require_same_floating_dtype() const;
+  void require_finite(const char* name, double option) const;
+  /// Refuses an option that is not from 0 to 1.
+  void require_share(const char* name, double option) const;
   /// `layout` says what the dims mean, such as "[N, C, H, W]".
   void require_rank(const char* name, const Tensor& tensor, std::int64_t rank,
                     const char* layout) const;
@@ -125,6 +131,12 @@ class Op {
 
   /// Records `out` with one rule for all arguments, for when their gradients share work.
   Tensor record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule rule) const;
+  /// The same for several floating outputs, which stay where they are.
+  void record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
+                      Rule rule) const;
+
+  /// Under `CheckNumerics`, refuses a NaN that no argument held. Recording does this too.
+  void require_sound(const Tensor& out) const;
 
  private:
   static constexpr std::size_t most_named_args = 5;
@@ -163,5 +175,11 @@ class Op {
   std::vector<Arg> listed_args_;
   std::vector<Identity> listed_identities_;
 };
+
+/// `t` as float32 if it is a 16-bit float, and as int64 if it is not a float. Unlike `widened`,
+/// this is recorded. An undefined tensor stays so.
+inline Tensor in_arithmetic_type(const Tensor& t) {
+  return t.defined() ? t.to(arithmetic_type(t.dtype())) : t;
+}
 
 }  // namespace spool::detail

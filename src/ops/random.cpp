@@ -1,25 +1,18 @@
 #include "spool/ops/random.hpp"
 
-#include <mutex>
-
 #include "core/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "ops/generator.hpp"
+#include "ops/like.hpp"
+#include "spool/ops/sorting.hpp"
 
 namespace spool {
 
 using namespace detail;
 
 namespace {
-
-/// The whole state of the process's generator: draws are counted, and nothing else is kept.
-struct Generator {
-  std::mutex mutex;
-  std::uint64_t seed = 0;
-  std::uint64_t draws = 0;
-};
-constinit Generator generator;
 
 /// The bits in a floating-point type's significand.
 int digits_of(DType dtype) {
@@ -31,15 +24,28 @@ int digits_of(DType dtype) {
   }
 }
 
-Tensor drawn(Draw draw, const Shape& shape, DType dtype, Device device) {
+Tensor drawn(Draw draw, const Shape& shape, DType dtype, const TensorOptions& options) {
+  const Device device = options.device;
   Tensor out = allocate(shape, dtype, device);
-  {
-    const std::scoped_lock lock(generator.mutex);
-    draw.seed = generator.seed;
-    draw.number = generator.draws++;
-  }
+  if (device == Device::meta()) return out;  // Trying a model out changes no later draw.
+  const Ticket ticket = Journal::draw([&] {
+    return GeneratorAccess::take(options.generator != nullptr ? *options.generator
+                                                              : default_generator());
+  });
+  draw.seed = ticket.seed;
+  draw.number = ticket.number;
   backend_for(device).random(draw, out);
   return out;
+}
+
+/// Refuses a dtype that lacks one of the integers from `low` to `last`.
+void require_holds(DType dtype, std::int64_t low, std::int64_t last) {
+  require_fits("the least value", low, dtype);
+  require_fits("the largest value", last, dtype);
+  const std::int64_t exact = dtype == DType::boolean ? 1 : std::int64_t{1} << digits_of(dtype);
+  const std::int64_t least = dtype == DType::boolean ? 0 : -exact;
+  if ((dtype == DType::boolean || is_floating_point(dtype)) && (low < least || last > exact))
+    fail<ValueError>(fmt::format("{} cannot hold every integer from {} to {}", dtype, low, last));
 }
 
 DType floating_dtype(const TensorOptions& options) {
@@ -53,22 +59,15 @@ DType floating_dtype(const TensorOptions& options) {
 
 }  // namespace
 
-void manual_seed(std::uint64_t seed) {
-  const std::scoped_lock lock(generator.mutex);
-  generator.seed = seed;
-  generator.draws = 0;
-}
-
 Tensor rand(const Shape& shape, const TensorOptions& options, Location where) {
   const Call call("rand", where);
   const DType dtype = floating_dtype(options);
-  return drawn({.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype,
-               options.device);
+  return drawn({.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype, options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, Location where) {
   const Call call("randn", where);
-  return drawn({.kind = Draw::Kind::normal}, shape, floating_dtype(options), options.device);
+  return drawn({.kind = Draw::Kind::normal}, shape, floating_dtype(options), options);
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
@@ -77,17 +76,37 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
   const DType dtype = options.dtype.value_or(DType::int64);
   if (low >= high)
     fail<ValueError>(fmt::format("low is {} and high is {}, so the range is empty", low, high));
-  require_fits("low", low, dtype);
-  require_fits("high - 1", high - 1, dtype);
-  const std::int64_t exact = dtype == DType::boolean ? 1 : std::int64_t{1} << digits_of(dtype);
-  const std::int64_t least = dtype == DType::boolean ? 0 : -exact;
-  if ((dtype == DType::boolean || is_floating_point(dtype)) && (low < least || high - 1 > exact)) {
-    fail<ValueError>(
-        fmt::format("{} cannot hold every integer from {} to {}", dtype, low, high - 1));
-  }
+  require_holds(dtype, low, high - 1);
   const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return drawn({.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype,
-               options.device);
+  return drawn({.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype, options);
+}
+
+Tensor rand_like(const Tensor& input, const LikeOptions& options, Location where) {
+  const Call call("rand_like", where);
+  const TensorOptions resolved = options_like(input, options);
+  return rand(input.shape(), resolved);
+}
+
+Tensor randn_like(const Tensor& input, const LikeOptions& options, Location where) {
+  const Call call("randn_like", where);
+  const TensorOptions resolved = options_like(input, options);
+  return randn(input.shape(), resolved);
+}
+
+Tensor randint_like(const Tensor& input, std::int64_t low, std::int64_t high,
+                    const LikeOptions& options, Location where) {
+  const Call call("randint_like", where);
+  const TensorOptions resolved = options_like(input, options);
+  return randint(low, high, input.shape(), resolved);
+}
+
+Tensor randperm(std::int64_t n, const TensorOptions& options, Location where) {
+  const Call call("randperm", where);
+  const DType dtype = options.dtype.value_or(DType::int64);
+  if (n < 0) fail<ValueError>(fmt::format("n is {}, but may not be negative", n));
+  require_holds(dtype, 0, std::max<std::int64_t>(n - 1, 0));
+  return argsort(randint(0, INT64_MAX, {n}, {DType::int64, options.device, options.generator}))
+      .to(dtype);
 }
 
 }  // namespace spool

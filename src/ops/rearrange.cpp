@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "core/dtype.hpp"
 #include "ops/op.hpp"
 #include "ops/slicing.hpp"
-#include "ops/value_checks.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 
@@ -15,140 +13,26 @@ using namespace detail;
 
 namespace {
 
-/// Refuses `tensors[i]` unless it is like the first in every dim but `free_dim`.
-void require_joinable(const std::vector<Tensor>& tensors, std::size_t i, std::int64_t free_dim) {
-  const Shape& first = tensors.front().shape();
-  const Shape& other = tensors[i].shape();
-  const auto refuse = [&](const std::string& how, const std::string& fix) {
-    fail<ShapeError>(
-        fmt::format("tensors[0] and tensors[{}] differ in {}", i, how),
-        {{{"tensors[0]", tensors.front()}, {fmt::format("tensors[{}]", i), tensors[i]}}, fix});
-  };
-  if (first.size() != other.size()) refuse("rank", "add the missing dims with unsqueeze");
-  std::string differences;
-  for (std::int64_t d = 0; d < std::ssize(first); ++d) {
-    if (d == free_dim || first[d] == other[d]) continue;
-    differences +=
-        fmt::format("{}dim {} ({} and {})", differences.empty() ? "" : ", ", d, first[d], other[d]);
-  }
-  if (!differences.empty())
-    refuse(differences, "pad, crop or resize one to match; pooling rounds an odd size down");
+/// Repeats `dim`: each element in turn if the new dim is put after it, and otherwise the whole.
+Tensor repeated(const Tensor& input, std::int64_t dim, std::int64_t times, bool each) {
+  if (times < 0)
+    fail<ValueError>(fmt::format("a count of repeats is {}, but may not be negative", times),
+                     {.tensors = {{"input", input}}});
+  if (times == 1) return input;
+  const std::int64_t at = each ? dim + 1 : dim;
+  return input.unsqueeze(at).expand(with_inserted(input.shape(), at, times)).flatten(dim, dim + 1);
 }
 
-/// The part of `padded` that is not border, for amounts that are not negative.
-Tensor interior(Tensor padded, const Dims& padding) {
-  for (std::int64_t i = 0; i < std::ssize(padding); i += 2) {
-    const std::int64_t dim = -1 - (i / 2);
-    padded = padded.slice(dim, padding[i], padded.size(dim) - padding[i + 1]);
-  }
-  return padded;
-}
-
-Tensor pad_constant(const Tensor& input, const Dims& padding, Scalar value) {
-  const Op op("pad", Location::unknown(), {{"input", input}});
-  require_fits("value", value, input.dtype());
-  Shape shape = input.shape();
-  for (std::int64_t i = 0; i < std::ssize(padding); ++i) shape[-1 - (i / 2)] += padding[i];
-  Tensor out = op.allocate(shape, input.dtype(), memory_order(input));
-  op.backend().fill(value, out);
-  op.backend().copy(input, interior(out, padding));
-  return op.record(out, rule([padding](Tensor g) { return interior(std::move(g), padding); }));
-}
-
-/// Extends one dim with its own edge or mirror image.
-Tensor pad_from_edges(const Tensor& input, std::int64_t dim, std::int64_t before,
-                      std::int64_t after, PadMode mode) {
-  const std::int64_t size = input.size(dim);
-  if (before == 0 && after == 0) return input;
-  if (size == 0 || (mode == PadMode::reflect && std::max(before, after) >= size)) {
-    fail<ShapeError>(
-        fmt::format("dim {} has size {}, too small to {} {} elements", dim, size,
-                    mode == PadMode::reflect ? "reflect" : "replicate", std::max(before, after)),
-        {.tensors = {{"input", input}}});
-  }
-  if (mode == PadMode::reflect) {
-    return cat({flip(input.slice(dim, 1, before + 1), dim), input,
-                flip(input.slice(dim, size - 1 - after, size - 1), dim)},
-               dim);
-  }
-  const auto repeated = [&](std::int64_t index, std::int64_t count) {
-    Shape shape = input.shape();
-    shape[dim] = count;
-    return input.slice(dim, index, index + 1).expand(shape);
-  };
-  return cat({repeated(0, before), input, repeated(size - 1, after)}, dim);
+/// How far right of the main diagonal each position of the matrices of `input` is.
+Tensor diagonal_numbers(const Op& op, const Tensor& input) {
+  if (input.dim() < 2)
+    op.fail<ShapeError>(
+        fmt::format("input has rank {}, but must be [..., rows, columns]", input.dim()));
+  const TensorOptions here = {.device = op.device()};
+  return arange(input.size(-1), here).unsqueeze(0) - arange(input.size(-2), here).unsqueeze(1);
 }
 
 }  // namespace
-
-Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim, Location where) {
-  const Op op("cat", where, tensors);
-  dim = resolve_dim(dim, tensors.front().dim(), tensors.front());
-  DType dtype = tensors.front().dtype();
-  const Tensor* largest = &tensors.front();
-  std::vector<std::int64_t> starts = {0};
-  Shape shape = tensors.front().shape();
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    require_joinable(tensors, i, dim);
-    dtype = promote_types(dtype, tensors[i].dtype());
-    if (tensors[i].numel() > largest->numel()) largest = &tensors[i];
-    shape[dim] = starts.back() + tensors[i].shape()[dim];
-    checked_numel(shape);
-    starts.push_back(shape[dim]);
-  }
-
-  Tensor out = op.allocate(shape, dtype, memory_order(*largest));
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    op.backend().copy(tensors[i], narrowed(out, dim, starts[i], starts[i + 1] - starts[i]));
-  }
-  return op.record_jointly(out, {}, [dim, starts = std::move(starts)](Step& step) {
-    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
-      if (step.wants(i)) step.give(i, step.gradient.slice(dim, starts[i], starts[i + 1]));
-    }
-  });
-}
-
-Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim, Location where) {
-  const Op op("stack", where, tensors);
-  std::vector<Tensor> slices;
-  slices.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    require_joinable(tensors, i, -1);
-    slices.push_back(tensors[i].unsqueeze(dim));
-  }
-  return cat(slices, dim);
-}
-
-Tensor pad(const Tensor& input, const Dims& padding, const PadOptions& options, Location where) {
-  const Op op("pad", where, {{"input", input}});
-  if (padding.size() % 2 != 0 || std::ssize(padding) > 2 * input.dim()) {
-    op.fail<ShapeError>(fmt::format("padding {} must be (before, after) pairs, for at most {} dims",
-                                    padding, input.dim()));
-  }
-  if (options.mode != PadMode::constant && options.value.to<double>() != 0) {
-    op.fail<ValueError>("value is used only by PadMode::constant");
-  }
-  // Grow first and crop afterwards, so that a border may come from what is cropped.
-  Dims grown = padding;
-  Dims cropped = padding;
-  for (std::int64_t i = 0; i < std::ssize(padding); ++i) {
-    constexpr std::int64_t most = std::int64_t{1} << 59;
-    if (padding[i] > most || padding[i] < -most)
-      op.fail<ShapeError>(fmt::format("padding {} is too large", padding));
-    grown[i] = std::max<std::int64_t>(padding[i], 0);
-    cropped[i] = grown[i] - padding[i];
-    if (i % 2 == 1 && cropped[i - 1] + cropped[i] > input.size(-1 - (i / 2))) {
-      op.fail<ShapeError>(
-          fmt::format("padding {} crops more than dim {} has", padding, input.dim() - 1 - (i / 2)));
-    }
-  }
-  Tensor out =
-      options.mode == PadMode::constant ? pad_constant(input, grown, options.value) : input;
-  for (std::int64_t i = 0; options.mode != PadMode::constant && i < std::ssize(padding); i += 2) {
-    out = pad_from_edges(out, input.dim() - 1 - (i / 2), grown[i], grown[i + 1], options.mode);
-  }
-  return grown == padding ? out : interior(out, cropped);
-}
 
 Tensor flip(const Tensor& input, const Dims& dims, Location where) {
   const Op op("flip", where, {{"input", input}});
@@ -165,10 +49,7 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
                      std::int64_t start, std::optional<std::int64_t> end, std::int64_t step) {
   const Op op("slice_scatter", input.where, {{"input", input}, {"src", src}});
   const Tensor& base = *input.tensor;
-  if (src.dtype() != base.dtype()) {
-    op.fail<DTypeError>(fmt::format("input is {} but src is {}", base.dtype(), src.dtype()),
-                        fmt::format("convert src with .to(DType::{})", base.dtype()));
-  }
+  op.require_same_dtype("src", src);
   const Shape wanted = sliced(base, dim, start, end, step).shape();
   if (src.shape() != wanted)
     op.fail<ShapeError>(fmt::format("src is {}, but the slice is {}", src.shape(), wanted));
@@ -177,27 +58,79 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
   Tensor out = in_place ? base.detach() : copy_of(base);
   op.backend().copy(src, sliced(out, dim, start, end, step));
   if (in_place) *input.expiring = Tensor();
-  return op.record(out, rule([=](Tensor g) {
-                     const Tensor nothing = zeros(wanted, {g.dtype(), g.device()});
-                     return slice_scatter(std::move(g), nothing, dim, start, end, step);
-                   }),
-                   rule([=](const Tensor& g) { return g.slice(dim, start, end, step); }));
+  return op.record_jointly(out, {}, [=](Step& back) {
+    // In this order the gradient too is changed in place, so filling a buffer step by step is
+    // linear.
+    Tensor& g = back.gradient;
+    if (back.wants(1)) back.give(1, copy_of_slice(g, dim, start, end, step));
+    if (!back.wants(0)) return;
+    const Tensor nothing = zeros(wanted, {g.dtype(), g.device()});
+    back.give(0, slice_scatter(std::move(g), nothing, dim, start, end, step));
+  });
 }
 
-Tensor one_hot(const Tensor& labels, std::int64_t num_classes, Location where) {
-  const Op op("one_hot", where, {{"labels", labels}});
-  if (num_classes < 1)
-    op.fail<ValueError>(fmt::format("num_classes is {}, but must be at least 1", num_classes));
-  require_labels(op, {.name = "labels",
-                      .tensor = labels,
-                      .classes = num_classes,
-                      .counted_by = "num_classes gives"});
-  const Tensor column = labels.unsqueeze(-1);
-  Shape shape = column.shape();
-  shape[-1] = num_classes;
-  return (column == arange(num_classes, {.device = op.device()}).expand(shape))
-      .to(DType::int64)
-      .contiguous();
+Tensor repeat(const Tensor& input, const Shape& repeats, Location where) {
+  const Op op("repeat", where, {{"input", input}});
+  if (std::ssize(repeats) < input.dim())
+    op.fail<ShapeError>(fmt::format("repeats {} must have a count for each of input's {} dims",
+                                    repeats, input.dim()));
+  Tensor out = input;
+  while (out.dim() < std::ssize(repeats)) out = out.unsqueeze(0);
+  for (std::int64_t dim = out.dim() - 1; dim >= 0; --dim)
+    out = repeated(out, dim, repeats[dim], false);
+  return out;
+}
+
+Tensor repeat_interleave(const Tensor& input, std::int64_t repeats, std::optional<std::int64_t> dim,
+                         Location where) {
+  const Op op("repeat_interleave", where, {{"input", input}});
+  return dim ? repeated(input, resolve_dim(*dim, input.dim(), input), repeats, true)
+             : repeated(input.flatten(), 0, repeats, true);
+}
+
+Tensor roll(const Tensor& input, const Shape& shifts, const Dims& dims, Location where) {
+  const Op op("roll", where, {{"input", input}});
+  if (dims.empty() && shifts.size() == 1)
+    return roll(input.flatten(), shifts, 0).reshape(input.shape());
+  if (shifts.empty() || shifts.size() != dims.size())
+    op.fail<ShapeError>(
+        fmt::format("shifts {} must have one amount for each of dims {}", shifts, dims));
+  Tensor out = input;
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    const std::int64_t cut = -(shifts[i] % std::max<std::int64_t>(input.size(dims[i]), 1));
+    if (cut != 0) out = cat({out.slice(dims[i], cut), out.slice(dims[i], 0, cut)}, dims[i]);
+  }
+  return out;
+}
+
+// `false` is the zero that promotes no dtype.
+
+Tensor tril(const Tensor& input, std::int64_t diagonal, Location where) {
+  const Op op("tril", where, {{"input", input}});
+  return spool::where(diagonal_numbers(op, input) <= diagonal, input, false);
+}
+
+Tensor triu(const Tensor& input, std::int64_t diagonal, Location where) {
+  const Op op("triu", where, {{"input", input}});
+  return spool::where(diagonal_numbers(op, input) >= diagonal, input, false);
+}
+
+Tensor diagonal(const Tensor& input, std::int64_t offset, std::int64_t dim1, std::int64_t dim2,
+                Location where) {
+  const Op op("diagonal", where, {{"input", input}});
+  const Dims pair = resolve_dims({dim1, dim2}, input);
+  Dims order = without(without(row_major(input.shape().size()), std::ranges::max(pair)),
+                       std::ranges::min(pair));
+  for (const std::int64_t dim : pair) order.push_back(dim);
+  const std::int64_t rows = input.size(dim1);
+  const std::int64_t columns = input.size(dim2);
+  offset = std::clamp(offset, -rows, columns);
+  const std::int64_t length =
+      offset < 0 ? std::min(rows + offset, columns) : std::min(rows, columns - offset);
+  // In a flattened matrix, a diagonal is a stepped slice.
+  const std::int64_t start = offset < 0 ? -offset * columns : offset;
+  return input.permute(order).flatten(-2).slice(-1, start, start + (length * (columns + 1)),
+                                                columns + 1);
 }
 
 }  // namespace spool

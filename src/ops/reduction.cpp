@@ -1,11 +1,13 @@
 #include "spool/ops/reduction.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/dtype.hpp"
 #include "ops/elementwise_op.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
+#include "spool/ops/rearrange.hpp"
 
 namespace spool {
 
@@ -27,27 +29,31 @@ class ReductionOp : public Op {
 
   void require_something() const {
     if (count == 0)
-      fail<ValueError>("there are no values to reduce",
-                       "check numel() first; only sum, any and all accept none");
+      fail<ValueError>("there are no values to reduce", "check numel() first; a sum accepts none");
   }
 
   Tensor run(Reducer reducer, const Tensor& input, DType dtype, bool keepdim) const {
     const Tensor out =
         keepdim ? allocate(kept_shape, dtype, memory_order(input)) : allocate(kept_shape, dtype);
     backend().reduce(reducer, input, dims, out);
-    Shape shape = out.shape();
-    Shape strides = out.strides();
-    for (std::size_t i = dims.size(); !keepdim && i-- > 0;) {
-      shape = without(shape, dims[i]);
-      strides = without(strides, dims[i]);
-    }
-    return view_of(out, shape, strides);
+    const Shape shape = result_shape(keepdim);
+    return keepdim ? out : view_of(out, shape, strides_for(shape, row_major(shape.size())));
+  }
+
+  [[nodiscard]] Shape result_shape(bool keepdim) const {
+    Shape shape = kept_shape;
+    for (std::size_t i = dims.size(); !keepdim && i-- > 0;) shape = without(shape, dims[i]);
+    return shape;
   }
 
   Dims dims;
   Shape kept_shape;        ///< The result's shape with `keepdim`.
   std::int64_t count = 1;  ///< How many values make one result.
 };
+
+DType summed_dtype(const Tensor& input) {
+  return is_floating_point(input.dtype()) ? input.dtype() : DType::int64;
+}
 
 Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool keepdim) {
   op.require_something();
@@ -69,8 +75,7 @@ Tensor position_of(const ReductionOp& op, Reducer reducer, const Tensor& input, 
 
 Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
   const ReductionOp op("sum", where, input, dims);
-  const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : DType::int64;
-  Tensor out = op.run(Reducer::sum, input, dtype, options.keepdim);
+  Tensor out = op.run(Reducer::sum, input, summed_dtype(input), options.keepdim);
   return op.record(out, rule([kept = op.kept_shape, whole = input.shape()](const Tensor& g) {
                      return g.reshape(kept).expand(whole);
                    }));
@@ -82,6 +87,22 @@ Tensor mean(const Tensor& input, const Dims& dims, const ReduceOptions& options,
   op.require_something();
   return (sum(input.to(arithmetic_type(input.dtype())), dims, options) / op.count)
       .to(input.dtype());
+}
+
+Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
+  const ReductionOp op("prod", where, input, dims);
+  if (input.numel() == 0) return sum(input, dims, options) + 1;
+  Dims order = op.dims;
+  for (std::int64_t d = 0; d < input.dim(); ++d) {
+    if (std::ranges::find(op.dims, d) == op.dims.end()) order.push_back(d);
+  }
+  // By halves, in plain products, whose derivatives of every order are exact at zeros too.
+  Tensor rows = in_arithmetic_type(input).permute(order).reshape({op.count, -1});
+  for (std::int64_t half = op.count / 2; half > 0; half = rows.size(0) / 2) {
+    const Tensor pairs = rows.slice(0, 0, half) * rows.slice(0, half, 2 * half);
+    rows = rows.size(0) == 2 * half ? pairs : cat({pairs, rows.slice(0, -1)});
+  }
+  return rows.reshape(op.result_shape(options.keepdim)).to(summed_dtype(input));
 }
 
 Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options, Location where) {
@@ -106,6 +127,49 @@ Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& opti
   const Tensor variance = var(input.to(arithmetic_type(input.dtype())), dims, options);
   // The choice gives constant values the gradient 0, as in PyTorch.
   return spool::where(variance == 0, 0, sqrt(variance)).to(input.dtype());
+}
+
+Tensor norm(const Tensor& input, const NormOptions& options, Location where) {
+  const Op op("norm", where, {{"input", input}});
+  op.require_floating("input", input);
+  const double p = options.p;
+  if (std::isnan(p)) op.fail<ValueError>("p is NaN");
+  const ReduceOptions keep = {options.keepdim};
+  const Tensor x = in_arithmetic_type(input);
+  if (std::isinf(p))
+    return p > 0 ? amax(abs(input), options.dim, keep) : amin(abs(input), options.dim, keep);
+  if (p == 0) return sum(abs(sign(input)), options.dim, keep);
+  if (p == 1) return sum(abs(input), options.dim, keep);
+  // The choices give the gradient 0 where a power's slope is infinite.
+  Tensor powers = p == 2 ? square(x) : pow(abs(x), p);
+  if (p < 1) powers = spool::where(x == 0, p > 0 ? 0 : HUGE_VAL, powers);
+  const Tensor total = sum(powers, options.dim, keep);
+  const Tensor root = p == 2 ? sqrt(total) : pow(total, 1 / p);
+  return spool::where(total == 0, root.detach(), root).to(input.dtype());
+}
+
+Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& options,
+                 Location where) {
+  const ReductionOp op("logsumexp", where, input, dims);
+  const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : DType::float32;
+  const Tensor x = input.to(arithmetic_type(dtype));
+  if (op.count == 0) return log(sum(x, dims, options)).to(dtype);
+  const Tensor largest = amax(x.detach(), dims, {.keepdim = true});
+  const Tensor shift = spool::where(isfinite(largest), largest, 0);
+  const Tensor total = sum(exp(x - shift), dims, {.keepdim = true});
+  return (log(total) + shift).reshape(op.result_shape(options.keepdim)).to(dtype);
+}
+
+Tensor cumsum(const Tensor& input, std::int64_t dim, Location where) {
+  const Op op("cumsum", where, {{"input", input}});
+  if (input.dim() == 0) return cumsum(input.flatten(), dim).reshape({});
+  dim = resolve_dim(dim, input.dim(), input);
+  const Dims order = memory_order(input);
+  Tensor out = op.allocate(input.shape(), arithmetic_type(input.dtype()), order);
+  op.backend().cumsum(widened(input, order), lines_along(input.shape(), dim, order), out);
+  return op
+      .record(out, rule([dim](const Tensor& g) { return flip(cumsum(flip(g, dim), dim), dim); }))
+      .to(summed_dtype(input));
 }
 
 Tensor amax(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {

@@ -2,13 +2,20 @@
 
 #include <cstdint>
 
-#include "spool/tensor.hpp"
+#include "autograd/rule.hpp"
 
 namespace spool::detail {
 
 /// The view `input[start:end:step]` along `dim`, checked but not recorded.
 Tensor sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
               std::optional<std::int64_t> end, std::int64_t step);
+
+/// A recorded slice in memory of its own, so that `input` may still be changed in place.
+Tensor copy_of_slice(const Tensor& input, std::int64_t dim, std::int64_t start,
+                     std::optional<std::int64_t> end, std::int64_t step);
+
+/// `total` with `part` added to one slice: in place, if nothing else holds its buffer.
+Tensor add_to_slice(Tensor total, Slice slice, const Tensor& part);
 
 /// Dims counted from the front, in the order given. Refuses one that is missing or repeated.
 Dims resolve_dims(const Dims& dims, const Tensor& input);

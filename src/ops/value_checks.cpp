@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "core/dtype.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
 
 namespace spool::detail {
 namespace {
@@ -68,24 +70,58 @@ void require_labels(const Op& op, const Labels& labels) {
                    {{culprit.row}, fix_for_label(label, labels)});
 }
 
-void require_index(const Op& op, const Tensor& index, const Tensor& input, std::int64_t dim) {
-  if (is_floating_point(index.dtype()) || index.dtype() == DType::boolean) {
-    op.fail<DTypeError>(fmt::format("index is {}, but must be integers", index.dtype()),
-                        "convert it with .to(DType::int64)");
+void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int64_t dim) {
+  const Tensor& positions = *index.tensor;
+  if (is_floating_point(positions.dtype()) || positions.dtype() == DType::boolean) {
+    op.fail<DTypeError>(
+        fmt::format("{} is {}, but must be integers", index.name, positions.dtype()),
+        positions.dtype() == DType::boolean ? "to pick by a mask, use masked_select or nonzero"
+                                            : "convert it with .to(DType::int64)");
   }
-  const std::int64_t size = input.shape()[dim];
-  if (size == 0 && index.numel() > 0)
-    op.fail<ValueError>(fmt::format("dim {} of input is empty, so no index is in range", dim));
-  const Outliers outliers = op.backend().find_outliers(index, {0, static_cast<double>(size - 1)});
+  const std::int64_t size = indexed.tensor->shape()[dim];
+  if (size == 0 && positions.numel() > 0)
+    op.fail<ValueError>(
+        fmt::format("dim {} of {} is empty, so no index is in range", dim, indexed.name));
+  const Outliers outliers =
+      op.backend().find_outliers(positions, {0, static_cast<double>(size - 1)});
   if (outliers.count == 0) return;
-  const Culprit culprit("index", index, outliers);
+  const Culprit culprit(index.name, positions, outliers);
   const auto value = culprit.value.to<std::int64_t>();
   fail<ValueError>(
-      fmt::format("{} is {}, but dim {} of input has size {} (0 to {})", culprit.place, value, dim,
-                  size, size - 1),
-      {{{"input", input}, culprit.row},
+      fmt::format("{} is {}, but dim {} of {} has size {} (0 to {})", culprit.place, value, dim,
+                  indexed.name, size, size - 1),
+      {{{indexed.name, *indexed.tensor}, culprit.row},
        value < 0 ? "an index tensor does not count from the end; add the size, or mask these out"
-                 : "positions count from 0; check that dim is the one that is indexed"});
+                 : "positions count from 0; check the size of the dim that is indexed"});
+}
+
+void require_divisor(const Op& op, const char* name, const Argument& divisor) {
+  std::string place = name;
+  if (divisor.tensor != nullptr) {
+    const Outliers zeros = op.backend().find_outliers(*divisor.tensor == 0, {0, 0});
+    if (zeros.count == 0) return;
+    place = Culprit(name, *divisor.tensor, zeros).place;
+  } else if (divisor.number.to<double>() != 0) {
+    return;
+  }
+  op.fail<ValueError>(fmt::format("{} is 0, and integers cannot be divided by 0", place));
+}
+
+void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
+  const Outliers bad = op.backend().find_outliers(input, {0, largest_finite(input.dtype())});
+  if (bad.count > 0) {
+    const Culprit culprit("input", input, bad);
+    fail<ValueError>(fmt::format("{} is {}, but weights must be finite and not negative",
+                                 culprit.place, describe(culprit.value)),
+                     {{culprit.row}, "if these are logits, pass softmax(input, -1)"});
+  }
+  const Tensor choices = sum(input > 0, -1);
+  const Outliers few = op.backend().find_outliers(choices, {static_cast<double>(needed), 0x1p62});
+  if (few.count == 0) return;
+  const Culprit row("input", choices, few);
+  op.fail<ValueError>(fmt::format("{} has {} weights above 0, but needs {}", row.place,
+                                  describe(row.value), needed),
+                      needed > 1 ? "draw fewer samples, or pass {.replacement = true}" : "");
 }
 
 void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,

@@ -21,8 +21,14 @@ struct Labels {
 /// Refuses labels that are not integers from 0 to `classes - 1`.
 void require_labels(const Op& op, const Labels& labels);
 
-/// Refuses an `index` that is not integers from 0 to the last position along `dim` of `input`.
-void require_index(const Op& op, const Tensor& index, const Tensor& input, std::int64_t dim);
+/// Refuses an `index` that is not integers from 0 to the last position along `dim` of `indexed`.
+void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int64_t dim);
+
+/// Refuses a 0 in an integer divisor.
+void require_divisor(const Op& op, const char* name, const Argument& divisor);
+
+/// Refuses weights that are negative or not finite, and a row with fewer than `needed` above 0.
+void require_weights(const Op& op, const Tensor& input, std::int64_t needed);
 
 /// Refuses NaN, and values that are outside [0, 1] at all, as the argument of a logarithm must.
 void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,

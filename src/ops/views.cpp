@@ -4,8 +4,6 @@
 
 #include "ops/op.hpp"
 #include "ops/slicing.hpp"
-#include "spool/ops/creation.hpp"
-#include "spool/ops/rearrange.hpp"
 
 namespace spool {
 
@@ -15,6 +13,11 @@ namespace {
 
 /// Also the rule of a broadcast and of a change of dtype, which the sweep undoes itself.
 constexpr auto unchanged = [](Tensor g) { return g; };
+
+/// A bound of a slice, counted from the front and within the dim.
+std::int64_t clamped(std::int64_t bound, std::int64_t size) {
+  return std::clamp<std::int64_t>(bound < 0 ? bound + size : bound, 0, size);
+}
 
 /// `shape` with any -1 worked out.
 Shape resolve_shape(const Op& op, const Tensor& input, const Shape& shape) {
@@ -68,11 +71,33 @@ Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
                      {.tensors = {{"input", input}}, .fix = "to reverse a dim, use flip"});
   }
   const std::int64_t size = input.shape()[dim];
-  const auto bound = [&](std::int64_t i) {
-    return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
-  };
-  const std::int64_t length = bound(end.value_or(size)) - bound(start);
-  return narrowed(input, dim, bound(start), length <= 0 ? 0 : ((length - 1) / step) + 1, step);
+  const std::int64_t length = clamped(end.value_or(size), size) - clamped(start, size);
+  return narrowed(input, dim, clamped(start, size), length <= 0 ? 0 : ((length - 1) / step) + 1,
+                  step);
+}
+
+Tensor detail::add_to_slice(Tensor total, Slice slice, const Tensor& part) {
+  const Op op("add_to_slice", Location::unknown(), {{"input", total}, {"src", part}});
+  const std::int64_t count = part.shape()[slice.dim];
+  Tensor out = is_exclusive(total) ? total.detach() : copy_of(total);
+  const Tensor window = narrowed(out, slice.dim, slice.start, count, slice.step);
+  op.backend().elementwise(formula::Add(), out.dtype(),
+                           std::array<Input, 2>{{{&window, {}}, {&part, {}}}}, window);
+  return op.record_jointly(out, {}, [slice, count](Step& step) {
+    const std::int64_t end =
+        count == 0 ? slice.start : slice.start + ((count - 1) * slice.step) + 1;
+    if (step.wants(1))
+      step.give(1, copy_of_slice(step.gradient, slice.dim, slice.start, end, slice.step));
+    if (step.wants(0)) step.give(0, std::move(step.gradient));
+  });
+}
+
+Tensor detail::copy_of_slice(const Tensor& input, std::int64_t dim, std::int64_t start,
+                             std::optional<std::int64_t> end, std::int64_t step) {
+  const Tensor view = input.slice(dim, start, end, step);
+  Tensor copy = copy_of(view);
+  TensorAccess::set_identity(copy, identity_of(view));
+  return copy;
 }
 
 Dims detail::resolve_dims(const Dims& dims, const Tensor& input) {
@@ -180,10 +205,8 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::in
                      std::int64_t step, Location where) const {
   const Op op("slice", where, {{"input", *this}});
   Tensor out = sliced(*this, dim, start, end, step);
-  return op.record(out, rule([=, whole = shape()](const Tensor& g) {
-                     return slice_scatter(zeros(whole, {g.dtype(), g.device()}), g, dim, start, end,
-                                          step);
-                   }));
+  const Slice slice = {resolve_dim(dim, this->dim(), *this), clamped(start, shape()[dim]), step};
+  return op.record_jointly(out, {}, [slice](Step& step) { step.give(0, slice, step.gradient); });
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) const {
@@ -197,10 +220,9 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) cons
   if (index < 0) index += size;
   Tensor out =
       view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]);
-  return op.record(out, rule([=, whole = shape()](const Tensor& g) {
-                     return slice_scatter(zeros(whole, {g.dtype(), g.device()}), g.unsqueeze(dim),
-                                          dim, index, index + 1);
-                   }));
+  return op.record_jointly(out, {}, [dim, index](Step& step) {
+    step.give(0, {dim, index}, step.gradient.unsqueeze(dim));
+  });
 }
 
 }  // namespace spool

@@ -68,6 +68,7 @@ TEST_CASE("a steady step allocates nothing, and waits only for its labels and on
 TEST_CASE("no op, forward or backward, takes values through the host") {
   const StateDict fixtures = io::load(fixture("ops.safetensors"), {.device = gpu});
   for (const OpRow& row : op_table()) {
+    if ((row.traits & reads_values) != 0) continue;
     INFO(row.name);
     const Counts asked = during([&] {
       Tape tape;
@@ -77,11 +78,10 @@ TEST_CASE("no op, forward or backward, takes values through the host") {
         x.push_back(is_floating_point(t.dtype()) ? tape.watch(t.to(DType::float32)) : t);
       }
       const Tensor out = row.call(x);
-      if (fixtures.contains(row.name + "/grad0")) static_cast<void>(tape.backward(sum(out)));
+      if (fixtures.contains(row.name + "/grad0") || fixtures.contains(row.name + "/grad1"))
+        static_cast<void>(tape.backward(sum(out)));
     });
-    const bool checks_values = has(row.name, "entropy") || has(row.name, "dice") ||
-                               has(row.name, "gather") || has(row.name, "one_hot");
-    CHECK(asked.waits <= (checks_values ? 2 : 0));
+    CHECK(asked.waits <= ((row.traits & checks_values) != 0 ? 2 : 0));
     CHECK(asked.bytes_downloaded == asked.waits * findings_bytes);
     CHECK(asked.bytes_uploaded == 0);
   }

@@ -11,9 +11,14 @@ using Inputs = std::vector<Tensor>;
 /// How a row departs from the usual.
 enum Trait : std::uint8_t {
   usual = 0,
-  at_kink =
-      1,  ///< Its inputs sit where there is no derivative, so finite differences do not apply.
-  refuses_empty = 2,  ///< PyTorch gives NaN or nothing for empty inputs, and Spool refuses them.
+  /// It has no derivative at its inputs, or hides one, so finite differences do not apply.
+  at_kink = 1,
+  /// PyTorch gives NaN or nothing for empty inputs, and Spool refuses them.
+  refuses_empty = 2,
+  /// It waits for a check on its values.
+  checks_values = 4,
+  /// Values pass through the host.
+  reads_values = 8,
 };
 
 /// One use of an op. Its inputs and PyTorch's results are in fixtures/ops.safetensors, by name.

@@ -203,6 +203,67 @@ TEST_CASE("third derivatives agree with finite differences") {
   });
 }
 
+TEST_CASE("jvp agrees with the gradients") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (!is_smooth(c) || c.device != Device::cpu()) return;
+    const Inputs x = c.inputs();
+    Inputs along = x;
+    double expected = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      if (!is_floating_point(x[i].dtype())) continue;
+      along[i] = noise(x[i].shape(), 3);
+      expected += sum(c.stored(fmt::format("grad{}", i)) * along[i]).item<double>();
+    }
+    const Tensor moved = jvp(c.row.call, x, along).product;
+    CHECK(error_of(sum(moved * pattern_like(moved)).flatten(), Reals{expected}) < 1e-12);
+  });
+}
+
+TEST_CASE("a checkpoint changes no bit of a first or second derivative") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    if (!is_smooth(c) || c.device != Device::cpu()) return;
+    const Function plain = scalar_of(c.row);
+    const Function rerun = [&](const Inputs& x) { return checkpoint(plain, x); };
+    for (const auto& [a, b] :
+         {std::pair(plain, rerun), std::pair(differentiated(plain), differentiated(rerun))}) {
+      const Inputs expected = gradients_of(a, c.inputs());
+      const Inputs actual = gradients_of(b, c.inputs());
+      for (std::size_t i = 0; i < actual.size(); ++i) {
+        if (actual[i].defined()) CHECK(error_of(actual[i], expected[i]) == 0);
+      }
+    }
+  });
+}
+
+TEST_CASE("CheckNumerics finds nothing in an op whose result and gradients are sound") {
+  for_each_case({DType::float32}, [](const Case& c) {
+    if (c.device != Device::cpu()) return;
+    const CheckNumerics check;
+    check_against_pytorch(c, [](const Tensor& t) { return t; });
+  });
+}
+
+TEST_CASE("meta gives the shapes and dtypes of a real device, or refuses to read values") {
+  for (const OpRow& row : op_table()) {
+    INFO(row.name);
+    const Case c = {row, Device::meta(), DType::float64};
+    if ((row.traits & reads_values) != 0) {
+      if (row.name != "build" && row.name != "borrow")
+        REFUSES(DeviceError, "on meta", row.call(c.inputs()));
+      continue;
+    }
+    const Tensor out = row.call(c.inputs());
+    CHECK(out.device() == Device::meta());
+    CHECK(out.shape() == c.stored("out").shape());
+    CHECK(out.dtype() == c.stored("out").dtype());
+    if (!c.has_gradients()) continue;
+    const Inputs gradients = gradients_of(row.call, c.inputs());
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (gradients[i].defined()) CHECK(gradients[i].shape() == c.inputs()[i].shape());
+    }
+  }
+}
+
 TEST_CASE("empty inputs give PyTorch's result, or are refused") {
   for_each_case({DType::float64}, [](const Case& c) {
     if (!c.stored("batched").defined()) return;
@@ -217,7 +278,9 @@ TEST_CASE("empty inputs give PyTorch's result, or are refused") {
     if (!c.has_gradients()) return;
     const Inputs gradients = gradients_of(c.row.call, x);
     for (std::size_t i = 0; i < x.size(); ++i) {
-      if (gradients[i].defined()) CHECK(error_of(gradients[i], zeros(x[i].shape())) == 0);
+      // An op that writes nothing into its first input returns that.
+const bool is_returned = i == 0 && x[0].dim() > 0 && x[0].shape() == out.shape();
+if (gradients[i].defined()) CHECK(error_of(gradients[i], is_returned ? pattern(out.shape()) : zeros(x[i].shape())) == 0);
     }
   });
 }

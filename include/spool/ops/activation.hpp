@@ -6,13 +6,50 @@
 
 namespace spool {
 
+/// The options of `leaky_relu`.
+struct LeakyReluOptions {
+  double negative_slope = 0.01;
+};
+
+/// The options of `elu`.
+struct EluOptions {
+  double alpha = 1;
+};
+
+/// The two forms of `gelu`.
+enum class GeluApproximation : std::uint8_t { none, tanh };
+
+/// The options of `gelu`.
+struct GeluOptions {
+  GeluApproximation approximate = GeluApproximation::none;
+};
+
+/// The options of `softplus`.
+struct SoftplusOptions {
+  double beta = 1;
+  /// Where `beta * input` is above this, the result is `input`.
+  double threshold = 20;
+};
+
 /// `max(input, 0)`.
 Tensor relu(const TensorArg& input);
+/// `input` above 0, and `negative_slope * input` below.
+Tensor leaky_relu(const TensorArg& input, const LeakyReluOptions& options = {});
+/// `input` above 0, and `alpha * (exp(input) - 1)` below.
+Tensor elu(const TensorArg& input, const EluOptions& options = {});
 /// The scaled exponential linear unit: about `1.05 input` above 0, and `1.76 (exp(input) - 1)`
 /// below.
 Tensor selu(const TensorArg& input);
+/// `input` times the chance that a standard normal number is below it.
+Tensor gelu(const TensorArg& input, const GeluOptions& options = {});
+/// `input * sigmoid(input)`.
+Tensor silu(const TensorArg& input);
+/// `log(1 + exp(beta * input)) / beta`.
+Tensor softplus(const TensorArg& input, const SoftplusOptions& options = {});
 /// `1 / (1 + exp(-input))`.
 Tensor sigmoid(const TensorArg& input);
+/// The logarithm of `sigmoid`, accurate at any size.
+Tensor log_sigmoid(const TensorArg& input);
 /// The hyperbolic tangent.
 Tensor tanh(const TensorArg& input);
 

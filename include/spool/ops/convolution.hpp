@@ -1,7 +1,8 @@
 #pragma once
 
-// Images are [N, C, H, W], or [C, H, W] for one. A spatial option is one number or {height, width}.
-// The forms without a bias are templates only so that `{}` means no bias.
+// An input is [N, C, L], [N, C, H, W] or [N, C, D, H, W], or lacks N. A spatial option is one
+// number, or one for each of those dims. The forms without a bias are templates only so that `{}`
+// means no bias.
 
 #include <cstdint>
 
@@ -9,7 +10,7 @@
 
 namespace spool {
 
-/// The options of `conv2d`.
+/// The options of `conv1d`, `conv2d` and `conv3d`.
 struct ConvOptions {
   Dims stride = 1;
   /// Zeros added on both sides.
@@ -20,17 +21,27 @@ struct ConvOptions {
   std::int64_t groups = 1;
 };
 
-/// The options of `conv_transpose2d`: those of the convolution whose shapes it undoes.
+/// The options of a transposed convolution: those of the convolution whose shapes it undoes.
 struct ConvTransposeOptions {
   Dims stride = 1;
   Dims padding = 0;
-  /// Added to the output's size, at the bottom and right.
+  /// Added to the output's size, at the far end of each dim.
   Dims output_padding = 0;
   std::int64_t groups = 1;
   Dims dilation = 1;
 };
 
-/// Cross-correlates `input` with `weight` [out, in / groups, kH, kW], and adds `bias` [out].
+/// @name Cross-correlates `input` with `weight` [out, in / groups, kernel...], and adds `bias`
+/// [out]
+/// @{
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {}, Location where = Location::current());
+template <class = void>
+Tensor conv1d(const Tensor& input, const Tensor& weight, const ConvOptions& options,
+              Location where = Location::current()) {
+  return conv1d(input, weight, Tensor(), options, where);
+}
+
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {}, Location where = Location::current());
 template <class = void>
@@ -39,7 +50,26 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const ConvOptions& opti
   return conv2d(input, weight, Tensor(), options, where);
 }
 
-/// The transpose of `conv2d`, with `weight` [in, out / groups, kH, kW] and `bias` [out].
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {}, Location where = Location::current());
+template <class = void>
+Tensor conv3d(const Tensor& input, const Tensor& weight, const ConvOptions& options,
+              Location where = Location::current()) {
+  return conv3d(input, weight, Tensor(), options, where);
+}
+/// @}
+
+/// @name Their transposes, with `weight` [in, out / groups, kernel...] and `bias` [out]
+/// @{
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {},
+                        Location where = Location::current());
+template <class = void>
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight,
+                        const ConvTransposeOptions& options, Location where = Location::current()) {
+  return conv_transpose1d(input, weight, Tensor(), options, where);
+}
+
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {},
                         Location where = Location::current());
@@ -48,5 +78,15 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight,
                         const ConvTransposeOptions& options, Location where = Location::current()) {
   return conv_transpose2d(input, weight, Tensor(), options, where);
 }
+
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {},
+                        Location where = Location::current());
+template <class = void>
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight,
+                        const ConvTransposeOptions& options, Location where = Location::current()) {
+  return conv_transpose3d(input, weight, Tensor(), options, where);
+}
+/// @}
 
 }  // namespace spool

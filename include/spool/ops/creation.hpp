@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "spool/generator.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool {
@@ -19,6 +20,15 @@ struct TensorOptions {
   /// By default float32, or the type of the values given: int64 for integers.
   std::optional<DType> dtype = std::nullopt;
   Device device = Device::cpu();
+  /// What a random function draws from. By default `default_generator()`.
+  Generator* generator = nullptr;
+};
+
+/// The same for a tensor with the shape of another, and by default its dtype and device.
+struct LikeOptions {
+  std::optional<DType> dtype = std::nullopt;
+  std::optional<Device> device = std::nullopt;
+  Generator* generator = nullptr;
 };
 
 /// How `borrow` reads the memory that it is given.
@@ -57,6 +67,25 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {},
 /// A tensor in which every element is `value`.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {},
             Location where = Location::current());
+
+/// @name The same, in the shape of `input`
+/// @{
+Tensor zeros_like(const Tensor& input, const LikeOptions& options = {},
+                  Location where = Location::current());
+Tensor ones_like(const Tensor& input, const LikeOptions& options = {},
+                 Location where = Location::current());
+Tensor full_like(const Tensor& input, Scalar value, const LikeOptions& options = {},
+                 Location where = Location::current());
+/// @}
+
+/// A matrix of `n` rows and `m` (by default `n`) columns, with ones on the diagonal.
+Tensor eye(std::int64_t n, const TensorOptions& options = {}, Location where = Location::current());
+Tensor eye(std::int64_t n, std::int64_t m, const TensorOptions& options = {},
+           Location where = Location::current());
+
+/// `steps` evenly spaced numbers from `start` to `end`, both included.
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {},
+                Location where = Location::current());
 
 /// The numbers from `start` (by default 0) up to but not including `end`, `step` apart.
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "spool/tensor.hpp"
 
 namespace spool {
@@ -10,6 +12,12 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where = Location::curre
 
 /// `input * transpose(weight) + bias`, for `input` [..., in], `weight` [out, in] and `bias` [out].
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              Location where = Location::current());
+
+/// A sum of products in Einstein's notation, such as "bij,bjk->bik". "..." stands for any further
+/// dims. Without "->", the result has those and then the letters that occur once, in alphabetical
+/// order. Operands are contracted from left to right.
+Tensor einsum(std::string_view equation, const Tensors& operands,
               Location where = Location::current());
 
 }  // namespace spool

@@ -28,6 +28,26 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0,
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0,
              Location where = Location::current());
 
+/// Views of `split_size` positions along `dim`. The last may have fewer.
+[[nodiscard]] Tensors split(const Tensor& input, std::int64_t split_size, std::int64_t dim = 0,
+                            Location where = Location::current());
+/// Views of these sizes, which must add up to that of `dim`.
+[[nodiscard]] Tensors split(const Tensor& input, const std::vector<std::int64_t>& sizes,
+                            std::int64_t dim = 0, Location where = Location::current());
+/// `split` with the least size that gives at most `chunks` parts.
+[[nodiscard]] Tensors chunk(const Tensor& input, std::int64_t chunks, std::int64_t dim = 0,
+                            Location where = Location::current());
+/// A view of each position along `dim`, without that dim.
+[[nodiscard]] Tensors unbind(const Tensor& input, std::int64_t dim = 0,
+                             Location where = Location::current());
+
+/// Copies of `input` side by side: so many along each dim. Extra counts add dims in front.
+Tensor repeat(const Tensor& input, const Shape& repeats, Location where = Location::current());
+/// Each position along `dim`, or each element if there is none, `repeats` times in a row.
+Tensor repeat_interleave(const Tensor& input, std::int64_t repeats,
+                         std::optional<std::int64_t> dim = std::nullopt,
+                         Location where = Location::current());
+
 /// Adds a border. `padding` holds (before, after) pairs from the last dim backwards, so for an
 /// image it is {left, right, top, bottom}. A negative amount crops.
 Tensor pad(const Tensor& input, const Dims& padding, const PadOptions& options = {},
@@ -42,8 +62,18 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
                      std::int64_t start = 0, std::optional<std::int64_t> end = std::nullopt,
                      std::int64_t step = 1);
 
-/// Class labels as int64 rows of 0 and 1, along a new last dim of size `num_classes`.
-Tensor one_hot(const Tensor& labels, std::int64_t num_classes,
-               Location where = Location::current());
+/// Moves elements on along each of `dims`, and those that fall off the end to the start. With no
+/// dims, it does so in row-major order.
+Tensor roll(const Tensor& input, const Shape& shifts, const Dims& dims = {},
+            Location where = Location::current());
+
+/// Each matrix with zeros above one diagonal: 0 is the main one, and 1 the next above it.
+Tensor tril(const Tensor& input, std::int64_t diagonal = 0, Location where = Location::current());
+/// Each matrix with zeros below that diagonal.
+Tensor triu(const Tensor& input, std::int64_t diagonal = 0, Location where = Location::current());
+/// The elements whose position along `dim2` is that along `dim1` plus `offset`, as a last dim in
+/// place of those two.
+Tensor diagonal(const Tensor& input, std::int64_t offset = 0, std::int64_t dim1 = 0,
+                std::int64_t dim2 = 1, Location where = Location::current());
 
 }  // namespace spool

@@ -23,6 +23,16 @@ struct VarianceOptions {
   bool keepdim = false;
 };
 
+/// The options of `norm`. Its dims are named, since `norm(x, 1)` could mean either.
+struct NormOptions {
+  /// Any number: 0 counts the values that are not zero, and infinity gives the largest.
+  double p = 2;
+  /// By default all.
+  Dims dim = {};
+  /// Keeps each reduced dim, with size 1.
+  bool keepdim = false;
+};
+
 /// The pairwise sum. Booleans and integers give int64; the sum of nothing is 0.
 Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
            Location where = Location::current());
@@ -39,6 +49,15 @@ template <class = void>
 Tensor mean(const Tensor& input, const ReduceOptions& options = {},
             Location where = Location::current()) {
   return mean(input, Dims(), options, where);
+}
+
+/// The product. Booleans and integers give int64; the product of nothing is 1.
+Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+            Location where = Location::current());
+template <class = void>
+Tensor prod(const Tensor& input, const ReduceOptions& options = {},
+            Location where = Location::current()) {
+  return prod(input, Dims(), options, where);
 }
 
 /// The variance.
@@ -58,6 +77,22 @@ Tensor stddev(const Tensor& input, const VarianceOptions& options = {},
               Location where = Location::current()) {
   return stddev(input, Dims(), options, where);
 }
+
+/// The vector norm `sum(abs(input)^p)^(1 / p)`. At zero its gradient is zero.
+Tensor norm(const Tensor& input, const NormOptions& options = {},
+            Location where = Location::current());
+
+/// `log(sum(exp(input)))`, computed without overflow.
+Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},
+                 Location where = Location::current());
+template <class = void>
+Tensor logsumexp(const Tensor& input, const ReduceOptions& options = {},
+                 Location where = Location::current()) {
+  return logsumexp(input, Dims(), options, where);
+}
+
+/// Each element plus all before it along `dim`. Booleans and integers give int64.
+Tensor cumsum(const Tensor& input, std::int64_t dim, Location where = Location::current());
 
 /// The largest value. Ties share the gradient equally.
 Tensor amax(const Tensor& input, const Dims& dims, const ReduceOptions& options = {},

@@ -1,10 +1,6 @@
-#include "spool/ops/normalization.hpp"
-
-#include <cmath>
-
-#include "core/cell.hpp"
+#include "autograd/journal.hpp"
 #include "core/dtype.hpp"
-#include "ops/op.hpp"
+#include "ops/channel_norm_op.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -17,14 +13,6 @@ namespace {
 constexpr std::size_t input_arg = 0;
 constexpr std::size_t weight_arg = 1;
 constexpr std::size_t bias_arg = 2;
-
-/// A vector [C] in a shape that broadcasts over the channels of `x`.
-Tensor per_channel(const Tensor& vector, const Tensor& x) {
-  Shape shape = x.shape();
-  std::ranges::fill(shape, 1);
-  shape[1] = x.shape()[1];
-  return vector.reshape(shape);
-}
 
 /// The training rule in public ops, for when it is itself being recorded.
 void differentiable_gradients(Step& step, const Tensor& input, const Tensor& weight, double eps) {
@@ -84,8 +72,8 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
         }
       });
   if (norm.running_mean.defined()) {
-    cell_of(*running_mean).value = statistics.running_mean;
-    cell_of(*running_var).value = statistics.running_var;
+    Journal::value_of(*running_mean) = statistics.running_mean;
+    Journal::value_of(*running_var) = statistics.running_var;
   }
   return result;
 }
@@ -94,13 +82,15 @@ Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm&
   if (!op.is_recorded()) {
     Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
     op.backend().batch_norm(input, norm, nullptr, out);
+    op.require_sound(out);
     return out;
   }
-  Tensor scale = rsqrt(norm.running_var + norm.eps);
+  Tensor scale = rsqrt(in_arithmetic_type(norm.running_var) + norm.eps);
   if (norm.weight.defined()) scale *= norm.weight;
-  Tensor out = (input - per_channel(norm.running_mean, input)) * per_channel(scale, input);
+  Tensor out = (in_arithmetic_type(input) - per_channel(norm.running_mean, input)) *
+               per_channel(scale, input);
   if (norm.bias.defined()) out += per_channel(norm.bias, input);
-  return out;
+  return out.to(input.dtype());
 }
 
 }  // namespace
@@ -108,40 +98,12 @@ Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm&
 Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
                   const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
                   Location where) {
-  const BatchNorm norm = {weight,           bias,       *running_mean.tensor, *running_var.tensor,
-                          options.momentum, options.eps};
-  const Op op("batch_norm", where,
-              {{"input", input},
-               optional_arg("weight", weight),
-               optional_arg("bias", bias),
-               optional_arg("running_mean", norm.running_mean),
-               optional_arg("running_var", norm.running_var)});
-  op.require_same_floating_dtype();
-  if (input.dim() < 2)
-    op.fail<ShapeError>(fmt::format("input has rank {}, but must be [N, C, ...]", input.dim()));
-  const std::int64_t channels = input.shape()[1];
-  if (channels == 0) op.fail<ShapeError>("input has no channels");
-  op.require_vector("weight", weight, channels, "channel of input");
-  op.require_vector("bias", bias, channels, "channel of input");
-  op.require_vector("running_mean", norm.running_mean, channels, "channel of input");
-  op.require_vector("running_var", norm.running_var, channels, "channel of input");
-  if (!(options.eps > 0) || std::isinf(options.eps))
-    op.fail<ValueError>(fmt::format("eps is {}, but must be positive", options.eps));
-  if (!(options.momentum >= 0 && options.momentum <= 1)) {
-    op.fail<ValueError>(fmt::format("momentum is {}, but must be from 0 to 1", options.momentum));
-  }
-  const bool has_running = norm.running_mean.defined();
-  if (has_running != norm.running_var.defined() || (!has_running && !options.training)) {
-    op.fail<ValueError>("running_mean and running_var are both needed",
-                        "pass both; in training, both may be {}");
-  }
+  const ChannelNormOp op("batch_norm", where, input, running_mean, running_var, weight, bias,
+                         options);
+  const BatchNorm& norm = op.norm;
   if (!options.training) return by_running_statistics(op, input, norm);
 
-  if (has_running && (running_mean.parameter == nullptr || running_var.parameter == nullptr)) {
-    op.fail<ValueError>(
-        "training updates the running statistics, but a plain Tensor cannot be updated",
-        "pass Parameters, such as a module's buffers, or {} to keep none");
-  }
+  const std::int64_t channels = input.shape()[1];
   if (input.numel() / channels < 2) {
     op.fail<ValueError>(
         fmt::format("training needs at least 2 values for each channel, but input has {}",

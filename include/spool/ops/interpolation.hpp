@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "spool/tensor.hpp"
+
+namespace spool {
+
+/// How `interpolate` finds a value between pixels.
+enum class InterpolationMode : std::uint8_t {
+  nearest,   ///< The pixel whose centre is nearest (PyTorch's "nearest-exact"). It takes any dtype.
+  linear,    ///< Linear along each spatial dim, however many there are.
+  bilinear,  ///< `linear`, for exactly two.
+  trilinear  ///< `linear`, for exactly three.
+};
+
+/// One number, or one for each spatial dim: `2` or `{1.5, 2}`.
+struct ScaleFactors {
+  ScaleFactors() = default;
+  template <class... T>
+    requires(sizeof...(T) > 0 && (std::is_arithmetic_v<T> && ...))
+  ScaleFactors(T... factors) : values{static_cast<double>(factors)...} {}
+  ScaleFactors(std::vector<double> factors) : values(std::move(factors)) {}
+
+  std::vector<double> values;
+};
+
+/// The options of `interpolate`. It needs `size` or `scale_factor`, and not both.
+struct InterpolateOptions {
+  /// The result's spatial sizes: one number, or one for each dim.
+  Dims size = {};
+  /// The result's sizes are the input's times this, rounded down.
+  ScaleFactors scale_factor = {};
+  InterpolationMode mode = InterpolationMode::nearest;
+  /// For the linear modes: lines up the centres of the corner pixels, and not their outer edges.
+  bool align_corners = false;
+};
+
+/// Resizes `input`, which is [N, C, L], [N, C, H, W] or [N, C, D, H, W].
+Tensor interpolate(const Tensor& input, const InterpolateOptions& options,
+                   Location where = Location::current());
+
+}  // namespace spool

@@ -1,0 +1,149 @@
+// The function is recorded as usual, and then its entries drop their saved tensors. When the sweep
+// needs one, the function is run again on a scratch tape, whose entries supply them all. The graph
+// never changes, so gradients keep their bits, and whatever the function captured gets its own.
+
+#include "spool/checkpoint.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "autograd/journal.hpp"
+#include "autograd/recorder.hpp"
+#include "autograd/recording.hpp"
+#include "core/fail.hpp"
+#include "core/storage.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// All that it takes to run a function again.
+struct Rerun {
+  std::function<void(const Tensors&)> f;
+  Tensors inputs;
+  Journal journal;
+  Location where;
+};
+
+/// The entries of ops, from `begin` on. Those of parameters depend on what was read before.
+std::vector<Position> ops_from(const Recording& tape, Position begin) {
+  std::vector<Position> ops;
+  for (Position at = begin; at < std::ssize(tape.entries); ++at) {
+    if (!tape.entries[at].parameter.defined()) ops.push_back(at);
+  }
+  return ops;
+}
+
+/// The entries that one run of the function left on one tape. Their rules own it.
+class Segment {
+ public:
+  Segment(Recording& tape, Position begin, std::shared_ptr<const Rerun> rerun)
+      : tape_(tape),
+        ops_(ops_from(tape, begin)),
+        stubs_(ops_.size()),
+        values_(ops_.size()),
+        rerun_(std::move(rerun)) {}
+
+  static void drop_saved(const std::shared_ptr<Segment>& segment) {
+    for (std::size_t i = 0; i < segment->ops_.size(); ++i) {
+      Entry& entry = segment->tape_.entries[segment->ops_[i]];
+      std::vector<Saved>& stubs = segment->stubs_[i];
+      stubs = std::exchange(entry.saved, {});
+      if (std::ranges::none_of(stubs, [](const Saved& saved) { return saved.tensor.defined(); })) {
+        entry.saved = stubs;
+        continue;
+      }
+      for (Saved& stub : stubs) stub.tensor = with_identity_of(stub.tensor, Tensor());
+      entry.rule = [segment, i, rule = std::move(entry.rule)](Step& step) {
+        if (segment->values_[i].empty()) segment->recompute();
+        const std::vector<Saved> values = std::exchange(segment->values_[i], {});
+        step.saved = values;
+        rule(step);
+      };
+    }
+  }
+
+ private:
+  static Tensor with_identity_of(const Tensor& known, Tensor value) {
+    TensorAccess::set_identity(value, TensorAccess::identity(known));
+    return value;
+  }
+
+  void recompute() {
+    const Call call({.op = "checkpoint", .where = rerun_->where, .in_backward = true});
+    if (const Parameter changed = rerun_->journal.find_changed(); changed.defined()) {
+      fail<TapeError>(
+          fmt::format("{} has changed since the checkpoint's function read it", changed.name()),
+          {.fix = "call backward before step, assign, load_state_dict or to"});
+    }
+    const NoGrad pause;
+    const OwnTape scratch(tape_.options.watch_parameters);
+    scratch->original = &tape_;
+    rerun_->journal.replay([&] { rerun_->f(rerun_->inputs); });
+
+    const std::vector<Position> again = ops_from(*scratch, 0);
+    require_same(*scratch, again);
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      values_[i] = std::move(scratch->entries[again[i]].saved);
+      // Under their first identities, they lead a higher derivative back into the real tape.
+      for (std::size_t k = 0; k < values_[i].size(); ++k)
+        values_[i][k].tensor = with_identity_of(stubs_[i][k].tensor, values_[i][k].tensor);
+    }
+  }
+
+  /// Refuses a second run whose graph is not the first one's.
+  void require_same(const Recording& scratch, const std::vector<Position>& again) const {
+    const auto is_same_input = [&](Position first, Position second) {
+      if (second <= constant) return first == elsewhere(second);
+      const Parameter& parameter = scratch.entries[second].parameter;
+      if (parameter.defined())
+        return first > constant && parameter.is(tape_.entries[first].parameter);
+      return first == ops_[std::ranges::lower_bound(again, second) - again.begin()];
+    };
+    const auto bits = [](const Saved& saved) {
+      return std::bit_cast<std::uint64_t>(saved.number.to<double>());
+    };
+    if (again.size() != ops_.size()) refuse_replay("made another number of ops");
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      const Entry& first = tape_.entries[ops_[i]];
+      const Entry& second = scratch.entries[again[i]];
+      if (std::string_view(first.op) != second.op || first.shape != second.shape ||
+          first.dtype != second.dtype ||
+          !std::ranges::equal(first.inputs, second.inputs, is_same_input) ||
+          !std::ranges::equal(stubs_[i], second.saved, {}, bits, bits)) {
+        refuse_replay(fmt::format("did not repeat the {} at {}", first.op, describe(first.where)));
+      }
+    }
+  }
+
+  Recording& tape_;
+  std::vector<Position> ops_;
+  std::vector<std::vector<Saved>> stubs_;  ///< What each op saved: numbers and identities only.
+  std::vector<std::vector<Saved>>
+      values_;  ///< From the last rerun, until the op's rule takes them.
+  std::shared_ptr<const Rerun> rerun_;
+};
+
+}  // namespace
+
+void run_checkpointed(const std::function<void(const Tensors&)>& first,
+                      std::function<void(const Tensors&)> again, const Tensors& inputs,
+                      Location where) {
+  const Call call("checkpoint", where);
+  const std::vector<std::shared_ptr<Recording>> tapes = listening_tapes();
+  if (tapes.empty()) {
+    first(inputs);
+    return;
+  }
+  const auto rerun =
+      std::make_shared<Rerun>(Rerun{std::move(again), {}, {}, Call::innermost().where});
+  for (const Tensor& input : inputs) rerun->inputs.push_back(input.defined() ? kept(input) : input);
+  std::vector<Position> begins;
+  begins.reserve(tapes.size());
+  for (const auto& tape : tapes) begins.push_back(std::ssize(tape->entries));
+
+  rerun->journal.write([&] { first(rerun->inputs); });
+  for (std::size_t t = 0; t < tapes.size(); ++t)
+    Segment::drop_saved(std::make_shared<Segment>(*tapes[t], begins[t], rerun));
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,44 @@
+#include "autograd/checks.hpp"
+
+#include "autograd/recorder.hpp"
+#include "core/fail.hpp"
+#include "core/storage.hpp"
+#include "spool/ops/creation.hpp"
+
+namespace spool::detail {
+
+void require_differentiable(const char* name, const Tensor& t) {
+  if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
+  if (is_foreign(TensorAccess::identity(t))) {
+    fail<TapeError>(fmt::format("{} belongs to a tape that is open on another thread", name),
+                    {.tensors = {{name, t}}, .fix = "hand other threads its .detach()"});
+  }
+  if (!is_floating_point(t.dtype())) {
+    fail<DTypeError>(
+        fmt::format("{} is {}, but only floating-point tensors have gradients", name, t.dtype()),
+        {.tensors = {{name, t}}});
+  }
+}
+
+Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) {
+  if (!seed.defined()) {
+    if (output.numel() == 1) return ones(output.shape(), {output.dtype(), output.device()});
+    fail<TapeError>(
+        fmt::format("{} has {} elements, not 1", name, output.numel()),
+        {.tensors = {{name, output}}, .fix = "reduce it with sum or mean, or pass {.seed = ...}"});
+  }
+  return checked_vector("seed", seed, name, output);
+}
+
+Tensor checked_vector(const char* name, const Tensor& vector, const char* model_name,
+                      const Tensor& model) {
+  require_differentiable(name, vector);
+  const auto both = [&] { return Details{.tensors = {{model_name, model}, {name, vector}}}; };
+  if (vector.device() != model.device())
+    fail<DeviceError>(fmt::format("{} must be on the device of {}", name, model_name), both());
+  if (vector.shape() != model.shape())
+    fail<ShapeError>(fmt::format("{} must have the shape of {}", name, model_name), both());
+  return kept(vector).to(model.dtype());
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,111 @@
+// Journals nest. A question goes outwards until it meets one that is replaying, or the real thing,
+// and each journal that it passed notes the answer.
+
+#include "autograd/journal.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/storage.hpp"
+
+namespace spool::detail {
+namespace {
+
+constinit thread_local Journal* innermost = nullptr;
+
+/// Makes a journal the innermost for a scope.
+class Within {
+ public:
+  explicit Within(Journal* journal) : before_(std::exchange(innermost, journal)) {}
+  Within(const Within&) = delete;
+  Within& operator=(const Within&) = delete;
+  ~Within() { innermost = before_; }
+
+ private:
+  Journal* before_;
+};
+
+}  // namespace
+
+void Journal::run(const std::function<void()>& f) {
+  outer_ = innermost;
+  const Within within(this);
+  f();
+}
+
+void Journal::write(const std::function<void()>& f) {
+  run(f);
+  for (auto& [cell, note] : cells_) note.after = value_of(note.parameter);
+}
+
+void Journal::replay(const std::function<void()>& f) const {
+  Journal copy = *this;
+  copy.replaying_ = true;
+  copy.run(f);
+}
+
+Parameter Journal::find_changed() const {
+  for (const auto& [cell, note] : cells_) {
+    if (!cell->is_buffer &&
+        TensorAccess::view(note.after) != TensorAccess::view(value_of(note.parameter)))
+      return note.parameter;
+  }
+  return {};
+}
+
+Journal::Note& Journal::note_of(const Parameter& parameter) {
+  const auto [place, is_new] = cells_.try_emplace(&cell_of(parameter));
+  if (is_new) {
+    const Within outside(outer_);
+    place->second = {parameter, is_trainable(parameter), value_of(parameter), {}};
+  }
+  return place->second;
+}
+
+Tensor& Journal::value_of(const Parameter& parameter) {
+  for (Journal* journal = innermost; journal != nullptr; journal = journal->outer_) {
+    Note& note = journal->note_of(parameter);
+    if (journal->replaying_) return note.before;
+  }
+  return cell_of(parameter).value;
+}
+
+bool Journal::is_trainable(const Parameter& parameter) {
+  if (innermost != nullptr) return innermost->note_of(parameter).trainable;
+  return !cell_of(parameter).is_buffer && !cell_of(parameter).frozen;
+}
+
+bool Journal::training(bool now) {
+  Journal* const journal = innermost;
+  if (journal == nullptr) return now;
+  if (journal->replaying_)
+    return journal->next_mode_ < journal->modes_.size() ? journal->modes_[journal->next_mode_++]
+                                                        : now;
+  const Within outside(journal->outer_);
+  return journal->modes_.emplace_back(training(now));
+}
+
+Ticket Journal::draw(const std::function<Ticket()>& take) {
+  Journal* const journal = innermost;
+  if (journal == nullptr) return take();
+  if (journal->replaying_) {
+    if (journal->next_draw_ == journal->draws_.size()) refuse_replay("drew more random numbers");
+    return journal->draws_[journal->next_draw_++];
+  }
+  const Within outside(journal->outer_);
+  return journal->draws_.emplace_back(draw(take));
+}
+
+bool Journal::is_replaying() {
+  const Journal* journal = innermost;
+  while (journal != nullptr && !journal->replaying_) journal = journal->outer_;
+  return journal != nullptr;
+}
+
+void refuse_replay(std::string_view difference) {
+  fail<TapeError>(
+      fmt::format("when the checkpoint's function was run again, it {}", difference),
+      {.fix = "it must do the same each time; capture loop counters and tensors by value"});
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,61 @@
+#include "autograd/numerics.hpp"
+
+#include <cmath>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+#include "core/backend.hpp"
+#include "spool/tape.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// What the innermost scope says, if there is one.
+constinit thread_local std::optional<bool> scoped;
+
+Outliers find_nan(const Tensor& t) {
+  return backend_for(t.device()).find_outliers(t, {-HUGE_VAL, HUGE_VAL});
+}
+
+}  // namespace
+
+bool checks_numerics() {
+  static const bool everywhere = [] {
+    const char* value = std::getenv("SPOOL_CHECK_NUMERICS");
+    return value != nullptr && std::string_view(value) != "0" && *value != '\0';
+  }();
+  return scoped.value_or(everywhere);
+}
+
+bool has_nan(const Tensor& t) {
+  return t.defined() && is_floating_point(t.dtype()) && find_nan(t).count > 0;
+}
+
+void refuse_nan(const char* name, const Tensor& t, std::vector<Shown> sources) {
+  const Outliers found = find_nan(t);
+  sources.insert(sources.begin(), {name, t,
+                                   fmt::format("{} of {} values {} NaN", found.count, t.numel(),
+                                               found.count == 1 ? "is" : "are")});
+  fail<ValueError>(
+      fmt::format("{}{} is NaN, from values that were not", name,
+                  t.dim() == 0 ? "" : to_string(index_of(found.first, t.shape()))),
+      {std::move(sources),
+       Call::innermost().in_backward
+           ? "look at or after this line for an infinite slope, such as sqrt or log at 0"
+           : "look for 0 / 0, inf - inf, 0 * inf, or a value outside the op's domain"});
+}
+
+NumericsPause::NumericsPause() : outer_(std::exchange(scoped, false)) {}
+
+NumericsPause::~NumericsPause() { scoped = outer_; }
+
+}  // namespace spool::detail
+
+namespace spool {
+
+CheckNumerics::CheckNumerics() : outer_(std::exchange(detail::scoped, true)) {}
+
+CheckNumerics::~CheckNumerics() { detail::scoped = outer_; }
+
+}  // namespace spool

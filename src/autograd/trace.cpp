@@ -1,0 +1,61 @@
+#include "autograd/trace.hpp"
+
+#include "autograd/checks.hpp"
+#include "autograd/sweep.hpp"
+#include "core/fail.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/rearrange.hpp"
+
+namespace spool::detail {
+
+Trace::Trace(const ListToList& f, Tensors inputs) : inputs_(std::move(inputs)) {
+  bool any_floating = false;
+  for (Tensor& input : inputs_) {
+    if (input.defined() && !is_floating_point(input.dtype())) continue;
+    require_differentiable("input", input);
+    input = record_watch(*tape_, input);
+    any_floating = true;
+  }
+  if (inputs_.empty()) fail<ValueError>("at least one input is needed");
+  if (!any_floating) require_differentiable("input", inputs_.front());
+  outputs_ = f(inputs_);
+  for (const Tensor& output : outputs_) require_differentiable("the function's output", output);
+  close_tape(*tape_);
+}
+
+Tensors Trace::pull(std::size_t output, const Tensor& seed, bool last) const {
+  SweepRequest request = {.output = tape_->find(identity_of(outputs_[output])),
+                          .seed = seed,
+                          .targets = {},
+                          .consume = last};
+  for (const Tensor& input : inputs_) request.targets.push_back(tape_->find(identity_of(input)));
+  Tensors gradients = sweep(*tape_, request);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (!gradients[i].defined() && is_floating_point(inputs_[i].dtype()))
+      gradients[i] = zeros_like(inputs_[i]);
+  }
+  return gradients;
+}
+
+Tensors Trace::jacobians(std::size_t output) const {
+  const Tensor& y = outputs_[output];
+  const Tensor positions = arange(y.numel(), {.device = y.device()}).reshape(y.shape());
+  std::vector<Tensors> rows(inputs_.size());
+  for (std::int64_t row = 0; row < y.numel(); ++row) {
+    const Tensors gradients = pull(output, (positions == row).to(y.dtype()));
+    for (std::size_t i = 0; i < inputs_.size(); ++i) rows[i].push_back(gradients[i]);
+  }
+  Tensors results(inputs_.size());
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor& x = inputs_[i];
+    if (!is_floating_point(x.dtype())) continue;
+    Shape shape = y.shape();
+    for (const std::int64_t size : x.shape()) shape.push_back(size);
+    results[i] =
+        y.numel() == 0 ? zeros(shape, {x.dtype(), x.device()}) : stack(rows[i]).reshape(shape);
+  }
+  return results;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+// What every transform starts from: one call of a function, on a tape of its own.
+
+#include <functional>
+#include <vector>
+
+#include "autograd/recorder.hpp"
+#include "autograd/recording.hpp"
+#include "spool/detail/function.hpp"
+
+namespace spool::detail {
+
+using ListToList = std::function<Tensors(const Tensors&)>;
+
+/// The tape is closed once the function returns, so only the tapes around it record its sweeps.
+class Trace {
+ public:
+  /// Inputs that are not floating-point are passed as they are, and their gradients are undefined.
+  Trace(const ListToList& f, Tensors inputs);
+
+  [[nodiscard]] const Tensors& outputs() const { return outputs_; }
+  /// The gradient for each input, when that of one output is `seed`. The `last` pull frees the
+  /// tape.
+  [[nodiscard]] Tensors pull(std::size_t output, const Tensor& seed, bool last = false) const;
+  /// For each input, the derivatives of one output: [output's dims..., input's dims...].
+  [[nodiscard]] Tensors jacobians(std::size_t output) const;
+
+ private:
+  OwnTape tape_;
+  Tensors inputs_;
+  Tensors outputs_;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+// A running sum for kernels that must add in sequence. It is more accurate than a pairwise sum.
+
+#include <type_traits>
+
+#include "core/math.hpp"
+
+namespace spool::detail {
+
+/// Floats are added in double, and integers as they are. `Total<T>{}` is zero.
+template <class T>
+struct Total {
+  SPOOL_SHARED static Total of(T term) { return {term}; }
+  SPOOL_SHARED void operator+=(T term) { sum += term; }
+  SPOOL_SHARED Total operator+(Total other) const { return {sum + other.sum}; }
+  [[nodiscard]] SPOOL_SHARED T value() const { return static_cast<T>(sum); }
+
+  std::conditional_t<std::is_same_v<T, float>, double, T> sum;
+};
+
+/// Doubles have nothing wider, so what each addition rounds away is kept (Knuth's two-sum).
+template <>
+struct Total<double> {
+  SPOOL_SHARED static Total of(double term) { return {term, 0}; }
+  SPOOL_SHARED void operator+=(double term) {
+    const double next = sum + term;
+    const double added = next - sum;
+    lost += (sum - (next - added)) + (term - added);
+    sum = next;
+  }
+  SPOOL_SHARED Total operator+(Total other) const {
+    other += sum;
+    other.lost += lost;
+    return other;
+  }
+  /// An infinite sum makes `lost` NaN.
+  [[nodiscard]] SPOOL_SHARED double value() const { return lost != lost ? sum : sum + lost; }
+
+  double sum;
+  double lost;
+};
+
+}  // namespace spool::detail

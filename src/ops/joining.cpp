@@ -1,0 +1,124 @@
+// Joining tensors, and taking one apart.
+
+#include <algorithm>
+
+#include "core/sizes.hpp"
+#include "ops/op.hpp"
+#include "spool/ops/rearrange.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Refuses `tensors[i]` unless it is like the first in every dim but `free_dim`.
+void require_joinable(const std::vector<Tensor>& tensors, std::size_t i, std::int64_t free_dim) {
+  const Shape& first = tensors.front().shape();
+  const Shape& other = tensors[i].shape();
+  const auto refuse = [&](const std::string& how, const std::string& fix) {
+    fail<ShapeError>(
+        fmt::format("tensors[0] and tensors[{}] differ in {}", i, how),
+        {{{"tensors[0]", tensors.front()}, {fmt::format("tensors[{}]", i), tensors[i]}}, fix});
+  };
+  if (first.size() != other.size()) refuse("rank", "add the missing dims with unsqueeze");
+  std::string differences;
+  for (std::int64_t d = 0; d < std::ssize(first); ++d) {
+    if (d == free_dim || first[d] == other[d]) continue;
+    differences +=
+        fmt::format("{}dim {} ({} and {})", differences.empty() ? "" : ", ", d, first[d], other[d]);
+  }
+  if (!differences.empty())
+    refuse(differences, "pad, crop or resize one to match; pooling rounds an odd size down");
+}
+
+}  // namespace
+
+Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim, Location where) {
+  const Op op("cat", where, "tensors", tensors);
+  dim = resolve_dim(dim, tensors.front().dim(), tensors.front());
+  DType dtype = tensors.front().dtype();
+  const Tensor* largest = &tensors.front();
+  std::vector<std::int64_t> starts = {0};
+  Shape shape = tensors.front().shape();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    require_joinable(tensors, i, dim);
+    dtype = promote_types(dtype, tensors[i].dtype());
+    if (tensors[i].numel() > largest->numel()) largest = &tensors[i];
+    shape[dim] = starts.back() + tensors[i].shape()[dim];
+    checked_numel(shape);
+    starts.push_back(shape[dim]);
+  }
+
+  Tensor out = op.allocate(shape, dtype, memory_order(*largest));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    op.backend().copy(tensors[i], narrowed(out, dim, starts[i], starts[i + 1] - starts[i]));
+  }
+  return op.record_jointly(out, {}, [dim, starts = std::move(starts)](Step& step) {
+    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+      if (step.wants(i)) step.give(i, step.gradient.slice(dim, starts[i], starts[i + 1]));
+    }
+  });
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim, Location where) {
+  const Op op("stack", where, "tensors", tensors);
+  std::vector<Tensor> slices;
+  slices.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    require_joinable(tensors, i, -1);
+    slices.push_back(tensors[i].unsqueeze(dim));
+  }
+  return cat(slices, dim);
+}
+
+Tensors split(const Tensor& input, const std::vector<std::int64_t>& sizes, std::int64_t dim,
+              Location where) {
+  const Op op("split", where, {{"input", input}});
+  const std::int64_t size = input.size(dim);
+  Tensors parts;
+  parts.reserve(sizes.size());
+  std::int64_t start = 0;
+  for (const std::int64_t length : sizes) {
+    if (length < 0)
+      op.fail<ShapeError>(fmt::format("a size is {}, but none may be negative", length));
+    if (length > size - start) break;
+    parts.push_back(input.slice(dim, start, start + length));
+    start += length;
+  }
+  if (start != size || parts.size() != sizes.size()) {
+    op.fail<ShapeError>(fmt::format("the sizes add up to {} than {}, the size of dim {}",
+                                    parts.size() == sizes.size() ? "less" : "more", size, dim));
+  }
+  return parts;
+}
+
+Tensors split(const Tensor& input, std::int64_t split_size, std::int64_t dim, Location where) {
+  const Op op("split", where, {{"input", input}});
+  const std::int64_t size = input.size(dim);
+  if (split_size < (size == 0 ? 0 : 1))
+    op.fail<ValueError>(fmt::format("split_size is {}, but must be positive", split_size));
+  if (split_size >= size) return {input};
+  std::vector<std::int64_t> sizes(size / split_size, split_size);
+  if (size % split_size != 0) sizes.push_back(size % split_size);
+  return split(input, sizes, dim);
+}
+
+Tensors chunk(const Tensor& input, std::int64_t chunks, std::int64_t dim, Location where) {
+  const Op op("chunk", where, {{"input", input}});
+  constexpr std::int64_t most = std::int64_t{1} << 24;
+  const std::int64_t size = input.size(dim);
+  if (chunks < 1 || (size == 0 && chunks > most))
+    op.fail<ValueError>(fmt::format("chunks is {}, but must be from 1 to {}", chunks, most));
+  return size == 0 ? Tensors(chunks, input)
+                   : split(input, ceil_div(size, std::min(chunks, size)), dim);
+}
+
+Tensors unbind(const Tensor& input, std::int64_t dim, Location where) {
+  const Op op("unbind", where, {{"input", input}});
+  Tensors parts(input.size(dim));
+  for (std::int64_t i = 0; i < std::ssize(parts); ++i) parts[i] = input.select(dim, i);
+  return parts;
+}
+
+}  // namespace spool
