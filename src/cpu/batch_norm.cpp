@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/running_statistics.hpp"
+#include "core/total.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
@@ -32,6 +33,13 @@ struct Totals {
   explicit Totals(std::int64_t channels) : first(channels), second(channels) {}
   std::vector<double> first;
   std::vector<double> second;
+};
+
+/// The same while blocks are being added to them.
+struct Running {
+  explicit Running(std::int64_t channels) : first(channels), second(channels) {}
+  std::vector<Total<double>> first;
+  std::vector<Total<double>> second;
 };
 
 /// Sums `a` and `a * b` down a block of rows, where `terms(offset, channel, count)` gives (a, b).
@@ -61,7 +69,7 @@ template <class T, class Add>
 Totals sum_blocks(Table table, const Add& add) {
   const std::int64_t pieces =
       std::clamp<std::int64_t>(table.rows * table.channels / elements_per_thread, 1, most_pieces);
-  std::vector<Totals> partial(pieces, Totals(table.channels));
+  std::vector<Running> partial(pieces, Running(table.channels));
   parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
     const Scratch<T> sums(table.channels);
     const Scratch<T> products(table.channels);
@@ -73,13 +81,18 @@ Totals sum_blocks(Table table, const Add& add) {
       }
     }
   });
-  for (std::int64_t piece = 1; piece < pieces; ++piece) {
-    for (std::int64_t c = 0; c < table.channels; ++c) {
-      partial[0].first[c] += partial[piece].first[c];
-      partial[0].second[c] += partial[piece].second[c];
+  Totals totals(table.channels);
+  for (std::int64_t c = 0; c < table.channels; ++c) {
+    Total<double> first{};
+    Total<double> second{};
+    for (const Running& piece : partial) {
+      first += piece.first[c].value();
+      second += piece.second[c].value();
     }
+    totals.first[c] = first.value();
+    totals.second[c] = second.value();
   }
-  return std::move(partial[0]);
+  return totals;
 }
 
 /// Each channel's mean and biased variance. Squares are taken around a block's own first row and
@@ -87,7 +100,7 @@ Totals sum_blocks(Table table, const Add& add) {
 template <class T>
 Totals moments(Table table, const T* x) {
   Totals totals = sum_blocks<T>(
-      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* squares, Totals& to) {
+      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* squares, Running& to) {
         const T* centre = x + (begin * table.channels);
         sum_block(
             table, begin, end,
@@ -203,7 +216,7 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Ten
       return std::pair(load(dy + at, count), load(in + at, count) - load(mean + c, count));
     };
     totals = sum_blocks<T>(
-        table, [&](std::int64_t begin, std::int64_t end, T* sums, T* products, Totals& to) {
+        table, [&](std::int64_t begin, std::int64_t end, T* sums, T* products, Running& to) {
           sum_block(table, begin, end, terms, sums, products);
           for (std::int64_t c = 0; c < table.channels; ++c) {
             to.first[c] += sums[c];
