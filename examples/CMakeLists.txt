@@ -1,6 +1,8 @@
-add_executable(first_program first_program.cpp)
-spool_set_flags(first_program)
-target_link_libraries(first_program PRIVATE spool::spool)
+foreach(example first_program pinn)
+  add_executable(${example} ${example}.cpp)
+  spool_set_flags(${example})
+  target_link_libraries(${example} PRIVATE spool::spool)
+endforeach()
 
 if(SPOOL_VISION)
   find_package(nlohmann_json 3.10 REQUIRED)

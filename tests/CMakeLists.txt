@@ -33,7 +33,7 @@ endfunction()
 
 add_library(spool_test_cases OBJECT main.cpp support.cpp)
 spool_set_test_flags(spool_test_cases)
-spool_add_suites(spool_test_cases ${device_suites} gpu huge)
+spool_add_suites(spool_test_cases ${device_suites} gpu huge onnx)
 # The plain loops that the kernels are compared with do real work.
 set_source_files_properties(kernels/reference.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
@@ -55,6 +55,11 @@ endif()
 foreach(suite IN LISTS suites)
   spool_add_test(${suite} spool_tests ${suite})
 endforeach()
+
+if(TARGET pinn AND NOT SPOOL_SANITIZE)
+  add_test(NAME pinn COMMAND pinn)
+  set_tests_properties(pinn PROPERTIES PASS_REGULAR_EXPRESSION "exact solution: 0\\.00[0-9]")
+endif()
 
 add_test(NAME refused_at_compile_time
   COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include

@@ -68,6 +68,9 @@ const void* Tensor::host_address(DType dtype, Location where) const {
 
 const void* Tensor::device_address(DType dtype, Location where) const {
   const Call call("device_data", where);
+  if (device() == Device::meta())
+    fail<DeviceError>("the tensor is on meta, which has no memory",
+                      {.tensors = {{"input", *this}}});
   if (this->dtype() != dtype) {
     fail<DTypeError>(fmt::format("the tensor holds {}, not {}", this->dtype(), dtype),
                      {.tensors = {{"input", *this}},

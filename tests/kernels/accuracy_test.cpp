@@ -20,15 +20,15 @@ TEST_CASE("vectorised functions agree with the C library over the whole range") 
     points.push_back(std::exp2(static_cast<float>(power) / 4));
     points.push_back(-points.back());
   }
-  const auto check = [&](const char* name, Tensor (*op)(const TensorArg&),
-                         double (*exact)(double)) {
+  const auto check = [&](const char* name, Tensor (*op)(const TensorArg&), double (*exact)(double),
+                         double slack = 0) {
     const Reals results = reals(op(tested(tensor(points))));
     for (std::size_t i = 0; i < points.size(); ++i) {
       const double expected = static_cast<float>(exact(points[i]));
       INFO(std::string(name), "(", points[i], ") is ", results[i], ", not ", expected);
-      if (std::isfinite(expected) && expected != 0) {
+      if (std::isfinite(expected) && (expected != 0 || slack > 0)) {
         CHECK(std::abs(results[i] - expected) <=
-              (6e-7 * std::abs(expected)) + std::numeric_limits<float>::min());
+              (6e-7 * std::abs(expected)) + slack + std::numeric_limits<float>::min());
       } else {
         CHECK((results[i] == expected || (std::isnan(results[i]) && std::isnan(expected))));
       }
@@ -42,14 +42,17 @@ TEST_CASE("vectorised functions agree with the C library over the whole range") 
   check("selu", selu, [](double x) {
     return 1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * std::expm1(x));
   });
+  check("expm1", expm1, [](double x) { return std::expm1(x); });
+  check("log1p", log1p, [](double x) { return std::log1p(x); });
+  check("sin", sin, [](double x) { return std::sin(x); }, 1e-8);
+  check("cos", cos, [](double x) { return std::cos(x); }, 1e-8);
+  check("erf", erf, [](double x) { return std::erf(x); });
+  check("erfc", erfc, [](double x) { return std::erfc(x); }, 1e-9);
+  check("log_sigmoid", log_sigmoid,
+        [](double x) { return std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))); });
   check(
-      "softplus",
-      [](const TensorArg& x) {
-        const Tensor finite = nan_to_num(abs(x), {.posinf = 0});
-        return binary_cross_entropy_with_logits(finite, finite >= 0,
-                                                {.reduction = Reduction::none});
-      },
-      [](double x) { return std::log1p(std::exp(std::isfinite(x) ? -std::abs(x) : 0)); });
+      "gelu", [](const TensorArg& x) { return gelu(x); },
+      [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }, 1e-8);
   check("relu", relu, [](double x) { return x < 0 ? 0 : x; });
 }
 
@@ -61,10 +64,67 @@ TEST_CASE("long float32 sums lose nothing, in any layout") {
   CHECK(mean(tested(full({100'000}, 3, {.dtype = DType::float16}))).item<double>() == 3);
 }
 
-TEST_CASE("batch norm keeps a small spread around a large mean") {
+TEST_CASE("every kind of sum is as accurate as a pairwise one, along either dim") {
+  constexpr std::int64_t count = 100'000;
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    // Added one after another, these would be off by thousands of places.
+    const double tenth = dtype == DType::float32 ? 0.1F : 0.1;
+    const double tolerance = dtype == DType::float32 ? 5e-7 : 1e-15;
+    for (const std::int64_t dim : {0, 1}) {
+      INFO(fmt::format("{} along dim {}", dtype, dim));
+      const Tensor x =
+          tested(full(dim == 0 ? Shape(count, 2) : Shape(2, count), 0.1, {.dtype = dtype}));
+      const auto check = [&](const char* name, const Tensor& totals, double expected) {
+        INFO(std::string(name));
+        CHECK(error_of(totals.to(DType::float64).flatten() / expected, Reals(2, 1)) < tolerance);
+      };
+      const Tensor first = zeros({count}, {DType::int64, x.device()});
+      const Tensor rows = x.transpose(dim, 1);
+      check("sum", sum(x, dim), count * tenth);
+      check("cumsum", cumsum(x, dim).select(dim, -1), count * tenth);
+      check("index_add", index_add(x.slice(dim, 0, 1) * 0, dim, first, x), count * tenth);
+      check("avg_pool1d", avg_pool1d(rows, count), tenth);
+      check("softmax", softmax(pad(rows * -1, {1, 0}), 1).select(1, 0),
+            1 / (1 + (count * std::exp(-tenth))));
+      check("rms_norm", rms_norm(rows, count, {}, {.eps = 0}).select(1, 0), 1);
+      const Tensor signs = tested(1 - (2 * (arange(count) % 2)));
+      check("layer_norm", layer_norm(rows * signs, count, {}, {}, {.eps = 0}).select(1, 0), 1);
+      check("batch_norm",
+            batch_norm((rows * signs).transpose(0, 1), {}, {}, {}, {},
+                       {.training = true, .eps = 1e-30})
+                .select(0, 0),
+            1);
+    }
+  }
+}
+
+TEST_CASE("16-bit floats accumulate in float32") {
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    // Counting in the type itself would stop at 2048 or 256.
+    const Tensor x = tested(ones({1, 4096}, {.dtype = dtype}));
+    const Tensor first = zeros({4096}, {DType::int64, x.device()});
+    const Tensor volume = x.reshape({1, 1, 4096, 1, 1});
+    for (const Tensor& total :
+         {cumsum(x, 1).select(1, -1), index_add(x.slice(1, 0, 1) * 0, 1, first, x),
+          einsum("ij,ij->", {x, x}), avg_pool1d(x, 4096) * 4096, conv3d(volume, volume),
+          square(norm(x)), conv1d(x, x.unsqueeze(0))})
+      CHECK(total.item<double>() == 4096);
+    CHECK(norm(x * 256).item<double>() == 16384);
+    CHECK(rms_norm(x * 512, 4096).select(1, 0).item<double>() == 1);
+    CHECK(prod(tested(tensor<float>({512, 0x1p-10, 512, 0x1p-10})).to(dtype)).item<double>() ==
+          0.25);
+    const Tensor large = x.reshape({64, 64}) * 256;
+    CHECK(reals(scaled_dot_product_attention(large, large, large)) == Reals(4096, 256));
+  }
+}
+
+TEST_CASE("norms keep a small spread around a large mean") {
   const Tensor x = tested(noise({4000, 3}, 1) + 10'000).to(DType::float32);
   const Tensor y = batch_norm(x, {}, {}, {}, {}, {.training = true}).to(DType::float64);
   CHECK(error_of(var(y, 0, {.correction = 0}), Reals(3, 1)) < 1e-4);
+  const Tensor rows = layer_norm(x.transpose(0, 1), 4000).to(DType::float64);
+  CHECK(error_of(rows, y.transpose(0, 1)) < 1e-3);
+  CHECK(error_of(mean(rows, 1), Reals(3, 0)) < 1e-6);
 }
 
 TEST_CASE("softmax survives huge logits and masks, and shows a NaN") {

@@ -1,64 +1,15 @@
 // Each fast kernel against plain loops, on seeded random shapes, layouts, dtypes and thread counts.
-// SPOOL_TEST_ROUNDS=N runs N times as many, and may be a fraction.
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 
 #include "kernels/reference.hpp"
+#include "kernels/rounds.hpp"
 
 TEST_SUITE_BEGIN("kernels");
 
 namespace {
-
-std::int64_t between(std::int64_t least, std::int64_t most) {
-  return randint(least, most + 1, {}).item<std::int64_t>();
-}
-
-/// Mostly small, and now and then up to `most`, so that both tails and blocking are met.
-std::int64_t size_to(std::int64_t most) {
-  return between(1, between(0, 1) == 0 ? std::min<std::int64_t>(most, 9) : most);
-}
-
-Dims pair_between(std::int64_t least, std::int64_t most) {
-  return {between(least, most), between(least, most)};
-}
-
-/// The same values with their dims in a random order in memory, and sometimes with gaps.
-Tensor scrambled(const Tensor& t) {
-  Dims order;
-  for (std::int64_t d = 0; d < t.dim(); ++d) {
-    order.push_back(d);
-    std::swap(order[d], order[between(0, d)]);
-  }
-  if (t.dim() == 4 && between(0, 1) == 0)
-    order = between(0, 1) == 0 ? Dims(0, 2, 3, 1) : Dims(2, 3, 1, 0);
-  Dims back = order;
-  for (std::int64_t d = 0; d < t.dim(); ++d) back[order[d]] = d;
-  const std::int64_t gap = between(0, 3) == 0 ? 3 : 0;
-  return pad(t.permute(order), {gap, 0}, {.value = NAN}).contiguous().slice(-1, gap).permute(back);
-}
-
-struct Round {
-  DType dtype;
-  double tolerance;
-
-  [[nodiscard]] Tensor random(const Shape& shape) const {
-    return scrambled(randn(shape, {dtype, devices().front()}));
-  }
-};
-
-void for_each_round(std::int64_t count, const std::function<void(const Round&)>& check) {
-  const char* factor = std::getenv("SPOOL_TEST_ROUNDS");
-  const double rounds = static_cast<double>(count) * (factor != nullptr ? std::stod(factor) : 1);
-  for (int seed = 0; seed < rounds; ++seed) {
-    INFO("seed ", seed);
-    manual_seed(seed);
-    const Threads threads(static_cast<int>(between(1, 3)));
-    check(between(0, 1) == 0 ? Round{DType::float32, 1e-5} : Round{DType::float64, 1e-13});
-  }
-}
 
 void check_convolution(const Round& round, const Shape& input, const Shape& filters,
                        const ConvOptions& options) {
@@ -198,33 +149,6 @@ TEST_CASE("elementwise ops over any layouts and broadcasts") {
       expected[at] = (expected[at] * other[in_b]) - 2;
     }
     CHECK(error_of((a * b) - 2, expected) < round.tolerance);
-  });
-}
-
-TEST_CASE("gather and its gradient") {
-  for_each_round(40, [](const Round& round) {
-    Shape shape = {size_to(20), size_to(60), size_to(70)};
-    const std::int64_t dim = between(0, 2);
-    Tape tape;
-    const Tensor x = tape.watch(round.random(shape));
-    shape[dim] = size_to(100);
-    const Tensor index = randint(0, x.size(dim), shape, {.device = x.device()});
-    const Tensor g = round.random(shape);
-    const Reals values = reals(x);
-    const Reals slopes = reals(g);
-    Reals expected;
-    Reals dx(values.size());
-    for (const std::int64_t position : integers(index)) {
-      const std::int64_t at = std::ssize(expected);
-      Shape place = {at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]};
-      place[dim] = position;
-      const std::int64_t from = (((place[0] * x.size(1)) + place[1]) * x.size(2)) + place[2];
-      expected.push_back(values[from]);
-      dx[from] += slopes[at];
-    }
-    const Tensor y = gather(x, dim, index);
-    CHECK(error_of(y, expected) == 0);
-    CHECK(error_of(tape.backward(y, {.seed = g})[x], dx) < round.tolerance);
   });
 }
 

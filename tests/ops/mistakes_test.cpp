@@ -142,4 +142,65 @@ TEST_CASE("an index is out of range") {
   });
 }
 
+TEST_CASE("every op that takes an index checks it") {
+  for (const Device device : devices()) {
+    const Tensor table = ones({2, 3}, {.device = device});
+    for (const int bad : {2, -1, -100}) {
+      const Tensor index = tensor<int>({0, bad}, {2}, {.device = device});
+      const std::string text = fmt::format("is {}, but dim 0 of", bad);
+      REFUSES(ValueError, fmt::format("embedding: input[1] {} weight has size 2", text),
+              embedding(index, table));
+      REFUSES(ValueError, "index_select: index[1] " + text, index_select(table, 0, index));
+      REFUSES(ValueError, "index_add: index[1] " + text, index_add(table, 0, index, table));
+      REFUSES(ValueError, "scatter: index[0, 1] " + text, scatter(table, 0, index.unsqueeze(0), 5));
+      REFUSES(ValueError, "scatter_add: index[0, 1] " + text,
+              scatter_add(table, 0, index.unsqueeze(0), table));
+    }
+    CHECK(sum(table).item<double>() == 6);
+  }
+}
+
+TEST_CASE("bad weights, chances and divisors") {
+  for (const Device device : devices()) {
+    const auto values = [&](std::initializer_list<float> list) { return tensor(list).to(device); };
+    REFUSES(ValueError, "input[1] is -1, but weights must be", multinomial(values({1, -1}), 1));
+    REFUSES(ValueError, "input[0] is nan", multinomial(values({NAN, 1}), 1));
+    REFUSES(ValueError, "input[1] has 0 weights above 0",
+            multinomial(values({1, 1, 0, 0}).reshape({2, 2}), 1));
+    REFUSES(ValueError, "has 1 weights above 0, but needs 2", multinomial(values({1, 0}), 2));
+    REFUSES(ValueError, "input[0] is 1.5, but must be a probability", bernoulli(values({1.5})));
+    const Tensor whole = values({4, 0}).to(DType::int32);
+    REFUSES(ValueError, "other[1] is 0, and integers cannot be divided by 0", 7 % whole);
+    REFUSES(ValueError, "other is 0", floor_divide(whole, 0));
+    CHECK((full({}, INT64_MIN, {.device = device}) % -1).item<int>() == 0);
+  }
+}
+
+TEST_CASE("labels are resized by their pixels' centres, and never blended") {
+  for (const Device device : devices()) {
+    const Tensor labels = tensor<std::int64_t>({0, INT64_MAX}, {1, 1, 1, 2}, {.device = device});
+    CHECK(integers(interpolate(labels, {.size = {1, 3}})) == Integers{0, INT64_MAX, INT64_MAX});
+    REFUSES(DTypeError, "resize labels with InterpolationMode::nearest",
+            interpolate(labels, {.size = 3, .mode = InterpolationMode::bilinear}));
+  }
+}
+
+TEST_CASE("a query that may see no key gives zeros, and has zero gradients") {
+  for (const Device device : devices()) {
+    const Tensor mask =
+        tensor<float>({-INFINITY, -INFINITY, 0, -INFINITY}, {2, 2}, {.device = device});
+    for (const Tensor& either : {mask, mask == 0}) {
+      const Tensor x = noise({2, 3}, 1).to(DType::float32).to(device);
+      const auto attend = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+        return scaled_dot_product_attention(q, k, v, either);
+      };
+      const auto [out, gradients] = vjp(attend, {x, x, x}, ones_like(x));
+      CHECK(error_of(out, stack({zeros_like(x.select(0, 0)), x.select(0, 0)})) == 0);
+      CHECK(reals(gradients[0]) == Reals(6, 0));
+      CHECK(reals(gradients[1]) == Reals(6, 0));
+      CHECK(reals(gradients[2]) == Reals{1, 1, 1, 0, 0, 0});
+    }
+  }
+}
+
 TEST_SUITE_END();

@@ -56,4 +56,54 @@ TEST_CASE("a refused draw does not move the generator") {
   CHECK(reals(rand({3})) == expected);
 }
 
+TEST_CASE("a generator of one's own leaves the default one alone, and its state can be saved") {
+  manual_seed(3);
+  const Reals expected = reals(rand({5}));
+  manual_seed(3);
+  Generator generator(3);
+  CHECK(reals(rand({5}, {.generator = &generator})) == expected);
+  CHECK(reals(rand({5})) == expected);
+
+  const TempDir folder;
+  io::save(folder / "state.safetensors", {{"generator", generator.get_state()}});
+  Generator restored;
+  restored.set_state(io::load(folder / "state.safetensors").at("generator"));
+  CHECK(restored.initial_seed() == 3);
+  const Reals next = reals(randn({5}));
+  CHECK(reals(randn({5}, {.generator = &restored})) == next);
+  REFUSES(ValueError, "not a generator's state of version 1",
+          restored.set_state(tensor<std::int64_t>({2, 0, 0})));
+  REFUSES(ValueError, "not a generator's state", restored.set_state(Tensor()));
+}
+
+TEST_CASE("a generator's state of version 1 is its seed and its count of draws") {
+  Generator counted(UINT64_MAX);
+  static_cast<void>(rand({1}, {.generator = &counted}));
+  Generator restored;
+  restored.set_state(tensor<std::int64_t>({1, -1, 1}));
+  CHECK(reals(rand({3}, {.generator = &restored})) == reals(rand({3}, {.generator = &counted})));
+}
+
+TEST_CASE("samples follow their weights") {
+  manual_seed(0);
+  constexpr std::int64_t count = 4000;
+  constexpr double tolerance = 0.03;  // Four deviations.
+  const Tensor weights = tensor<float>({0, 1, 6, 0, 3, 0}).to(devices().front());
+  const auto shares = [](const Tensor& drawn, std::int64_t classes) {
+    return mean(one_hot(drawn, classes).to(DType::float64), 0);
+  };
+  const Reals expected = {0, 0.1, 0.6, 0, 0.3, 0};
+  const Tensor replaced = shares(multinomial(weights, count, {.replacement = true}), 6);
+  CHECK(error_of(replaced, expected) < tolerance);
+  CHECK(sum(masked_select(replaced, weights == 0)).item<double>() == 0);
+  const Tensor distinct = multinomial(weights.expand({count, 6}), 3);
+  CHECK(error_of(shares(distinct.select(1, 0), 6), expected) < tolerance);
+  CHECK(error_of(sort(distinct).values, tensor<int>({1, 2, 4}).expand({count, 3})) == 0);
+  CHECK(error_of(mean(bernoulli(weights.expand({count, 6}) / 10), 0), expected) < tolerance);
+  CHECK(error_of(mean(dropout(ones_like(weights).expand({count, 6}), {.p = 0.2}), 0), Reals(6, 1)) <
+        tolerance);
+  CHECK(integers(sort(randperm(100, {.device = weights.device()})).values) ==
+        integers(arange(100)));
+}
+
 TEST_SUITE_END();

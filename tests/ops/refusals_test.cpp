@@ -136,4 +136,83 @@ TEST_CASE("with every label ignored, the loss and its gradient are 0") {
   CHECK(reals(tape.backward(loss)[logits]) == Reals(6, 0));
 }
 
+TEST_CASE("mistakes in taking apart, sorting and indexing") {
+  const Tensor x = ones({2, 3});
+  const Tensor index = zeros({2}, {.dtype = DType::int64});
+  REFUSES(ShapeError, "the sizes add up to less than 3", split(x, {1, 1}, 1));
+  REFUSES(ShapeError, "the sizes add up to more than 3", split(x, {3, INT64_MAX}, 1));
+  REFUSES(ValueError, "split_size is 0", split(x, 0));
+  REFUSES(ValueError, "chunks is 0", chunk(x, 0));
+  REFUSES(ShapeError, "unbind: dim 2 is out of range", unbind(x, 2));
+  REFUSES(ShapeError, "a count for each of input's 2 dims", repeat(x, 2));
+  REFUSES(ValueError, "may not be negative", repeat(x, {1, -1}));
+  REFUSES(ShapeError, "one amount for each", roll(x, {1, 1}, 0));
+  REFUSES(ShapeError, "tril: input has rank 1", tril(index));
+  REFUSES(ShapeError, "name dim 1 twice", diagonal(x, 0, 1, -1));
+  REFUSES(ValueError, "k is 4, but dim 1 has size 3", topk(x, 4));
+  REFUSES(ShapeError, "index has rank 2, but must be a vector",
+          index_select(x, 0, index.unsqueeze(0)));
+  REFUSES(DTypeError, "use masked_select or nonzero", index_select(x, 0, index == 0));
+  REFUSES(ShapeError, "source is [2, 3], but must be [2, 2]", index_add(x, 1, index, x));
+  REFUSES(DTypeError, "input is float32 but src is float64",
+          scatter(x, 0, index.unsqueeze(0), ones({1, 2}, f64)));
+  REFUSES(ShapeError, "index is larger than src in dim 1",
+          scatter_add(x, 0, index.unsqueeze(0), ones({1, 1})));
+  REFUSES(DTypeError, "the indices come first", embedding(x, index));
+  REFUSES(DTypeError, "mask is float32, but must be boolean", masked_select(x, x));
+  REFUSES(ShapeError, "masked_select: shapes [2] and [2, 3] do not broadcast",
+          masked_select(x, index == 0));
+  REFUSES(ValueError, "which int64 cannot hold", masked_fill(index, index == 0, -INFINITY));
+  REFUSES(DTypeError, "this operator is for booleans, not int64", index & index);
+  REFUSES(ValueError, "uint8 cannot hold", randperm(300, {.dtype = DType::uint8}));
+  REFUSES(ValueError, "steps is -1", linspace(0, 1, -1));
+  REFUSES(ValueError, "p is 1.5, but must be from 0 to 1", dropout(x, {.p = 1.5}));
+}
+
+TEST_CASE("mistakes in einsum and attention") {
+  const Tensor x = ones({2, 3});
+  REFUSES(ValueError, "names 2 operands, but 1", einsum("ij,jk", {x}));
+  REFUSES(ShapeError, "operands[0] has rank 2, which \"ijk\" does not fit", einsum("ijk", {x}));
+  REFUSES(ShapeError, "j has size 3 in one operand and 2 in another", einsum("ij,jk", {x, x}));
+  REFUSES(ShapeError, "i is repeated in operands[0]", einsum("ii", {x}));
+  REFUSES(ValueError, "k is in the output, but in no operand", einsum("ij->k", {x}));
+  REFUSES(ValueError, "in the output twice", einsum("ij->ii", {x}));
+  REFUSES(ValueError, "must be letters", einsum("i..->i", {x}));
+  REFUSES(DTypeError, "operands[0] is float32 but operands[1] is float64",
+          einsum("ij,ij", {x, ones({2, 3}, f64)}));
+  REFUSES(ShapeError, "query has 3 features but key has 2",
+          scaled_dot_product_attention(x, ones({2, 2}), x));
+  REFUSES(ShapeError, "key has 2 positions but value has 3",
+          scaled_dot_product_attention(x, x, ones({3, 3})));
+  REFUSES(ShapeError, "does not broadcast to the scores [2, 2]",
+          scaled_dot_product_attention(x, x, x, x > 0));
+  REFUSES(DTypeError, "pass attn_mask != 0",
+          scaled_dot_product_attention(x, x, x, eye(2, {.dtype = DType::int64})));
+  REFUSES(ShapeError, "enable_gqa",
+          scaled_dot_product_attention(ones({4, 2, 3}), ones({2, 2, 3}), ones({2, 2, 3})));
+}
+
+TEST_CASE("mistakes in windows of one and three dims, resizing and norms") {
+  const Tensor volume = ones({1, 2, 4, 4, 3});
+  REFUSES(ShapeError, "conv3d: weight has rank 4", conv3d(volume, ones({1, 2, 1, 1})));
+  REFUSES(ShapeError, "for [N, D, H, W, C], use .permute({0, 4, 1, 2, 3})",
+          conv3d(volume, ones({1, 3, 1, 1, 1})));
+  REFUSES(ShapeError, "must be [N, C, L] or [C, L]", max_pool1d(volume, 2));
+  REFUSES(ValueError, "one number or {depth, height, width}", avg_pool3d(volume, {2, 2}));
+  REFUSES(ShapeError, "the kernel spans 4x4x4, but the padded input is only 4x4x3",
+          max_pool3d(volume, 4));
+  REFUSES(ValueError, "output_size is 0", adaptive_avg_pool3d(volume, 0));
+  REFUSES(ValueError, "either size or scale_factor", interpolate(volume, {}));
+  REFUSES(ValueError, "turns size 4 into 0", interpolate(volume, {.scale_factor = 0.1}));
+  REFUSES(ShapeError, "add them with unsqueeze", interpolate(ones({3, 4, 4}), {.size = {8, 8}}));
+  REFUSES(ValueError, "only for the linear modes",
+          interpolate(volume, {.size = 2, .align_corners = true}));
+  REFUSES(ShapeError, "must be the last sizes of input", layer_norm(volume, 4));
+  REFUSES(ShapeError, "weight is [4], but normalized_shape is [3]", rms_norm(volume, 3, ones({4})));
+  REFUSES(ShapeError, "2 channels do not split into 3 groups", group_norm(volume, 3));
+  REFUSES(ValueError, "needs at least 2 values", instance_norm(ones({4, 2, 1})));
+  REFUSES(ValueError, "a plain Tensor cannot be updated",
+          instance_norm(volume, ones({2}), ones({2})));
+}
+
 TEST_SUITE_END();

@@ -129,3 +129,7 @@ class LayerOf<Result(Args...)> : public Module {
 using Layer = LayerOf<Tensor(Tensor)>;
 
 }  // namespace spool::nn
+
+namespace spool {
+using nn::Mode;
+}
