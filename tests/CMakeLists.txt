@@ -3,7 +3,7 @@ find_package(fmt REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Each folder holds one doctest suite of the same name. These run again on each kind of CUDA device.
-set(device_suites core autograd ops kernels nn optim io)
+set(device_suites core autograd ops kernels nn optim data io)
 
 function(spool_set_test_flags target)
   spool_set_flags(${target})
@@ -33,7 +33,7 @@ endfunction()
 
 add_library(spool_test_cases OBJECT main.cpp support.cpp)
 spool_set_test_flags(spool_test_cases)
-spool_add_suites(spool_test_cases ${device_suites} gpu huge onnx)
+spool_add_suites(spool_test_cases ${device_suites} gpu huge onnx pretrained)
 # The plain loops that the kernels are compared with do real work.
 set_source_files_properties(kernels/reference.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
@@ -51,6 +51,12 @@ if(TARGET segment)
   spool_add_suites(spool_tests segment)
   add_dependencies(spool_tests segment)
   target_compile_definitions(spool_tests PRIVATE SPOOL_SEGMENT="$<TARGET_FILE:segment>")
+endif()
+if(SPOOL_EXAMPLES)
+  list(APPEND suites examples)
+  spool_add_suites(spool_tests examples)
+  add_dependencies(spool_tests classify gpt)
+  target_compile_definitions(spool_tests PRIVATE SPOOL_PROGRAMS="$<TARGET_FILE_DIR:gpt>")
 endif()
 foreach(suite IN LISTS suites)
   spool_add_test(${suite} spool_tests ${suite})

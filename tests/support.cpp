@@ -61,6 +61,33 @@ Tensor noise(const Shape& shape, std::int64_t salt) {
   });
 }
 
+std::map<std::string, Parameter> by_name(const nn::NamedParameters& named) {
+  return {named.begin(), named.end()};
+}
+
+void fill(nn::Module& model, Device device) {
+  model.to(DType::float64);
+  std::int64_t salt = 0;
+  for (const auto& [name, p] : by_name(model.named_parameters())) {
+    const Tensor values = noise(p.shape(), salt++);
+    p.assign(p.dim() > 1 ? values / std::sqrt(p.select(0, 0).numel()) : 0.5 + (values / 4));
+  }
+  model.to(device);
+}
+
+Tensor flat(const Tensors& tensors) {
+  Tensors parts;
+  for (const Tensor& t : tensors)
+    parts.push_back(t.to(DType::float64).to(tensors.back().device()).flatten());
+  return parts.empty() ? zeros({0}) : cat(parts);
+}
+
+Tensor flat(const StateDict& state) {
+  Tensors values;
+  for (const auto& [key, value] : state) values.push_back(value);
+  return flat(values);
+}
+
 std::string fixture(const std::string& name) { return SPOOL_SOURCE_DIR "/tests/fixtures/" + name; }
 
 std::string shared_data(const std::string& name) {
@@ -111,7 +138,8 @@ std::string check_refusal(const std::type_info& kind, const std::string& part,
   } catch (const Error& error) {
     std::string text = error.what();
     INFO(text);
-    CHECK(std::string(typeid(error).name()) == kind.name());
+    // An error with another nested in it is of a class that is named for its kind.
+    CHECK(has(typeid(error).name(), kind.name()));
     CHECK_MESSAGE(has(text, part), "expected: ", part);
     CHECK(text.starts_with(error.op()));
     CHECK(std::ranges::count(text, '\n') < 10);

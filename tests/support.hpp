@@ -37,6 +37,14 @@ double error_of(const Tensor& actual, const Reals& expected);
 Tensor pattern(const Shape& shape);
 Tensor noise(const Shape& shape, std::int64_t salt);
 
+/// Makes a model float64, gives its parameters fixed values as the fixture scripts do, and moves
+/// it.
+void fill(nn::Module& model, Device device);
+std::map<std::string, Parameter> by_name(const nn::NamedParameters& named);
+/// All values end to end, as float64.
+Tensor flat(const Tensors& tensors);
+Tensor flat(const StateDict& state);
+
 /// The path of a file in tests/fixtures, or in the real data beside the checkout.
 std::string fixture(const std::string& name);
 std::string shared_data(const std::string& name);

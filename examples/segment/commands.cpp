@@ -10,8 +10,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "common/progress.hpp"
 #include "model.hpp"
-#include "progress.hpp"
 #include "report.hpp"
 
 namespace segment {
@@ -91,7 +91,7 @@ History fit(const UNet& net, const std::vector<Sample>& samples, std::int64_t st
             Device device) {
   optim::Adam adam(net, {.lr = learning_rate});
   optim::CosineAnnealingLR schedule(adam, steps);
-  Progress progress(steps);
+  examples::Progress progress(steps);
   History history;
   for (std::int64_t step = 0; step < steps; ++step) {
     const Batch batch = random_batch(samples, device);

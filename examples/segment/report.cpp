@@ -29,21 +29,13 @@ double tick_for(double top) {
 }  // namespace
 
 Scores::Scores(const Dataset& data, const std::vector<Tensor>& predictions) {
-  int scored = 0;
-  for (std::int64_t label = 0; label < data.classes.count(); ++label) {
-    double both = 0;
-    double either = 0;
-    for (std::size_t i = 0; i < predictions.size(); ++i) {
-      const Tensor truth = data.held_out[i].labels == label;
-      const Tensor guess = predictions[i] == label;
-      both += sum(logical_and(truth, guess)).item<double>();
-      either += sum(logical_or(truth, guess)).item<double>();
-    }
-    iou.push_back(either > 0 ? std::optional(both / either) : std::nullopt);
-    mean_iou += iou.back().value_or(0);
-    scored += either > 0 ? 1 : 0;
-  }
-  mean_iou /= scored;
+  const std::int64_t classes = data.classes.count();
+  Tensor confusion = zeros({classes, classes}, {DType::int64});
+  for (std::size_t i = 0; i < predictions.size(); ++i)
+    confusion += metrics::confusion_matrix(predictions[i], data.held_out[i].labels, classes);
+  for (const double score : metrics::iou(confusion).to_vector<double>())
+    iou.push_back(std::isnan(score) ? std::nullopt : std::optional(score));
+  mean_iou = metrics::mean_iou(confusion);
 }
 
 void write_metrics(const std::filesystem::path& path, const Dataset& data, const Scores& scores,

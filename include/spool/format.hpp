@@ -30,9 +30,12 @@ struct PrintOptions {
 namespace detail {
 
 template <class T>
-concept Printable =
+inline constexpr bool is_printable =
     std::same_as<T, Tensor> || std::same_as<T, Parameter> || std::same_as<T, Shape> ||
     std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape>;
+
+template <class T>
+concept Printable = is_printable<T>;
 
 /// Not `fmt::format_to`, which clang 18 and later cannot link to a libfmt 9 that g++ built.
 inline auto write_text(const std::string& text, fmt::format_context& context) {

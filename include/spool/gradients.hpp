@@ -5,12 +5,17 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "spool/detail/call.hpp"
 #include "spool/operand.hpp"
 
 namespace spool {
 
+class GradScaler;
 class Tape;
+namespace optim {
+class Optimizer;
+}
 
 /// In a signature: pass a `Parameter`, or a tensor that a tape has watched.
 class Watched {
@@ -62,7 +67,9 @@ class [[nodiscard]] Gradients {
                  Location where = Location::current()) const;
 
  private:
+  friend class GradScaler;
   friend class Tape;
+  friend class optim::Optimizer;
 
   /// A watched tensor's identity, or (0, serial number) for a parameter.
   using Key = std::pair<std::uint64_t, std::uint64_t>;
@@ -77,8 +84,11 @@ class [[nodiscard]] Gradients {
   static Key key_of(const Watched& source);
   [[nodiscard]] const Item* find(Key key) const;
   void put(Item item);
+  void require_unscaled(const char* fix) const;
 
-  std::vector<Item> items_;  ///< Sorted by key.
+  std::vector<Item> items_;           ///< Sorted by key.
+  std::optional<double> loss_scale_;  ///< What a `GradScaler` multiplied the loss by.
+  double excess_ = 1;                 ///< The factor that is still in the gradients.
 };
 
 }  // namespace spool

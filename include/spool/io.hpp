@@ -15,7 +15,7 @@ struct SaveOptions {
   Metadata metadata = {};
 };
 
-/// The options of `load`.
+/// The options of `load` and the other readers.
 struct LoadOptions {
   /// Where the tensors go.
   Device device = Device::cpu();
@@ -32,5 +32,20 @@ void save(const std::string& path, const StateDict& tensors, const SaveOptions& 
 
 /// Reads only a safetensors file's metadata, without the library's own keys.
 [[nodiscard]] Metadata load_metadata(const std::string& path, Location where = Location::current());
+
+/// @name Arrays from other programs
+/// int8, int16 and uint16 become int32, and uint32 and uint64 become int64. A file that is damaged,
+/// or holds anything but numbers, throws `FileError`; nothing is ever unpickled.
+/// @{
+/// What `numpy.save` wrote.
+Tensor load_npy(const std::string& path, const LoadOptions& options = {},
+                Location where = Location::current());
+/// What `numpy.savez` or `numpy.savez_compressed` wrote.
+[[nodiscard]] StateDict load_npz(const std::string& path, const LoadOptions& options = {},
+                                 Location where = Location::current());
+/// An IDX file, such as MNIST's, gzipped or not.
+Tensor load_idx(const std::string& path, const LoadOptions& options = {},
+                Location where = Location::current());
+/// @}
 
 }  // namespace spool::io

@@ -40,8 +40,12 @@ class Parameter {
 
   /// Its key in the outermost module that holds it, or the name that it was made with.
   [[nodiscard]] std::string name() const;
-  /// False for a buffer, and for the parameters of a frozen module.
+  /// False for a buffer, and for a parameter that is frozen.
   [[nodiscard]] bool trainable() const;
+  /// Stops this one parameter from being watched or updated, as `Module::freeze` does to many.
+  void freeze(Location where = Location::current()) const;
+  /// Undoes `freeze`.
+  void unfreeze(Location where = Location::current()) const;
   /// Whether both handles name one cell. (`==` compares values, as for tensors.)
   [[nodiscard]] bool is(const Parameter& other) const { return cell_ == other.cell_; }
 

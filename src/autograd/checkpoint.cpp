@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "autograd/autocast.hpp"
 #include "autograd/journal.hpp"
 #include "autograd/recorder.hpp"
 #include "autograd/recording.hpp"
@@ -22,6 +23,7 @@ struct Rerun {
   Tensors inputs;
   Journal journal;
   Location where;
+  std::optional<DType> autocast = autocast_dtype;
 };
 
 /// The entries of ops, from `begin` on. Those of parameters depend on what was read before.
@@ -76,6 +78,7 @@ class Segment {
           {.fix = "call backward before step, assign, load_state_dict or to"});
     }
     const NoGrad pause;
+    const AutocastScope as_before(rerun_->autocast);
     const OwnTape scratch(tape_.options.watch_parameters);
     scratch->original = &tape_;
     rerun_->journal.replay([&] { rerun_->f(rerun_->inputs); });

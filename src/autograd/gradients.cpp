@@ -52,6 +52,11 @@ void Gradients::put(Item item) {
   }
 }
 
+void Gradients::require_unscaled(const char* fix) const {
+  if (excess_ != 1)
+    fail<ValueError>(fmt::format("the gradients are still scaled by {}", excess_), {.fix = fix});
+}
+
 Tensor Gradients::operator[](const Watched& source) const {
   const Call call("Gradients", source.where_);
   if (const Item* item = find(key_of(source)))
@@ -83,7 +88,11 @@ std::vector<Parameter> Gradients::parameters() const {
 Gradients& Gradients::operator+=(Located<Gradients> other) & {
   const Call call("Gradients +=", other.where);
   Gradients total = *this;
-  for (Item item : other.value.items_) {
+  if (items_.empty()) total.excess_ = other.value.excess_;
+  if (!loss_scale_) total.loss_scale_ = other.value.loss_scale_;
+  Gradients added = other.value;
+  if (added.excess_ != total.excess_) added *= total.excess_ / added.excess_;
+  for (Item& item : added.items_) {
     const Item* mine = find(item.key);
     if (mine != nullptr && mine->reached) {
       if (!item.reached) continue;
@@ -128,6 +137,7 @@ double Gradients::clip_norm(double max_norm, Location where) & {
   const Call call("clip_norm", where);
   if (!(max_norm > 0))
     fail<ValueError>(fmt::format("max_norm is {}, but must be positive", max_norm));
+  require_unscaled("call scaler.unscale(gradients) first");
   std::vector<Tensor> gradients;
   for (const Parameter& parameter : parameters()) gradients.push_back((*this)[parameter]);
   double norm = joint_norm(gradients, DType::float32);

@@ -46,37 +46,66 @@ void Journal::replay(const std::function<void()>& f) const {
 
 Parameter Journal::find_changed() const {
   for (const auto& [cell, note] : cells_) {
-    if (!cell->is_buffer &&
+    if (!cell->is_buffer && !note.status.is_substituted &&
         TensorAccess::view(note.after) != TensorAccess::view(value_of(note.parameter)))
       return note.parameter;
   }
   return {};
 }
 
+void Journal::stand_in(const Parameter& parameter, const Tensor& value) {
+  cells_[&cell_of(parameter)] = {parameter, {}, value, {}};
+}
+
+void Journal::open() {
+  substituting_ = true;
+  outer_ = std::exchange(innermost, this);
+}
+
+void Journal::close() {
+  // A user's scopes need not end in order.
+  Journal** link = &innermost;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == this) *link = outer_;
+}
+
+/// The innermost that is not a substitution.
+Journal* Journal::innermost_full() {
+  Journal* journal = innermost;
+  while (journal != nullptr && journal->substituting_) journal = journal->outer_;
+  return journal;
+}
+
 Journal::Note& Journal::note_of(const Parameter& parameter) {
   const auto [place, is_new] = cells_.try_emplace(&cell_of(parameter));
   if (is_new) {
     const Within outside(outer_);
-    place->second = {parameter, is_trainable(parameter), value_of(parameter), {}};
+    place->second = {parameter, status_of(parameter), value_of(parameter), {}};
   }
   return place->second;
 }
 
 Tensor& Journal::value_of(const Parameter& parameter) {
   for (Journal* journal = innermost; journal != nullptr; journal = journal->outer_) {
+    if (journal->substituting_ && !journal->cells_.contains(&cell_of(parameter))) continue;
     Note& note = journal->note_of(parameter);
-    if (journal->replaying_) return note.before;
+    if (journal->replaying_ || journal->substituting_) return note.before;
   }
   return cell_of(parameter).value;
 }
 
-bool Journal::is_trainable(const Parameter& parameter) {
-  if (innermost != nullptr) return innermost->note_of(parameter).trainable;
-  return !cell_of(parameter).is_buffer && !cell_of(parameter).frozen;
+Journal::Status Journal::status_of(const Parameter& parameter) {
+  const Cell& cell = cell_of(parameter);
+  Journal* const full = innermost_full();
+  Status status =
+      full != nullptr ? full->note_of(parameter).status : Status{!cell.is_buffer && !cell.frozen};
+  for (const Journal* journal = innermost; journal != full; journal = journal->outer_)
+    status.is_substituted = status.is_substituted || journal->cells_.contains(&cell);
+  return status;
 }
 
 bool Journal::training(bool now) {
-  Journal* const journal = innermost;
+  Journal* const journal = innermost_full();
   if (journal == nullptr) return now;
   if (journal->replaying_)
     return journal->next_mode_ < journal->modes_.size() ? journal->modes_[journal->next_mode_++]
@@ -86,7 +115,7 @@ bool Journal::training(bool now) {
 }
 
 Ticket Journal::draw(const std::function<Ticket()>& take) {
-  Journal* const journal = innermost;
+  Journal* const journal = innermost_full();
   if (journal == nullptr) return take();
   if (journal->replaying_) {
     if (journal->next_draw_ == journal->draws_.size()) refuse_replay("drew more random numbers");

@@ -3,6 +3,7 @@
 // A function that is run twice must meet the same world twice. The library asks for each thing that
 // can change (a parameter's value, a module's mode, a random draw) through the static functions
 // here. Usually they give it as it is; a journal notes their answers, or gives them again.
+// `nn::Substitute` is a journal too, with answers for some parameters and for nothing else.
 
 #include <cstddef>
 #include <cstdint>
@@ -30,9 +31,19 @@ class Journal {
   /// A parameter, other than a buffer, whose value is not the one that `write` left; or none.
   [[nodiscard]] Parameter find_changed() const;
 
+  /// Makes `value` the answer for `parameter`, from `open` until `close`.
+  void stand_in(const Parameter& parameter, const Tensor& value);
+  void open();
+  void close();
+
+  struct Status {
+    bool is_trainable = false;
+    bool is_substituted = false;
+  };
+
   /// Where the value of a parameter is read and written.
   static Tensor& value_of(const Parameter& parameter);
-  static bool is_trainable(const Parameter& parameter);
+  static Status status_of(const Parameter& parameter);
   /// A module's mode, given what it is now.
   static bool training(bool now);
   /// The next draw, given how to take one from its generator.
@@ -43,11 +54,12 @@ class Journal {
  private:
   struct Note {
     Parameter parameter;
-    bool trainable = false;
+    Status status;
     Tensor before;
     Tensor after;
   };
 
+  static Journal* innermost_full();
   void run(const std::function<void()>& f);
   Note& note_of(const Parameter& parameter);
 
@@ -58,6 +70,7 @@ class Journal {
   // While it runs
   Journal* outer_ = nullptr;
   bool replaying_ = false;
+  bool substituting_ = false;
   std::size_t next_mode_ = 0;
   std::size_t next_draw_ = 0;
 };

@@ -32,17 +32,19 @@ Parameter ParameterAccess::make(std::string name, const Tensor& value, bool is_b
   return parameter;
 }
 
-void detail::require_like(const Parameter& parameter, const char* name, const Tensor& value) {
+void detail::require_like(const Parameter& parameter, const char* name, const Tensor& value,
+                          const Tensor* present) {
   if (!parameter.defined()) fail<ValueError>("the parameter is undefined");
   if (!value.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
   const Cell& cell = cell_of(parameter);
+  const Tensor& own = present != nullptr ? *present : cell.value;
   const auto differs = [&](const char* what) {
     return fmt::format("{} must have the {} of {}", name, what, cell.name);
   };
-  const auto both = [&] { return Details{.tensors = {{cell.name, cell.value}, {name, value}}}; };
-  if (value.device() != cell.value.device()) fail<DeviceError>(differs("device"), both());
-  if (value.dtype() != cell.value.dtype()) fail<DTypeError>(differs("dtype"), both());
-  if (value.shape() != cell.value.shape()) fail<ShapeError>(differs("shape"), both());
+  const auto both = [&] { return Details{.tensors = {{cell.name, own}, {name, value}}}; };
+  if (value.device() != own.device()) fail<DeviceError>(differs("device"), both());
+  if (value.dtype() != own.dtype()) fail<DTypeError>(differs("dtype"), both());
+  if (value.shape() != own.shape()) fail<ShapeError>(differs("shape"), both());
 }
 
 Parameter::Parameter(std::string name, const Tensor& value, Location where) {
@@ -51,20 +53,33 @@ Parameter::Parameter(std::string name, const Tensor& value, Location where) {
 }
 
 Tensor Parameter::value(Location where) const {
-  if (!trainable()) return held();
+  const Journal::Status status = cell_ ? Journal::status_of(*this) : Journal::Status();
+  if (!status.is_trainable || status.is_substituted) return held();
   const Call call("parameter", where);
   return record_read(*this);
 }
 
 void Parameter::assign(const Tensor& value, Location where) const {
   const Call call("assign", where);
-  require_like(*this, "value", value);
-  Journal::value_of(*this) = conformed(value, cell_->value);
+  require_like(*this, "value", value, &held());
+  Journal::value_of(*this) = conformed(value, held());
 }
 
 std::string Parameter::name() const { return cell_ ? cell_->name : ""; }
 
-bool Parameter::trainable() const { return cell_ && Journal::is_trainable(*this); }
+bool Parameter::trainable() const { return cell_ && Journal::status_of(*this).is_trainable; }
+
+void Parameter::freeze(Location where) const {
+  const Call call("freeze", where);
+  if (!cell_) fail<ValueError>("the parameter is undefined");
+  cell_->frozen = true;
+}
+
+void Parameter::unfreeze(Location where) const {
+  const Call call("unfreeze", where);
+  if (!cell_) fail<ValueError>("the parameter is undefined");
+  cell_->frozen = false;
+}
 
 const Tensor& Parameter::held() const {
   static const Tensor undefined;

@@ -136,6 +136,13 @@ Identity identity_of(const Tensor& tensor) {
   return own;
 }
 
+bool is_same_tensor(const Tensor& a, const Tensor& b) {
+  const Identity first = identity_of(a);
+  const Identity second = identity_of(b);
+  return TensorAccess::view(a) == TensorAccess::view(b) && first.run == second.run &&
+         first.serial == second.serial;
+}
+
 Tensor kept(const Tensor& tensor) {
   Tensor copy = is_borrowed(tensor) ? copy_of(tensor) : tensor;
   TensorAccess::set_identity(copy, identity_of(tensor));
@@ -182,6 +189,13 @@ Tensor record_watch(Recording& tape, const Tensor& input) {
   if (tape.find(after) == constant) append(tape, "watch", {}, output);
   tape.entries.back().watched = after;
   return output;
+}
+
+void record_loss_scale(const Tensor& loss, double scale) {
+  for (const auto& tape : listening_tapes()) {
+    const Position position = tape->find(identity_of(loss));
+    if (position > constant) tape->loss_scales.emplace_back(position, scale);
+  }
 }
 
 Tensor record_read(const Parameter& parameter) {

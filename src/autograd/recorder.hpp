@@ -46,6 +46,9 @@ std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
 
 /// What tapes know `tensor` by.
 Identity identity_of(const Tensor& tensor);
+/// Whether two tensors have the same memory, and the same place on every tape.
+bool is_same_tensor(const Tensor& a, const Tensor& b);
+
 /// A copy of `tensor` that is safe to keep, since a user may refill borrowed memory.
 Tensor kept(const Tensor& tensor);
 
@@ -71,5 +74,8 @@ void record(const char* op, std::span<const Identity> inputs, const Tensor& outp
 Tensor record_watch(Recording& tape, const Tensor& input);
 /// The value of a trainable parameter, as a source of each tape that watches parameters.
 Tensor record_read(const Parameter& parameter);
+
+/// Notes that `loss` was multiplied by `scale`, so that gradients which pass through it can say so.
+void record_loss_scale(const Tensor& loss, double scale);
 
 }  // namespace spool::detail

@@ -63,6 +63,8 @@ struct Recording {
   std::vector<Position> positions;
   /// All reads of a parameter share one entry, so their gradients add.
   std::unordered_map<const Cell*, Position> parameters;
+  /// The losses that a `GradScaler` made, and their scales.
+  std::vector<std::pair<Position, double>> loss_scales;
 
   TapeOptions options;
   std::thread::id thread = std::this_thread::get_id();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
 #include "core/backend.hpp"
 #include "core/fail.hpp"
@@ -170,6 +171,7 @@ class Sweep final : Step {
 
 std::vector<Tensor> sweep(Recording& tape, const SweepRequest& request) {
   if (request.output == constant) return std::vector<Tensor>(request.targets.size());
+  const AutocastScope uncast;  // A rule works in the dtypes that its op used.
   return Sweep(tape, request).run();
 }
 

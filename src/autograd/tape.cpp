@@ -123,6 +123,9 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
     if (tape.entries[at].is_source()) request.targets.push_back(at);
   }
 
+  const std::size_t sources = request.targets.size();
+  for (const auto& [position, scale] : tape.loss_scales) request.targets.push_back(position);
+
   // Closed first, so that only the tapes around this one record its sweep.
   tape.closed = where;
   close_tape(tape);
@@ -130,7 +133,15 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   for (Entry& entry : tape.entries) entry.saved.clear();
 
   Gradients gradients;
-  for (std::size_t i = 0; i < found.size(); ++i) {
+  for (std::size_t i = sources; i < found.size(); ++i) {
+    if (!found[i].defined()) continue;
+    const double scale = tape.loss_scales[i - sources].second;
+    if (gradients.loss_scale_.value_or(scale) != scale)
+      fail<TapeError>("the terms of loss have different scales",
+                      {.fix = "add them up first, and scale the sum"});
+    gradients.loss_scale_ = gradients.excess_ = scale;
+  }
+  for (std::size_t i = 0; i < sources; ++i) {
     const Entry& source = tape.entries[request.targets[i]];
     const bool reached = found[i].defined();
     gradients.put({.key = source.parameter.defined()

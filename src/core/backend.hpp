@@ -44,7 +44,8 @@ enum class Reducer : std::uint8_t { sum, max, min, argmax, argmin };
 /// What a position gets when several values are scattered to it.
 enum class Collision : std::uint8_t { sum, last };
 
-/// The values that a check accepts. NaN is never among them.
+/// The values that a check accepts. NaN is never among them. For integers, int64 must hold both
+/// ends.
 struct Range {
   double least = 0;
   double most = 0;

@@ -28,7 +28,9 @@ struct ParameterAccess {
 
 inline Cell& cell_of(const Parameter& parameter) { return ParameterAccess::cell(parameter); }
 
-/// Refuses a `value` that differs from the parameter's in shape, dtype or device.
-void require_like(const Parameter& parameter, const char* name, const Tensor& value);
+/// Refuses a `value` that differs in shape, dtype or device from `present`, or by default from the
+/// cell's own.
+void require_like(const Parameter& parameter, const char* name, const Tensor& value,
+                  const Tensor* present = nullptr);
 
 }  // namespace spool::detail

@@ -34,10 +34,12 @@ struct AdamRule {
   double beta2;
   double eps;
   double weight_decay;
+  double shrink;  ///< AdamW's 1 - lr * weight_decay
 
   template <class Real, class T>
   SPOOL_SHARED void apply(T& value, T gradient, T& first, T& second) const {
     if (weight_decay != 0) gradient += Real(weight_decay) * value;
+    if (shrink != 1) value *= Real(shrink);
     first += Real(1 - beta1) * (gradient - first);
     second = (Real(beta2) * second) + (Real(1 - beta2) * gradient * gradient);
     value -=
@@ -45,6 +47,23 @@ struct AdamRule {
   }
 };
 
-using UpdateRule = std::variant<SgdRule, AdamRule>;
+struct RmsPropRule {
+  double lr;
+  double alpha;
+  double eps;
+  double weight_decay;
+  double momentum;
+
+  template <class Real, class T>
+  SPOOL_SHARED void apply(T& value, T gradient, T& first, T& second) const {
+    if (weight_decay != 0) gradient += Real(weight_decay) * value;
+    second = (Real(alpha) * second) + (Real(1 - alpha) * gradient * gradient);
+    T move = gradient / (Math<T>::sqrt(second) + Real(eps));
+    if (momentum != 0) move = first = (Real(momentum) * first) + move;
+    value -= Real(lr) * move;
+  }
+};
+
+using UpdateRule = std::variant<SgdRule, AdamRule, RmsPropRule>;
 
 }  // namespace spool::detail

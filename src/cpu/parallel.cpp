@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 
+#include <utility>
 #include "core/fail.hpp"
 #include "spool/cpu.hpp"
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int most_threads = 1024;
 std::atomic<int> chosen_threads = 0;  // 0 leaves it to OpenMP.
+constinit thread_local bool is_alone = false;
 
 }  // namespace
 
@@ -30,7 +32,13 @@ int get_num_threads() {
   return chosen > 0 ? chosen : omp_get_max_threads();
 }
 
-std::int64_t cpu::available_threads() { return omp_in_parallel() != 0 ? 1 : get_num_threads(); }
+std::int64_t cpu::available_threads() {
+  return is_alone || omp_in_parallel() != 0 ? 1 : get_num_threads();
+}
+
+cpu::OneThread::OneThread() : outer_(std::exchange(is_alone, true)) {}
+
+cpu::OneThread::~OneThread() { is_alone = outer_; }
 
 void cpu::run_in_parallel(std::int64_t count, std::int64_t parts,
                           void (*run)(const void*, std::int64_t, std::int64_t), const void* body) {

@@ -24,6 +24,18 @@ constexpr std::int64_t grain_for(std::int64_t cost, std::int64_t enough = elemen
 /// The threads that a `parallel_for` would get now: 1 inside another.
 std::int64_t available_threads();
 
+/// For a scope, the kernels that this thread calls run on it alone.
+class OneThread {
+ public:
+  OneThread();
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread();
+
+ private:
+  bool outer_;
+};
+
 void run_in_parallel(std::int64_t count, std::int64_t parts,
                      void (*run)(const void*, std::int64_t, std::int64_t), const void* body);
 

@@ -32,6 +32,11 @@ void InputFile::read(void* to, std::size_t bytes) {
   refuse(std::ferror(file_.get()) != 0 ? "cannot be read: " + last_error() : "is cut short");
 }
 
+void InputFile::seek(std::uint64_t offset) {
+  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0)
+    refuse("cannot be read: " + last_error());
+}
+
 void InputFile::refuse(std::string_view problem, std::string fix) const {
   fail<FileError>(fmt::format("{} {}", path_, problem), {.fix = std::move(fix)});
 }

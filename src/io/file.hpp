@@ -22,6 +22,8 @@ class InputFile {
   [[nodiscard]] std::uint64_t size() const { return size_; }
   /// Reads the next `bytes`, all of which must be there.
   void read(void* to, std::size_t bytes);
+  /// Goes on from `offset`, which is at most the size.
+  void seek(std::uint64_t offset);
   /// Throws a `FileError` that starts with the path.
   [[noreturn]] void refuse(std::string_view problem, std::string fix = {}) const;
 

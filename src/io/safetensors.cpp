@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include <zlib.h>
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
-#include "io/crc32.hpp"
 #include "io/safetensors_header.hpp"
 #include "spool/io.hpp"
 
@@ -13,6 +13,10 @@ namespace spool::io {
 using namespace detail;
 
 namespace {
+
+std::uint32_t checksum_of(const void* data, std::size_t bytes) {
+  return static_cast<std::uint32_t>(crc32_z(0, static_cast<const Bytef*>(data), bytes));
+}
 
 Tensor as_stored(const Tensor& t) {
   return packed(t, row_major(t.shape().size()), t.dtype()).to(Device::cpu());
@@ -30,8 +34,8 @@ void save(const std::string& path, const StateDict& tensors, const SaveOptions& 
     if (!tensor.defined()) fail<ValueError>(fmt::format("tensor \"{}\" is undefined", name));
     const std::uint64_t bytes =
         static_cast<std::uint64_t>(tensor.numel()) * element_size(tensor.dtype());
-    header.tensors.push_back(
-        {name, tensor.dtype(), tensor.shape(), bytes, crc32(address(as_stored(tensor)), bytes)});
+    header.tensors.push_back({name, tensor.dtype(), tensor.shape(), bytes,
+                              checksum_of(address(as_stored(tensor)), bytes)});
   }
   // Wider types first, so that every tensor is aligned for a reader that maps the file.
   std::ranges::sort(header.tensors, [](const StoredTensor& a, const StoredTensor& b) {
@@ -54,7 +58,7 @@ StateDict load(const std::string& path, const LoadOptions& options, Location whe
     const Tensor tensor = allocate(stored.shape, stored.dtype, Device::cpu());
     auto* const bytes = address<std::uint8_t>(tensor);
     file.read(bytes, stored.bytes);
-    if (stored.checksum && *stored.checksum != crc32(bytes, stored.bytes)) {
+    if (stored.checksum && *stored.checksum != checksum_of(bytes, stored.bytes)) {
       file.refuse(fmt::format("is damaged: tensor \"{}\" does not match its checksum", stored.name),
                   "if another program changed it on purpose, save it without the spool.* metadata");
     }

@@ -117,6 +117,19 @@ NamedParameters Module::named_buffers() const { return distinct(every_key(), tru
 std::vector<Parameter> Module::parameters() const { return without_names(named_parameters()); }
 std::vector<Parameter> Module::buffers() const { return without_names(named_buffers()); }
 
+std::vector<std::pair<std::string, Module*>> Module::named_children() const {
+  std::vector<std::pair<std::string, Module*>> found;
+  found.reserve(children_.size());
+  for (const auto& [name, module] : children_) found.emplace_back(name, module.get());
+  return found;
+}
+
+void Module::apply(const std::function<void(Module&)>& f) {
+  if (!f) fail<ValueError>("the function to apply is empty");
+  for (const auto& [name, module] : named_children()) module->apply(f);
+  f(*this);
+}
+
 bool Module::training() const {
   return Journal::training(mode_ == Mode::automatic ? !frozen_ && in_training()
                                                     : mode_ == Mode::train);

@@ -108,14 +108,19 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
   std::set<std::string> own;
   std::vector<std::string> missing;
   std::vector<std::string> extra;
+  std::set<const Cell*> given;  // Files often hold a tied parameter under only one of its keys.
   for (const auto& [key, parameter] : keys) {
     own.insert(key);
-    if (!state.contains(key)) missing.push_back(key);
+    if (state.contains(key)) given.insert(&cell_of(parameter));
+  }
+  for (const auto& [key, parameter] : keys) {
+    if (!given.contains(&cell_of(parameter))) missing.push_back(key);
   }
   for (const auto& [key, value] : state) {
     if (!own.contains(key) && !is_skipped(key)) extra.push_back(key);
   }
   if (!missing.empty() || !extra.empty()) refuse_keys(missing, extra);
+  std::erase_if(keys, [&](const auto& key) { return !state.contains(key.first); });
 
   std::unordered_map<Cell*, std::pair<std::string, Tensor>> values;
   for (const auto& [key, parameter] : keys) {

@@ -141,6 +141,7 @@ Tensor tanh(const TensorArg& input) {
 
 Tensor softmax(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("softmax", where, {{"input", input}});
+  if (op.raises()) return softmax(op.raised(input), dim);
   Tensor out = run_softmax(op, input, dim, false);
   return op.record(out, rule({out}, [dim](const Tensor& g, const Tensor& y) {
                      return y * (g - sum(y * g, dim, {.keepdim = true}));
@@ -149,6 +150,7 @@ Tensor softmax(const Tensor& input, std::int64_t dim, Location where) {
 
 Tensor log_softmax(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("log_softmax", where, {{"input", input}});
+  if (op.raises()) return log_softmax(op.raised(input), dim);
   Tensor out = run_softmax(op, input, dim, true);
   return op.record(out, rule({out}, [dim](const Tensor& g, const Tensor& y) {
                      return g - (exp(y) * sum(g, dim, {.keepdim = true}));

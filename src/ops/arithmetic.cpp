@@ -83,7 +83,7 @@ Tensor pow(const Operand& input, const Operand& exponent) {
                         "convert input with .to(DType::float32)");
   }
   if (is_fixed && exponent.number.to<double>() == 2 && input.tensor->dtype() == op.dtype())
-    return square(*input.tensor);
+    return square(op.raised(*input.tensor));
   Tensor out = op.apply_keeping_operands(formula::Power());
   return op.record(out,
                    rule({input, exponent},
@@ -187,8 +187,9 @@ Tensor sign(const TensorArg& input) {
 Tensor square(const TensorArg& input) {
   const ElementwiseOp op("square", input);
   Tensor out = op.apply_keeping_operands(formula::Square());
-  return op.record(out,
-                   rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, 2 * x); }));
+  return op.record(out, rule({input}, [](const Tensor& g, const Tensor& x) {
+                     return chain(g, 2 * x.to(g.dtype()));
+                   }));
 }
 
 }  // namespace spool

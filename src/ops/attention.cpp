@@ -1,4 +1,4 @@
-#include "spool/ops/attention.hpp"
+#include "ops/attention.hpp"
 
 #include <cmath>
 
@@ -84,12 +84,15 @@ Tensor visible_keys(const Tensor& mask, bool is_causal, const Shape& scores, Dev
 
 }  // namespace
 
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const Tensor& attn_mask, const AttentionOptions& options,
-                                    Location where) {
+Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                      const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights,
+                      Location where) {
   const Op op(
       "scaled_dot_product_attention", where,
       {{"query", query}, {"key", key}, {"value", value}, optional_arg("attn_mask", attn_mask)});
+  if (op.lowers())
+    return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options,
+                  weights, Location::unknown());
   op.require_floating("query", query);
   const Shape shape = checked_shape(op, query, key, value, options.enable_gqa);
   if (attn_mask.defined()) require_mask(op, attn_mask, shape);
@@ -114,11 +117,18 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     scores = spool::where(visible, std::move(scores),
                           sees.defined() ? spool::where(sees, hidden, 0) : hidden);
   }
-  const Tensor weights =
+  const Tensor shares =
       dropout(softmax(scores, -1), {.p = options.dropout_p, .generator = options.generator});
-  Tensor out = matmul(weights, for_each_head(value));
+  if (weights != nullptr) *weights = (sees.defined() ? shares * sees : shares).to(query.dtype());
+  Tensor out = matmul(shares, for_each_head(value));
   if (sees.defined()) out = spool::where(sees, std::move(out), 0);
   return out.to(query.dtype());
+}
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const Tensor& attn_mask, const AttentionOptions& options,
+                                    Location where) {
+  return attend(query, key, value, attn_mask, options, nullptr, where);
 }
 
 }  // namespace spool

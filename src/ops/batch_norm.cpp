@@ -55,8 +55,8 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
   statistics.mean = op.allocate(channels, arithmetic_type(input.dtype()));
   statistics.inverse_deviation = op.allocate(channels, arithmetic_type(input.dtype()));
   if (norm.running_mean.defined()) {
-    statistics.running_mean = op.allocate(channels, input.dtype());
-    statistics.running_var = op.allocate(channels, input.dtype());
+    statistics.running_mean = op.allocate(channels, norm.running_mean.dtype());
+    statistics.running_var = op.allocate(channels, norm.running_var.dtype());
   }
   Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
   op.backend().batch_norm(input, norm, &statistics, out);

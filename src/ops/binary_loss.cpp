@@ -1,12 +1,10 @@
 // Losses in which each element is a yes or a no.
 
-#include "core/dtype.hpp"
 #include "ops/elementwise_op.hpp"
+#include "ops/loss_op.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
-#include "spool/ops/loss.hpp"
-#include "spool/ops/reduction.hpp"
 
 namespace spool {
 
@@ -14,27 +12,18 @@ using namespace detail;
 
 namespace {
 
-void require_pair(const Op& op, const Tensor& input, const Tensor& target, Reduction reduction) {
-  op.require_floating("input", input);
-  if (input.shape() != target.shape()) {
-    op.fail<ShapeError>(fmt::format("input is {} but target is {}", input.shape(), target.shape()),
-                        "a loss never broadcasts; make them agree with squeeze or unsqueeze");
+/// The checked factors, widened. Undefined ones stay so.
+Tensor checked_factors(const LossOp& op, const char* name, const Tensor& factors,
+                       const Tensor& input) {
+  if (!factors.defined()) return factors;
+  if (broadcast_shapes(factors.shape(), input.shape()) != input.shape()) {
+    op.fail<ShapeError>(
+        fmt::format("{} is {}, which does not broadcast to input {}", name, factors.shape(),
+                    input.shape()),
+        "dims are matched from the last, so one for each channel of an image is [C, 1, 1]");
   }
-  if (reduction == Reduction::mean && input.numel() == 0) {
-    op.fail<ValueError>("the batch is empty, so it has no mean",
-                        "skip it, or pass {.reduction = Reduction::sum}");
-  }
-  if (target.dtype() != DType::boolean)
-    require_probabilities(op, "target", target, "divide a 0/255 mask by 255, or map -1 to 0");
-}
-
-/// Runs `each` in at least float32, and combines the results.
-Tensor reduced(Tensor (*each)(const Operand&, const Operand&), const Tensor& input,
-               const Tensor& target, Reduction reduction) {
-  const DType dtype = arithmetic_type(input.dtype());
-  Tensor loss = each(input.to(dtype), target.to(dtype));
-  if (reduction != Reduction::none) loss = reduction == Reduction::sum ? sum(loss) : mean(loss);
-  return loss.to(input.dtype());
+  require_factors(op, name, factors);
+  return op.widened(factors);
 }
 
 Tensor on_probabilities(const Operand& p, const Operand& t) {
@@ -43,8 +32,8 @@ Tensor on_probabilities(const Operand& p, const Operand& t) {
   return op.record(out,
                    rule({p, t},
                         [](const Tensor& g, const Tensor& p, const Tensor& t) {
-                          return chain(g,
-                                       (p - t) / maximum(p * (1 - p), 1e-12));  // PyTorch's floor
+                          constexpr double floor = 1e-12;  // As in PyTorch.
+                          return chain(g, (p - t) / maximum(p * (1 - p), floor));
                         }),
                    rule({p}, [](const Tensor& g, const Tensor& p) {
                      return chain(g, maximum(log(1 - p), -100) - maximum(log(p), -100));
@@ -60,26 +49,59 @@ Tensor on_logits(const Operand& x, const Operand& t) {
                    rule({x}, [](const Tensor& g, const Tensor& x) { return chain(g, -x); }));
 }
 
+/// The same with a factor for each answer. Its gradient stays accurate where it is tiny.
+Tensor on_logits_apart(const Tensor& x, const Tensor& yes, const Tensor& no) {
+  return -(chain(yes, log_sigmoid(x)) + chain(no, log_sigmoid(-x)));
+}
+
 }  // namespace
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                             const BinaryCrossEntropyOptions& options, Location where) {
-  const Op op("binary_cross_entropy", where, {{"input", input}, {"target", target}});
-  require_pair(op, input, target, options.reduction);
+  const LossOp op("binary_cross_entropy", where, input, target, options.reduction,
+                  optional_arg("weight", options.weight));
+  op.require_same_shape();
+  const Tensor weight = checked_factors(op, "weight", options.weight, input);
+  const Tensor t = SoftTarget(op, target, 1, std::nullopt).shares;
   require_exact_probabilities(
       op, "input", input,
       "for logits, use binary_cross_entropy_with_logits; for rounding, clamp(input, 0, 1)",
       "an earlier op made it; binary_cross_entropy_with_logits is more stable, and nan_to_num "
       "replaces it");
-  return reduced(on_probabilities, input, target, options.reduction);
+  const Tensor losses = on_probabilities(op.widened(input), t);
+  return op.reduced(weight.defined() ? chain(weight, losses) : losses);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyWithLogitsOptions& options,
                                         Location where) {
-  const Op op("binary_cross_entropy_with_logits", where, {{"input", input}, {"target", target}});
-  require_pair(op, input, target, options.reduction);
-  return reduced(on_logits, input, target, options.reduction);
+  const LossOp op("binary_cross_entropy_with_logits", where, input, target, options.reduction,
+                  optional_arg("weight", options.weight),
+                  optional_arg("pos_weight", options.pos_weight));
+  op.require_same_shape();
+  const Tensor weight = checked_factors(op, "weight", options.weight, input);
+  const Tensor positive = checked_factors(op, "pos_weight", options.pos_weight, input);
+  const Tensor t = SoftTarget(op, target, 1, std::nullopt).shares;
+  const Tensor x = op.widened(input);
+  const Tensor losses =
+      positive.defined() ? on_logits_apart(x, t * positive, 1 - t) : on_logits(x, t);
+  return op.reduced(weight.defined() ? chain(weight, losses) : losses);
+}
+
+Tensor binary_focal_loss(const Tensor& input, const Tensor& target,
+                         const BinaryFocalOptions& options, Location where) {
+  const LossOp op("binary_focal_loss", where, input, target, options.reduction);
+  op.require_same_shape();
+  op.require_share("alpha", options.alpha.value_or(0));
+  op.require_not_negative("gamma", options.gamma);
+  const SoftTarget truth(op, target, 1, options.ignore_index);
+  const Tensor& t = truth.shares;
+  const Tensor x = op.widened(input);
+  const Tensor miss = (t * sigmoid(-x)) + ((1 - t) * sigmoid(x));
+  Tensor losses = on_logits_apart(x, t, 1 - t) * focusing(miss, options.gamma);
+  if (options.alpha) losses *= lerp(1 - *options.alpha, *options.alpha, t);
+  if (options.ignore_index) losses = spool::where(truth.counted, losses, 0);
+  return op.reduced(std::move(losses), truth.counted);
 }
 
 }  // namespace spool

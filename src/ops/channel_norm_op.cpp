@@ -15,7 +15,13 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
           optional_arg("running_mean", *running_mean.tensor),
           optional_arg("running_var", *running_var.tensor)}),
       norm{weight, bias, *running_mean.tensor, *running_var.tensor, options.momentum, options.eps} {
-  require_same_floating_dtype();
+  require_floating("input", input);
+  // Float32 vectors serve an input of 16 bits too, as mixed precision needs.
+  const auto is_wide = [](const Tensor& t) { return !t.defined() || t.dtype() == DType::float32; };
+  if (!(is_wide(weight) && is_wide(bias) && is_wide(norm.running_mean) &&
+        is_wide(norm.running_var)) ||
+      input.dtype() == DType::float64)
+    require_same_floating_dtype();
   if (input.dim() < 2)
     fail<ShapeError>(fmt::format("input has rank {}, but must be [N, C, ...]", input.dim()));
   const std::int64_t channels = input.shape()[1];

@@ -51,6 +51,9 @@ void require_channels(const Op& op, std::int64_t axes, const Tensor& input, std:
 Tensor conv(const char* name, std::int64_t axes, const Tensor& input, const Tensor& weight,
             const Tensor& bias, const ConvOptions& options, Location where) {
   const Op op(name, where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
+  if (op.lowers())
+    return conv(name, axes, op.lowered(input), op.lowered(weight), op.lowered(bias), options,
+                Location::unknown());
   const Sliding sliding = checked_window(op, axes, input, weight, "out, in / groups", options);
   require_channels(op, axes, input, weight.shape()[1] * options.groups);
   op.require_vector("bias", bias, weight.shape()[0], "output channel");
@@ -63,6 +66,9 @@ Tensor conv_transpose(const char* name, std::int64_t axes, const Tensor& input,
                       const Tensor& weight, const Tensor& bias, const ConvTransposeOptions& options,
                       Location where) {
   const Op op(name, where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
+  if (op.lowers())
+    return conv_transpose(name, axes, op.lowered(input), op.lowered(weight), op.lowered(bias),
+                          options, Location::unknown());
   const Sliding sliding = checked_window(op, axes, input, weight, "in, out / groups", options);
   require_channels(op, axes, input, weight.shape()[0]);
   op.require_vector("bias", bias, weight.shape()[1] * options.groups, "output channel");

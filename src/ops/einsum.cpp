@@ -175,6 +175,11 @@ Term contract(Term a, Term b, const Labels& needed) {
 
 Tensor einsum(std::string_view equation, const Tensors& operands, Location where) {
   const Op op("einsum", where, "operands", operands);
+  if (op.lowers()) {
+    Tensors lowered = operands;
+    for (Tensor& operand : lowered) operand = op.lowered(operand);
+    return einsum(equation, lowered);
+  }
   const DType dtype = operands.front().dtype();
   if (dtype == DType::boolean)
     op.fail<DTypeError>("boolean tensors are not numbers here",

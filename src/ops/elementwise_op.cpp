@@ -37,6 +37,15 @@ DType promoted(std::span<const Argument* const> operands) {
   return result;
 }
 
+/// Whether a 16-bit float would often overflow or round badly, so that `Autocast` gives float32.
+bool needs_range(const formula::Any& formula) {
+  using namespace formula;
+  return [&]<class... F>(F...) {
+    return (std::holds_alternative<F>(formula) || ...);
+  }(Exp(), Expm1(), Log(), Log1p(), Log2(), Log10(), Power(), Square(), Rsqrt(), Tan(), Asin(),
+         Acos(), Sinh(), Cosh(), Softplus());
+}
+
 /// Whether broadcasting to `result` repeats the elements of `shape`.
 bool grows(const Shape& shape, const Shape& result) {
   return checked_numel(shape) != checked_numel(result);
@@ -99,8 +108,10 @@ void ElementwiseOp::require_numbers() const {
 Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
   const formula::Kind kind = formula::kind_of(formula);
   may_reuse = may_reuse && !checks_numerics();  // That check may yet throw.
-  const DType dtype =
-      kind == formula::Kind::floating && !is_floating_point(dtype_) ? DType::float32 : dtype_;
+  const bool widens = is_floating_point(dtype_)
+                          ? element_size(dtype_) == 2 && raises() && needs_range(formula)
+                          : kind == formula::Kind::floating;
+  const DType dtype = widens ? DType::float32 : dtype_;
   const DType result = kind == formula::Kind::predicate ? DType::boolean : dtype;
 
   std::array<Input, 3> inputs;

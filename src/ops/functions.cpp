@@ -51,7 +51,7 @@ Tensor exp(const TensorArg& input) {
 
 Tensor reciprocal(const TensorArg& input) {
   const Op op("reciprocal", input.where, {{"input", input}});
-  return 1 / *input.tensor;
+  return 1 / op.raised(*input.tensor);
 }
 
 // clang-format off

@@ -17,6 +17,7 @@ constexpr std::int64_t state_version = 1;
 /// One lock serves all generators, since each holds it for a moment only.
 constinit std::mutex mutex;
 constinit Generator the_default;
+constinit thread_local Generator* default_here = nullptr;
 
 }  // namespace
 
@@ -58,8 +59,13 @@ void Generator::set_state(const Tensor& state, Location where) {
   draws_ = static_cast<std::uint64_t>(values[2]);
 }
 
-Generator& default_generator() { return the_default; }
+DefaultGenerator::DefaultGenerator(std::uint64_t seed)
+    : own_(seed), outer_(std::exchange(default_here, &own_)) {}
 
-void manual_seed(std::uint64_t seed) { the_default.manual_seed(seed); }
+DefaultGenerator::~DefaultGenerator() { default_here = outer_; }
+
+Generator& default_generator() { return default_here != nullptr ? *default_here : the_default; }
+
+void manual_seed(std::uint64_t seed) { default_generator().manual_seed(seed); }
 
 }  // namespace spool

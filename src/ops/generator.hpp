@@ -10,4 +10,17 @@ struct GeneratorAccess {
   static Ticket take(Generator& generator);
 };
 
+/// For a scope on this thread, `default_generator()` is a new one.
+class DefaultGenerator {
+ public:
+  explicit DefaultGenerator(std::uint64_t seed);
+  DefaultGenerator(const DefaultGenerator&) = delete;
+  DefaultGenerator& operator=(const DefaultGenerator&) = delete;
+  ~DefaultGenerator();
+
+ private:
+  Generator own_;
+  Generator* outer_;
+};
+
 }  // namespace spool::detail

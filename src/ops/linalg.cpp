@@ -39,6 +39,7 @@ Tensor with_rows_of(const Tensor& model, const Tensor& matrix) {
 
 Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
   const Op op("matmul", where, {{"a", a}, {"b", b}});
+  if (op.lowers()) return matmul(op.lowered(a), op.lowered(b));
   op.require_same_floating_dtype();
   if (a.dim() == 0 || b.dim() == 0)
     op.fail<ShapeError>("a and b must have at least one dim", "to scale a tensor, use *");
@@ -66,6 +67,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Location where) {
   const Op op("linear", where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
+  if (op.lowers()) return linear(op.lowered(input), op.lowered(weight), op.lowered(bias));
   op.require_same_floating_dtype();
   op.require_rank("weight", weight, 2, "[out, in]");
   if (input.dim() == 0) op.fail<ShapeError>("input has rank 0, but must be [..., in]");

@@ -16,6 +16,12 @@ bool is_learned(const Arg& arg) {
   return name == "weight" || name == "bias" || name.starts_with("running_");
 }
 
+bool is_narrow(const Tensor& t) { return t.defined() && element_size(t.dtype()) == 2; }
+
+bool needs_lowering(const Tensor& t, DType dtype) {
+  return t.defined() && t.dtype() != dtype && (is_narrow(t) || t.dtype() == DType::float32);
+}
+
 /// The C++ that names a device.
 std::string source_text(Device device) {
   if (device == Device::cpu() || device == Device::meta())
@@ -158,6 +164,26 @@ void Op::require_vector(const char* name, const Tensor& tensor, std::int64_t siz
   if (!tensor.defined() || tensor.shape() == Shape(size)) return;
   fail<ShapeError>(fmt::format("{} is {}, but must be [{}]: one value for each {}", name,
                                tensor.shape(), size, unit));
+}
+
+bool Op::lowers() const {
+  return autocast_.outer && std::ranges::any_of(args_, [&](const Arg& arg) {
+           return arg.tensor != nullptr && needs_lowering(*arg.tensor, *autocast_.outer);
+         });
+}
+
+Tensor Op::lowered(const Tensor& t) const {
+  return autocast_.outer && needs_lowering(t, *autocast_.outer) ? t.to(*autocast_.outer) : t;
+}
+
+bool Op::raises() const {
+  return autocast_.outer && std::ranges::any_of(args_, [](const Arg& arg) {
+           return arg.tensor != nullptr && is_narrow(*arg.tensor);
+         });
+}
+
+Tensor Op::raised(const Tensor& t) const {
+  return autocast_.outer && is_narrow(t) ? t.to(DType::float32) : t;
 }
 
 void Op::require_sound(const Tensor& out) const {

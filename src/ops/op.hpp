@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/autocast.hpp"
 #include "autograd/recorder.hpp"
 #include "core/backend.hpp"
 #include "core/fail.hpp"
@@ -109,6 +110,18 @@ class Op {
     return detail::allocate(shape, dtype, device_, order);
   }
 
+  // `Autocast` acts on the outermost op only. One that it concerns calls itself again with
+  // converted arguments, or converts them as it goes.
+
+  /// Whether `lowered` would convert an argument.
+  [[nodiscard]] bool lowers() const;
+  /// `t` in the dtype of `Autocast`, if that is on and `t` is floating-point but not float64.
+  Tensor lowered(const Tensor& t) const;
+  /// Whether `raised` would convert an argument.
+  [[nodiscard]] bool raises() const;
+  /// `t` as float32, if `Autocast` is on and `t` is a 16-bit float.
+  Tensor raised(const Tensor& t) const;
+
   /// Whether a tape follows any argument.
   [[nodiscard]] bool is_recorded() const { return recorded_; }
 
@@ -162,6 +175,7 @@ class Op {
   [[nodiscard]] std::vector<Shown> shown() const;
 
   Call call_;
+  AutocastScope autocast_;
   const char* name_;
   bool called_by_user_;
   Device device_;

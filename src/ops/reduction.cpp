@@ -75,6 +75,7 @@ Tensor position_of(const ReductionOp& op, Reducer reducer, const Tensor& input, 
 
 Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
   const ReductionOp op("sum", where, input, dims);
+  if (op.raises()) return sum(op.raised(input), dims, options);
   Tensor out = op.run(Reducer::sum, input, summed_dtype(input), options.keepdim);
   return op.record(out, rule([kept = op.kept_shape, whole = input.shape()](const Tensor& g) {
                      return g.reshape(kept).expand(whole);
@@ -91,6 +92,7 @@ Tensor mean(const Tensor& input, const Dims& dims, const ReduceOptions& options,
 
 Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
   const ReductionOp op("prod", where, input, dims);
+  if (op.raises()) return prod(op.raised(input), dims, options);
   if (input.numel() == 0) return sum(input, dims, options) + 1;
   Dims order = op.dims;
   for (std::int64_t d = 0; d < input.dim(); ++d) {
@@ -131,6 +133,7 @@ Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& opti
 
 Tensor norm(const Tensor& input, const NormOptions& options, Location where) {
   const Op op("norm", where, {{"input", input}});
+  if (op.raises()) return norm(op.raised(input), options);
   op.require_floating("input", input);
   const double p = options.p;
   if (std::isnan(p)) op.fail<ValueError>("p is NaN");
@@ -151,6 +154,7 @@ Tensor norm(const Tensor& input, const NormOptions& options, Location where) {
 Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& options,
                  Location where) {
   const ReductionOp op("logsumexp", where, input, dims);
+  if (op.raises()) return logsumexp(op.raised(input), dims, options);
   const DType dtype = is_floating_point(input.dtype()) ? input.dtype() : DType::float32;
   const Tensor x = input.to(arithmetic_type(dtype));
   if (op.count == 0) return log(sum(x, dims, options)).to(dtype);
@@ -162,6 +166,7 @@ Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& opt
 
 Tensor cumsum(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("cumsum", where, {{"input", input}});
+  if (op.raises()) return cumsum(op.raised(input), dim);
   if (input.dim() == 0) return cumsum(input.flatten(), dim).reshape({});
   dim = resolve_dim(dim, input.dim(), input);
   const Dims order = memory_order(input);

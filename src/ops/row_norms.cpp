@@ -65,6 +65,9 @@ Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
                       Location where) {
   const Op op(name, where,
               {{"input", input}, optional_arg("weight", weight), optional_arg("bias", bias)});
+  if (op.raises())
+    return over_last_dims(name, op.raised(input), shape, op.raised(weight), op.raised(bias), norm,
+                          Location::unknown());
   op.require_same_floating_dtype();
   require_eps(op, norm.eps);
   if (shape.empty() || std::ssize(shape) > input.dim() ||
@@ -90,7 +93,7 @@ void update_running(const Tensor& input, const Parameter& running_mean,
                     const Parameter& running_var, double momentum) {
   const Tensor x = in_arithmetic_type(input.detach()).flatten(2);
   const auto moved = [&](const Parameter& running, const Tensor& each) {
-    return lerp(running.detach(), mean(each, 0), momentum).to(input.dtype());
+    return lerp(running.detach(), mean(each, 0), momentum).to(running.dtype());
   };
   const Tensor next_mean = moved(running_mean, mean(x, 2));
   const Tensor next_var = moved(running_var, var(x, 2));
@@ -121,6 +124,8 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
                   const Tensor& bias, const GroupNormOptions& options, Location where) {
   const Op op("group_norm", where,
               {{"input", input}, optional_arg("weight", weight), optional_arg("bias", bias)});
+  if (op.raises())
+    return group_norm(op.raised(input), num_groups, op.raised(weight), op.raised(bias), options);
   op.require_same_floating_dtype();
   require_eps(op, options.eps);
   if (input.dim() < 2)

@@ -28,6 +28,17 @@ Tensor count_up_to(const Tensor& bounds, const Tensor& values) {
   return count;
 }
 
+/// `input` after one draw for each element of `shape`, which broadcasts to it.
+Tensor dropped(const Op& op, const Tensor& input, const Shape& shape,
+               const DropoutOptions& options) {
+  op.require_floating("input", input);
+  op.require_share("p", options.p);
+  if (!options.training || options.p == 0) return input;
+  const Tensor survives =
+      rand(shape, {DType::float32, op.device(), options.generator}) >= options.p;
+  return input * survives * (options.p == 1 ? 0 : 1 / (1 - options.p));
+}
+
 }  // namespace
 
 Tensor bernoulli(const Tensor& input, const BernoulliOptions& options, Location where) {
@@ -67,12 +78,13 @@ Tensor multinomial(const Tensor& input, std::int64_t num_samples, const Multinom
 
 Tensor dropout(const Tensor& input, const DropoutOptions& options, Location where) {
   const Op op("dropout", where, {{"input", input}});
-  op.require_floating("input", input);
-  op.require_share("p", options.p);
-  if (!options.training || options.p == 0) return input;
-  const Tensor survives =
-      rand(input.shape(), {DType::float32, op.device(), options.generator}) >= options.p;
-  return input * survives * (options.p == 1 ? 0 : 1 / (1 - options.p));
+  return dropped(op, input, input.shape(), options);
+}
+
+Tensor dropout2d(const Tensor& input, const DropoutOptions& options, Location where) {
+  const Op op("dropout2d", where, {{"input", input}});
+  op.require_rank("input", input, 4, "[N, C, H, W]");
+  return dropped(op, input, {input.size(0), input.size(1), 1, 1}, options);
 }
 
 }  // namespace spool

@@ -40,16 +40,22 @@ std::string fix_for_label(std::int64_t label, const Labels& labels) {
   return labels.can_ignore ? fmt::format("{}; {}", fix, ignore) : fix;
 }
 
-void require_unit_range(const Op& op, const char* name, const Tensor& tensor, double rounding,
-                        const char* fix, const char* fix_for_nan) {
-  const Outliers outliers = op.backend().find_outliers(tensor, {-rounding, 1 + rounding});
+constexpr const char* fix_for_any_nan =
+    "an earlier op made it; look for a division by 0 or too high a learning rate";
+
+double rounding_of(const Tensor& tensor) { return element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5; }
+
+/// `kind` says what the values in `range` are.
+void require_range(const Op& op, const char* name, const Tensor& tensor, const Range& range,
+                   const char* kind, const char* fix, const char* fix_for_nan = fix_for_any_nan) {
+  const Outliers outliers = op.backend().find_outliers(tensor, range);
   if (outliers.count == 0) return;
   const Culprit culprit(name, tensor, outliers);
   if (std::isnan(culprit.value.to<double>()))
     fail<ValueError>(fmt::format("{} is NaN", culprit.place), {{culprit.row}, fix_for_nan});
-  fail<ValueError>(fmt::format("{} is {}, but must be a probability (0 to 1)", culprit.place,
-                               describe(culprit.value)),
-                   {{culprit.row}, fix});
+  fail<ValueError>(
+      fmt::format("{} is {}, but must be {}", culprit.place, describe(culprit.value), kind),
+      {{culprit.row}, fix});
 }
 
 }  // namespace
@@ -126,12 +132,28 @@ void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
 
 void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,
                                  const char* fix, const char* fix_for_nan) {
-  require_unit_range(op, name, tensor, 0, fix, fix_for_nan);
+  require_range(op, name, tensor, {0, 1}, "a probability (0 to 1)", fix, fix_for_nan);
 }
 
 void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix) {
-  require_unit_range(op, name, tensor, element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5, fix,
-                     "an earlier op made it; look for a division by 0 or too high a learning rate");
+  const double rounding = rounding_of(tensor);
+  require_range(op, name, tensor, {-rounding, 1 + rounding}, "a probability (0 to 1)", fix);
+}
+
+void require_log_probabilities(const Op& op, const char* name, const Tensor& tensor,
+                               const char* fix) {
+  require_range(op, name, tensor, {-HUGE_VAL, rounding_of(tensor)}, "a log-probability (0 or less)",
+                fix);
+}
+
+void require_factors(const Op& op, const char* name, const Tensor& tensor) {
+  constexpr const char* fix = "if it is 1 / count, look for a class that never occurs";
+  const double most = is_floating_point(tensor.dtype()) ? largest_finite(tensor.dtype()) : 0x1p62;
+  require_range(op, name, tensor, {0, most}, "finite, and 0 or more", fix, fix);
+}
+
+void require_no_nan(const Op& op, const char* name, const Tensor& tensor) {
+  require_range(op, name, tensor, {-HUGE_VAL, HUGE_VAL}, "a number", "");
 }
 
 }  // namespace spool::detail

@@ -37,4 +37,13 @@ void require_exact_probabilities(const Op& op, const char* name, const Tensor& t
 /// Refuses NaN, and values that are outside [0, 1] by more than rounding.
 void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix);
 
+/// Refuses NaN, and values that are above 0 by more than rounding.
+void require_log_probabilities(const Op& op, const char* name, const Tensor& tensor,
+                               const char* fix);
+
+/// Refuses factors or counts that are negative or not finite.
+void require_factors(const Op& op, const char* name, const Tensor& tensor);
+
+void require_no_nan(const Op& op, const char* name, const Tensor& tensor);
+
 }  // namespace spool::detail

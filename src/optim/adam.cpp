@@ -15,22 +15,31 @@ namespace {
 constexpr const char* first_key = "exp_avg";
 constexpr const char* second_key = "exp_avg_sq";
 
-GroupOptions checked(const AdamOptions& options, Location where) {
-  const Call call("Adam", where);
+GroupOptions checked(const AdamOptions& options, bool is_decoupled, Location where) {
+  const Call call(is_decoupled ? "AdamW" : "Adam", where);
   require_option("lr", options.lr);
   require_option("betas[0]", options.betas[0], 1);
   require_option("betas[1]", options.betas[1], 1);
-  require_option("eps", options.eps);
+  require_eps(options.eps);
   require_option("weight_decay", options.weight_decay);
-  if (static_cast<float>(options.eps) == 0)
-    fail<ValueError>("eps must be above 0, or a zero gradient would give NaN");
   return {options.lr, options.allow_unused};
 }
 
 }  // namespace
 
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, Location where)
-    : Optimizer(parameters, checked(options, where), where), options_{options} {}
+    : Adam(parameters, options, false, where) {}
+
+Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool is_decoupled,
+           Location where)
+    : Optimizer(parameters, checked(options, is_decoupled, where), where),
+      options_{options},
+      is_decoupled_(is_decoupled) {}
+
+AdamW::AdamW(const Parameters& parameters, const AdamWOptions& options, Location where)
+    : Adam(parameters,
+           {options.lr, options.betas, options.eps, options.weight_decay, options.allow_unused},
+           true, where) {}
 
 std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions& options,
                             Location where) {
@@ -41,7 +50,8 @@ std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions
       options.eps.value_or(first.eps),
       options.weight_decay.value_or(first.weight_decay),
       options.allow_unused.value_or(first.allow_unused)};
-  const std::size_t group = Optimizer::add_group(parameters, checked(own, where), where);
+  const std::size_t group =
+      Optimizer::add_group(parameters, checked(own, is_decoupled_, where), where);
   options_.resize(group, first);
   options_.push_back(own);
   return group;
@@ -59,13 +69,15 @@ void Adam::finish(std::span<Update> updates) {
                            o.betas[0],
                            o.betas[1],
                            o.eps,
-                           o.weight_decay};
+                           is_decoupled_ ? 0 : o.weight_decay,
+                           is_decoupled_ ? 1 - (u.lr * o.weight_decay) : 1};
     work.push_back({rule, u.value, u.gradient, u.state.at(first_key), u.state.at(second_key)});
   }
   apply_in_place(work);
 }
 
-void Adam::check_state(const std::string& name, const Shape& shape, const StateDict& state) const {
+void Adam::check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                       std::size_t /*group*/) const {
   require_buffers(name, shape, state, {first_key, second_key});
 }
 

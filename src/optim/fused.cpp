@@ -17,7 +17,7 @@ void make_private(Tensor& tensor) {
 
 }  // namespace
 
-void prepare_in_place(optim::Update& update, std::initializer_list<const char*> buffers) {
+void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers) {
   make_private(update.value);
   update.gradient = conformed(update.gradient, update.value);
   for (const char* name : buffers) {
@@ -43,7 +43,7 @@ void apply_in_place(std::span<const ParameterUpdate> updates) {
 }
 
 void require_buffers(const std::string& owner, const Shape& shape, const StateDict& state,
-                     std::initializer_list<const char*> buffers) {
+                     const std::vector<const char*>& buffers) {
   for (const auto& [key, tensor] : state) {
     if (std::ranges::find(buffers, key) == buffers.end()) {
       fail<ValueError>(fmt::format("{}.{} belongs to another kind of optimiser", owner, key));

@@ -15,7 +15,7 @@ namespace spool::detail {
 
 /// Makes the value and the named buffers safe to overwrite, copying any that something else can
 /// see. A missing buffer starts as zeros.
-void prepare_in_place(optim::Update& update, std::initializer_list<const char*> buffers);
+void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers);
 
 /// A group that was added through the base class has no options of its own.
 template <class Options>
@@ -28,6 +28,6 @@ void apply_in_place(std::span<const ParameterUpdate> updates);
 
 /// Refuses loaded state that is not exactly the named buffers, each floating-point and of `shape`.
 void require_buffers(const std::string& owner, const Shape& shape, const StateDict& state,
-                     std::initializer_list<const char*> buffers);
+                     const std::vector<const char*>& buffers);
 
 }  // namespace spool::detail

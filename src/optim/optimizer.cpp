@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "autograd/autocast.hpp"
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
@@ -21,6 +22,12 @@ void detail::require_option(const char* name, double value, double limit) {
                                std::isinf(limit)
                                    ? "finite, and 0 or more"
                                    : fmt::format("0 or more, and less than {}", limit)));
+}
+
+void detail::require_eps(double eps) {
+  require_option("eps", eps);
+  if (static_cast<float>(eps) == 0)
+    fail<ValueError>("eps must be above 0, or a zero gradient would give NaN");
 }
 
 namespace optim {
@@ -41,8 +48,8 @@ void require_owners(const Gradients& gradients) {
   }
 }
 
-void require_finite(const std::vector<Update>& updates,
-                    const std::vector<const Trainee*>& trainees) {
+bool are_finite(const std::vector<Update>& updates, const std::vector<const Trainee*>& trainees,
+                bool may_skip) {
   for (std::size_t begin = 0; begin < updates.size();) {
     // One check, and so one wait, for each run of parameters on one device.
     const Device device = updates[begin].value.device();
@@ -50,6 +57,7 @@ void require_finite(const std::vector<Update>& updates,
     for (std::size_t i = begin; i < updates.size() && updates[i].value.device() == device; ++i)
       run.push_back(updates[i].gradient);
     if (const std::optional<std::size_t> bad = backend_for(device).find_not_finite(run)) {
+      if (may_skip) return false;
       fail<ValueError>(fmt::format("the gradient of {} is not finite, so nothing was updated",
                                    trainees[begin + *bad]->name),
                        {{{"gradient", run[*bad]}},
@@ -58,6 +66,7 @@ void require_finite(const std::vector<Update>& updates,
     }
     begin += run.size();
   }
+  return true;
 }
 
 /// Brings saved state to wherever the parameter is now.
@@ -178,7 +187,13 @@ std::vector<std::size_t> Optimizer::choose_trainees(const Gradients& gradients) 
 
 void Optimizer::step(const Gradients& gradients, Location where) {
   const Call call("step", where);
+  gradients.require_unscaled("call scaler.step(optimizer, gradients), which unscales them");
+  try_step(gradients, false);
+}
+
+bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
   const NoGrad unrecorded;
+  const AutocastScope uncast;
   require_owners(gradients);
   const std::vector<std::size_t> chosen = choose_trainees(gradients);
 
@@ -193,7 +208,7 @@ void Optimizer::step(const Gradients& gradients, Location where) {
                        trainee.steps + 1, trainee.group});
     trainees.push_back(&trainee);
   }
-  require_finite(updates, trainees);
+  if (!are_finite(updates, trainees, may_skip)) return false;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     update(updates[i]);
     settle(updates[i], *trainees[i]);
@@ -206,6 +221,7 @@ void Optimizer::step(const Gradients& gradients, Location where) {
     trainee.state = std::move(updates[i].state);
     ++trainee.steps;
   }
+  return true;
 }
 
 }  // namespace optim

@@ -60,7 +60,8 @@ void SGD::finish(std::span<Update> updates) {
   apply_in_place(work);
 }
 
-void SGD::check_state(const std::string& name, const Shape& shape, const StateDict& state) const {
+void SGD::check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                      std::size_t /*group*/) const {
   if (!state.empty()) require_buffers(name, shape, state, {momentum_key});
 }
 

@@ -35,4 +35,7 @@ struct Trainee {
 /// Refuses an option that is not a finite number from 0 up to but not including `limit`.
 void require_option(const char* name, double value, double limit = HUGE_VAL);
 
+/// Refuses an `eps` that would not keep a divisor above 0.
+void require_eps(double eps);
+
 }  // namespace spool::detail

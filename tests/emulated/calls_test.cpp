@@ -81,7 +81,8 @@ TEST_CASE("no op, forward or backward, takes values through the host") {
       if (fixtures.contains(row.name + "/grad0") || fixtures.contains(row.name + "/grad1"))
         static_cast<void>(tape.backward(sum(out)));
     });
-    CHECK(asked.waits <= ((row.traits & checks_values) != 0 ? 2 : 0));
+    CHECK(asked.waits <=
+          ((row.traits & checks_values) != 0 ? (has(row.name, "weighted") ? 3 : 2) : 0));
     CHECK(asked.bytes_downloaded == asked.waits * findings_bytes);
     CHECK(asked.bytes_uploaded == 0);
   }

@@ -3,7 +3,6 @@
 
 #include <csignal>
 
-#include "io/crc32.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("io");
@@ -59,7 +58,9 @@ TEST_CASE("any layout and device is saved in logical order") {
 }
 
 TEST_CASE("the checksum is the standard CRC-32") {
-  CHECK(detail::crc32("123456789", 9) == 0xCBF43926);
+  const TempDir dir;
+  io::save(dir / "digits", {{"t", arange(int{'1'}, '9' + 1, {DType::uint8})}});
+  CHECK(has(read_file(dir / "digits"), "cbf43926"));
 }
 
 TEST_CASE("every truncation is refused, and no flipped bit changes a value") {

@@ -19,15 +19,7 @@ TEST_CASE("five float64 U-Net steps give PyTorch's losses") {
   const StateDict pytorch = io::load(fixture("training.safetensors"));
   for (const Device device : devices()) {
     segment::UNet net(3, 3, 16, 4);
-    net.to(DType::float64);
-    std::int64_t salt = 0;
-    const nn::NamedParameters named = net.named_parameters();
-    for (const auto& [name, p] : std::map(named.begin(), named.end())) {
-      const Tensor values = noise(p.shape(), salt++);
-      p.assign(p.dim() > 1 ? values / std::sqrt(p.select(0, 0).numel()) : 0.5 + (values / 4));
-    }
-    net.to(device);
-
+    fill(net, device);
     optim::Adam adam(net, {.lr = 2e-3});
     optim::CosineAnnealingLR schedule(adam, 5);
     for (int step = 0; step < 5; ++step) {

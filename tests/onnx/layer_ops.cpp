@@ -198,13 +198,52 @@ Tensors attention(Node& n) {
   return {n[0].dim() == 4 ? out : out.transpose(1, 2).flatten(2), key, value};
 }
 
-Tensors entropy(Node& n) {
-  if (n[2].defined()) n.lacks("input weights");
+template <class Options>
+Options loss_options(Node& n) {
   const std::map<std::string, Reduction> reductions = {
       {"none", Reduction::none}, {"mean", Reduction::mean}, {"sum", Reduction::sum}};
-  CrossEntropyOptions options = {.reduction = reductions.at(n.text("reduction", "mean"))};
+  Options options = {.weight = n[2], .reduction = reductions.at(n.text("reduction", "mean"))};
   if (n.attributes.contains("ignore_index")) options.ignore_index = n.integer("ignore_index", 0);
-  return {cross_entropy(n[0], n[1], options), log_softmax(n[0], 1)};
+  return options;
+}
+
+Tensors entropy(Node& n) {
+  return {cross_entropy(n[0], n[1], loss_options<CrossEntropyOptions>(n)), log_softmax(n[0], 1)};
+}
+
+/// ONNX's inputs are positive, which Spool refuses. The loss is linear in them, so they are
+/// negated.
+Tensor likelihood(Node& n) {
+  const auto options = loss_options<NllOptions>(n);
+  return nll_loss(-relu(-n[0]), n[1], options) - nll_loss(-relu(n[0]), n[1], options);
+}
+
+/// `order` gives ONNX's place for each of Spool's gates.
+template <class Layer>
+Tensors recurrent(Node& n, const Integers& order) {
+  constexpr bool is_lstm = std::is_same_v<Layer, nn::LSTM>;
+  if (n[7].defined()) n.lacks("input P");
+  if (n[4].defined()) n.lacks("input sequence_lens");
+  if (!is_lstm && n.integer("linear_before_reset", 0) == 0)
+    n.may_differ = "attribute GRU linear_before_reset 0";
+  const bool batch_first = n.integer("layout", 0) == 1;
+  const std::int64_t hidden = n.integer("hidden_size", 0);
+  Layer layer(n[0].size(2), hidden, {.bias = n[3].defined(), .batch_first = batch_first});
+  layer.to(n.device);
+  const auto load = [&](const Parameter& parameter, const Tensor& value) {
+    const Tensor gates = value.reshape({std::ssize(order), -1});
+    parameter.assign(index_select(gates, 0, tensor(order).to(n.device)).reshape(parameter.shape()));
+  };
+  const nn::RecurrentWeights& weights = layer.all_weights.front();
+  load(weights.weight_ih, n[1]);
+  load(weights.weight_hh, n[2]);
+  if (n[3].defined()) {
+    load(weights.bias_ih, chunk(n[3], 2, 1)[0]);
+    load(weights.bias_hh, chunk(n[3], 2, 1)[1]);
+  }
+  const Tensor output = layer(n[0]).output;
+  const std::int64_t along = batch_first ? 1 : 0;
+  return {output.unsqueeze(along + 1), output.slice(along, -1)};
 }
 
 Tensors dropped(Node& n) {
@@ -228,6 +267,9 @@ Translations layer_ops() {
     OP("GroupNormalization", group_norm(n[0], n.integer("num_groups", 1), n[1], n[2], {n.real("epsilon", 1e-5)})),
     OP("InstanceNormalization", instance_norm(n[0], {}, {}, n[1], n[2], {.eps = n.real("epsilon", 1e-5)})),
     {"Attention", attention}, {"SoftmaxCrossEntropyLoss", entropy}, {"Dropout", dropped},
+    OP("NegativeLogLikelihoodLoss", likelihood(n)),
+    {"LSTM", [](Node& n) { return recurrent<nn::LSTM>(n, {0, 2, 3, 1}); }},
+    {"GRU", [](Node& n) { return recurrent<nn::GRU>(n, {1, 0, 2}); }},
     {"Bernoulli", [](Node&) -> Tensors { throw Excluded(random_numbers); }},
   };
   // clang-format on

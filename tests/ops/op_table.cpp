@@ -25,6 +25,10 @@ Tensors reversed(Tensors parts) {
   return parts;
 }
 
+Tensor class_weights(const Tensor& like) {
+  return arange(0.5, 2.5, 0.75, {.device = like.defined() ? like.device() : Device::cpu()});
+}
+
 /// A generator at the start of the numbers that the fixtures use.
 Generator* seeded() {
   static Generator generator;
@@ -199,6 +203,33 @@ const std::vector<OpRow>& op_table() {
     {"dice_loss ignoring", CALL(dice_loss(x[0], x[1], {.ignore_index = -1})), refuses_empty | checks_values},
     {"dice_loss boolean", CALL(dice_loss(x[0], x[1], {.smooth = 0.5, .squared = true})), refuses_empty | checks_values},
     {"dice_loss soft", CALL(dice_loss(x[0], x[1])), refuses_empty | checks_values},
+    {"cross_entropy weighted", CALL(cross_entropy(x[0], x[1], {.weight = class_weights(x[0]), .ignore_index = -1})), refuses_empty | checks_values},
+    {"cross_entropy smoothed", CALL(cross_entropy(x[0], x[1], {.label_smoothing = 0.25})), refuses_empty | checks_values},
+    {"cross_entropy all options", CALL(cross_entropy(x[0], x[1], {.weight = class_weights(x[0]), .ignore_index = 2, .label_smoothing = 0.25})), refuses_empty | checks_values},
+    {"cross_entropy soft", CALL(cross_entropy(x[0], x[1], {.weight = class_weights(x[0]), .label_smoothing = 0.25})), refuses_empty | checks_values},
+    {"cross_entropy soft row", CALL(cross_entropy(x[0], x[1])), checks_values},
+    {"cross_entropy boolean one-hot", CALL(cross_entropy(x[0], x[1], {.reduction = Reduction::none}))},
+    {"cross_entropy int32 one-hot ignoring", CALL(cross_entropy(x[0], x[1], {.ignore_index = 0, .label_smoothing = 0.25})), refuses_empty | checks_values},
+    {"nll_loss", CALL(nll_loss(x[0], x[1])), refuses_empty | checks_values},
+    {"nll_loss weighted", CALL(nll_loss(x[0], x[1], {.weight = class_weights(x[0]), .ignore_index = -1})), refuses_empty | checks_values},
+    {"nll_loss soft", CALL(nll_loss(x[0], x[1], {.reduction = Reduction::sum})), checks_values},
+    {"focal_loss", CALL(focal_loss(x[0], x[1])), refuses_empty | checks_values},
+    {"focal_loss weighted", CALL(focal_loss(x[0], x[1], {.weight = class_weights(x[0]), .gamma = 0.5, .ignore_index = -1})), refuses_empty | checks_values},
+    {"focal_loss soft", CALL(focal_loss(x[0], x[1], {.reduction = Reduction::none})), checks_values},
+    {"dice_loss binary ignoring", CALL(dice_loss(x[0], x[1], {.ignore_index = 2})), refuses_empty | checks_values},
+    {"dice_loss one-hot ignoring", CALL(dice_loss(x[0], x[1], {.ignore_index = 1})), refuses_empty | checks_values},
+    {"binary_cross_entropy weighted", CALL(binary_cross_entropy(x[0], x[1], {.weight = x[2]})), refuses_empty | checks_values},
+    {"binary_cross_entropy_with_logits weighted", CALL(binary_cross_entropy_with_logits(x[0], x[1], {.weight = class_weights(x[0]), .pos_weight = class_weights(x[0]) + 1})), refuses_empty | checks_values},
+    {"binary_focal_loss", CALL(binary_focal_loss(x[0], x[1])), refuses_empty | checks_values},
+    {"binary_focal_loss ignoring", CALL(binary_focal_loss(x[0], x[1], {.alpha = 0.25, .gamma = 0.5, .ignore_index = 2})), refuses_empty | checks_values},
+    {"mse_loss", CALL(mse_loss(x[0], x[1])), refuses_empty},
+    {"mse_loss boolean", CALL(mse_loss(x[0], x[1], {.reduction = Reduction::none}))},
+    {"l1_loss", CALL(l1_loss(x[0], x[1], {.reduction = Reduction::sum}))},
+    {"smooth_l1_loss", CALL(smooth_l1_loss(x[0], x[1], {.beta = 0.7})), refuses_empty},
+    {"smooth_l1_loss sharp", CALL(smooth_l1_loss(x[0], x[1], {.reduction = Reduction::none, .beta = 0}))},
+    {"kl_div", CALL(kl_div(x[0], x[1], {.reduction = Reduction::batchmean})), refuses_empty | checks_values},
+    {"kl_div of logarithms", CALL(kl_div(x[0], x[1], {.log_target = true})), refuses_empty | checks_values},
+    {"kl_div one-hot", CALL(kl_div(x[0], x[1], {.reduction = Reduction::none})), checks_values},
 
     {"expm1", CALL(expm1(x[0]))},
     {"sin", CALL(sin(x[0]))},
@@ -339,6 +370,7 @@ const std::vector<OpRow>& op_table() {
     {"multinomial", CALL(multinomial(x[0], 4, {.generator = seeded()})), checks_values},
     {"multinomial with replacement", CALL(multinomial(x[0], 19, {.replacement = true, .generator = seeded()})), checks_values},
     {"dropout", CALL(dropout(x[0], {.p = 0.25, .generator = seeded()}))},
+    {"dropout2d", CALL(dropout2d(x[0], {.p = 0.25, .generator = seeded()}))},
     {"dropout of all or none", CALL(dropout(x[0], {.p = 1}) + dropout(x[0], {.training = false}))},
 
     {"einsum", CALL(einsum("bij,bjk->bik", x))},

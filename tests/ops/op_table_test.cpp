@@ -243,6 +243,38 @@ TEST_CASE("CheckNumerics finds nothing in an op whose result and gradients are s
   });
 }
 
+TEST_CASE("Autocast lowers products, raises what needs range, and changes no other op") {
+  const auto is_among = [](const OpRow& row, const std::string& names) {
+    return has(names, " " + row.name.substr(0, row.name.find(' ')) + " ");
+  };
+  for_each_case({DType::float32, DType::bfloat16}, [&](const Case& c) {
+    if (c.device != Device::cpu() || c.stored("out").dtype() != DType::float64) return;
+    const Tensor plain = c.row.call(c.inputs());
+    const Autocast autocast(DType::bfloat16);
+    const Tensor out = c.row.call(c.inputs());
+    const bool is_lowered =
+        is_among(c.row,
+                 " matmul linear einsum scaled_dot_product_attention conv1d conv2d conv3d "
+                 "conv_transpose1d conv_transpose2d conv_transpose3d ");
+    const bool is_raised =
+        has(c.row.name, "_loss") || has(c.row.name, "entropy") ||
+        c.row.name == "activations far out" ||
+        is_among(c.row,
+                 " kl_div softmax log_softmax sum prod norm logsumexp cumsum layer_norm rms_norm "
+                 "group_norm exp expm1 log log1p log2 log10 pow square rsqrt reciprocal tan asin "
+                 "acos sinh cosh softplus ");
+    CHECK(out.dtype() ==
+          (is_lowered ? DType::bfloat16 : (is_raised ? DType::float32 : plain.dtype())));
+    CHECK(error_of(out, plain) <= (out.dtype() == plain.dtype() ? 0 : 4e-2));
+    if (!c.has_gradients()) return;
+    const Inputs gradients = gradients_of(c.row.call, c.inputs());
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (gradients[i].defined())
+        CHECK(error_of(gradients[i], c.stored(fmt::format("grad{}", i))) <= 4e-2);
+    }
+  });
+}
+
 TEST_CASE("meta gives the shapes and dtypes of a real device, or refuses to read values") {
   for (const OpRow& row : op_table()) {
     INFO(row.name);
@@ -279,8 +311,10 @@ TEST_CASE("empty inputs give PyTorch's result, or are refused") {
     const Inputs gradients = gradients_of(c.row.call, x);
     for (std::size_t i = 0; i < x.size(); ++i) {
       // An op that writes nothing into its first input returns that.
-const bool is_returned = i == 0 && x[0].dim() > 0 && x[0].shape() == out.shape();
-if (gradients[i].defined()) CHECK(error_of(gradients[i], is_returned ? pattern(out.shape()) : zeros(x[i].shape())) == 0);
+      const bool is_returned = i == 0 && x[0].dim() > 0 && x[0].shape() == out.shape();
+      if (gradients[i].defined())
+        CHECK(error_of(gradients[i], is_returned ? pattern(out.shape()) : zeros(x[i].shape())) ==
+              0);
     }
   });
 }

@@ -62,6 +62,43 @@ TEST_CASE("twenty steps match PyTorch") {
   check_against_pytorch<optim::Adam>(
       "adam options",
       optim::AdamOptions{.lr = 0.1, .betas = {0.8, 0.9}, .eps = 1e-3, .weight_decay = 0.1});
+  check_against_pytorch<optim::AdamW>("adamw", optim::AdamWOptions{});
+  check_against_pytorch<optim::AdamW>("adamw options",
+                                      optim::AdamWOptions{0.1, {0.8, 0.9}, 1e-3, 0.5});
+  check_against_pytorch<optim::RMSprop>("rmsprop", optim::RMSpropOptions{});
+  for (const bool centered : {false, true}) {
+    check_against_pytorch<optim::RMSprop>(
+        centered ? "rmsprop centered" : "rmsprop momentum",
+        optim::RMSpropOptions{0.02, 0.9, 1e-3, 0.1, 0.5, centered});
+  }
+}
+
+TEST_CASE("groups of AdamW and RMSprop match PyTorch, across a save and a load") {
+  const StateDict expected = io::load(fixture("training.safetensors"));
+  const Parameter v("v", noise({37}, 1).to(accelerator()));
+  const Parameter w("w", noise({37}, 1).to(accelerator()));
+  const Parameter u("u", noise({37}, 1).to(accelerator()));
+  const Parameter t("t", noise({37}, 1).to(accelerator()));
+  std::array<StateDict, 2> saved;
+  for (const int first : {0, 10}) {
+    optim::AdamW adam({v, w});
+    adam.add_group({w}, {0.1, {0.8, 0.9}, 1e-3, 0.5});
+    optim::RMSprop rmsprop({u});
+    rmsprop.add_group({t}, {0.02, 0.9, 1e-3, 0.1, 0.5, true});
+    if (first > 0) adam.load_state_dict(saved[0]), rmsprop.load_state_dict(saved[1]);
+    for (int step = first; step < first + 10; ++step) {
+      Tape tape;
+      const Gradients gradients =
+          tape.backward(sum(square(stack({v, w, u, t}) - noise({37}, 2 + step).to(accelerator()))));
+      adam.step(gradients);
+      rmsprop.step(gradients);
+    }
+    saved = {adam.state_dict(), rmsprop.state_dict()};
+  }
+  CHECK(error_of(v, expected.at("adamw")) < 1e-13);
+  CHECK(error_of(w, expected.at("adamw options")) < 1e-13);
+  CHECK(error_of(u, expected.at("rmsprop")) < 1e-13);
+  CHECK(error_of(t, expected.at("rmsprop centered")) < 1e-13);
 }
 
 TEST_CASE("a step overwrites a buffer that nothing else holds, and never one that something does") {

@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "spool/detail/call.hpp"
+#include <functional>
+#include "spool/detail/layer_call.hpp"
 #include "spool/parameter.hpp"
 #include "spool/state_dict.hpp"
 
@@ -47,10 +48,15 @@ class Module {
   [[nodiscard]] std::vector<Parameter> buffers() const;
   [[nodiscard]] NamedParameters named_buffers() const;
 
+  /// The modules that this one declared, with their names.
+  [[nodiscard]] std::vector<std::pair<std::string, Module*>> named_children() const;
+  /// Calls `f` on each module of the tree, children first.
+  void apply(const std::function<void(Module&)>& f);
+
   /// A snapshot of all parameters and buffers, under PyTorch's keys.
   [[nodiscard]] StateDict state_dict() const;
-  /// Loads by name, all or nothing: keys and shapes must match exactly. Values take the dtype and
-  /// device of what they replace.
+  /// Loads by name, all or nothing: keys and shapes must match exactly, but one key is enough for a
+  /// tied parameter. Values take the dtype and device of what they replace.
   void load_state_dict(const StateDict& state, const LoadStateOptions& options = {},
                        Location where = Location::current());
 
@@ -90,8 +96,8 @@ class Module {
                    Location where = Location::current());
 
  private:
-  template <class Signature>
-  friend class LayerOf;
+  friend class Substitute;
+  friend class detail::LayerCall;
 
   void adopt(const std::string& name, std::unique_ptr<Module> module, Location where);
   void declare(const std::string& name, const Parameter& parameter);
@@ -120,8 +126,14 @@ class LayerOf<Result(Args...)> : public Module {
 
   /// Calls `forward`, so that errors and tape entries name this module and the caller's line.
   [[nodiscard]] Result operator()(Args... args, Location where = Location::current()) const {
-    const detail::Call call(path_, typeid(*this), where);
-    return forward(std::forward<Args>(args)...);
+    const detail::LayerCall call(*this, where);
+    if constexpr (std::is_object_v<Result> && std::is_move_constructible_v<Result>) {
+      Result result = forward(std::forward<Args>(args)...);
+      call.show(result);
+      return result;
+    } else {
+      return forward(std::forward<Args>(args)...);
+    }
   }
 };
 

@@ -62,4 +62,8 @@ Tensor multinomial(const Tensor& input, std::int64_t num_samples,
 Tensor dropout(const Tensor& input, const DropoutOptions& options = {},
                Location where = Location::current());
 
+/// The same for whole channels of `input` [N, C, H, W].
+Tensor dropout2d(const Tensor& input, const DropoutOptions& options = {},
+                 Location where = Location::current());
+
 }  // namespace spool

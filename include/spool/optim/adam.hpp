@@ -30,7 +30,7 @@ struct AdamGroupOptions {
 };
 
 /// Adam (Kingma and Ba).
-class Adam final : public Optimizer {
+class Adam : public Optimizer {
  public:
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {},
                 Location where = Location::current());
@@ -40,12 +40,33 @@ class Adam final : public Optimizer {
                         Location where = Location::current());
 
  private:
-  void update(Update& update) override;
-  void finish(std::span<Update> updates) override;
-  void check_state(const std::string& name, const Shape& shape,
-                   const StateDict& state) const override;
+  friend class AdamW;
+
+  Adam(const Parameters& parameters, const AdamOptions& options, bool is_decoupled, Location where);
+  void update(Update& update) final;
+  void finish(std::span<Update> updates) final;
+  void check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                   std::size_t group) const final;
 
   std::vector<AdamOptions> options_;  ///< By group. The rates in use are the base's.
+  bool is_decoupled_;
+};
+
+/// The options of `AdamW`: those of `Adam`, with another meaning and default for the decay.
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  /// Each step shrinks a parameter by this times the rate.
+  double weight_decay = 1e-2;
+  bool allow_unused = false;
+};
+
+/// Adam with a weight decay that bypasses the gradient's statistics (Loshchilov and Hutter).
+class AdamW final : public Adam {
+ public:
+  explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {},
+                 Location where = Location::current());
 };
 
 }  // namespace spool::optim

@@ -87,7 +87,9 @@ class Optimizer {
 
  private:
   friend class Adam;
+  friend class RMSprop;
   friend class SGD;
+  friend class spool::GradScaler;
 
   struct Group {
     double lr = 1e-3;
@@ -98,7 +100,9 @@ class Optimizer {
   virtual void finish(std::span<Update> /*updates*/) {}
   /// Throws if `update` could not work on this loaded state.
   virtual void check_state(const std::string& /*name*/, const Shape& /*shape*/,
-                           const StateDict& /*state*/) const {}
+                           const StateDict& /*state*/, std::size_t /*group*/) const {}
+  /// `step`, which with `may_skip` returns false for a gradient that is not finite.
+  bool try_step(const Gradients& gradients, bool may_skip);
 
   [[nodiscard]] std::vector<std::size_t> choose_trainees(const Gradients& gradients) const;
   void require_group(std::size_t group) const;

@@ -8,8 +8,9 @@
 
 namespace spool::optim {
 
-/// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and
-/// stay where it is.
+/// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and stay
+/// where it is. If something else scales a rate between steps, the rest of the schedule is scaled
+/// with it, so two schedules multiply, as in PyTorch.
 class LRScheduler {
  public:
   /// The rate after `steps` steps, for a group that began at `initial`.
@@ -26,13 +27,62 @@ class LRScheduler {
   /// How many times `step` has been called.
   [[nodiscard]] std::int64_t steps() const { return steps_; }
 
+  /// A snapshot of the count and the rates. The schedule's own options are not in it.
+  [[nodiscard]] StateDict state_dict() const;
+  /// Restores a snapshot, and with it the optimiser's rates, all or nothing.
+  void load_state_dict(const StateDict& state, Location where = Location::current());
+
  private:
-  void move_to(std::int64_t steps, Location where);
+  friend class SequentialLR;
+
+  struct Group {
+    double initial;
+    double last;  ///< What this schedule set.
+  };
+
+  LRScheduler(Optimizer& optimizer, Rate rate, std::vector<Group> groups, Location where);
+  [[nodiscard]] std::vector<Group> every_group() const;
+  void move_to(std::int64_t steps);
 
   Optimizer* optimizer_;
   Rate rate_;
-  std::vector<double> initial_;
+  std::vector<Group> groups_;
   std::int64_t steps_ = 0;
+  std::uint64_t serial_;  ///< Orders schedules by age.
+};
+
+/// The options of `StepLR` and `MultiStepLR`.
+struct StepOptions {
+  /// What each drop multiplies the rate by.
+  double gamma = 0.1;
+};
+
+/// Drops the rate after every `step_size` steps.
+class StepLR final : public LRScheduler {
+ public:
+  StepLR(Optimizer& optimizer, std::int64_t step_size, const StepOptions& options = {},
+         Location where = Location::current());
+};
+
+/// Drops the rate at each of `milestones`.
+class MultiStepLR final : public LRScheduler {
+ public:
+  MultiStepLR(Optimizer& optimizer, const std::vector<std::int64_t>& milestones,
+              const StepOptions& options = {}, Location where = Location::current());
+};
+
+/// The options of `LinearLR`.
+struct LinearLROptions {
+  double start_factor = 1.0 / 3;
+  double end_factor = 1;
+  std::int64_t total_iters = 5;
+};
+
+/// A warm-up: scales the rate by a factor that moves along a line, and then stays.
+class LinearLR final : public LRScheduler {
+ public:
+  explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {},
+                    Location where = Location::current());
 };
 
 /// The options of `CosineAnnealingLR`.
@@ -48,6 +98,28 @@ class CosineAnnealingLR final : public LRScheduler {
   CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max,
                     const CosineAnnealingOptions& options = {},
                     Location where = Location::current());
+};
+
+/// Scales the initial rate by `factor(steps)`.
+class LambdaLR final : public LRScheduler {
+ public:
+  LambdaLR(Optimizer& optimizer, const std::function<double(std::int64_t steps)>& factor,
+           Location where = Location::current());
+};
+
+/// Follows one schedule after another, each from its own step 0: `{warmup, cosine}, {100}`. It
+/// copies them, so only this one is stepped and saved.
+class SequentialLR final : public LRScheduler {
+ public:
+  using Schedules = std::vector<std::reference_wrapper<const LRScheduler>>;
+
+  SequentialLR(Optimizer& optimizer, const Schedules& schedules,
+               const std::vector<std::int64_t>& milestones, Location where = Location::current());
+
+ private:
+  static Rate joined(const Optimizer& optimizer, const Schedules& schedules,
+                     const std::vector<std::int64_t>& milestones, Location where);
+  static std::vector<Group> first_rates(const Schedules& schedules);
 };
 
 }  // namespace spool::optim

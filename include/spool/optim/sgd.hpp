@@ -42,8 +42,8 @@ class SGD final : public Optimizer {
  private:
   void update(Update& update) override;
   void finish(std::span<Update> updates) override;
-  void check_state(const std::string& name, const Shape& shape,
-                   const StateDict& state) const override;
+  void check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                   std::size_t group) const override;
 
   std::vector<SGDOptions> options_;  ///< By group. The rates in use are the base's.
 };

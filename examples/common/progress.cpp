@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <string>
 
-namespace segment {
+namespace examples {
 namespace {
 
 std::string clock_text(double seconds) {
@@ -25,11 +25,12 @@ std::int64_t terminal_columns() {
 
 }  // namespace
 
-Progress::Progress(std::int64_t total_steps)
-    : total_(total_steps), on_terminal_(isatty(STDOUT_FILENO) != 0) {}
+Progress::Progress(std::int64_t total_steps, std::int64_t steps_done)
+    : total_(total_steps), first_(steps_done), on_terminal_(isatty(STDOUT_FILENO) != 0) {}
 
-Progress::~Progress() {
-  if (on_terminal_ && done_ > 0) std::putchar('\n');
+void Progress::finish() {
+  if (on_terminal_ && last_drawn_ >= 0) std::putchar('\n');
+  last_drawn_ = -1;
 }
 
 double Progress::seconds() const {
@@ -38,14 +39,16 @@ double Progress::seconds() const {
 
 void Progress::step_done(double loss) {
   ++done_;
-  recent_loss_ = std::lerp(recent_loss_, loss, std::max(0.1, 1.0 / static_cast<double>(done_)));
+  recent_loss_ =
+      std::lerp(recent_loss_, loss, std::max(0.1, 1.0 / static_cast<double>(done_ - first_)));
   const double now = seconds();
   const bool is_due =
       on_terminal_ ? now - last_drawn_ >= 0.1 : done_ % std::max<std::int64_t>(total_ / 20, 1) == 0;
   if (!is_due && done_ < total_) return;
   last_drawn_ = now;
 
-  const double left = now / static_cast<double>(done_) * static_cast<double>(total_ - done_);
+  const double left =
+      now / static_cast<double>(done_ - first_) * static_cast<double>(total_ - done_);
   std::string line =
       fmt::format("step {:{}}/{}  loss {:.4f}  {} left", done_, std::to_string(total_).size(),
                   total_, recent_loss_, clock_text(left));
@@ -62,4 +65,4 @@ void Progress::step_done(double loss) {
   std::fflush(stdout);
 }
 
-}  // namespace segment
+}  // namespace examples

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "spool/optim/optimizer.hpp"
+
+namespace spool {
+
+/// The options of `GradScaler`, with PyTorch's meanings.
+struct GradScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  /// How many steps in a row must succeed before the scale grows.
+  std::int64_t growth_interval = 2000;
+  /// If false, nothing is scaled or skipped.
+  bool enabled = true;
+};
+
+/// Keeps float16 gradients from underflowing, by scaling the loss as far as they can bear.
+/// `Gradients` remember the scale of their loss, so they cannot be unscaled twice, or be clipped or
+/// given to an optimiser while they are scaled.
+class GradScaler {
+ public:
+  explicit GradScaler(const GradScalerOptions& options = {}, Location where = Location::current());
+
+  /// `loss` times the scale, to give to `backward`.
+  Tensor scale(const Tensor& loss, Location where = Location::current()) const;
+  /// Takes the scale out of `gradients`. It is needed only to clip them or look at them.
+  void unscale(Gradients& gradients, Location where = Location::current()) const;
+  /// Steps `optimizer` with the unscaled gradients, and adjusts the scale. If one of its gradients
+  /// is not finite, it skips the step and returns false. If that still happens at a scale of 2^-14,
+  /// overflow is not the cause, and it throws as the optimiser would.
+  bool step(optim::Optimizer& optimizer, const Gradients& gradients,
+            Location where = Location::current());
+
+  /// The present scale.
+  [[nodiscard]] double get_scale() const { return options_.enabled ? scale_ : 1; }
+
+  /// A snapshot of the scale and its count of good steps.
+  [[nodiscard]] StateDict state_dict() const;
+  void load_state_dict(const StateDict& state, Location where = Location::current());
+
+ private:
+  GradScalerOptions options_;
+  double scale_;
+  std::int64_t good_steps_ = 0;
+};
+
+}  // namespace spool

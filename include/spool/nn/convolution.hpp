@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+
+#include "spool/nn/module.hpp"
+#include "spool/ops/convolution.hpp"
+#include "spool/ops/rearrange.hpp"
+
+namespace spool::nn {
+
+/// The options of a convolution layer: those of `conv2d`, and two more.
+struct ConvLayerOptions {
+  Dims stride = 1;
+  Dims padding = 0;
+  Dims dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  /// What the padding holds. `constant` is zeros.
+  PadMode padding_mode = PadMode::constant;
+};
+
+/// The options of a transposed one: those of `conv_transpose2d`, and whether there is a bias.
+struct ConvTransposeLayerOptions {
+  Dims stride = 1;
+  Dims padding = 0;
+  Dims output_padding = 0;
+  std::int64_t groups = 1;
+  bool bias = true;
+  Dims dilation = 1;
+};
+
+/// A convolution along 1, 2 or 3 axes, with a learned weight [out, in / groups, kernel...] and bias
+/// [out].
+template <int Axes>
+class ConvNd : public Layer {
+ public:
+  ConvNd(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
+         const ConvLayerOptions& options = {}, Location where = Location::current());
+  Tensor forward(Tensor input) const override;
+
+  const Parameter weight;
+  const Parameter bias;
+
+ private:
+  ConvOptions options_;
+  PadMode padding_mode_;
+};
+
+/// A transposed convolution, with a learned weight [in, out / groups, kernel...] and bias [out].
+template <int Axes>
+class ConvTransposeNd : public Layer {
+ public:
+  ConvTransposeNd(std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,
+                  const ConvTransposeLayerOptions& options = {},
+                  Location where = Location::current());
+  Tensor forward(Tensor input) const override;
+
+  const Parameter weight;
+  const Parameter bias;
+
+ private:
+  ConvTransposeOptions options_;
+};
+
+/// @name Their usual names. They are classes, so that errors can give those names.
+/// @{
+// clang-format off
+struct Conv1d : ConvNd<1> { using ConvNd::ConvNd; };
+struct Conv2d : ConvNd<2> { using ConvNd::ConvNd; };
+struct Conv3d : ConvNd<3> { using ConvNd::ConvNd; };
+struct ConvTranspose1d : ConvTransposeNd<1> { using ConvTransposeNd::ConvTransposeNd; };
+struct ConvTranspose2d : ConvTransposeNd<2> { using ConvTransposeNd::ConvTransposeNd; };
+struct ConvTranspose3d : ConvTransposeNd<3> { using ConvTransposeNd::ConvTransposeNd; };
+// clang-format on
+/// @}
+
+}  // namespace spool::nn

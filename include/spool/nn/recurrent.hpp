@@ -1,0 +1,131 @@
+#pragma once
+
+// A state that is left out starts as zeros, on the input's device. Inputs and states may lack their
+// batch dim N, together.
+
+#include <cstdint>
+#include <vector>
+
+#include "spool/nn/module.hpp"
+
+namespace spool::nn {
+
+/// The options of `LSTM` and `GRU`.
+struct RecurrentOptions {
+  std::int64_t num_layers = 1;
+  bool bias = true;
+  /// Sequences are [N, L, features], and not [L, N, features]. States are not affected.
+  bool batch_first = false;
+  /// Dropout between layers, while `training()`.
+  double dropout = 0;
+  bool bidirectional = false;
+};
+
+/// The options of `LSTMCell` and `GRUCell`.
+struct CellOptions {
+  bool bias = true;
+};
+
+/// The parameters of one layer in one direction, with the gates one above the other: input, forget,
+/// cell and output for an LSTM, and reset, update and new for a GRU.
+struct RecurrentWeights {
+  const Parameter weight_ih;
+  const Parameter weight_hh;
+  const Parameter bias_ih;
+  const Parameter bias_hh;
+};
+
+/// An LSTM's hidden state and cell state: [layers * directions, N, hidden], or a cell's [N,
+/// hidden].
+struct [[nodiscard]] LSTMState {
+  Tensor h = {};
+  Tensor c = {};
+
+  /// Both as constants. A state from a finished tape already is one.
+  LSTMState detach(Location where = Location::current()) const {
+    return {h.detach(where), c.detach(where)};
+  }
+  /// Both on `device`.
+  LSTMState to(Device device, Location where = Location::current()) const {
+    return {h.to(device, where), c.to(device, where)};
+  }
+};
+
+/// The last layer's hidden state at each position, and every layer's last state.
+struct [[nodiscard]] LSTMOutput {
+  Tensor output;
+  LSTMState state;
+};
+
+/// The same for a GRU, whose state is only the hidden one.
+struct [[nodiscard]] GRUOutput {
+  Tensor output;
+  Tensor state;
+};
+
+/// Long short-term memory over a whole sequence: `auto [output, state] = lstm(input, state)`.
+class LSTM : public LayerOf<LSTMOutput(const Tensor&, const LSTMState&)> {
+ public:
+  LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {},
+       Location where = Location::current());
+
+  LSTMOutput forward(const Tensor& input, const LSTMState& state) const override;
+  using LayerOf::operator();
+  LSTMOutput operator()(const Tensor& input, Location where = Location::current()) const {
+    return (*this)(input, {}, where);
+  }
+
+  /// By layer, and within a layer by direction.
+  const std::vector<RecurrentWeights> all_weights;
+
+ private:
+  RecurrentOptions options_;
+};
+
+/// A gated recurrent unit over a whole sequence.
+class GRU : public LayerOf<GRUOutput(const Tensor&, const Tensor&)> {
+ public:
+  GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {},
+      Location where = Location::current());
+
+  GRUOutput forward(const Tensor& input, const Tensor& state) const override;
+  using LayerOf::operator();
+  GRUOutput operator()(const Tensor& input, Location where = Location::current()) const {
+    return (*this)(input, {}, where);
+  }
+
+  /// By layer, and within a layer by direction.
+  const std::vector<RecurrentWeights> all_weights;
+
+ private:
+  RecurrentOptions options_;
+};
+
+/// One step of an LSTM, from an input [N, features] and a state to the next state.
+class LSTMCell : public LayerOf<LSTMState(const Tensor&, const LSTMState&)>,
+                 public RecurrentWeights {
+ public:
+  LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {},
+           Location where = Location::current());
+
+  LSTMState forward(const Tensor& input, const LSTMState& state) const override;
+  using LayerOf::operator();
+  LSTMState operator()(const Tensor& input, Location where = Location::current()) const {
+    return (*this)(input, {}, where);
+  }
+};
+
+/// One step of a GRU.
+class GRUCell : public LayerOf<Tensor(const Tensor&, const Tensor&)>, public RecurrentWeights {
+ public:
+  GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {},
+          Location where = Location::current());
+
+  Tensor forward(const Tensor& input, const Tensor& state) const override;
+  using LayerOf::operator();
+  Tensor operator()(const Tensor& input, Location where = Location::current()) const {
+    return (*this)(input, {}, where);
+  }
+};
+
+}  // namespace spool::nn

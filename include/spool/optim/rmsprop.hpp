@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "spool/optim/optimizer.hpp"
+
+namespace spool::optim {
+
+/// The options of `RMSprop`, with PyTorch's meanings.
+struct RMSpropOptions {
+  double lr = 1e-2;
+  /// The share of the mean square that each step keeps.
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  /// Divides by the gradient's deviation, and not by its root mean square.
+  bool centered = false;
+  /// Skips a trainable parameter that has no gradient, instead of refusing the step.
+  bool allow_unused = false;
+};
+
+/// The options of `RMSprop::add_group`. One that is left out is taken from group 0.
+struct RMSpropGroupOptions {
+  std::optional<double> lr = std::nullopt;
+  std::optional<double> alpha = std::nullopt;
+  std::optional<double> eps = std::nullopt;
+  std::optional<double> weight_decay = std::nullopt;
+  std::optional<double> momentum = std::nullopt;
+  std::optional<bool> centered = std::nullopt;
+  std::optional<bool> allow_unused = std::nullopt;
+};
+
+/// Divides each gradient by its running root mean square (Hinton).
+class RMSprop final : public Optimizer {
+ public:
+  explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {},
+                   Location where = Location::current());
+
+  /// Gives `parameters` options of their own, and returns the new group's number.
+  std::size_t add_group(const Parameters& parameters, const RMSpropGroupOptions& options,
+                        Location where = Location::current());
+
+ private:
+  void update(Update& update) override;
+  void finish(std::span<Update> updates) override;
+  void check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                   std::size_t group) const override;
+
+  std::vector<RMSpropOptions> options_;  ///< By group. The rates in use are the base's.
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include "spool/state_dict.hpp"
+
+namespace spool::detail {
+
+/// Takes a saved state apart, and refuses one that is not what `state_dict()` would have given.
+class StateReader {
+ public:
+  /// Checks the entry "format". `kind` is what the state is of, such as "optimiser".
+  StateReader(const StateDict& state, const char* kind, std::int64_t version);
+
+  // Each of these removes a single number.
+  double real(const std::string& key);
+  std::int64_t integer(const std::string& key);
+  /// One that is not negative, and far from overflowing.
+  std::int64_t count(const std::string& key);
+
+  /// Refuses whatever is left.
+  void finish() const;
+
+  /// What has not been read, as constants in memory that is not borrowed.
+  StateDict rest;
+
+ private:
+  Tensor take(const std::string& key);
+
+  const char* kind_;
+};
+
+}  // namespace spool::detail

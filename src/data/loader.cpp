@@ -1,0 +1,179 @@
+// A loader's place in its data. Each batch is a function of the seed, the epoch and the position,
+// so those three are all that is saved, and batches that were made ahead can simply be dropped.
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+#include "core/sizes.hpp"
+#include "core/state_reader.hpp"
+#include "data/batching.hpp"
+#include "data/prefetcher.hpp"
+#include "spool/generator.hpp"
+#include "spool/ops/random.hpp"
+
+namespace spool::data {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t format_version = 1;
+
+void require_within(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most)
+    fail<ValueError>(fmt::format("{} is {}, but must be from {} to {}", name, value, least, most));
+}
+
+}  // namespace
+
+struct LoaderBase::State {
+  [[nodiscard]] std::int64_t batches_in(std::int64_t length) const {
+    return options.drop_last ? length / options.batch_size : ceil_div(length, options.batch_size);
+  }
+
+  [[nodiscard]] std::int64_t checked_count() const {
+    const std::int64_t found = count();
+    if (found <= 0) fail<ValueError>("the source has no samples");
+    if (batches_in(found) == 0) {
+      fail<ValueError>(
+          fmt::format("the source's {} samples fill no batch of {}", found, options.batch_size),
+          {.fix = "lower batch_size, or leave out drop_last"});
+    }
+    return found;
+  }
+
+  /// Starts making the batches from `position` to the end of the epoch.
+  void open(Location where) {
+    if (position == 0) samples = checked_count();
+    const std::uint64_t epoch_seed = derived_seed(seed, epoch);
+    Generator shuffler(epoch_seed);
+    const Tensor order =
+        options.shuffle ? randperm(samples, {.generator = &shuffler}) : arange(samples);
+    const auto make = [this, order, epoch_seed, where, first = position](std::int64_t batch) {
+      const auto rest = order.data<std::int64_t>().subspan(first + (batch * options.batch_size));
+      return make_batch(fetch, rest.first(std::min(options.batch_size, std::ssize(rest))),
+                        epoch_seed, options, where);
+    };
+    batches.emplace(make, batches_in(samples - position), options.num_workers,
+                    std::int64_t{options.num_workers} * options.prefetch_factor);
+  }
+
+  void end_epoch() {
+    batches.reset();
+    ++epoch;
+    position = 0;
+  }
+
+  /// Empty at the end of the epoch.
+  Tensors advance(Location where) {
+    was_loaded = false;
+    if (position > 0 && batches_in(samples - position) == 0) {
+      end_epoch();
+      return {};
+    }
+    if (!batches) open(where);
+    position = std::min(position + options.batch_size, samples);
+    return batches->take();  // NOLINT(bugprone-unchecked-optional-access)
+  }
+
+  std::function<std::int64_t()> count;
+  Fetch fetch;
+  LoaderOptions options;
+
+  std::uint64_t seed = 0;
+  std::int64_t epoch = 0;
+  std::int64_t position = 0;  ///< In samples.
+  std::int64_t samples = 0;   ///< Of the epoch under way.
+  bool was_loaded = false;
+  std::uint64_t loop = 0;
+  std::optional<Prefetcher> batches;  ///< Last, so that its threads stop first.
+};
+
+LoaderBase::LoaderBase(std::function<std::int64_t()> count, Fetch fetch,
+                       const LoaderOptions& options, Location where)
+    : state_(std::make_unique<State>()) {
+  const Call call("DataLoader", where);
+  require_within("batch_size", options.batch_size, 1, INT32_MAX);
+  require_within("num_workers", options.num_workers, 0, 1024);
+  require_within("prefetch_factor", options.prefetch_factor, 1, 1024);
+  if (options.device) backend_for(*options.device);
+  State& s = *state_;
+  s.count = std::move(count);
+  s.fetch = std::move(fetch);
+  s.options = options;
+  s.samples = s.checked_count();
+  s.seed = options.seed ? *options.seed : randint(0, INT64_MAX, {}).item<std::uint64_t>();
+}
+
+LoaderBase::LoaderBase(LoaderBase&&) noexcept = default;
+LoaderBase& LoaderBase::operator=(LoaderBase&&) & noexcept = default;
+LoaderBase::~LoaderBase() = default;
+
+LoaderBase::State& LoaderBase::state() const {
+  if (!state_) fail<ValueError>("this loader was moved from");
+  return *state_;
+}
+
+std::int64_t LoaderBase::size() const { return state().batches_in(state().count()); }
+
+std::int64_t LoaderBase::epoch() const { return state().epoch; }
+
+std::uint64_t LoaderBase::start_loop(Location where) {
+  const Call call("DataLoader", where);
+  State& s = state();
+  if (s.position > 0 && !s.was_loaded) s.end_epoch();
+  return ++s.loop;
+}
+
+Tensors LoaderBase::continue_loop(std::uint64_t loop, Location where) {
+  const Call call("DataLoader", where);
+  if (loop != state().loop) {
+    fail<ValueError>("the loader was restarted in the middle of this loop",
+                     {.fix = "give an inner loop a DataLoader of its own"});
+  }
+  return state().advance(where);
+}
+
+Tensors LoaderBase::next_fields(Location where) {
+  const Call call("DataLoader", where);
+  Tensors fields = state().advance(where);
+  if (!fields.empty()) return fields;
+  ++state().loop;
+  return state().advance(where);
+}
+
+StateDict LoaderBase::state_dict() const {
+  const State& s = state();
+  return {
+      {"format", full({}, format_version)}, {"seed", full({}, static_cast<std::int64_t>(s.seed))},
+      {"epoch", full({}, s.epoch)},         {"position", full({}, s.position)},
+      {"samples", full({}, s.samples)},     {"shuffle", full({}, s.options.shuffle)}};
+}
+
+void LoaderBase::load_state_dict(const StateDict& saved, Location where) {
+  const Call call("load_state_dict", where);
+  State& s = state();
+  StateReader reader(saved, "loader", format_version);
+  const auto seed = static_cast<std::uint64_t>(reader.integer("seed"));
+  const std::int64_t epoch = reader.count("epoch");
+  const std::int64_t position = reader.count("position");
+  const std::int64_t samples = reader.count("samples");
+  const bool shuffle = reader.count("shuffle") != 0;
+  reader.finish();
+  require_within("position", position, 0, samples);
+  if (position > 0 && (samples != s.count() || shuffle != s.options.shuffle)) {
+    const auto kind = [](bool shuffled) { return shuffled ? "shuffled" : "ordered"; };
+    fail<ValueError>(
+        fmt::format("the state is in an epoch of {} {} samples, but the loader has {} {} ones",
+                    samples, kind(shuffle), s.count(), kind(s.options.shuffle)),
+        {.fix = "resume with the data and the options that were saved"});
+  }
+  s.batches.reset();
+  s.seed = seed;
+  s.epoch = epoch;
+  s.position = position;
+  s.samples = samples;
+  s.was_loaded = true;
+  ++s.loop;
+}
+
+}  // namespace spool::data

@@ -1,0 +1,130 @@
+// An npy file is a magic string, a version, and a Python dict such as
+//
+//   {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+//
+// before its values. An npz file is a zip archive of them.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+#include "io/raw_array.hpp"
+#include "io/zip.hpp"
+#include "spool/io.hpp"
+
+namespace spool::io {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::size_t longest_header = 1 << 20;
+
+/// The dict, with no spaces and only single quotes.
+std::string read_dict(Stream& stream) {
+  std::string start(8, '\0');
+  stream.read(start.data(), start.size());
+  if (start.starts_with("PK")) stream.refuse("is a zip archive", "for an npz file, use load_npz");
+  if (!start.starts_with("\x93NUMPY")) stream.refuse("is not an npy file");
+  const int version = static_cast<std::uint8_t>(start[6]);
+  if (version < 1 || version > 3)
+    stream.refuse(fmt::format("has version {}, but Spool reads 1 to 3", version));
+
+  std::array<std::uint8_t, 4> bytes{};
+  stream.read(bytes.data(), version == 1 ? 2 : 4);
+  std::size_t length = 0;
+  for (std::size_t i = bytes.size(); i-- > 0;) length = (length << 8U) | bytes[i];
+  if (length > longest_header) stream.refuse("has a damaged header");
+  std::string dict(length, '\0');
+  stream.read(dict.data(), length);
+  std::erase(dict, ' ');
+  std::ranges::replace(dict, '"', '\'');
+  return dict;
+}
+
+/// The text after `before`, up to the first of the characters `ends`.
+std::string_view text_after(const Stream& stream, std::string_view dict, std::string_view before,
+                            const char* ends) {
+  const std::size_t at = dict.find(before);
+  const std::size_t end =
+      at == std::string::npos ? at : dict.find_first_of(ends, at + before.size());
+  if (end == std::string::npos) stream.refuse("has a damaged header");
+  return dict.substr(at + before.size(), end - at - before.size());
+}
+
+std::uint64_t number_in(const Stream& stream, std::string_view text) {
+  if (text.ends_with('L')) text.remove_suffix(1);  // Python 2 wrote that.
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size())
+    stream.refuse("has a damaged header");
+  return value;
+}
+
+RawType type_in(const Stream& stream, const std::string& dict) {
+  if (dict.find("'descr':[") != std::string::npos)
+    stream.refuse("holds records", "save each field as an array of its own");
+  const std::string_view descr = text_after(stream, dict, "'descr':'", "'");
+  if (descr == "|O")
+    stream.refuse("holds pickled Python objects, which Spool never loads",
+                  "save an array of numbers");
+  if (descr.size() < 3 || descr.find_first_of("<>|=") != 0 || descr.find_first_of("biuf") != 1)
+    stream.refuse(fmt::format("holds values of a type that Spool lacks ({})", descr.substr(0, 20)));
+  return {descr[1], number_in(stream, descr.substr(2)), descr[0] == '>'};
+}
+
+Tensor read_npy(Stream& stream) {
+  const std::string dict = read_dict(stream);
+  const RawType type = type_in(stream, dict);
+  const std::string_view fortran = text_after(stream, dict, "'fortran_order':", ",}");
+  if (fortran != "True" && fortran != "False") stream.refuse("has a damaged header");
+  std::vector<std::uint64_t> sizes;
+  for (std::string_view rest = text_after(stream, dict, "'shape':(", ")"); !rest.empty();) {
+    const std::string_view size = rest.substr(0, rest.find(','));
+    sizes.push_back(number_in(stream, size));
+    rest.remove_prefix(std::min(size.size() + 1, rest.size()));
+  }
+  if (fortran == "False") return read_array(stream, type, sizes);
+
+  std::ranges::reverse(sizes);
+  const Tensor reversed = read_array(stream, type, sizes);
+  Dims order = row_major(sizes.size());
+  std::ranges::reverse(order);
+  return reversed.permute(order).contiguous();
+}
+
+}  // namespace
+
+Tensor load_npy(const std::string& path, const LoadOptions& options, Location where) {
+  const Call call("load_npy", where);
+  backend_for(options.device);
+  InputFile file(path);
+  Stream stream(file);
+  const Tensor values = read_npy(stream);
+  stream.finish();
+  return values.to(options.device);
+}
+
+StateDict load_npz(const std::string& path, const LoadOptions& options, Location where) {
+  const Call call("load_npz", where);
+  backend_for(options.device);
+  InputFile file(path);
+  StateDict arrays;
+  for (const ZipMember& member : list_zip(file)) {
+    file.seek(member.start);
+    Stream stream(file, member.bytes, member.coding, member.name);
+    if (member.name.ends_with("data.pkl"))
+      file.refuse("is a torch.save file, which Spool never unpickles",
+                  "export it with safetensors.torch.save_file");
+    const Tensor values = read_npy(stream);
+    if (stream.finish() != member.checksum) stream.refuse("does not match its checksum");
+    const std::string name =
+        member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));
+    if (!arrays.emplace(name, values.to(options.device)).second) stream.refuse("is there twice");
+  }
+  return arrays;
+}
+
+}  // namespace spool::io

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <zlib.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "io/file.hpp"
+
+namespace spool::detail {
+
+/// A run of a file's bytes, which may be compressed.
+class Stream {
+ public:
+  enum class Coding : std::uint8_t { plain, deflate, gzip };
+
+  /// The next `bytes` of `file`. Errors call it `member`, if that is not empty.
+  Stream(InputFile& file, std::uint64_t bytes, Coding coding, std::string member = {});
+  /// A whole file, gzipped or not.
+  explicit Stream(InputFile& file);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  /// Reads the next `bytes`, all of which must be there.
+  void read(void* to, std::uint64_t bytes);
+  /// Refuses a count of bytes that cannot be there, before memory is taken for them.
+  void require_room(double bytes) const;
+  /// Refuses anything that is left over. Returns the CRC-32 of all that was read.
+  std::uint32_t finish();
+
+  [[noreturn]] void refuse(std::string_view problem, std::string fix = {}) const;
+
+ private:
+  /// Returns fewer than `bytes` only at the end.
+  std::size_t read_some(std::uint8_t* to, std::size_t bytes);
+
+  InputFile& file_;
+  std::uint64_t size_;
+  std::uint64_t left_;
+  Coding coding_;
+  std::string member_;
+  z_stream inflater_{};
+  std::vector<std::uint8_t> packed_;
+  bool has_ended_ = false;
+  std::uint32_t checksum_ = 0;
+};
+
+}  // namespace spool::detail

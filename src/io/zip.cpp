@@ -1,0 +1,109 @@
+// The offsets are those of PKWARE's specification of the zip format.
+
+#include "io/zip.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// A 32-bit field that is full stands for one among the zip64 fields.
+constexpr std::uint64_t see_zip64 = 0xFFFFFFFF;
+constexpr std::uint64_t end_size = 22;
+constexpr std::uint64_t locator_size = 20;
+
+/// Bytes of the file, read as little-endian fields.
+struct Record {
+  Record(InputFile& file, std::uint64_t start, std::uint64_t size, std::string_view signature = "")
+      : file(file) {
+    require(start <= file.size() && size <= file.size() - start);
+    bytes.resize(size);
+    file.seek(start);
+    file.read(bytes.data(), size);
+    require(bytes.starts_with(signature));
+  }
+
+  void require(bool is_sound) const {
+    if (!is_sound) file.refuse("is a damaged zip archive");
+  }
+
+  [[nodiscard]] std::uint64_t field(std::size_t at, std::size_t size) const {
+    require(at + size <= bytes.size());
+    std::uint64_t value = 0;
+    while (size-- > 0) value = (value << 8U) | static_cast<std::uint8_t>(bytes[at + size]);
+    return value;
+  }
+
+  InputFile& file;
+  std::string bytes;
+};
+
+struct Directory {
+  std::uint64_t count;
+  std::uint64_t start;
+};
+
+Directory find_directory(InputFile& file) {
+  // The end record is followed only by a comment, of a length that fits 16 bits.
+  const std::uint64_t size = std::min(file.size(), locator_size + end_size + 0xFFFF);
+  const Record tail(file, file.size() - size, size);
+  const std::size_t at =
+      size < end_size ? std::string::npos : tail.bytes.rfind("PK\5\6", size - end_size);
+  if (at == std::string::npos)
+    file.refuse("is not a zip archive, or is cut short", "for a single array, use load_npy");
+  if (at < locator_size || tail.bytes.compare(at - locator_size, 4, "PK\6\7") != 0)
+    return {tail.field(at + 10, 2), tail.field(at + 16, 4)};
+  const Record end(file, tail.field(at - locator_size + 8, 8), 56, "PK\6\6");
+  return {end.field(32, 8), end.field(48, 8)};
+}
+
+/// Reads the directory's entry at `at`, and moves past it.
+ZipMember read_entry(InputFile& file, std::uint64_t& at) {
+  const Record entry(file, at, 46, "PK\1\2");
+  const Record name(file, at + entry.bytes.size(), entry.field(28, 2));
+  const Record extra(file, at + entry.bytes.size() + name.bytes.size(), entry.field(30, 2));
+  at += entry.bytes.size() + name.bytes.size() + extra.bytes.size() + entry.field(32, 2);
+
+  const std::uint64_t method = entry.field(10, 2);
+  if ((entry.field(8, 2) & 1U) != 0 || (method != 0 && method != Z_DEFLATED))
+    file.refuse(fmt::format(
+        "has a member \"{}\" that is encrypted, or packed by a method other than deflate",
+        name.bytes));
+
+  // The full size, the stored size and the offset, in the order of their zip64 fields.
+  std::uint64_t values[] = {entry.field(24, 4), entry.field(20, 4), entry.field(42, 4)};
+  for (std::size_t block = 0; block + 4 <= extra.bytes.size();
+       block += 4 + extra.field(block + 2, 2)) {
+    std::size_t next = block + 4;
+    for (std::uint64_t& value : values) {
+      if (extra.field(block, 2) == 1 && value == see_zip64)
+        value = extra.field(std::exchange(next, next + 8), 8);
+    }
+  }
+  const Record local(file, values[2], 30, "PK\3\4");
+  const std::uint64_t start =
+      values[2] + local.bytes.size() + local.field(26, 2) + local.field(28, 2);
+  local.require(start <= file.size() && values[1] <= file.size() - start);
+  return {name.bytes, method == 0 ? Stream::Coding::plain : Stream::Coding::deflate,
+          static_cast<std::uint32_t>(entry.field(16, 4)), start, values[1]};
+}
+
+}  // namespace
+
+std::vector<ZipMember> list_zip(InputFile& file) {
+  const Directory directory = find_directory(file);
+  std::vector<ZipMember> members;
+  std::uint64_t at = directory.start;
+  while (members.size() < directory.count) members.push_back(read_entry(file, at));
+  // A count that is too low would otherwise lose members silently.
+  const Record after(file, at, 4, "PK");
+  after.require(after.bytes != "PK\1\2");
+  std::ranges::sort(members, {}, &ZipMember::start);
+  for (std::size_t i = 1; i < members.size(); ++i)
+    after.require(members[i - 1].start + members[i - 1].bytes <= members[i].start);
+  return members;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,163 @@
+// Losses in which each position has one of several classes.
+
+#include "ops/class_target.hpp"
+#include "ops/elementwise_op.hpp"
+#include "ops/gathering.hpp"
+#include "ops/value_checks.hpp"
+#include "spool/ops/activation.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+using Ignored = std::optional<std::int64_t>;
+
+Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
+                              Ignored ignored) {
+  if (is_followed(g) || is_followed(logits)) {
+    const Tensor weight = ignored ? where(labels == *ignored, 0, g) : g;
+    return chain(weight.unsqueeze(1), softmax(logits, 1) - is_label(labels, logits));
+  }
+  Tensor out = allocate(logits.shape(), logits.dtype(), logits.device(),
+                        channels_last(logits.shape().size()));
+  backend_for(logits.device()).cross_entropy_gradient(g, logits, labels, ignored, out);
+  return out;
+}
+
+/// The cross-entropy of each position, widened, from one kernel. It trusts its labels.
+Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored) {
+  const Op op("cross_entropy", Location::unknown(), {{"input", logits}, {"target", labels}});
+  Tensor out = op.allocate(labels.shape(), arithmetic_type(logits.dtype()));
+  op.backend().cross_entropy(logits, labels, ignored, out);
+  return op.record(out, rule({logits, labels},
+                             [ignored](const Tensor& g, const Tensor& x, const Tensor& labels) {
+                               return cross_entropy_gradient(g, x, labels, ignored);
+                             }));
+}
+
+void require_classes(const Op& op, const Tensor& input, const char* fix = "") {
+  if (input.dim() < 2)
+    op.fail<ShapeError>(fmt::format("input has rank {}, but must be [N, C, ...]", input.dim()),
+                        fix);
+}
+
+void require_choice(const Op& op, const Tensor& input) {
+  const std::int64_t classes = input.shape()[1];
+  if (classes >= 2) return;
+  op.fail<ShapeError>(fmt::format("input has {} class{}, so the loss would always be 0", classes,
+                                  classes == 1 ? "" : "es"),
+                      "give the model two outputs, or use a binary loss on the one");
+}
+
+/// Whether this is one sample with no batch dim.
+bool is_one_row(const Tensor& input, const Tensor& target) {
+  return input.dim() == 1 && (target.dim() == 0 || target.shape() == input.shape());
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options,
+                     Location where) {
+  const LossOp op("cross_entropy", where, input, target, options.reduction,
+                  optional_arg("weight", options.weight));
+  op.require_logits();
+  if (is_one_row(input, target))
+    return cross_entropy(op.raised(input).unsqueeze(0), target.unsqueeze(0), options).reshape({});
+  require_classes(op, input);
+  require_choice(op, input);
+  const double smoothing = options.label_smoothing;
+  op.require_share("label_smoothing", smoothing);
+  const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
+
+  const bool is_soft = truth.shares.defined();
+  const Tensor surprise = is_soft || smoothing > 0 ? -log_softmax(op.widened(input), 1) : Tensor();
+  Tensor losses = is_soft ? truth.total(truth.shares, surprise)
+                          : truth.weighed(entropies(input, target, options.ignore_index));
+  if (smoothing > 0) {
+    const Tensor kept = truth.kept.defined() ? op.widened(truth.kept).unsqueeze(1)
+                                             : ones({}, {surprise.dtype(), op.device()});
+    losses = ((1 - smoothing) * losses) +
+             (truth.total(kept, surprise) * (smoothing / static_cast<double>(input.size(1))));
+  }
+  return op.reduced(std::move(losses), truth.counted);
+}
+
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NllOptions& options,
+                Location where) {
+  const LossOp op("nll_loss", where, input, target, options.reduction,
+                  optional_arg("weight", options.weight));
+  if (is_one_row(input, target))
+    return nll_loss(op.raised(input).unsqueeze(0), target.unsqueeze(0), options).reshape({});
+  require_classes(op, input);
+  require_choice(op, input);
+  const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
+  require_log_probabilities(op, "input", input,
+                            "pass log_softmax(input, 1), or give the scores to cross_entropy");
+
+  if (truth.shares.defined())
+    return op.reduced(-truth.total(truth.shares, op.widened(input)), truth.counted);
+  Tensor losses = -op.widened(gathered(input, 1, truth.index().unsqueeze(1))).squeeze(1);
+  if (truth.kept.defined()) losses = spool::where(truth.kept, losses, 0);
+  return op.reduced(truth.weighed(losses), truth.counted);
+}
+
+Tensor focal_loss(const Tensor& input, const Tensor& target, const FocalOptions& options,
+                  Location where) {
+  const LossOp op("focal_loss", where, input, target, options.reduction,
+                  optional_arg("weight", options.weight));
+  op.require_logits();
+  require_classes(op, input, "for one logit a sample, use binary_focal_loss");
+  require_choice(op, input);
+  op.require_not_negative("gamma", options.gamma);
+  const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
+
+  const auto focused = [&](const Tensor& surprise) {
+    return surprise * focusing(-expm1(-surprise), options.gamma);
+  };
+  return op.reduced(truth.shares.defined()
+                        ? truth.total(truth.shares, focused(-log_softmax(op.widened(input), 1)))
+                        : truth.weighed(focused(entropies(input, target, options.ignore_index))),
+                    truth.counted);
+}
+
+Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& options,
+                 Location where) {
+  const LossOp op("dice_loss", where, input, target, Reduction::mean);
+  require_classes(op, input);
+  if (input.numel() == 0) op.fail<ValueError>("input is empty, so it has no overlap to measure");
+  op.require_not_negative("smooth", options.smooth);
+  Tensor truth;
+  Tensor counted;
+  if (target.shape() == input.shape()) {
+    const SoftTarget soft(op, target, input.size(1), options.ignore_index);
+    truth = soft.shares;
+    counted = soft.counted;
+  } else if (input.size(1) == 1) {
+    op.fail<ShapeError>("input has one channel, so target must have the input's shape",
+                        "add the channel dim with .unsqueeze(1)");
+  } else {
+    const ClassTarget hard(op, input, target, {}, options.ignore_index);
+    truth = op.widened(is_label(target, input));
+    if (hard.kept.defined()) counted = hard.kept.unsqueeze(1);
+    if (hard.kept.defined()) truth *= counted;
+  }
+  require_probabilities(op, "input", input, "pass softmax(logits, 1) or sigmoid(logits)");
+
+  const Tensor guess = counted.defined() ? op.widened(input) * counted : op.widened(input);
+  const Dims others = without(row_major(input.shape().size()), 1);
+  const auto size_of = [&](const Tensor& t) {
+    return sum(options.squared ? square(t) : t, others);
+  };
+  const Tensor total = size_of(guess) + size_of(truth) + options.smooth;
+  // Without smoothing, a class that is neither present nor predicted would be 0 / 0.
+  const Tensor score =
+      ((2 * sum(guess * truth, others)) + options.smooth) / spool::where(total == 0, 1, total);
+  return op.reduced(spool::where(total == 0, 0, 1 - score));
+}
+
+}  // namespace spool

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <numeric>
+#include <thread>
+
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("data");
+
+namespace {
+
+using data::DataLoader;
+
+/// A source of whatever `make` returns.
+template <class Make>
+struct Source {
+  std::size_t count;
+  Make make;
+  [[nodiscard]] std::size_t size() const { return count; }
+  auto operator[](std::size_t i) const { return make(static_cast<int>(i)); }
+};
+template <class Make>
+Source(int, Make) -> Source<Make>;
+
+Integers counting(std::size_t count) {
+  Integers values(count);
+  std::iota(values.begin(), values.end(), 0);
+  return values;
+}
+
+Integers epoch_of(DataLoader<std::int64_t>& loader) {
+  Tensors batches = {zeros({0}, {DType::int64})};
+  for (const Tensor& batch : loader) batches.push_back(batch);
+  return integers(cat(batches));
+}
+
+}  // namespace
+
+TEST_CASE("batches come in order, on their device, with or without a short last one") {
+  const data::TensorDataset rows(arange(10).reshape({5, 2}), arange(5) * 0.5);
+  for (const bool drop_last : {false, true}) {
+    DataLoader loader(
+        rows, {.batch_size = 2, .num_workers = 2, .drop_last = drop_last, .device = accelerator()});
+    Tensors seen;
+    for (const auto& [pairs, halves] : loader) {
+      CHECK(pairs.device() == accelerator());
+      CHECK(reals(halves * 4) == reals(pairs.select(1, 0)));
+      seen.push_back(pairs);
+    }
+    CHECK(std::ssize(seen) == loader.size());
+    CHECK(integers(cat(seen)) == counting(drop_last ? 8 : 10));
+    CHECK(loader.epoch() == 1);
+  }
+}
+
+TEST_CASE("a batch has the fields of its samples") {
+  struct Labelled {
+    Tensor image;
+    int label;
+  };
+  struct Images {
+    Tensor left;
+    Tensor right;
+    Tensor depth;
+  };
+  const Tensor t = ones({3});
+  const auto first = [](auto sample) {
+    return DataLoader(std::vector(2, sample), {.batch_size = 2}).next();
+  };
+  const auto [images, labels] = first(Labelled{t, 7});
+  CHECK(images.shape() == Shape(2, 3));
+  CHECK(integers(labels) == Integers{7, 7});
+  CHECK(first(Images{t, t, t * 2}).depth.shape() == Shape(2, 3));
+  CHECK(first(std::pair(t, t)).second.shape() == Shape(2, 3));
+  CHECK(first(Tensors{t, t, t, t, t}).size() == 5);
+  const auto numbers = first(std::tuple(true, std::uint8_t{1}, 1.0F, 1.0));
+  const std::array dtypes = {DType::boolean, DType::int64, DType::float32, DType::float64};
+  CHECK(std::ranges::equal(numbers, dtypes, {}, [](const Tensor& field) { return field.dtype(); }));
+
+  const auto joined = [](const Tensors& parts) { return cat(parts); };
+  CHECK(DataLoader(Tensors{t, ones({1})}, {.batch_size = 2, .collate_fn = joined}).next().numel() ==
+        4);
+}
+
+TEST_CASE("each epoch is another permutation, decided by the seed") {
+  DataLoader loader(counting(50), {.batch_size = 7, .shuffle = true, .seed = 1});
+  const Integers first = epoch_of(loader);
+  const Integers second = epoch_of(loader);
+  CHECK(first != second);
+  CHECK(std::ranges::is_permutation(first, counting(50)));
+  CHECK(std::ranges::is_permutation(second, counting(50)));
+  const auto order = [](std::optional<std::uint64_t> seed) {
+    return integers(
+        DataLoader(counting(50), {.batch_size = 50, .shuffle = true, .seed = seed}).next());
+  };
+  CHECK(order(1) == first);
+  CHECK(order(2) != first);
+  CHECK(order(2) != second);
+  manual_seed(5);
+  const Integers drawn = order(std::nullopt);
+  CHECK(order(std::nullopt) != drawn);
+  manual_seed(5);
+  CHECK(order(std::nullopt) == drawn);
+}
+
+TEST_CASE("neither order nor random augmentation depends on the threads") {
+  const Source source{23, [](int i) {
+                        std::this_thread::sleep_for(std::chrono::microseconds(i * 37 % 5 * 200));
+                        return i + rand({2});
+                      }};
+  const auto run = [&](int workers) {
+    manual_seed(0);
+    DataLoader loader(source, {.batch_size = 3, .shuffle = true, .num_workers = workers});
+    Tensors seen;
+    while (loader.epoch() < 2) seen.push_back(loader.next()), seen.push_back(rand({1}));
+    return reals(flat(seen));
+  };
+  Reals alone = run(0);
+  for (const int workers : {1, 2, 5}) CHECK(run(workers) == alone);
+  std::ranges::sort(alone);
+  CHECK(std::ranges::adjacent_find(alone) == alone.end());
+}
+
+TEST_CASE("worker threads run ahead, but only so far, and stop with the loader") {
+  std::atomic<int> made = 0;
+  {
+    DataLoader loader(Source{100, [&](int) { return ++made; }},
+                      {.num_workers = 2, .prefetch_factor = 3});
+    static_cast<void>(loader.next());
+    while (made < 7) std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  CHECK(made == 7);
+}
+
+TEST_CASE("a worker thread's exception reaches the caller in its turn, with the sample's index") {
+  const Source source{6, [](int i) {
+                        if (i == 1) throw std::out_of_range("no such\nfile");
+                        if (i == 5) throw 5;  // NOLINT(misc-throw-by-value-catch-by-reference)
+                        return ones({2}) + ones({i == 3 ? 3 : 2});
+                      }};
+  for (const int workers : {0, 3}) {
+    DataLoader loader(source, {.num_workers = workers});
+    CHECK(loader.next().numel() == 2);
+    try {
+      static_cast<void>(loader.next());
+      FAIL("nothing was thrown");
+    } catch (const ValueError& error) {
+      CHECK(std::string(error.what()).starts_with("DataLoader: sample 1: no such\\x0afile\n"));
+      CHECK_THROWS_AS(std::rethrow_if_nested(error), std::out_of_range);
+    }
+    CHECK(loader.next().numel() == 2);
+    REFUSES(ShapeError, "DataLoader: sample 3: add: shapes [2] and [3]", loader.next());
+    CHECK(loader.next().numel() == 2);
+    REFUSES(ValueError, "sample 5: it threw something", loader.next());
+  }
+}
+
+TEST_CASE("a loop that was left starts a new epoch, and a loaded state goes on with its own") {
+  const data::LoaderOptions options = {
+      .batch_size = 4, .shuffle = true, .num_workers = 2, .seed = 3};
+  DataLoader whole(counting(10), options);
+  const Integers first = epoch_of(whole);
+  const Integers second = epoch_of(whole);
+  for (const std::size_t taken : {4, 8, 10}) {
+    DataLoader loader(counting(10), options);
+    for (std::size_t seen = 0; const Tensor& batch : loader) {
+      seen += batch.numel();
+      if (seen == taken) break;
+    }
+    DataLoader resumed(counting(10), {.batch_size = 3, .shuffle = true});
+    resumed.load_state_dict(loader.state_dict());
+    CHECK(resumed.epoch() == 0);
+    CHECK(epoch_of(resumed) == Integers(first.begin() + taken, first.end()));
+    CHECK(epoch_of(resumed) == second);
+    CHECK(epoch_of(loader) == second);
+  }
+}
+
+TEST_CASE("a source is copied unless it is referred to, and may refill borrowed memory") {
+  Integers values = counting(2);
+  DataLoader copied(values);
+  DataLoader referred(std::cref(values));
+  values.push_back(2);
+  CHECK(epoch_of(copied) == counting(2));
+  CHECK(epoch_of(referred) == counting(3));
+  const Source reused{3, [&](int i) {
+                        values[0] = i;
+                        return borrow(std::span(values).first(1), {});
+                      }};
+  CHECK(integers(DataLoader(reused, {.batch_size = 3}).next()) == counting(3));
+}
+
+TEST_CASE("mistakes in loading data") {
+  const auto batch_of = [](const Tensors& samples) {
+    return DataLoader(samples, {.batch_size = 3, .num_workers = 1}).next();
+  };
+  REFUSES(ShapeError, "samples 0 and 2 differ in the shape of field 0",
+          batch_of({ones({2}), ones({2}), ones({3})}));
+  REFUSES(DTypeError, "differ in the dtype", batch_of({ones({2}), arange(2)}));
+  REFUSES(ValueError, "field 0 of sample 1 is undefined", batch_of({ones({2}), Tensor()}));
+  REFUSES(ValueError, "has no samples", batch_of({}));
+  REFUSES(ValueError, "batch_size is 0", DataLoader(counting(2), {.batch_size = 0}));
+  REFUSES(ValueError, "fill no batch of 3",
+          DataLoader(counting(2), {.batch_size = 3, .drop_last = true}));
+  REFUSES(ShapeError, "tensor 0 has 2 rows but tensor 1 has 3",
+          data::TensorDataset(ones({2}), ones({3})));
+
+  DataLoader loader(counting(4));
+  auto outer = loader.begin();
+  REFUSES(ValueError, "epoch of 4 ordered samples, but the loader has 5",
+          DataLoader(counting(5)).load_state_dict(loader.state_dict()));
+  CHECK(epoch_of(loader) == counting(4));
+  REFUSES(ValueError, "restarted in the middle of this loop", ++outer);
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,90 @@
+// classify and gpt, run as a user runs them. scripts/check-all trains them in full.
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "gpt/model.hpp"
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("examples");
+
+namespace {
+
+/// Runs a program inside `dir`, and returns what it printed.
+std::string run(const TempDir& dir, const std::string& command, bool succeeds = true) {
+  const int status = std::system(
+      fmt::format("cd '{}' && '{}'/{} >log 2>&1", dir / "", SPOOL_PROGRAMS, command).c_str());
+  std::string text = read_file(dir / "log");
+  INFO(command, "\n", text);
+  CHECK(WIFEXITED(status));
+  CHECK((WEXITSTATUS(status) == 0) == succeeds);
+  return text;
+}
+
+void write_idx(const std::string& path, const Tensor& values) {
+  std::string bytes = {0, 0, 8, static_cast<char>(values.dim())};
+  for (const std::int64_t size : values.shape())
+    bytes += {0, 0, static_cast<char>(size / 256), static_cast<char>(size % 256)};
+  for (const std::int64_t value : integers(values)) bytes += static_cast<char>(value);
+  write_file(path, bytes);
+}
+
+}  // namespace
+
+TEST_CASE("gpt's cached and uncached logits agree") {
+  const gpt::Sizes sizes = {.alphabet = 11, .context = 12, .width = 16, .layers = 2, .heads = 2};
+  gpt::Model model(sizes);
+  model.to(DType::float64);
+  const Tensor tokens = randint(0, 11, {2, 12});
+  gpt::Cache cache(sizes);
+  Tensors pieces;
+  for (const Tensor& piece : split(tokens, {5, 1, 1, 4, 1}, 1))
+    pieces.push_back(model(piece, &cache));
+  CHECK(error_of(cat(pieces, 1), model(tokens, nullptr)) < 1e-13);
+}
+
+TEST_CASE("gpt learns a text that a bigram model cannot, and samples it") {
+  const TempDir dir;
+  std::string text;
+  for (int i = 0; i < 40; ++i) text += "aaébb";
+  write_file(dir / "text", text);
+  const std::string train =
+      "gpt train text --steps 60 --context 6 --width 32 --layers 1 --length 1";
+  CHECK(has(run(dir, train), "Held-out loss 0.1"));
+  CHECK(
+      has(run(dir, "gpt sample --prompt aaé --length 12 --temperature 0.1"), "aaébbaaébbaaébb\n"));
+  const std::string trained = read_file(dir / "gpt.safetensors");
+  CHECK(!has(run(dir, train + " --resume"), "step"));
+  CHECK(has(run(dir, train + " --resume --heads 2", false), "other sizes"));
+  CHECK(read_file(dir / "gpt.safetensors") == trained);
+  CHECK(has(run(dir, "gpt sample --prompt x", false), "\"x\" is not in the text"));
+  CHECK(has(run(dir, "gpt train text", false), "at least 650 characters"));
+  CHECK(has(run(dir, "gpt train absent", false), "absent cannot be read"));
+  CHECK(
+      has(run(dir, fmt::format("gpt sample --model '{}'", fixture("format_1.safetensors")), false),
+          "not written by gpt train"));
+}
+
+TEST_CASE("format 1 of gpt's model still samples") {
+  const std::string model = fixture("gpt_format_1.safetensors");
+  CHECK(
+      run(TempDir(), fmt::format("gpt sample --model '{}' --prompt a --length 5 --temperature 0.01",
+                                 model)) == "abcabc\n");
+}
+
+TEST_CASE("classify learns where the bright row is") {
+  const TempDir dir;
+  const Tensor labels = arange(256) % 4;
+  const Tensor images = (one_hot(labels, 4) * 255).unsqueeze(2).expand({256, 4, 4});
+  for (const char* part : {"train", "t10k"}) {
+    write_idx(dir / fmt::format("{}-images-idx3-ubyte", part), images);
+    write_idx(dir / fmt::format("{}-labels-idx1-ubyte", part), labels);
+  }
+  CHECK(
+      has(run(dir, "classify --data . --epochs 15 --mixed --device sim"), "Test accuracy 100.00%"));
+  CHECK(has(run(dir, "classify --data . --epochs 15 --resume"), "Test accuracy 100.00%"));
+  CHECK(has(run(dir, "classify --data absent", false), "-ubyte.gz cannot be read"));
+}
+
+TEST_SUITE_END();
