@@ -24,7 +24,7 @@ def export(case: Path, target: Path) -> None:
     tensors: dict[str, Any] = {}
     metadata = {"nodes": ""}
 
-    def add(key: str, tensor: Any) -> None:
+    def add(key: str, tensor: TensorProto) -> None:
         dtype = TensorProto.DataType.Name(tensor.data_type).lower()
         if dtype in DTYPES:
             tensors[key] = numpy_helper.to_array(tensor)
