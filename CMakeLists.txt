@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(spool VERSION 0.1.0 DESCRIPTION "A small tensor and autodiff library" LANGUAGES CXX)
 
 option(SPOOL_NATIVE "Optimise for this machine's CPU; OFF gives a portable build" ON)
-option(SPOOL_VISION "Build spool::vision, which needs libpng" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_VISION "Build spool::vision, which needs libpng, libjpeg, libtiff and stb_image" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_EXAMPLES "Build the example programs and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 set(SPOOL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for where nvcc is found")

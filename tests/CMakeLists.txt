@@ -31,13 +31,15 @@ function(spool_add_test name program suites)
   endif()
 endfunction()
 
-add_library(spool_test_cases OBJECT main.cpp support.cpp)
+add_library(spool_test_support OBJECT main.cpp support.cpp)
+spool_set_test_flags(spool_test_support)
+add_library(spool_test_cases OBJECT)
 spool_set_test_flags(spool_test_cases)
 spool_add_suites(spool_test_cases ${device_suites} gpu huge onnx pretrained)
 # The plain loops that the kernels are compared with do real work.
 set_source_files_properties(kernels/reference.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-add_executable(spool_tests $<TARGET_OBJECTS:spool_test_cases>)
+add_executable(spool_tests $<TARGET_OBJECTS:spool_test_cases> $<TARGET_OBJECTS:spool_test_support>)
 spool_set_test_flags(spool_tests)
 target_link_libraries(spool_tests PRIVATE spool::spool)
 set(suites ${device_suites})
@@ -61,6 +63,16 @@ endif()
 foreach(suite IN LISTS suites)
   spool_add_test(${suite} spool_tests ${suite})
 endforeach()
+
+add_executable(spool_heap_tests heap/heap_test.cpp $<TARGET_OBJECTS:spool_test_support>)
+spool_set_test_flags(spool_heap_tests)
+target_include_directories(spool_heap_tests PRIVATE ${PROJECT_SOURCE_DIR}/benchmarks)
+target_link_libraries(spool_heap_tests PRIVATE spool::spool)
+spool_add_test(heap spool_heap_tests heap)
+
+# scripts/fuzz builds this. The target only tells the linter how.
+add_library(spool_fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp)
+spool_set_test_flags(spool_fuzz_target)
 
 if(TARGET pinn AND NOT SPOOL_SANITIZE)
   add_test(NAME pinn COMMAND pinn)

@@ -5,7 +5,7 @@ values. Each image is standardised by its own mean and deviation. A step takes 1
 random flips and minimises cross-entropy plus soft Dice loss with Adam, the rate falling from 2e-3 to 0 on a
 cosine. IoU is pooled over the held-out pixels.
 
-    .peer/bin/python benchmarks/peer/segment.py IMAGES MASKS [--steps 600] [--seed 0]
+    .peer/bin/python benchmarks/peer/segment.py IMAGES MASKS [--steps 600] [--seed 0] [--ignore VALUE]
 """
 
 import argparse
@@ -56,7 +56,7 @@ def iou_by_class(model: UNet, pairs: list[tuple[Tensor, Tensor]], classes: int) 
         height, width = mask.shape
         padded = F.pad(image[None], (0, -width % 2**DEPTH, 0, -height % 2**DEPTH), mode="replicate")
         guess = model(padded)[0, :, :height, :width].argmax(0)
-        confusion += torch.bincount((mask * classes + guess).flatten(), minlength=classes**2).view(classes, -1)
+        confusion += torch.bincount((mask * classes + guess)[mask >= 0], minlength=classes**2).view(classes, -1)
     return (confusion.diag() / (confusion.sum(0) + confusion.sum(1) - confusion.diag())).tolist()
 
 
@@ -66,13 +66,18 @@ def main() -> None:
     parser.add_argument("masks", type=Path)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ignore", type=int, default=-1, help="a mask value that means unlabelled")
     options = parser.parse_args()
     torch.manual_seed(options.seed)
 
     pairs = list(read_pairs(options.images, options.masks))
     values = torch.cat([mask.unique() for _, mask in pairs]).unique()
+    values = values[values != options.ignore]
     is_held_out = [index % 5 == 4 for index in range(len(pairs))]
-    pairs = [((image - image.mean()) / (image.std() + 1e-6), torch.bucketize(mask, values)) for image, mask in pairs]
+    pairs = [
+        ((image - image.mean()) / (image.std() + 1e-6), torch.bucketize(mask, values).where(mask != options.ignore, -1))
+        for image, mask in pairs
+    ]
     train = [pair for pair, held in zip(pairs, is_held_out, strict=True) if not held]
     held_out = [pair for pair, held in zip(pairs, is_held_out, strict=True) if held]
 

@@ -64,10 +64,17 @@ struct Canvas {
   std::vector<std::uint8_t> bytes;
 };
 
+/// Every so many rows and columns, so that a huge image is not converted whole.
+Tensor thinned(const Tensor& t) {
+  const std::int64_t step = (std::max(t.size(-1), t.size(-2)) / (4 * panel)) + 1;
+  return t.slice(-1, 0, {}, step).slice(-2, 0, {}, step);
+}
+
 /// The image as 0xRRGGBB, stretched to the full range, since microscope images are often dim.
 Tensor image_colors(const Tensor& pixels) {
-  const Tensor raised = pixels.to(DType::float32) - amin(pixels);
-  const Tensor levels = (raised * 255 / maximum(amax(raised), 1)).to(DType::int32);
+  const Tensor raised = pixels.to(DType::float64) - amin(pixels);
+  const Tensor levels =
+      nan_to_num(raised * 255 / amax(raised)).to(DType::int32).expand({3, -1, -1});
   return (levels.select(0, 0) * 65536) + (levels.select(0, 1) * 256) + levels.select(0, 2);
 }
 
@@ -84,7 +91,7 @@ Tensor class_colors(const Tensor& labels, Classes classes) {
           i < distinct.size() ? distinct[i] : static_cast<std::int32_t>(i * 0x9E3779 % 0x1000000);
     }
   }
-  return classes.to_mask(labels).values;
+  return classes.to_mask(labels, 0x808080).values;
 }
 
 }  // namespace
@@ -100,9 +107,9 @@ void write_comparison(const std::filesystem::path& path, const Dataset& data,
     const std::int64_t index = slot * std::ssize(predictions) / count;
     const Sample& sample = data.held_out[index];
     const std::array<std::pair<const char*, Tensor>, 3> panels = {
-        {{"IMAGE", image_colors(sample.pixels)},
-         {"TRUTH", class_colors(sample.labels, data.classes)},
-         {"PREDICTION", class_colors(predictions[index], data.classes)}}};
+        {{"IMAGE", image_colors(thinned(sample.pixels))},
+         {"TRUTH", class_colors(thinned(sample.labels), data.classes)},
+         {"PREDICTION", class_colors(thinned(predictions[index]), data.classes)}}};
     std::int64_t left = gap + (slot % across * sample_width);
     for (const auto& [title, colors] : panels) {
       if (slot < across) canvas.draw_text(8, left, title);

@@ -1,58 +1,51 @@
 #pragma once
 
-// Images and masks: finding them, pairing them, and turning mask values into classes.
+// Images with their labels, in memory.
 
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <spool/spool.hpp>
-#include <spool/vision.hpp>
-#include <string>
-#include <vector>
+#include "files.hpp"
+#include "masks.hpp"
 
 namespace segment {
 
-using namespace spool;
+struct Picture {
+  explicit Picture(Tensor pixels);
 
-/// The user's mask values. Class `i` is `values[i]`.
-struct Classes {
-  std::vector<std::int32_t> values;
-  vision::MaskFormat format;
+  /// A part of it as float32 RGB, scaled by the whole image's mean and deviation.
+  [[nodiscard]] Tensor standardized(std::int64_t top, std::int64_t left, std::int64_t rows,
+                                    std::int64_t columns) const;
+  [[nodiscard]] std::int64_t height() const { return pixels.size(1); }
+  [[nodiscard]] std::int64_t width() const { return pixels.size(2); }
 
-  [[nodiscard]] std::int64_t count() const { return std::ssize(values); }
-  /// "255", or "#8429F6" for a colour.
-  [[nodiscard]] std::string name(std::size_t index) const;
-  /// Class numbers [H, W] as a mask in the user's own values.
-  [[nodiscard]] vision::Mask to_mask(const Tensor& labels) const;
+  Tensor pixels;  ///< [1 or 3, H, W] as read, which often takes a quarter of the memory of floats.
+  double mean = 0;
+  double deviation = 0;
 };
 
-struct Sample {
-  Sample(std::string name, Tensor pixels, Tensor labels);
-
-  std::string name;
-  Tensor pixels;  ///< [3, H, W] as read, which takes a quarter of the memory of floats.
+struct Sample : Picture {
   Tensor labels;  ///< uint8 [H, W]
-  double mean;
-  double deviation;
 };
+
+/// The pairs of both folders, and which are held out.
+struct Split {
+  /// Warns of what is left over, with at most `most_names` for each reason.
+  Split(const DataOptions& options, std::size_t most_names);
+
+  std::vector<Pair> pairs;
+  std::vector<bool> is_held_out;
+};
+
+/// Every fifth of `count` is held out. With fewer than five, the last is.
+bool is_fifth(std::size_t index, std::size_t count);
 
 struct Dataset {
   std::vector<Sample> train;
   std::vector<Sample> held_out;
   Classes classes;
-
-  /// Every fifth sample is held out. With fewer than five, the last is.
-  Dataset(std::vector<Sample> samples, Classes classes);
 };
 
-/// Part or all of a sample's pixels, scaled by the whole image's mean and deviation.
-Tensor standardized(const Tensor& pixels, const Sample& sample);
-
-/// The PNG files in and below `folder`, by their relative paths without the extension.
-std::map<std::string, std::filesystem::path> find_images(const std::filesystem::path& folder);
-
-/// Pairs each image with the mask of the same relative name, and warns of those left over.
-Dataset read_dataset(const std::filesystem::path& images, const std::filesystem::path& masks);
+Picture read_picture(const std::filesystem::path& path);
+void require_same_size(const Pair& pair, const Picture& picture, const Tensor& mask);
+Dataset read_dataset(const DataOptions& options);
 
 /// Bright blobs among streaks and noise, with 0/255 masks.
 Dataset synthetic_dataset();

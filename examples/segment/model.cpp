@@ -62,17 +62,17 @@ void Model::save(const std::filesystem::path& path) const {
 Model Model::load(const std::filesystem::path& path) {
   const io::Metadata metadata = io::load_metadata(path);
   if (!metadata.contains(metadata_key))
-    throw std::runtime_error(fmt::format("{} was not written by segment train", path.string()));
+    throw std::runtime_error(fmt::format("{} was not written by segment train", shown(path)));
   const StateDict state = io::load(path);
   const auto damaged = [&](const std::exception& cause) {
     return std::runtime_error(
-        fmt::format("{} has a damaged description: {}", path.string(), cause.what()));
+        fmt::format("{} has a damaged description: {}", shown(path), cause.what()));
   };
   try {
     const Json description = Json::parse(metadata.at(metadata_key));
     if (const int format = description.at("format").get<int>(); format != format_version) {
       throw std::runtime_error(fmt::format("{} has format {}, but this segment reads format {}",
-                                           path.string(), format, format_version));
+                                           shown(path), format, format_version));
     }
     Model model = described_by(description, state);
     model.net.load_state_dict(state);
@@ -84,18 +84,31 @@ Model Model::load(const std::filesystem::path& path) {
   }
 }
 
-Tensor Model::predict(const Sample& sample) const {
-  const std::int64_t height = sample.pixels.size(1);
-  const std::int64_t columns = sample.pixels.size(2);
+Tensor Model::predict(const Picture& picture, std::int64_t tile) const {
+  // Tiles start on the grid of the poolings, and have a margin as wide as the network can see, so
+  // each pixel gets what it would get in the whole image.
   const std::int64_t unit = std::int64_t{1} << depth;
+  const std::int64_t margin = 7 * unit;
   const auto shortfall = [&](std::int64_t size) { return (unit - (size % unit)) % unit; };
-  const Tensor image =
-      pad(standardized(sample.pixels, sample), {0, shortfall(columns), 0, shortfall(height)},
-          {.mode = PadMode::replicate});
-  const Tensor logits = net(image.unsqueeze(0).to(net.head.weight.device())).select(0, 0);
-  return argmax(logits.slice(1, 0, height).slice(2, 0, columns), 0)
-      .to(DType::uint8)
-      .to(Device::cpu());
+  tile += shortfall(tile);
+  Tensors bands;
+  for (std::int64_t top = 0; top < picture.height(); top += tile) {
+    Tensors tiles;
+    for (std::int64_t left = 0; left < picture.width(); left += tile) {
+      const std::int64_t above = std::min(margin, top);
+      const std::int64_t before = std::min(margin, left);
+      const Tensor part = picture.standardized(top - above, left - before, above + tile + margin,
+                                               before + tile + margin);
+      const Tensor input = pad(part, {0, shortfall(part.size(2)), 0, shortfall(part.size(1))},
+                               {.mode = PadMode::replicate});
+      const Tensor logits = net(input.unsqueeze(0).to(net.head.weight.device())).select(0, 0);
+      const Tensor own = logits.slice(1, above, std::min(above + tile, part.size(1)))
+                             .slice(2, before, std::min(before + tile, part.size(2)));
+      tiles.push_back(argmax(own, 0).to(DType::uint8).to(Device::cpu()));
+    }
+    bands.push_back(cat(tiles, 1));
+  }
+  return cat(bands);
 }
 
 }  // namespace segment

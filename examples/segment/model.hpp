@@ -14,8 +14,9 @@ struct Model {
   static Model load(const std::filesystem::path& path);
   void save(const std::filesystem::path& path) const;
 
-  /// The class of each pixel, as uint8 [H, W] on the host.
-  [[nodiscard]] Tensor predict(const Sample& sample) const;
+  /// The class of each pixel, as uint8 [H, W] on the host. The size of `tile` changes only the
+  /// memory and time that it takes.
+  [[nodiscard]] Tensor predict(const Picture& picture, std::int64_t tile) const;
 
   Classes classes;
   std::int64_t width;

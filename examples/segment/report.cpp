@@ -32,10 +32,16 @@ Scores::Scores(const Dataset& data, const std::vector<Tensor>& predictions) {
   const std::int64_t classes = data.classes.count();
   Tensor confusion = zeros({classes, classes}, {DType::int64});
   for (std::size_t i = 0; i < predictions.size(); ++i)
-    confusion += metrics::confusion_matrix(predictions[i], data.held_out[i].labels, classes);
+    confusion +=
+        metrics::confusion_matrix(predictions[i], data.held_out[i].labels, classes, {unlabelled});
   for (const double score : metrics::iou(confusion).to_vector<double>())
     iou.push_back(std::isnan(score) ? std::nullopt : std::optional(score));
   mean_iou = metrics::mean_iou(confusion);
+  const Tensor given = sum(confusion, 0);
+  const auto favourite = argmax(given).item<std::int64_t>();
+  const Tensor total = sum(confusion);
+  const Tensor others_present = total - sum(confusion.select(0, favourite));
+  if (((total - amax(given)) * 100 < others_present).item<bool>()) only_class = favourite;
 }
 
 void write_metrics(const std::filesystem::path& path, const Dataset& data, const Scores& scores,

@@ -18,6 +18,8 @@ struct Scores {
   std::vector<std::optional<double>>
       iou;  ///< None for a class that is neither present nor predicted.
   double mean_iou = 0;
+  /// The class that nearly every pixel was given, if the truth is not like that.
+  std::optional<std::size_t> only_class;
 };
 
 /// How a run was made.

@@ -9,7 +9,7 @@
 namespace segment {
 namespace {
 
-constexpr std::int64_t image_count = 60;
+constexpr std::size_t image_count = 60;
 constexpr std::int64_t side = 128;
 
 double uniform(double low, double high) { return std::lerp(low, high, rand({}).item<double>()); }
@@ -24,7 +24,7 @@ Tensor ellipse(double length, double breadth) {
   return square(((x * c) + (y * s)) / length) + square(((y * c) - (x * s)) / breadth);
 }
 
-Sample synthetic_sample(std::int64_t number) {
+Sample synthetic_sample() {
   Tensor light = 0.25 * exp(-ellipse(90, 60));
   Tensor cells = zeros({side, side}, {.dtype = DType::boolean});
   for (int streak = 0; streak < 5; ++streak) {
@@ -40,18 +40,17 @@ Sample synthetic_sample(std::int64_t number) {
   const Tensor tint = 0.5 + (0.5 * rand({3, 1, 1}));
   const Tensor pixels =
       (0.15 + (tint * light.unsqueeze(0)) + (0.05 * randn({3, side, side}))) * 255;
-  return {fmt::format("synthetic_{:02}", number), clamp(pixels, 0, 255).to(DType::uint8),
-          cells.to(DType::uint8)};
+  return {Picture(clamp(pixels, 0, 255).to(DType::uint8)), cells.to(DType::uint8)};
 }
 
 }  // namespace
 
 Dataset synthetic_dataset() {
-  std::vector<Sample> samples;
-  samples.reserve(image_count);
-  for (std::int64_t number = 1; number <= image_count; ++number)
-    samples.push_back(synthetic_sample(number));
-  return {std::move(samples), {.values = {0, 255}, .format = {}}};
+  manual_seed(0);  // The same images for every run.
+  Dataset data = {{}, {}, {.values = {0, 255}, .format = {}}};
+  for (std::size_t i = 0; i < image_count; ++i)
+    (is_fifth(i, image_count) ? data.held_out : data.train).push_back(synthetic_sample());
+  return data;
 }
 
 }  // namespace segment

@@ -120,7 +120,8 @@ class DataLoader : public LoaderBase {
     bool is_done_ = false;
   };
 
-  /// Begins an epoch. One that an earlier loop left half-way is ended first.
+  /// Begins an epoch. One that an earlier loop left half-way is ended first, but one that was
+  /// loaded, or that `next` began, is taken up.
   [[nodiscard]] Iterator begin(Location where = Location::current()) { return {*this, where}; }
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 

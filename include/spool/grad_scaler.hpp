@@ -11,7 +11,7 @@ struct GradScalerOptions {
   double init_scale = 65536;
   double growth_factor = 2;
   double backoff_factor = 0.5;
-  /// How many steps in a row must succeed before the scale grows.
+  /// How many calls of `step` in a row must succeed before the scale grows.
   std::int64_t growth_interval = 2000;
   /// If false, nothing is scaled or skipped.
   bool enabled = true;

@@ -11,9 +11,9 @@
 
 namespace spool::metrics {
 
-/// The options of `accuracy` and `confusion_matrix`.
+/// The options of a metric.
 struct Options {
-  /// Positions with this target count for nothing.
+  /// Positions with this target count for nothing. If it is a class, a mean leaves its score out.
   std::optional<std::int64_t> ignore_index = std::nullopt;
 };
 
@@ -40,8 +40,10 @@ Tensor dice(const Tensor& confusion, Location where = Location::current());
 
 /// @name The means of those that are not NaN
 /// @{
-[[nodiscard]] double mean_iou(const Tensor& confusion, Location where = Location::current());
-[[nodiscard]] double mean_dice(const Tensor& confusion, Location where = Location::current());
+[[nodiscard]] double mean_iou(const Tensor& confusion, const Options& options = {},
+                              Location where = Location::current());
+[[nodiscard]] double mean_dice(const Tensor& confusion, const Options& options = {},
+                               Location where = Location::current());
 /// @}
 
 }  // namespace spool::metrics

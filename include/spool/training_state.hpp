@@ -37,7 +37,12 @@ class TrainingState {
     Part(std::string name, T& number)
         : Part(
               std::move(name), [&number] { return full({}, number, {Scalar(number).dtype()}); },
-              [&number](const Tensor& value) { number = value.item<T>(Location::unknown()); }) {}
+              [&number](const Tensor& value) {  // An unsigned number of 64 bits is stored as the
+                                                // signed one with its bits.
+                using Stored =
+                    std::conditional_t<std::is_unsigned_v<T> && sizeof(T) == 8, std::int64_t, T>;
+                number = static_cast<T>(value.item<Stored>(Location::unknown()));
+              }) {}
 
     /// A tensor, which is loaded in its saved shape and dtype, to the device that it is on.
     Part(std::string name, Tensor& tensor);

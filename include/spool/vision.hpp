@@ -1,11 +1,13 @@
 #pragma once
 
-// Image files, in the optional library `spool::vision`. They are recognised by their content.
+// Image files, in the optional library `spool::vision`. PNG, JPEG, TIFF, BMP and GIF are
+// recognised by their content. One that is damaged or cut short throws `FileError`.
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "spool/tensor.hpp"
 
 namespace spool::vision {
@@ -20,9 +22,16 @@ enum class ImageMode : std::uint8_t {
 /// The options of `read_image`.
 struct ReadImageOptions {
   ImageMode mode = ImageMode::unchanged;
+  /// A page of a TIFF, from 0. A stack of pages of one size is refused without it.
+  std::optional<std::int64_t> page = std::nullopt;
 };
 
-/// A PNG file as a host tensor [C, H, W]: uint8, or int32 from 0 to 65,535 for a 16-bit file.
+/// Whether a file can be opened, and starts as an image does.
+[[nodiscard]] bool is_image(const std::string& path);
+
+/// An image as a host tensor [C, H, W], turned as its JPEG or TIFF orientation says. Levels keep
+/// their depth: uint8, int32 for a 16-bit file, or a TIFF's wider integers or floats. A GIF gives
+/// its first frame.
 Tensor read_image(const std::string& path, const ReadImageOptions& options = {},
                   Location where = Location::current());
 
@@ -55,9 +64,12 @@ struct Mask {
   MaskFormat format = {};
   /// The file's "Comment" text.
   std::string comment = {};
+  /// Whether it was read from JPEG compression, which changes values near edges.
+  bool is_lossy = false;
 };
 
-/// A PNG file's own numbers, never rescaled or looked up. Alpha is dropped.
+/// An image's own numbers, never rescaled or looked up, except that a BMP or GIF gives colours.
+/// Alpha is dropped.
 [[nodiscard]] Mask read_mask(const std::string& path, Location where = Location::current());
 
 /// Writes a PNG that `read_mask` reads back as `mask`. Values that the format cannot hold are

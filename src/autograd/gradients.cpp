@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "core/cell.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
@@ -92,14 +93,17 @@ Gradients& Gradients::operator+=(Located<Gradients> other) & {
   if (!loss_scale_) total.loss_scale_ = other.value.loss_scale_;
   Gradients added = other.value;
   if (added.excess_ != total.excess_) added *= total.excess_ / added.excess_;
+  std::vector<Item> fresh;
   for (Item& item : added.items_) {
     const Item* mine = find(item.key);
     if (mine != nullptr && mine->reached) {
       if (!item.reached) continue;
       item.gradient = mine->gradient + item.gradient;
     }
-    total.put(std::move(item));
+    mine != nullptr ? total.put(std::move(item)) : fresh.push_back(std::move(item));
   }
+  total.items_.insert(total.items_.end(), fresh.begin(), fresh.end());
+  std::ranges::sort(total.items_, {}, &Item::key);
   return *this = std::move(total);
 }
 
@@ -130,7 +134,9 @@ void Gradients::erase(const Watched& source) & {
 }
 
 void Gradients::erase(const std::vector<Parameter>& parameters) & {
-  for (const Parameter& parameter : parameters) erase(parameter);
+  std::set<Key> keys;
+  for (const Parameter& parameter : parameters) keys.insert(key_of(parameter));
+  std::erase_if(items_, [&](const Item& item) { return keys.contains(item.key); });
 }
 
 double Gradients::clip_norm(double max_norm, Location where) & {

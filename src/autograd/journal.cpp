@@ -45,6 +45,7 @@ void Journal::replay(const std::function<void()>& f) const {
 }
 
 Parameter Journal::find_changed() const {
+  const Within past_stand_ins(innermost_full());
   for (const auto& [cell, note] : cells_) {
     if (!cell->is_buffer && !note.status.is_substituted &&
         TensorAccess::view(note.after) != TensorAccess::view(value_of(note.parameter)))

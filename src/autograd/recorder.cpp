@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include <array>
+#include <unordered_set>
 #include "autograd/journal.hpp"
 #include "autograd/recording.hpp"
 #include "core/storage.hpp"
@@ -15,6 +17,7 @@ struct ThisThread {
   Identity next;  ///< Its run changes whenever a tape opens with no other open.
   std::uint64_t tapes_opened = 0;
   std::uint64_t paused_below = 0;  ///< NoGrad pauses the tapes with lower numbers.
+  std::uint64_t hidden_below = 0;
   std::span<const Tensor> recognized;
 };
 thread_local ThisThread here;
@@ -58,6 +61,12 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   return tape.entries.back();
 }
 
+bool keeps_values(std::string_view op) {
+  constexpr std::array names = {"reshape", "permute", "transpose", "squeeze",    "unsqueeze",
+                                "flatten", "slice",   "select",    "contiguous", "to"};
+  return std::ranges::find(names, op) != names.end();
+}
+
 void pass_through(Step& step) { step.give(0, std::move(step.gradient)); }
 
 }  // namespace
@@ -95,9 +104,14 @@ OwnTape::OwnTape(bool watch_parameters) : tape_(std::make_shared<Recording>()) {
 }
 
 bool in_training() {
-  return std::ranges::any_of(here.tapes,
-                             [](const auto& tape) { return tape->open && tape->options.training; });
+  return std::ranges::any_of(here.tapes, [](const auto& tape) {
+    return tape->open && tape->options.training && tape->number >= here.hidden_below;
+  });
 }
+
+WithoutTapes::WithoutTapes() : outer_(std::exchange(here.hidden_below, here.tapes_opened)) {}
+
+WithoutTapes::~WithoutTapes() { here.hidden_below = outer_; }
 
 bool is_followed(Identity identity) {
   return identity.run != 0 && std::ranges::any_of(here.tapes, [&](const auto& tape) {
@@ -119,11 +133,28 @@ bool is_foreign(Identity identity) {
 
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
   for (const auto& tape : here.tapes) {
-    const Position position = tape->find(TensorAccess::identity(tensor));
-    if (position > constant && tape->entries[position].op == op)
-      return tape->entries[position].where;
+    for (Position at = tape->find(TensorAccess::identity(tensor)); at > constant;) {
+      const Entry& entry = tape->entries[at];
+      if (entry.op == op) return entry.where;
+      at = entry.inputs.size() == 1 && keeps_values(entry.op) ? entry.inputs.front() : constant;
+    }
   }
   return std::nullopt;
+}
+
+bool depends_beyond(const Tensor& tensor, const std::vector<Tensor>& inputs) {
+  for (const auto& tape : listening_tapes()) {
+    std::unordered_set<Position> seen;
+    for (const Tensor& input : inputs) seen.insert(tape->find(identity_of(input)));
+    for (std::vector<Position> open = {tape->find(identity_of(tensor))}; !open.empty();) {
+      const Position at = open.back();
+      open.pop_back();
+      if (at <= constant || !seen.insert(at).second) continue;
+      if (tape->entries[at].is_source()) return true;
+      open.insert(open.end(), tape->entries[at].inputs.begin(), tape->entries[at].inputs.end());
+    }
+  }
+  return false;
 }
 
 Identity identity_of(const Tensor& tensor) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "autograd/rule.hpp"
+#include "spool/tape.hpp"
 
 namespace spool::detail {
 
@@ -36,13 +37,30 @@ class OwnTape {
 
 /// Whether a training tape is open on this thread.
 bool in_training();
+/// For a scope, the tapes that are open neither record nor make modules train.
+class WithoutTapes {
+ public:
+  WithoutTapes();
+  WithoutTapes(const WithoutTapes&) = delete;
+  WithoutTapes& operator=(const WithoutTapes&) = delete;
+  ~WithoutTapes();
+
+ private:
+  NoGrad pause_;
+  std::uint64_t outer_;
+};
+
 /// Whether an op on this tensor would be recorded now.
 bool is_followed(Identity identity);
 bool is_followed(const Tensor& tensor);
 /// Whether the tensor belongs to a tape that is open on another thread.
 bool is_foreign(Identity identity);
-/// The line of the call, if an open tape recorded `tensor` as the output of `op`.
+/// The line of the call, if an open tape recorded `tensor` as the output of `op`, or as a view or
+/// conversion of that.
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
+
+/// Whether a gradient of `tensor` could reach anything watched other than through `inputs`.
+bool depends_beyond(const Tensor& tensor, const std::vector<Tensor>& inputs);
 
 /// What tapes know `tensor` by.
 Identity identity_of(const Tensor& tensor);

@@ -8,6 +8,7 @@
 #include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
 #include "core/backend.hpp"
+#include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
@@ -62,7 +63,7 @@ class Sweep final : Step {
     std::vector<Tensor> results;
     results.reserve(request_.targets.size());
     for (const Position target : request_.targets) {
-      const Tensor result = covers(target) ? node(target).gradient : Tensor();
+      const Tensor result = covers(target) ? finished(target).gradient : Tensor();
       results.push_back(!result.defined() || is_dense(result) ? result : result.contiguous());
     }
     return results;
@@ -73,10 +74,11 @@ class Sweep final : Step {
     Tensor gradient;
     bool is_target = false;
     bool has_wanted_input = false;
+    int parts = 0;  ///< How many gradients have been added up.
   };
 
   void visit(Position at) {
-    const Node& current = node(at);
+    const Node& current = finished(at);
     if (request_.on_entry && current.gradient.defined()) {
       request_.on_entry({static_cast<std::size_t>(at), entry_->op, entry_->where,
                          entry_->module ? entry_->module->text : "", current.gradient});
@@ -93,10 +95,18 @@ class Sweep final : Step {
     gradient = Tensor();
   }
 
+  /// An entry that will get no more gradients, with their sum in its own dtype.
+  Node& finished(Position at) {
+    Node& own = node(at);
+    if (std::exchange(own.parts, 0) >= 2) own.gradient = own.gradient.to(tape_.entries[at].dtype);
+    return own;
+  }
+
   /// An entry's finished gradient.
   Tensor take(Position at) {
     if (!covers(at)) return {};
-    refuses_nan_ = refuses_nan_ && !has_nan(node(at).gradient);
+    const Node& source = finished(at);
+    refuses_nan_ = refuses_nan_ && !has_nan(source.gradient);
     return node(at).is_target ? node(at).gradient : std::move(node(at).gradient);
   }
 
@@ -114,7 +124,10 @@ class Sweep final : Step {
     part = part.to(tape_.entries[at].dtype);
     // Where a tensor was used twice, its gradients add.
     update(at, [&](Tensor total) {
-      return total.defined() ? std::move(total) + std::move(part) : std::move(part);
+      if (!total.defined()) return std::move(part);
+      // A long sum of 16-bit floats would stall, so it goes on in float32.
+      if (++node(at).parts == 2) total = total.to(arithmetic_type(total.dtype()));
+      return std::move(total) + std::move(part);
     });
   }
 

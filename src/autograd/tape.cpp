@@ -2,6 +2,7 @@
 
 #include "spool/tape.hpp"
 
+#include <algorithm>
 #include "autograd/checks.hpp"
 #include "autograd/recorder.hpp"
 #include "autograd/sweep.hpp"
@@ -144,15 +145,18 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   for (std::size_t i = 0; i < sources; ++i) {
     const Entry& source = tape.entries[request.targets[i]];
     const bool reached = found[i].defined();
-    gradients.put({.key = source.parameter.defined()
-                              ? Gradients::key_of(source.parameter)
-                              : Gradients::Key(source.watched.run, source.watched.serial),
-                   .parameter = source.parameter,
-                   .gradient = reached
-                                   ? std::move(found[i])
-                                   : zeros({}, {source.dtype, source.device}).expand(source.shape),
-                   .reached = reached});
+    gradients.items_.push_back(
+        {.key = source.parameter.defined()
+                    ? Gradients::key_of(source.parameter)
+                    : Gradients::Key(source.watched.run, source.watched.serial),
+         .parameter = source.parameter,
+         .gradient = reached ? std::move(found[i])
+                             : zeros({}, {source.dtype, source.device}).expand(source.shape),
+         .reached = reached});
   }
+  auto& items = gradients.items_;
+  std::ranges::sort(items, {}, &Gradients::Item::key);
+  items.erase(std::ranges::unique(items, {}, &Gradients::Item::key).begin(), items.end());
   return gradients;
 }
 

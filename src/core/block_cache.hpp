@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include <atomic>
 #include "spool/memory.hpp"
 
 namespace spool::detail {
@@ -42,6 +43,10 @@ class BlockCache {
 
   /// The real size of the block that a request gets.
   static std::size_t rounded(std::size_t bytes);
+
+  /// For tests: if 0 or more, that many calls of `take` on any cache succeed, and the next finds no
+  /// memory.
+  static inline std::atomic<std::int64_t> takes_until_failure = -1;
 
  private:
   struct Idle {

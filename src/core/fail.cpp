@@ -96,6 +96,11 @@ std::string describe_some(const std::vector<std::string>& names) {
 }
 
 std::string one_line(std::string_view text) {
+  // A name from a damaged file can be of any length.
+  constexpr std::size_t longest = 2000;
+  if (text.size() > 2 * longest)
+    return one_line(text.substr(0, longest)) + " ... " +
+           one_line(text.substr(text.size() - (longest / 2)));
   std::string line;
   for (const char c : text) {
     const auto code = static_cast<unsigned char>(c);

@@ -1,12 +1,12 @@
 #include "data/batching.hpp"
 
 #include "autograd/autocast.hpp"
+#include "autograd/recorder.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "cpu/parallel.hpp"
 #include "ops/generator.hpp"
 #include "spool/ops/rearrange.hpp"
-#include "spool/tape.hpp"
 
 namespace spool::detail {
 namespace {
@@ -19,13 +19,13 @@ void rethrow_in_kind(const Error& error, const std::string& text) {
   (attempt(dynamic_cast<const Kinds*>(&error)), ...);
 }
 
-/// Throws the exception that is being handled again, with the sample's index in front.
-[[noreturn]] void blame_sample(std::int64_t index) {
+/// Throws the exception that is being handled again, with `culprit` in front.
+[[noreturn]] void blame(const std::string& culprit) {
   std::string reason = "it threw something that is not a std::exception";
   try {
     throw;
   } catch (const Error& error) {
-    const std::string text = fmt::format("DataLoader: sample {}: {}", index, error.what());
+    const std::string text = fmt::format("DataLoader: {}: {}", culprit, error.what());
     rethrow_in_kind<DeviceError, ShapeError, DTypeError, ValueError, TapeError, FileError,
                     MemoryError>(error, text);
     std::throw_with_nested(Error(text, current_op(), error.where()));
@@ -33,7 +33,7 @@ void rethrow_in_kind(const Error& error, const std::string& text) {
     reason = error.what();
   } catch (...) {  // NOLINT(bugprone-empty-catch)
   }
-  std::throw_with_nested(ValueError(error_text(fmt::format("sample {}: {}", index, reason), {}),
+  std::throw_with_nested(ValueError(error_text(fmt::format("{}: {}", culprit, reason), {}),
                                     current_op(), Call::innermost().where));
 }
 
@@ -43,7 +43,7 @@ Tensors fetch_sample(const Fetch& fetch, std::int64_t index, std::uint64_t epoch
   try {
     fields = fetch(static_cast<std::size_t>(index));
   } catch (...) {
-    blame_sample(index);
+    blame(fmt::format("sample {}", index));
   }
   if (fields.empty()) fail<ValueError>(fmt::format("sample {} is empty", index));
   for (std::size_t i = 0; i < fields.size(); ++i) {
@@ -91,7 +91,7 @@ std::uint64_t derived_seed(std::uint64_t seed, std::int64_t number) {
 Tensors make_batch(const Fetch& fetch, std::span<const std::int64_t> indices,
                    std::uint64_t epoch_seed, const data::LoaderOptions& options, Location where) {
   const Call call({.op = "DataLoader", .where = where});
-  const NoGrad unrecorded;
+  const WithoutTapes as_on_a_worker;
   const AutocastScope uncast;
   const cpu::OneThread alone;
 
@@ -110,7 +110,12 @@ Tensors make_batch(const Fetch& fetch, std::span<const std::int64_t> indices,
   Tensors batch;
   for (const Tensors& parts : by_field) {
     if (!options.collate_fn) require_stackable(parts, batch.size(), indices);
-    const Tensor joined = options.collate_fn ? options.collate_fn(parts) : stack(parts);
+    Tensor joined;
+    try {
+      joined = options.collate_fn ? options.collate_fn(parts) : stack(parts);
+    } catch (...) {
+      blame(fmt::format("the batch that starts with sample {}", indices[0]));
+    }
     if (!joined.defined()) fail<ValueError>("collate_fn returned an undefined tensor");
     batch.push_back(joined.to(options.device.value_or(joined.device())));
   }

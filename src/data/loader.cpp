@@ -65,7 +65,7 @@ struct LoaderBase::State {
 
   /// Empty at the end of the epoch.
   Tensors advance(Location where) {
-    was_loaded = false;
+    goes_on = false;
     if (position > 0 && batches_in(samples - position) == 0) {
       end_epoch();
       return {};
@@ -83,7 +83,7 @@ struct LoaderBase::State {
   std::int64_t epoch = 0;
   std::int64_t position = 0;  ///< In samples.
   std::int64_t samples = 0;   ///< Of the epoch under way.
-  bool was_loaded = false;
+  bool goes_on = false;       ///< Whether a new loop takes up the epoch under way.
   std::uint64_t loop = 0;
   std::optional<Prefetcher> batches;  ///< Last, so that its threads stop first.
 };
@@ -120,7 +120,7 @@ std::int64_t LoaderBase::epoch() const { return state().epoch; }
 std::uint64_t LoaderBase::start_loop(Location where) {
   const Call call("DataLoader", where);
   State& s = state();
-  if (s.position > 0 && !s.was_loaded) s.end_epoch();
+  if (s.position > 0 && !s.goes_on) s.end_epoch();
   return ++s.loop;
 }
 
@@ -136,9 +136,12 @@ Tensors LoaderBase::continue_loop(std::uint64_t loop, Location where) {
 Tensors LoaderBase::next_fields(Location where) {
   const Call call("DataLoader", where);
   Tensors fields = state().advance(where);
-  if (!fields.empty()) return fields;
-  ++state().loop;
-  return state().advance(where);
+  if (fields.empty()) {
+    ++state().loop;
+    fields = state().advance(where);
+  }
+  state().goes_on = true;
+  return fields;
 }
 
 StateDict LoaderBase::state_dict() const {
@@ -172,8 +175,7 @@ void LoaderBase::load_state_dict(const StateDict& saved, Location where) {
   s.epoch = epoch;
   s.position = position;
   s.samples = samples;
-  s.was_loaded = true;
-  ++s.loop;
+  s.goes_on = true;
 }
 
 }  // namespace spool::data

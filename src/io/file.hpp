@@ -20,6 +20,7 @@ class InputFile {
   explicit InputFile(std::string path);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
   /// Reads the next `bytes`, all of which must be there.
   void read(void* to, std::size_t bytes);
   /// Goes on from `offset`, which is at most the size.

@@ -22,6 +22,8 @@ constexpr std::array<std::string_view, 8> dtype_names = {"BOOL", "U8",   "I32", 
                                                          "F16",  "BF16", "F32", "F64"};
 constexpr std::uint64_t most_header_bytes = 100'000'000;
 constexpr int most_nesting = 8;
+/// A tensor takes about ten.
+constexpr std::size_t most_entries = 4'000'000;
 
 constexpr const char* metadata_key = "__metadata__";
 constexpr std::string_view own_prefix = "spool.";
@@ -49,20 +51,27 @@ std::string read_header_text(InputFile& file) {
   return text;
 }
 
-/// The deepest nesting of brackets, found before a parser spends memory on it.
-int nesting_of(std::string_view text) {
-  int depth = 0;
-  int deepest = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (quoted && c == '\\') ++i;
-    if (c == '"') quoted = !quoted;
-    if (!quoted && (c == '[' || c == '{')) deepest = std::max(deepest, ++depth);
-    if (!quoted && (c == ']' || c == '}')) --depth;
+/// Counts what a parser would spend memory on, before one does.
+struct Outline {
+  explicit Outline(std::string_view text) {
+    int depth = 0;
+    bool quoted = false;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+      const char c = text[i];
+      if (quoted && c == '\\') ++i;
+      if (c == '"') quoted = !quoted;
+      if (quoted) continue;
+      if (c == '[' || c == '{') nesting = std::max(nesting, ++depth);
+      if (c == ']' || c == '}') --depth;
+      if (c == ',' || c == '[' || c == '{') ++entries;
+      if (c == ':' && depth == 1) ++names;
+    }
   }
-  return deepest;
-}
+
+  int nesting = 0;
+  std::size_t entries = 0;
+  std::size_t names = 0;  ///< Of the outermost table.
+};
 
 bool is_sizes(const Json& list) {
   return list.is_array() &&
@@ -135,9 +144,13 @@ void read_metadata(const InputFile& file, const Json& entries, SafetensorsHeader
 
 SafetensorsHeader read_header(InputFile& file) {
   const std::string text = read_header_text(file);
-  const Json json = nesting_of(text) <= most_nesting ? Json::parse(text, nullptr, false) : Json();
+  const Outline outline(text);
+  if (outline.nesting <= most_nesting && outline.entries > most_entries)
+    file.refuse(fmt::format("has too many entries in its header: the limit is {}", most_entries));
+  const Json json = outline.nesting <= most_nesting ? Json::parse(text, nullptr, false) : Json();
   if (!json.is_object())
     file.refuse("is not a safetensors file: its header is not a JSON table of tensors");
+  if (json.size() != outline.names) file.refuse("names a tensor twice");
 
   // By offset and then size, which puts an empty tensor before the one that starts where it does.
   std::multimap<std::pair<std::uint64_t, std::uint64_t>, StoredTensor> placed;
@@ -195,8 +208,8 @@ void write_header(const SafetensorsHeader& header, OutputFile& file) {
   }
   text.resize((text.size() + 7) / 8 * 8, ' ');  // So that the tensors are aligned.
   const std::uint64_t length = text.size();
-  if (length > most_header_bytes)
-    fail<ValueError>("the names and metadata take more than the 100 MB that a header may");
+  if (length > most_header_bytes || Outline(text).entries > most_entries)
+    fail<ValueError>("there are more tensors, names and metadata than a header may hold");
   file.write(&length, sizeof length);
   file.write(text.data(), text.size());
 }

@@ -48,8 +48,7 @@ void Module::require_new_name(const std::string& name) const {
     fail<ValueError>(
         fmt::format("\"{}\" cannot be a name: it must not be empty or contain a dot", name));
   }
-  const auto is_taken = [&](const auto& entry) { return entry.first == name; };
-  if (std::ranges::any_of(own_, is_taken) || std::ranges::any_of(children_, is_taken)) {
+  if (names_.contains(name)) {
     fail<ValueError>(fmt::format("this module already has something named \"{}\"", name));
   }
 }
@@ -60,6 +59,7 @@ void Module::adopt(const std::string& name, std::unique_ptr<Module> module, Loca
   if (!module->path_ || !path_)
     fail<ValueError>(fmt::format("the module for \"{}\", or its parent, was moved from", name));
   module->set_path(joined(path_->text, name));
+  names_.insert(name);
   children_.emplace_back(name, std::move(module));
 }
 
@@ -76,6 +76,7 @@ void Module::set_path(const std::string& path) {
 
 void Module::declare(const std::string& name, const Parameter& parameter) {
   require_new_name(name);
+  names_.insert(name);
   own_.emplace_back(name, parameter);
   Cell& cell = cell_of(parameter);
   if (cell.named_by || !path_) return;

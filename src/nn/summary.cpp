@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "nn/call_log.hpp"
 #include "spool/meta.hpp"
+#include "spool/nn/linear.hpp"
 #include "spool/nn/substitute.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -25,6 +26,13 @@ std::string grouped(std::int64_t count) {
 }
 
 std::string bytes_text(std::int64_t bytes) { return describe_bytes(static_cast<double>(bytes)); }
+
+/// Whether the first layer that the model declares is an embedding.
+bool starts_with_tokens(const nn::Module& model) {
+  const auto children = model.named_children();
+  return children.empty() ? dynamic_cast<const nn::Embedding*>(&model) != nullptr
+                          : starts_with_tokens(*children.front().second);
+}
 
 /// Runs a forward and a backward pass. False if there can be none.
 bool train_once(const nn::Module& model, StateDict state, const Forward& call,
@@ -70,7 +78,9 @@ nn::Summary detail::summarize(const nn::Module& model, const Forward& call,
   }
   const std::vector<Parameter> parameters = model.parameters();
   summary.parameters = count_numbers(parameters);
-  const DType usual = parameters.empty() ? DType::float32 : parameters.front().dtype();
+  const DType usual = starts_with_tokens(model)
+                          ? DType::int64
+                          : (parameters.empty() ? DType::float32 : parameters.front().dtype());
   const Tensor input = zeros(input_shape, {options.dtype.value_or(usual), Device::meta()});
   {
     const nn::Substitute substitute(model, state);

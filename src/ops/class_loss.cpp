@@ -157,7 +157,11 @@ Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& o
   // Without smoothing, a class that is neither present nor predicted would be 0 / 0.
   const Tensor score =
       ((2 * sum(guess * truth, others)) + options.smooth) / spool::where(total == 0, 1, total);
-  return op.reduced(spool::where(total == 0, 0, 1 - score));
+  const Tensor losses = spool::where(total == 0, 0, 1 - score);
+  const std::int64_t ignored = options.ignore_index.value_or(-1);
+  if (input.size(1) == 1 || ignored < 0 || ignored >= input.size(1)) return op.reduced(losses);
+  const Tensor is_scored = arange(input.size(1), {.device = op.device()}) != ignored;
+  return op.reduced(losses * is_scored, is_scored);
 }
 
 }  // namespace spool

@@ -133,7 +133,8 @@ CustomResult run(const Op& op, const Tensors& inputs,
   for (std::size_t i = 0; i < result.outputs.size(); ++i) {
     if (!result.outputs[i].defined())
       op.fail<ValueError>(fmt::format("the function left outputs[{}] undefined", i));
-    if (is_followed(result.outputs[i]) && (!higher_order || !op.is_recorded())) {
+    if (is_followed(result.outputs[i]) &&
+        (!higher_order || depends_beyond(result.outputs[i], given))) {
       op.fail<TapeError>(
           fmt::format(
               "outputs[{}] depends on a parameter or watched tensor that the function captured", i),

@@ -43,7 +43,7 @@ bool needs_range(const formula::Any& formula) {
   return [&]<class... F>(F...) {
     return (std::holds_alternative<F>(formula) || ...);
   }(Exp(), Expm1(), Log(), Log1p(), Log2(), Log10(), Power(), Square(), Rsqrt(), Tan(), Asin(),
-         Acos(), Sinh(), Cosh(), Softplus());
+         Acos(), Sinh(), Cosh(), Softplus(), Sigmoid());
 }
 
 /// Whether broadcasting to `result` repeats the elements of `shape`.

@@ -76,8 +76,10 @@ struct ScoreOp : Op {
 
   Tensor iou() const { return both / (sizes - both); }
   Tensor dice() const { return 2 * both / sizes; }
-  [[nodiscard]] double average(const Tensor& scores) const {
-    return share(*this, sum(nan_to_num(scores)), sum(sizes > 0));
+  [[nodiscard]] double average(const Tensor& scores, const Options& options) const {
+    const Tensor counts = sizes > 0 && arange(sizes.numel(), {.device = device()}) !=
+                                           options.ignore_index.value_or(-1);
+    return share(*this, sum(where(counts, scores, 0)), sum(counts));
   }
 
   Tensor both;
@@ -127,16 +129,16 @@ Tensor dice(const Tensor& confusion, Location where) {
   return op.dice();
 }
 
-double mean_iou(const Tensor& confusion, Location where) {
+double mean_iou(const Tensor& confusion, const Options& options, Location where) {
   const ScoreOp op("mean_iou", where, confusion);
   const NumericsPause nan_is_meant;
-  return op.average(op.iou());
+  return op.average(op.iou(), options);
 }
 
-double mean_dice(const Tensor& confusion, Location where) {
+double mean_dice(const Tensor& confusion, const Options& options, Location where) {
   const ScoreOp op("mean_dice", where, confusion);
   const NumericsPause nan_is_meant;
-  return op.average(op.dice());
+  return op.average(op.dice(), options);
 }
 
 }  // namespace spool::metrics

@@ -109,6 +109,7 @@ Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options,
 
 Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options, Location where) {
   const ReductionOp op("var", where, input, dims);
+  if (op.raises()) return var(op.raised(input), dims, options);
   op.require_floating("input", input);
   op.require_something();
   const double freedom = static_cast<double>(op.count) - options.correction;
@@ -125,6 +126,7 @@ Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options
 Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& options,
               Location where) {
   const Op op("stddev", where, {{"input", input}});
+  if (op.raises()) return stddev(op.raised(input), dims, options);
   op.require_floating("input", input);
   const Tensor variance = var(input.to(arithmetic_type(input.dtype())), dims, options);
   // The choice gives constant values the gradient 0, as in PyTorch.

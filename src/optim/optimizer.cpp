@@ -69,11 +69,13 @@ bool are_finite(const std::vector<Update>& updates, const std::vector<const Trai
   return true;
 }
 
-/// Brings saved state to wherever the parameter is now.
-StateDict following(StateDict state, const Tensor& value) {
+/// Brings saved state to wherever the parameter is now. Until that changes its dtype, the state
+/// keeps the dtypes that `update` gave it.
+StateDict following(const Trainee& trainee, const Tensor& value) {
+  StateDict state = trainee.state;
   for (auto& [key, tensor] : state) {
     if (tensor.device() != value.device()) tensor = tensor.to(value.device());
-    if (tensor.dtype() != value.dtype() && is_floating_point(tensor.dtype()))
+    if (trainee.stepped_as != value.dtype() && is_floating_point(tensor.dtype()))
       tensor = tensor.to(value.dtype());
   }
   return state;
@@ -93,6 +95,13 @@ void settle(Update& update, const Trainee& trainee) {
 }
 
 }  // namespace
+
+Parameters::Parameters(std::initializer_list<std::reference_wrapper<const nn::Module>> modules) {
+  for (const nn::Module& module : modules) {
+    const nn::NamedParameters own = module.named_parameters();
+    named_.insert(named_.end(), own.begin(), own.end());
+  }
+}
 
 Parameters::Parameters(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) named_.emplace_back(parameter.name(), parameter);
@@ -187,11 +196,12 @@ std::vector<std::size_t> Optimizer::choose_trainees(const Gradients& gradients) 
 
 void Optimizer::step(const Gradients& gradients, Location where) {
   const Call call("step", where);
-  gradients.require_unscaled("call scaler.step(optimizer, gradients), which unscales them");
+
   try_step(gradients, false);
 }
 
 bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
+  gradients.require_unscaled("call step of the scaler that scaled the loss, which unscales them");
   const NoGrad unrecorded;
   const AutocastScope uncast;
   require_owners(gradients);
@@ -204,7 +214,7 @@ bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
     const Tensor& value = cell_of(trainee.parameter).value;
     const Tensor gradient = gradients[trainee.parameter].detach();
     require_like(trainee.parameter, "the gradient", gradient);
-    updates.push_back({value, gradient, following(trainee.state, value), groups_[trainee.group].lr,
+    updates.push_back({value, gradient, following(trainee, value), groups_[trainee.group].lr,
                        trainee.steps + 1, trainee.group});
     trainees.push_back(&trainee);
   }
@@ -217,6 +227,7 @@ bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
   finish(updates);
   for (std::size_t i = 0; i < updates.size(); ++i) {
     Trainee& trainee = trainees_[chosen[i]];
+    trainee.stepped_as = updates[i].value.dtype();
     cell_of(trainee.parameter).value = std::move(updates[i].value);
     trainee.state = std::move(updates[i].state);
     ++trainee.steps;

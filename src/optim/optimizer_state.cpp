@@ -52,8 +52,13 @@ void Optimizer::load_state_dict(const StateDict& state, Location where) {
   reader.finish();
 
   groups_ = std::move(groups);
-  for (std::size_t i = 0; i < trainees_.size(); ++i)
-    std::tie(trainees_[i].steps, trainees_[i].state) = std::move(loaded[i]);
+  for (std::size_t i = 0; i < trainees_.size(); ++i) {
+    Trainee& trainee = trainees_[i];
+    std::tie(trainee.steps, trainee.state) = std::move(loaded[i]);
+    // A 16-bit parameter's state may be wider on purpose.
+    const DType dtype = trainee.parameter.dtype();
+    trainee.stepped_as = element_size(dtype) == 2 ? std::optional(dtype) : std::nullopt;
+  }
 }
 
 }  // namespace spool::optim

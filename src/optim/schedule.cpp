@@ -114,6 +114,9 @@ void LRScheduler::move_to(Steps steps) {
     Group& group = groups[i];
     const double present = optimizer_->lr(i);
     if (steps > 0 && present > 0 && group.last > 0) group.initial *= present / group.last;
+    // It began while a warm-up held the rate at 0.
+    if (steps > 0 && group.initial == 0 && present > 0 && rate_(1, steps_) > 0)
+      group.initial = present / rate_(1, steps_);
     group.last = rate_(group.initial, steps);
     require_option("the new rate", group.last);
   }
@@ -187,9 +190,9 @@ Rate SequentialLR::joined(const Optimizer& optimizer, const Schedules& schedules
   if (!std::ranges::is_sorted(milestones) || (!milestones.empty() && milestones.front() < 0))
     fail<ValueError>("the milestones must ascend from 0 or more");
   std::vector<Rate> rates;
-  for (const LRScheduler& schedule : schedules) {
-    if (schedule.optimizer_ != &optimizer) fail<ValueError>("a schedule is of another optimiser");
-    rates.push_back(schedule.rate_);
+  for (const auto [schedule] : schedules) {
+    if (schedule->optimizer_ != &optimizer) fail<ValueError>("a schedule is of another optimiser");
+    rates.push_back(schedule->rate_);
   }
   return [=](double initial, Steps steps) {
     const auto part = std::ranges::upper_bound(milestones, steps) - milestones.begin();
@@ -200,8 +203,8 @@ Rate SequentialLR::joined(const Optimizer& optimizer, const Schedules& schedules
 std::vector<LRScheduler::Group> SequentialLR::first_rates(const Schedules& schedules) {
   // Only the oldest saw the rates before any schedule had set them.
   const auto oldest =
-      std::ranges::min_element(schedules, {}, [](const LRScheduler& s) { return s.serial_; });
-  return oldest != schedules.end() ? oldest->get().groups_ : std::vector<Group>();
+      std::ranges::min_element(schedules, {}, [](Part part) { return part.schedule->serial_; });
+  return oldest != schedules.end() ? oldest->schedule->groups_ : std::vector<Group>();
 }
 
 }  // namespace spool::optim

@@ -30,6 +30,8 @@ struct Trainee {
   std::size_t group;
   StateDict state;
   std::int64_t steps = 0;
+  std::optional<DType>
+      stepped_as;  ///< The parameter's dtype when the state was made, if that is known.
 };
 
 /// Refuses an option that is not a finite number from 0 up to but not including `limit`.

@@ -6,8 +6,10 @@
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
+#include "spool/ops/reduction.hpp"
+#include "spool/tape.hpp"
 #include "spool/vision.hpp"
-#include "vision/png.hpp"
+#include "vision/raster.hpp"
 
 namespace spool::vision {
 
@@ -17,10 +19,57 @@ namespace {
 
 constexpr std::int32_t last_color = 0xFFFFFF;
 
-/// A weighted sum of the first three channels of [H, W, C].
-Tensor mix(const Tensor& samples, std::int32_t red, std::int32_t green, std::int32_t blue) {
-  const auto channel = [&](std::int64_t c) { return samples.select(2, c).to(DType::int32); };
+enum class Format : std::uint8_t { none, png, jpeg, tiff, bmp, gif };
+
+Format format_of(InputFile& file) {
+  using namespace std::string_view_literals;
+  std::string start(std::min<std::uint64_t>(file.size(), 18), '\0');
+  file.read(start.data(), start.size());
+  file.seek(0);
+  if (start.starts_with("\x89PNG\r\n\x1a\n")) return Format::png;
+  if (start.starts_with("\xff\xd8\xff")) return Format::jpeg;
+  if (start.starts_with("GIF87a") || start.starts_with("GIF89a")) return Format::gif;
+  // Text may start with those two letters, but has no zeros where the header's size does.
+  if (start.starts_with("BM") && start.size() == 18 && start.ends_with("\0\0\0"sv))
+    return Format::bmp;
+  for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (start.starts_with(magic)) return Format::tiff;
+  }
+  return Format::none;
+}
+
+Raster decode(const std::string& path, bool as_colors, std::optional<std::int64_t> page) {
+  const NoGrad unrecorded;
+  InputFile file(path);
+  const Format format = format_of(file);
+  if (format == Format::none)
+    file.refuse(file.size() == 0 ? "is empty" : "is not a PNG, JPEG, TIFF, BMP or GIF image");
+  if (format == Format::tiff) return decode_tiff(file, as_colors, page);
+  if (page.value_or(0) != 0) file.refuse("is not a TIFF image, so it has only page 0");
+  if (format == Format::png) return decode_png(file, as_colors);
+  return format == Format::jpeg ? decode_jpeg(file)
+                                : decode_bmp_or_gif(file, format == Format::gif);
+}
+
+void require_colors(const std::string& path, const Tensor& samples) {
+  if (samples.size(0) > 4)
+    fail<FileError>(
+        fmt::format("{} has {} channels, so it is not grey or in colours", path, samples.size(0)));
+}
+
+/// A weighted sum of the first three channels.
+Tensor mix(const Tensor& samples, DType dtype, int red, int green, int blue) {
+  const auto channel = [&](std::int64_t c) { return samples.select(0, c).to(dtype); };
   return (channel(0) * red) + (channel(1) * green) + (channel(2) * blue);
+}
+
+/// The levels of a TIFF's wider types, which a mask must be able to hold.
+Tensor as_levels(const std::string& path, const Tensor& samples) {
+  const Tensor levels = samples.to(DType::int32);
+  if (!all(levels == samples && levels >= 0 && levels <= 65535).item<bool>())
+    fail<FileError>(fmt::format(
+        "{} has values other than whole numbers from 0 to 65,535, which a mask cannot hold", path));
+  return levels;
 }
 
 void require_levels(const Op& op, const char* name, const Tensor& t, std::int32_t most) {
@@ -49,21 +98,30 @@ std::int32_t checked_limit(const Op& op, const MaskFormat& format) {
 
 }  // namespace
 
+bool is_image(const std::string& path) {
+  try {
+    InputFile file(path);
+    return format_of(file) != Format::none;
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
 Tensor read_image(const std::string& path, const ReadImageOptions& options, Location where) {
   const Call call("read_image", where);
-  Tensor samples = decode_png(path, true).samples;
-  const bool has_color = samples.size(2) >= 3;
-  if (options.mode == ImageMode::rgb) {
-    samples = has_color ? samples.slice(2, 0, 3) : samples.slice(2, 0, 1).expand({-1, -1, 3});
-  } else if (options.mode == ImageMode::gray && has_color) {
-    // The weights of ITU-R 601, rounded to the nearest level.
-    samples = ((mix(samples, 299, 587, 114) + 500).to(DType::float64) / 1000)
-                  .to(samples.dtype())
-                  .unsqueeze(2);
-  } else if (options.mode == ImageMode::gray) {
-    samples = samples.slice(2, 0, 1);
-  }
-  return samples.permute({2, 0, 1}).contiguous();
+  Tensor samples = decode(path, true, options.page).samples;
+  if (samples.dtype() == DType::float16) samples = samples.to(DType::float32);
+  if (options.mode == ImageMode::unchanged) return samples.contiguous();
+  require_colors(path, samples);
+  const std::int64_t channels = options.mode == ImageMode::rgb ? 3 : 1;
+  if (samples.size(0) < 3) return samples.slice(0, 0, 1).expand({channels, -1, -1}).contiguous();
+  if (channels == 3) return samples.slice(0, 0, 3).contiguous();
+  // The weights of ITU-R 601, rounded to the nearest level.
+  const Tensor luma = mix(samples, DType::float64, 299, 587, 114) / 1000;
+  return (is_floating_point(samples.dtype()) ? luma : floor(luma + 0.5))
+      .to(samples.dtype())
+      .unsqueeze(0)
+      .contiguous();
 }
 
 void write_png(const std::string& path, const Tensor& image, Location where) {
@@ -78,24 +136,34 @@ void write_png(const std::string& path, const Tensor& image, Location where) {
     op.fail<ShapeError>("image must be [H, W], or [C, H, W] with 1 to 4 channels, and not empty");
   }
   if (image.dtype() == DType::int32) require_levels(op, "image", image, 65535);
-  encode_png(path, {planes.permute({1, 2, 0}).contiguous().to(Device::cpu()),
-                    image.dtype() == DType::uint8 ? 8 : 16});
+  encode_png(path, {planes.contiguous().to(Device::cpu()), image.dtype() == DType::uint8 ? 8 : 16});
 }
 
 Mask read_mask(const std::string& path, Location where) {
   const Call call("read_mask", where);
-  const Raster raster = decode_png(path, false);
-  if (raster.samples.size(2) < 3) {
-    const auto kind = raster.palette.empty() ? MaskFormat::Kind::gray : MaskFormat::Kind::palette;
-    return {raster.samples.select(2, 0).to(DType::int32).contiguous(),
-            {kind, raster.bits, raster.palette},
-            raster.comment};
+  const Raster raster = decode(path, false, std::nullopt);
+  const Tensor& samples = raster.samples;
+  require_colors(path, samples);
+  const bool is_narrow = samples.dtype() == DType::uint8;
+  Mask mask = {{}, {}, raster.comment, raster.is_lossy};
+  if (samples.size(0) >= 3) {
+    if (!is_narrow) {
+      fail<FileError>(
+          fmt::format("{} has {}-bit colours, which a mask cannot hold", path, raster.bits),
+          {.fix = "save it as grey, or with 8-bit colours"});
+    }
+    mask.values = mix(samples, DType::int32, 65536, 256, 1);
+    mask.format.kind = MaskFormat::Kind::color;
+  } else if (!raster.palette.empty()) {
+    mask.values = samples.select(0, 0).to(DType::int32);
+    mask.format = {MaskFormat::Kind::palette, 8, raster.palette};
+  } else {
+    mask.values =
+        is_narrow ? samples.select(0, 0).to(DType::int32) : as_levels(path, samples.select(0, 0));
+    mask.format.bits = is_narrow ? raster.bits : 16;
   }
-  if (raster.bits == 16) {
-    fail<FileError>(fmt::format("{} has 16-bit colours, which a mask cannot hold", path),
-                    {.fix = "save it as grey, or with 8-bit colours"});
-  }
-  return {mix(raster.samples, 65536, 256, 1), {.kind = MaskFormat::Kind::color}, raster.comment};
+  mask.values = mask.values.contiguous();
+  return mask;
 }
 
 void write_mask(const std::string& path, const Mask& mask, Location where) {
@@ -106,10 +174,11 @@ void write_mask(const std::string& path, const Mask& mask, Location where) {
   if (mask.values.numel() == 0) op.fail<ShapeError>("values is empty");
   require_levels(op, "values", mask.values, checked_limit(op, mask.format));
 
-  Tensor samples = mask.values.to(Device::cpu()).to(DType::int32).unsqueeze(2);
+  Tensor samples = mask.values.to(Device::cpu()).to(DType::int32).unsqueeze(0);
   if (mask.format.kind == MaskFormat::Kind::color) {
-    // Exact in float32. The conversion below keeps each quotient's lowest byte.
-    samples = cat({samples / 65536, samples / 256, samples / 1}, 2).to(DType::int32);
+    // The conversion keeps each quotient's lowest byte.
+    const auto channel = [&](int unit) { return floor_divide(samples, unit).to(DType::uint8); };
+    samples = cat({channel(65536), channel(256), channel(1)});
   }
   Raster raster = {samples.to(mask.format.bits == 16 ? DType::int32 : DType::uint8).contiguous(),
                    mask.format.bits};

@@ -1,8 +1,6 @@
 // libpng reports errors by longjmp, which runs no destructors. So each group of its calls runs
 // inside `attempt`, and owns nothing.
 
-#include "vision/png.hpp"
-
 #include <png.h>
 
 #include <array>
@@ -13,14 +11,14 @@
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "io/file.hpp"
+#include "vision/raster.hpp"
 
 namespace spool::detail {
 namespace {
 
 constexpr const char* comment_key = "Comment";
-constexpr std::uint64_t most_pixels = std::uint64_t{1} << 30;
 /// Deflate cannot shrink anything by more than this, so a header that claims more is lying.
-constexpr std::uint64_t best_compression = 1032;
+constexpr double best_compression = 1032;
 
 /// libpng's state for one file in one direction.
 class Codec {
@@ -65,10 +63,13 @@ class Codec {
 };
 
 void read_bytes(png_structp png, png_bytep to, std::size_t count) {
-  auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
-  if (count > rest.size()) png_error(png, "it is cut short");
-  std::memcpy(to, rest.data(), count);
-  rest.remove_prefix(count);
+  bool was_read = true;
+  try {
+    static_cast<InputFile*>(png_get_io_ptr(png))->read(to, count);
+  } catch (const std::exception&) {
+    was_read = false;  // A longjmp may not leave a handler.
+  }
+  if (!was_read) png_error(png, "it is cut short");
 }
 
 void write_bytes(png_structp png, png_bytep from, std::size_t count) {
@@ -77,63 +78,39 @@ void write_bytes(png_structp png, png_bytep from, std::size_t count) {
     static_cast<std::string*>(png_get_io_ptr(png))
         ->append(reinterpret_cast<const char*>(from), count);
   } catch (const std::bad_alloc&) {
-    stored = false;  // A longjmp may not leave a handler.
+    stored = false;
   }
   if (!stored) png_error(png, "out of memory");
 }
 
-/// The whole file, if it starts as a PNG does.
-std::string read_png_file(InputFile& file) {
-  std::string bytes(std::min<std::uint64_t>(file.size(), 8), '\0');
-  file.read(bytes.data(), bytes.size());
-  if (bytes != "\x89PNG\r\n\x1a\n") {
-    const char* kind = bytes.empty() ? "is empty" : "is not a PNG image";
-    if (bytes.starts_with("\xff\xd8\xff")) kind = "is a JPEG image";
-    if (bytes.starts_with("II*") || bytes.starts_with(std::string_view("MM\0*", 4)))
-      kind = "is a TIFF image";
-    file.refuse(kind, "only PNG images can be read; convert it");
+/// Samples of 16 bits are big-endian.
+void unpack_row(const png_byte* row, std::int64_t y, const Tensor& samples) {
+  if (samples.dtype() == DType::uint8) {
+    store_row(address<std::uint8_t>(samples), samples.shape(), y,
+              [&](std::int64_t i) { return row[i]; });
+  } else {
+    store_row(address<std::int32_t>(samples), samples.shape(), y,
+              [&](std::int64_t i) { return (row[2 * i] * 256) + row[(2 * i) + 1]; });
   }
-  bytes.resize(file.size());
-  file.read(bytes.data() + 8, bytes.size() - 8);
-  return bytes;
 }
 
-std::vector<png_bytep> rows_of(const Tensor& bytes) {
-  std::vector<png_bytep> rows(bytes.size(0));
-  for (std::int64_t y = 0; y < bytes.size(0); ++y)
-    rows[y] = address<png_byte>(bytes) + (y * (bytes.numel() / bytes.size(0)));
-  return rows;
-}
-
-/// Big-endian pairs of bytes [H, W, 2 * C] as int32 [H, W, C].
-Tensor join_bytes(const Tensor& bytes) {
-  Tensor samples =
-      allocate({bytes.size(0), bytes.size(1), bytes.size(2) / 2}, DType::int32, Device::cpu());
-  const auto* from = address<std::uint8_t>(bytes);
-  auto* to = address<std::int32_t>(samples);
-  for (std::int64_t i = 0; i < samples.numel(); ++i)
-    to[i] = (from[2 * i] * 256) + from[(2 * i) + 1];
-  return samples;
-}
-
-Tensor split_bytes(const Tensor& samples) {
-  Tensor bytes = allocate({samples.size(0), samples.size(1), samples.size(2) * 2}, DType::uint8,
-                          Device::cpu());
-  const auto* from = address<std::int32_t>(samples);
-  auto* to = address<std::uint8_t>(bytes);
-  for (std::int64_t i = 0; i < samples.numel(); ++i) {
-    to[2 * i] = static_cast<std::uint8_t>(from[i] / 256);
-    to[(2 * i) + 1] = static_cast<std::uint8_t>(from[i]);
+void pack_row(const Tensor& samples, std::int64_t y, png_byte* row) {
+  const Shape& shape = samples.shape();
+  const bool is_wide = samples.dtype() == DType::int32;
+  const std::int64_t plane = shape[1] * shape[2];
+  for (std::int64_t x = y * shape[2], end = x + shape[2]; x < end; ++x) {
+    for (std::int64_t at = x; at < samples.numel(); at += plane) {
+      const int value =
+          is_wide ? address<std::int32_t>(samples)[at] : address<std::uint8_t>(samples)[at];
+      if (is_wide) *row++ = static_cast<png_byte>(value / 256);
+      *row++ = static_cast<png_byte>(value);
+    }
   }
-  return bytes;
 }
 
 }  // namespace
 
-Raster decode_png(const std::string& path, bool as_colors) {
-  InputFile file(path);
-  const std::string contents = read_png_file(file);
-  std::string_view rest = contents;
+Raster decode_png(InputFile& file, bool as_colors) {
   Codec codec(true);
   png_structp png = codec.png;
   png_infop info = codec.info;
@@ -143,17 +120,14 @@ Raster decode_png(const std::string& path, bool as_colors) {
   };
 
   run([&] {
-    png_set_read_fn(png, &rest, read_bytes);
+    png_set_read_fn(png, &file, read_bytes);
     png_read_info(png, info);
   });
   const std::uint64_t height = png_get_image_height(png, info);
   const std::uint64_t width = png_get_image_width(png, info);
-  if (height * width > most_pixels)
-    file.refuse(fmt::format("is {}x{}, over the limit of {} pixels", width, height, most_pixels));
-  if (height * png_get_rowbytes(png, info) > best_compression * contents.size()) {
-    file.refuse(
-        fmt::format("is a damaged PNG image: it is too short to hold {}x{} pixels", width, height));
-  }
+  require_plausible(
+      file, width, height,
+      best_compression * 8 / (png_get_bit_depth(png, info) * png_get_channels(png, info)));
 
   Raster raster = {.samples = {}, .bits = png_get_bit_depth(png, info)};
   if (png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE && !as_colors) {
@@ -169,22 +143,29 @@ Raster decode_png(const std::string& path, bool as_colors) {
     if (text.key == std::string_view(comment_key)) raster.comment = text.text;
   }
   if (as_colors || !raster.palette.empty()) raster.bits = std::max(raster.bits, 8);
+  int passes = 1;
   run([&] {
     as_colors ? png_set_expand(png) : png_set_packing(png);
-    png_set_interlace_handling(png);
+    passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
   });
 
-  const Tensor bytes =
-      allocate({height, width, png_get_rowbytes(png, info) / width}, DType::uint8, Device::cpu());
-  std::vector<png_bytep> rows = rows_of(bytes);
-  run([&] {
-    png_read_image(png, rows.data());
-    png_read_end(png, nullptr);
-  });
-  raster.samples = raster.bits == 16 ? join_bytes(bytes) : bytes;
+  raster.samples = allocate({png_get_channels(png, info), height, width},
+                            raster.bits == 16 ? DType::int32 : DType::uint8, Device::cpu());
+  // An interlaced image's rows are finished only by its last pass, so they are all kept until then.
+  const std::size_t row_bytes = png_get_rowbytes(png, info);
+  const Tensor rows = allocate({passes > 1 ? height : 1, row_bytes}, DType::uint8, Device::cpu());
+  for (int pass = 1; pass <= passes; ++pass) {
+    for (std::uint64_t y = 0; y < height; ++y) {
+      png_byte* const row = address<png_byte>(rows) + (passes > 1 ? y * row_bytes : 0);
+      run([&] { png_read_row(png, row, nullptr); });
+      if (pass == passes) unpack_row(row, static_cast<std::int64_t>(y), raster.samples);
+    }
+  }
+  run([&] { png_read_end(png, nullptr); });
   const auto beyond_palette = [&](std::uint8_t index) { return index >= raster.palette.size(); };
-  if (!raster.palette.empty() && std::ranges::any_of(bytes.data<std::uint8_t>(), beyond_palette)) {
+  if (!raster.palette.empty() &&
+      std::ranges::any_of(raster.samples.data<std::uint8_t>(), beyond_palette)) {
     file.refuse("is a damaged PNG image: a pixel is not in its palette");
   }
   return raster;
@@ -194,11 +175,10 @@ void encode_png(const std::string& path, const Raster& raster) {
   constexpr std::array types = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
                                 PNG_COLOR_TYPE_RGB_ALPHA};
   const Shape& shape = raster.samples.shape();
-  const int type = raster.palette.empty() ? types.at(shape[2] - 1) : PNG_COLOR_TYPE_PALETTE;
-  const auto height = static_cast<png_uint_32>(std::min<std::int64_t>(shape[0], PNG_UINT_31_MAX));
-  const auto width = static_cast<png_uint_32>(std::min<std::int64_t>(shape[1], PNG_UINT_31_MAX));
-  const Tensor bytes = raster.bits == 16 ? split_bytes(raster.samples) : raster.samples;
-  std::vector<png_bytep> rows = rows_of(bytes);
+  const int type = raster.palette.empty() ? types.at(shape[0] - 1) : PNG_COLOR_TYPE_PALETTE;
+  const auto height = static_cast<png_uint_32>(std::min<std::int64_t>(shape[1], PNG_UINT_31_MAX));
+  const auto width = static_cast<png_uint_32>(std::min<std::int64_t>(shape[2], PNG_UINT_31_MAX));
+  std::vector<png_byte> row(2 * shape[0] * shape[2]);
   std::vector<png_color> colors;
   colors.reserve(raster.palette.size());
   for (const std::int32_t c : raster.palette) {
@@ -220,8 +200,13 @@ void encode_png(const std::string& path, const Raster& raster) {
     if (!colors.empty())
       png_set_PLTE(codec.png, codec.info, colors.data(), static_cast<int>(colors.size()));
     if (!raster.comment.empty()) png_set_text(codec.png, codec.info, &text, 1);
-    png_set_rows(codec.png, codec.info, rows.data());
-    png_write_png(codec.png, codec.info, PNG_TRANSFORM_PACKING, nullptr);
+    png_write_info(codec.png, codec.info);
+    png_set_packing(codec.png);
+    for (png_uint_32 y = 0; y < height; ++y) {
+      pack_row(raster.samples, y, row.data());
+      png_write_row(codec.png, row.data());
+    }
+    png_write_end(codec.png, nullptr);
   });
   if (!done)
     fail<FileError>(fmt::format("{} cannot be written as a PNG image: {}", path, codec.problem()));

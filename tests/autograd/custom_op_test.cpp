@@ -111,4 +111,14 @@ TEST_CASE("what a custom op is given and what it returns are checked") {
   REFUSES(TapeError, "that the function captured", custom_op("forgets_w", {x}, captures));
 }
 
+TEST_CASE("a higher-order op may not capture what is watched either") {
+  const Parameter w("w", ones({1}));
+  Tape tape;
+  const auto scale = [&](const Tensors& x) {
+    return CustomResult{{x[0] * w}, [](const Tensors& g) { return g; }};
+  };
+  REFUSES(TapeError, "captured",
+          custom_op("scale", {tape.watch(ones({1}))}, scale, {.higher_order = true}));
+}
+
 TEST_SUITE_END();

@@ -222,24 +222,36 @@ TEST_CASE("a live tape and its tensors belong to one thread") {
   std::thread([&] { CHECK(reals(x + 1) == Reals{2, 2}); }).join();
 }
 
-TEST_CASE("a long tape is differentiated and freed on a 256 KiB stack") {
-  const auto work = [](void* result) -> void* {
+namespace {
+
+/// Records a tape of `length` ops, and differentiates and frees it, on a stack of 256 KiB.
+void check_long_tape(double length) {
+  const auto work = [](void* in_and_out) -> void* {
+    double& value = *static_cast<double*>(in_and_out);
     Tape tape;
     const Tensor x = tape.watch(number(0));
     Tensor y = x;
-    for (int i = 0; i < 100'000; ++i) y = y + x;
-    *static_cast<double*>(result) = tape.backward(y)[x].item<double>();
+    for (int i = 0; i < value; ++i) y = y + x;
+    value = tape.backward(y)[x].item<double>();
     return nullptr;
   };
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, std::size_t{256} * 1024);
   pthread_t thread{};
-  double slope = 0;
+  double slope = length;
   REQUIRE(pthread_create(&thread, &attributes, work, &slope) == 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
-  CHECK(slope == 100'001);
+  CHECK(slope == length + 1);
+}
+
+}  // namespace
+
+TEST_CASE("a long tape needs no stack") { check_long_tape(1e5); }
+
+TEST_CASE("nor does one of a million ops" * doctest::test_suite("huge") * doctest::skip()) {
+  check_long_tape(1e6);
 }
 
 TEST_SUITE_END();

@@ -215,4 +215,15 @@ TEST_CASE("mistakes in loading data") {
   REFUSES(ValueError, "restarted in the middle of this loop", ++outer);
 }
 
+TEST_CASE(
+    "a source is not in training because its caller is, and a loop takes up what next began") {
+  const nn::Dropout dropout;
+  const Tape tape;
+  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99})); }}).next()).item<int>() ==
+        99);
+  DataLoader loader(counting(3));
+  static_cast<void>(loader.next());
+  CHECK(epoch_of(loader) == Integers{1, 2});
+}
+
 TEST_SUITE_END();

@@ -21,7 +21,8 @@ add_executable(spool_emulated_tests ${planted_sources})
 spool_set_test_flags(spool_emulated_tests)
 spool_add_suites(spool_emulated_tests emulated)
 target_link_libraries(spool_emulated_tests PRIVATE
-  spool_common spool_cuda_host spool_emulator spool_test_cases OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  spool_common spool_cuda_host spool_emulator spool_test_cases spool_test_support
+  OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_link_options(spool_emulated_tests PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 set(device_flags -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.hpp -Wno-unknown-pragmas

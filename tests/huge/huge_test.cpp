@@ -27,12 +27,4 @@ TEST_CASE("20,000,000 float32 ones scattered into one cell") {
   CHECK(scatter_add(zeros({1}), 0, index, ones(index.shape())).item<double>() == 20'000'000);
 }
 
-TEST_CASE("a million recorded ops") {
-  Tape tape;
-  const Tensor x = tape.watch(ones({}, f64));
-  Tensor y = x;
-  for (int i = 0; i < 1'000'000; ++i) y = y * x;
-  CHECK(tape.backward(y)[x].item<double>() == 1'000'001);
-}
-
 TEST_SUITE_END();

@@ -30,10 +30,11 @@ TEST_CASE("npz files give every type of number, in any order of bytes and dims")
     }
     CHECK(arrays.at("flags").to_vector<bool>() == std::vector{true, false});
     CHECK(error_of(arrays.at("fortran"), arange(24).reshape({2, 3, 4})) == 0);
-    CHECK(error_of(arrays.at("number"), full({}, 1.5)) == 0);
+    CHECK(error_of(arrays.at("nümber"), full({}, 1.5)) == 0);
     CHECK(arrays.at("empty").shape() == Shape(0, 3));
   }
-  CHECK(integers(io::load_npy(fixture("version_2.npy"))) == Integers{1, 2, 3});
+  for (const char* file : {"version_2.npy", "version_3.npy"})
+    CHECK(integers(io::load_npy(fixture(file))) == Integers{1, 2, 3});
   CHECK(integers(io::load_npz(fixture("zip64.npz")).at("a")) == Integers{1, 2, 3});
 }
 

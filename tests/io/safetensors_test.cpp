@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include <sys/wait.h>
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("io");
@@ -105,6 +106,10 @@ TEST_CASE("files that lie, or are something else, are refused") {
                      R"(,"b":{"dtype":"U8","shape":[2],"data_offsets":[1,3]}})",
                  3),
        "overlaps"},
+      {file_with("{" + one("U8", "[2]", "[0,2]") + "," + one("U8", "[1,2]", "[0,2]") + "}", 2),
+       "twice"},
+      {file_with("{" + one("U8", "[1" + std::string(5'000'000, ',') + "]", "[0,2]") + "}", 2),
+       "too many entries"},
       {file_with(std::string(100'000, '['), 0), "not a JSON table"},
       {file_with(R"({"__metadata__":{"spool.format":"2"}})", 0), "newer Spool"},
       {file_with(R"({"__metadata__":{"n":2}})", 0), "not a string"},
@@ -139,6 +144,25 @@ TEST_CASE("a save that fails leaves the old file, and nothing else") {
 
   CHECK(reals(io::load(path).at("w")) == Reals{1, 1});
   CHECK(dir.file_count() == 1);
+}
+
+TEST_CASE("a program that is killed at any moment of saving leaves a whole file") {
+  const Threads one(1);
+  const TempDir dir;
+  const std::string path = dir / "modèle";
+  const std::array<StateDict, 2> states = {StateDict{{"w", zeros({1 << 18})}},
+                                           StateDict{{"w", ones({1 << 18})}}};
+  io::save(path, states[0]);
+  for (int round = 0; round < 30; ++round) {
+    const pid_t child = fork();
+    for (std::size_t i = 0; child == 0; ++i) io::save(path, states.at(i % 2));
+    usleep(1000 + (round * 700));
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    const Tensor w = io::load(path).at("w");
+    CHECK(amin(w).item<double>() == amax(w).item<double>());
+  }
+  CHECK(dir.file_count() > 1);  // Some were killed half-way.
 }
 
 TEST_CASE("saving through a link replaces what it points to") {

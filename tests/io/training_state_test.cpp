@@ -151,7 +151,7 @@ TEST_CASE("a load that is refused changes no part") {
   REFUSES(ValueError, "load \"loader\": position is 11",
           load_with("loader.position", full({}, 11)));
   REFUSES(ShapeError, "load \"model\": 0.bias is [1]", load_with("model.0.bias", ones({1})));
-  REFUSES(ValueError, "load \"skipped\"", load_with("skipped.value", full({}, -1)));
+  REFUSES(ValueError, "load \"steps\"", load_with("steps.value", full({}, INT64_MAX)));
   REFUSES(ValueError, "has no part named \"steps\"", load_with("steps.value", {}));
   REFUSES(ValueError, "also holds critic", load_with("critic.weight", ones({1})));
   REFUSES(FileError, "has format 2", load_with("training_state_format", full({}, 2)));

@@ -34,10 +34,14 @@ Tensor Round::random(const Shape& shape) const {
   return scrambled(randn(shape, {dtype, devices().front()}));
 }
 
-void for_each_round(std::int64_t count, const std::function<void(const Round&)>& check) {
+int rounds(std::int64_t usual) {
   const char* factor = std::getenv("SPOOL_TEST_ROUNDS");
-  const double rounds = static_cast<double>(count) * (factor != nullptr ? std::stod(factor) : 1);
-  for (int seed = 0; seed < rounds; ++seed) {
+  return static_cast<int>(
+      std::ceil(static_cast<double>(usual) * (factor != nullptr ? std::stod(factor) : 1)));
+}
+
+void for_each_round(std::int64_t count, const std::function<void(const Round&)>& check) {
+  for (int seed = 0; seed < rounds(count); ++seed) {
     INFO("seed ", seed);
     manual_seed(seed);
     const Threads threads(static_cast<int>(between(1, 3)));

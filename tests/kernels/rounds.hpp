@@ -20,4 +20,6 @@ struct Round {
   double tolerance;
 };
 
+/// `usual` times SPOOL_TEST_ROUNDS.
+int rounds(std::int64_t usual);
 void for_each_round(std::int64_t count, const std::function<void(const Round&)>& check);

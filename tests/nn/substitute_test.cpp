@@ -53,6 +53,11 @@ TEST_CASE("a checkpoint remembers the stand-ins that it ran with") {
   };
   CHECK(gradient(1) == gradient(0));
   CHECK(gradient(2) == gradient(0));
+
+  Tape tape;
+  const Tensor inner = checkpoint(net, ones({2}));
+  const nn::Substitute later(net, {{"2.bias", zeros({1})}});
+  CHECK(tape.backward(inner)[net.parameters()[3]].item<double>() == 1);
 }
 
 TEST_CASE("substitutions may end in any order") {

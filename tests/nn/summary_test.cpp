@@ -50,7 +50,7 @@ TEST_CASE("a summary's memory is what the CPU takes") {
 
 TEST_CASE("a summary takes tokens, other signatures and huge inputs, and reports mistakes") {
   const nn::Sequential text(nn::Embedding(10, 4), nn::TransformerEncoderLayer(4, 2));
-  const nn::Summary found = summary(text, {100'000, 7}, {.dtype = DType::int64});
+  const nn::Summary found = summary(text, {100'000, 7});
   CHECK(found.rows.at(3).name == "1.self_attn");
   CHECK(found.rows.at(3).outputs.at(0) == Shape(100'000, 7, 4));
   CHECK(found.inference_bytes > 100'000'000'000);

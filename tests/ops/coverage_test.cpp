@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "ops/op_table.hpp"
+#include "ops/wild_calls.hpp"
 
 TEST_SUITE_BEGIN("ops");
 
@@ -54,7 +55,7 @@ bool is_tested(const std::string& table, const std::string& op) {
 
 }  // namespace
 
-TEST_CASE("every public op has a row in the op table, and is in the manual") {
+TEST_CASE("every public op has a row in the op table and a wild call, and is in the manual") {
   std::set<std::string> ops = ops_in(read_file(root + "/include/spool/tensor.hpp"));
   for (const auto& file : std::filesystem::directory_iterator(root + "/include/spool/ops"))
     ops.merge(ops_in(read_file(file.path())));
@@ -65,6 +66,9 @@ TEST_CASE("every public op has a row in the op table, and is in the manual") {
   const std::string listed = read_file(root + "/docs/ops.md");
   for (const std::string& op : ops) {
     CHECK_MESSAGE(is_tested(table, op), op);
+    const bool assigns = op.starts_with("operator") && op.size() == 10 && op[9] == '=' &&
+                         has("+-*/", op.substr(8, 1));
+    CHECK_MESSAGE((assigns || std::ranges::count(wild_calls(), op, &WildCall::name) > 0), op);
     if (!op.starts_with("operator")) CHECK_MESSAGE(has(listed, "`" + op + "`"), op);
   }
   CHECK(!is_tested(table, "cholesky"));

@@ -115,6 +115,7 @@ TEST_CASE("metrics count labels, or the largest of scores") {
     CHECK(error_of(metrics::iou(confusion), Reals{0.5, 0.5, 0, NAN}) == 0);
     CHECK(error_of(metrics::dice(confusion), Reals{2.0 / 3, 2.0 / 3, 0, NAN}) == 0);
     CHECK(metrics::mean_iou(confusion) == doctest::Approx(1.0 / 3));
+    CHECK(metrics::mean_iou(confusion, {.ignore_index = 2}) == 0.5);
     CHECK(metrics::mean_dice(confusion) == doctest::Approx(4.0 / 9));
   }
   CHECK(metrics::accuracy(labels > 0, labels > 1) == 0.5);

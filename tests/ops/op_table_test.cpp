@@ -262,7 +262,7 @@ TEST_CASE("Autocast lowers products, raises what needs range, and changes no oth
         is_among(c.row,
                  " kl_div softmax log_softmax sum prod norm logsumexp cumsum layer_norm rms_norm "
                  "group_norm exp expm1 log log1p log2 log10 pow square rsqrt reciprocal tan asin "
-                 "acos sinh cosh softplus ");
+                 "acos sinh cosh softplus sigmoid var stddev ");
     CHECK(out.dtype() ==
           (is_lowered ? DType::bfloat16 : (is_raised ? DType::float32 : plain.dtype())));
     CHECK(error_of(out, plain) <= (out.dtype() == plain.dtype() ? 0 : 4e-2));

@@ -161,4 +161,40 @@ TEST_CASE("mistakes in scaling") {
   REFUSES(DTypeError, "keep the model in float32", run.scaler.step(run.sgd, run.gradients(1)));
 }
 
+TEST_CASE("many 16-bit gradients of one tensor add in float32") {
+  Tape tape;
+  const Tensor w = tape.watch(ones({2}, {DType::bfloat16, accelerator()}));
+  const Tensor gradient =
+      tape.backward(sum(stack(Tensors(1024, w))) + sum(w.slice(0, 1)) * 1024)[w];
+  CHECK(gradient.dtype() == DType::bfloat16);
+  CHECK(reals(gradient) == Reals{1024, 2048});
+}
+
+TEST_CASE("a saturated sigmoid still has a gradient under Autocast") {
+  const Autocast autocast(DType::float16);
+  const auto loss = [](const Tensor& x) { return binary_cross_entropy(sigmoid(x), zeros({1})); };
+  CHECK(grad(loss)(full({1}, 10, {DType::float16})).item<double>() ==
+        doctest::Approx(1).epsilon(0.01));
+}
+
+TEST_CASE("a user's optimiser may keep float32 state for a 16-bit parameter") {
+  struct WithMaster : optim::Optimizer {
+    explicit WithMaster(const optim::Parameters& parameters)
+        : Optimizer(parameters, {.lr = 0x1p-12}) {}
+    void update(optim::Update& u) override {
+      if (u.step == 1) u.state["master"] = u.value.to(DType::float32);
+      u.state["master"] -= u.lr * u.gradient;
+      u.value = u.state["master"].to(u.value.dtype());
+    }
+  };
+  const Parameter w("w", ones({1}, {DType::bfloat16}));
+  WithMaster optimizer({w});
+  for (int step = 0; step < 64; ++step) {
+    optimizer.load_state_dict(optimizer.state_dict());
+    Tape tape;
+    optimizer.step(tape.backward(sum(w)));
+  }
+  CHECK(w.item<double>() == 1 - 0x1p-6);
+}
+
 TEST_SUITE_END();

@@ -281,4 +281,10 @@ TEST_CASE("bad options are refused") {
   REFUSES(ValueError, "t_max is 0", optim::CosineAnnealingLR(sgd, 0));
 }
 
+TEST_CASE("one optimiser takes several modules") {
+  const nn::Linear encoder(1, 1);
+  const nn::Linear decoder(1, 1);
+  CHECK(optim::SGD({encoder, decoder}).state_dict().contains("state.weight#2.step"));
+}
+
 TEST_SUITE_END();

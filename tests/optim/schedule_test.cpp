@@ -69,6 +69,18 @@ TEST_CASE("a warm-up may start from 0") {
   Run run;
   optim::LinearLR warm_up(run.sgd, {.start_factor = 0, .total_iters = 2});
   CHECK(run.rates({&warm_up}, 4) == Reals{0, 0.25, 0.5, 0.5});
+
+  Run other;
+  optim::LinearLR first(other.sgd, {.start_factor = 0, .total_iters = 2});
+  optim::StepLR second(other.sgd, 1, {.gamma = 0.5});
+  CHECK(other.rates({&first}, 2) == Reals{0, 0.25});
+  CHECK(other.rates({&second}, 3) == Reals{0.5, 0.25, 0.125});
+
+  Run joined;
+  optim::SequentialLR both(
+      joined.sgd, {optim::LinearLR(joined.sgd, {0, 1, 2}), optim::StepLR(joined.sgd, 1, {0.5})},
+      {2});
+  CHECK(joined.rates({&both}, 4) == Reals{0, 0.25, 0.5, 0.25});
 }
 
 TEST_CASE("mistakes in a schedule") {

@@ -1,63 +1,33 @@
-// The segment program, run as a user runs it.
+#include <csignal>
 
-#include <sys/wait.h>
-
-#include <cstdlib>
-#include <spool/vision.hpp>
-
-#include "support.hpp"
+#include <unistd.h>
+#include "segment/program.hpp"
 
 TEST_SUITE_BEGIN("segment");
 
 namespace {
 
-using Kind = vision::MaskFormat::Kind;
-
-struct Outcome {
-  int status;
-  std::string text;
-};
-
-/// Runs segment inside `dir`.
-Outcome segment(const TempDir& dir, const std::string& arguments) {
-  const int status = std::system(
-      fmt::format("cd '{}' && '{}' {} >log 2>&1", dir / "", SPOOL_SEGMENT, arguments).c_str());
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(dir / "log")};
-}
-
-void check_succeeds(const TempDir& dir, const std::string& arguments, const std::string& part) {
-  const Outcome outcome = segment(dir, arguments);
-  INFO(arguments, "\n", outcome.text);
-  CHECK(outcome.status == 0);
-  CHECK(has(outcome.text, part));
-}
-
-void check_fails(const TempDir& dir, const std::string& arguments, const std::string& part) {
-  const Outcome outcome = segment(dir, arguments);
-  INFO(arguments, "\n", outcome.text);
-  CHECK(outcome.status > 0);
-  CHECK(has(outcome.text, part));
-}
-
-/// A bright half and a dark half, split at `edge`.
-Tensor halves(std::int64_t height, std::int64_t width, std::int64_t edge) {
-  return (arange(width) >= edge).expand({height, width});
-}
-
-void write_pair(const TempDir& dir, const std::string& name, const Tensor& bright, int low,
-                int high, const vision::MaskFormat& format = {}) {
-  vision::write_png(dir / ("images/" + name + ".png"),
-                    ((bright * 150) + randint(0, 50, bright.shape())).to(DType::uint8));
-  vision::write_mask(dir / ("masks/" + name + ".png"), {where(bright, high, low), format});
-}
-
 double number_after(const std::string& text, const std::string& key) {
   return std::stod(text.substr(text.find(key) + key.size()));
 }
 
-constexpr const char* train = "train --images images --masks masks --out run";
-constexpr const char* predict =
-    "predict --model run/model.safetensors --images images --out predicted";
+/// Starts training, and sends it a signal once it has saved.
+std::string interrupt(const TempDir& dir, const std::string& flags, int signal) {
+  const std::string command =
+      fmt::format("cd '{}' && exec '{}' {} {} >log 2>&1", dir / "", SPOOL_SEGMENT, train, flags);
+  const std::string earlier = read_file(dir / "run/unfinished.safetensors");
+  const pid_t child = fork();
+  if (child == 0) _exit(execl("/bin/sh", "sh", "-c", command.c_str(), nullptr));
+  int status = 0;
+  while (read_file(dir / "run/unfinished.safetensors") == earlier) {
+    REQUIRE(waitpid(child, &status, WNOHANG) == 0);
+    usleep(2000);
+  }
+  kill(child, signal);
+  waitpid(child, &status, 0);
+  CHECK((signal == SIGKILL ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == signal);
+  return read_file(dir / "log");
+}
 
 }  // namespace
 
@@ -96,6 +66,16 @@ TEST_CASE("segment learns an easy task, and predicts at each image's size in the
   CHECK(number_after(metrics, "\"mean_iou\":") ==
         doctest::Approx((iou(mask == 200, held_out) + iou(mask == 7, logical_not(held_out))) / 2));
 
+  CHECK_FALSE(has(outcome.text, "collapsed"));
+
+  // On noise the classes are close, so a tile that saw too little would show.
+  vision::write_png(dir / "wide/noise.png", randint(0, 256, {21, 300}, {DType::uint8}));
+  check_succeeds(dir, "predict --model run --images wide --out whole", "Wrote 1 of 1");
+  check_succeeds(dir, "predict --model run --images wide --out tiled --tile 10", "Wrote 1 of 1");
+  const Tensor whole = vision::read_mask(dir / "whole/noise.png").values;
+  CHECK(any(whole != amax(whole)).item<bool>());
+  CHECK(sum(whole != vision::read_mask(dir / "tiled/noise.png").values).item<int>() <= 1);
+
   const std::string truth = read_file(dir / "masks/a0.png");
   check_fails(dir, "predict --model run --images images --out masks",
               "is not an earlier prediction");
@@ -130,12 +110,31 @@ TEST_CASE("where palettes disagree, the colour is the class") {
   CHECK(all(logical_or(colors == 0xFF0000, colors == 0x0000FF)).item<bool>());
 }
 
-TEST_CASE("soft edges draw a warning") {
+TEST_CASE("a run that is stopped, and then killed, resumes to the bits of one that was not") {
   const TempDir dir;
-  write_pair(dir, "a", halves(20, 20, 4), 0, 255);
-  write_pair(dir, "b", halves(20, 20, 4), 0, 255);
-  vision::write_mask(dir / "masks/a.png", {pad(tensor<int>({128, 254}, {1, 2}), {0, 18, 0, 19})});
-  check_succeeds(dir, fmt::format("{} --steps 1", train), "2 of the 4 mask values, such as 128");
+  for (const char* name : {"a", "b", "c"}) write_pair(dir, name, halves(20, 20, 9), 0, 255);
+  check_succeeds(dir, "train --images images --masks masks --out whole --steps 9", "step 9/9");
+  CHECK(has(interrupt(dir, "--steps 9 --save-every 1", SIGINT),
+            "run the same command with --resume"));
+  check_succeeds(dir, predict, "Wrote 3 of 3");
+  check_fails(dir, train, "holds an unfinished run");
+  write_pair(dir, "0", halves(20, 20, 3), 0, 255);
+  check_fails(dir, fmt::format("{} --resume", train), "a run on other images");
+  std::remove((dir / "images/0.png").c_str());
+  interrupt(dir, "--resume --save-every 1", SIGKILL);
+  check_succeeds(dir, fmt::format("{} --resume", train), "step 9/9");
+  CHECK((read_file(dir / "run/model.safetensors") == read_file(dir / "whole/model.safetensors")));
+  CHECK((read_file(dir / "run/loss.svg") == read_file(dir / "whole/loss.svg")));
+  check_succeeds(dir, fmt::format("{} --resume", train), "nothing to resume");
+}
+
+TEST_CASE("predictions of one class draw a warning") {
+  const TempDir dir;
+  for (const std::string name : {"a", "b"}) {
+    write_pair(dir, name, halves(16, 16, 14), 0, 255);
+    vision::write_png(dir / ("images/" + name + ".png"), zeros({16, 16}, {DType::uint8}));
+  }
+  check_succeeds(dir, fmt::format("{} --steps 1", train), "collapsed to one class");
 }
 
 TEST_CASE("a model file of format 1 still predicts") {

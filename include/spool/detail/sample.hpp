@@ -28,7 +28,8 @@ template <class Sample, class... Fields>
 constexpr std::size_t field_count() {
   if constexpr (TupleLike<Sample>) {
     return std::tuple_size_v<Sample>;
-  } else if constexpr (requires { Sample{Fields()..., AnyField()}; }) {
+  } else if constexpr (std::is_aggregate_v<Sample> &&
+                       requires { Sample{Fields()..., AnyField()}; }) {
     return field_count<Sample, Fields..., AnyField>();
   } else {
     return sizeof...(Fields);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <functional>
+#include <set>
 #include "spool/detail/layer_call.hpp"
 #include "spool/parameter.hpp"
 #include "spool/state_dict.hpp"
@@ -109,6 +110,7 @@ class Module {
 
   NamedParameters own_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  std::set<std::string> names_;  ///< Of both.
   detail::Ref<detail::ModulePath> path_;
   Mode mode_ = Mode::automatic;
   bool frozen_ = false;

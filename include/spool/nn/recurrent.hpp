@@ -43,11 +43,11 @@ struct [[nodiscard]] LSTMState {
 
   /// Both as constants. A state from a finished tape already is one.
   LSTMState detach(Location where = Location::current()) const {
-    return {h.detach(where), c.detach(where)};
+    return h.defined() ? LSTMState{h.detach(where), c.detach(where)} : *this;
   }
   /// Both on `device`.
   LSTMState to(Device device, Location where = Location::current()) const {
-    return {h.to(device, where), c.to(device, where)};
+    return h.defined() ? LSTMState{h.to(device, where), c.to(device, where)} : *this;
   }
 };
 

@@ -38,10 +38,13 @@ class LeakyReLU : public Layer {
   LeakyReluOptions options_;
 };
 
-/// `elu`.
+/// `elu`. So may its `alpha`.
 class ELU : public Layer {
  public:
   explicit ELU(const EluOptions& options = {}) : options_(options) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  explicit ELU(T alpha) : options_{static_cast<double>(alpha)} {}
   Tensor forward(Tensor input) const override;
 
  private:

@@ -13,7 +13,8 @@ namespace spool::nn {
 /// For a scope on this thread, the tensors of `state` stand in for the parameters and buffers of
 /// those names, and gradients flow to them. It may name only some. The module is not changed:
 /// `assign` and a norm's updates go to the stand-in, and end with the scope, while `state_dict` and
-/// optimisers see the module's own values.
+/// optimisers see the module's own values. The gradient for a `Parameter` is still that for the
+/// module's own, so for another inner step, differentiate for the stand-ins.
 class Substitute {
  public:
   [[nodiscard]] Substitute(const Module& module, const StateDict& state,

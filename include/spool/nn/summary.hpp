@@ -13,7 +13,8 @@ namespace spool::nn {
 
 /// The options of `summary`.
 struct SummaryOptions {
-  /// The input's. By default that of the first parameter; a model of tokens needs `int64`.
+  /// The input's. By default that of the first parameter, or `int64` if the first layer is an
+  /// `Embedding`.
   std::optional<DType> dtype = std::nullopt;
 };
 

@@ -111,7 +111,8 @@ Tensor focal_loss(const Tensor& input, const Tensor& target, const FocalOptions&
                   Location where = Location::current());
 
 /// One minus the mean over classes of `(2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth)`, summed
-/// over the whole batch, for probabilities `input`.
+/// over the whole batch, for probabilities `input`. A class that is ignored is left out of the
+/// mean.
 Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& options = {},
                  Location where = Location::current());
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "spool/gradients.hpp"
 #include "spool/nn/module.hpp"
 
@@ -17,10 +18,11 @@ struct Trainee;
 
 namespace spool::optim {
 
-/// In a signature: pass a module, a vector of parameters, or `{w, b}`.
+/// In a signature: pass a module, `{encoder, decoder}`, a vector of parameters, or `{w, b}`.
 class Parameters {
  public:
   Parameters(const nn::Module& module) : named_(module.named_parameters()) {}
+  Parameters(std::initializer_list<std::reference_wrapper<const nn::Module>> modules);
   Parameters(const std::vector<Parameter>& parameters);
   Parameters(std::initializer_list<Parameter> parameters)
       : Parameters(std::vector<Parameter>(parameters)) {}

@@ -10,7 +10,7 @@ namespace spool::optim {
 
 /// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and stay
 /// where it is. If something else scales a rate between steps, the rest of the schedule is scaled
-/// with it, so two schedules multiply, as in PyTorch.
+/// with it, so two schedules multiply. So do PyTorch's, unless one has an `eta_min`.
 class LRScheduler {
  public:
   /// The rate after `steps` steps, for a group that began at `initial`.
@@ -111,7 +111,12 @@ class LambdaLR final : public LRScheduler {
 /// copies them, so only this one is stepped and saved.
 class SequentialLR final : public LRScheduler {
  public:
-  using Schedules = std::vector<std::reference_wrapper<const LRScheduler>>;
+  /// In a signature: pass any schedule, even a temporary one.
+  struct Part {
+    Part(const LRScheduler& schedule) : schedule(&schedule) {}
+    const LRScheduler* schedule;
+  };
+  using Schedules = std::vector<Part>;
 
   SequentialLR(Optimizer& optimizer, const Schedules& schedules,
                const std::vector<std::int64_t>& milestones, Location where = Location::current());

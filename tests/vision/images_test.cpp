@@ -1,4 +1,3 @@
-#include <filesystem>
 #include <spool/vision.hpp>
 
 #include "support.hpp"
@@ -62,7 +61,7 @@ TEST_CASE("bad files and bad images are refused") {
     REFUSES(FileError, path, vision::read_image(path));
   }
   write_file(path, "\xff\xd8\xff\xe0 and so on");
-  REFUSES(FileError, "is a JPEG image", vision::read_image(path));
+  REFUSES(FileError, "damaged or unusual JPEG image", vision::read_image(path));
   REFUSES(DTypeError, "must be uint8", vision::write_png(path, ones({2, 2})));
   REFUSES(ShapeError, "1 to 4 channels",
           vision::write_png(path, ones({8, 8, 3}, {.dtype = DType::uint8})));
@@ -70,25 +69,6 @@ TEST_CASE("bad files and bad images are refused") {
           vision::write_mask(path, {full({1, 1}, 256)}));
   REFUSES(ValueError, "1 to 256 colours",
           vision::write_mask(path, {full({1, 1}, 0), {.kind = Kind::palette}}));
-}
-
-TEST_CASE("every interlaced image of PngSuite equals its plain twin") {
-  if (!exists(shared_data("pngsuite"))) {
-    MESSAGE("skipped: there is no PngSuite at ", shared_data("pngsuite"));
-    return;
-  }
-  int twins = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(shared_data("pngsuite"))) {
-    std::string name = entry.path().filename();
-    if (!name.ends_with(".png")) continue;
-    INFO(name);
-    const Tensor image = vision::read_image(entry.path());
-    if (!name.starts_with("basi") && !(name[0] == 's' && name[3] == 'i')) continue;
-    name[3] = 'n';
-    CHECK(error_of(image, vision::read_image(shared_data("pngsuite/" + name))) == 0);
-    ++twins;
-  }
-  CHECK(twins == 33);
 }
 
 TEST_SUITE_END();

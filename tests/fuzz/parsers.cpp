@@ -1,0 +1,37 @@
+// A libFuzzer target for the parsers that Spool wrote itself. scripts/fuzz builds and runs it.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "spool/error.hpp"
+#include "spool/io.hpp"
+#include "vision/raster.hpp"
+
+namespace {
+
+/// Anything but a result or a `FileError` is a defect.
+template <class Load>
+void attempt(const Load& load) {
+  try {
+    static_cast<void>(load());
+  } catch (const spool::FileError& error) {
+    if (std::ranges::count(std::string_view(error.what()), '\n') >= 10) std::abort();
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const int file = memfd_create("input", 0);
+  static const std::string path = "/proc/self/fd/" + std::to_string(file);
+  if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size))
+    std::abort();
+  attempt([] { return spool::io::load(path); });
+  attempt([] { return spool::io::load_npy(path); });
+  attempt([] { return spool::io::load_npz(path); });
+  attempt([] { return spool::io::load_idx(path); });
+  static_cast<void>(spool::detail::exif_orientation({reinterpret_cast<const char*>(data), size}));
+  return 0;
+}
