@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <regex>
+#include <sstream>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -41,26 +41,32 @@ std::int32_t level_of(std::int32_t value, const vision::MaskFormat& format) {
   return std::max({color >> 16, (color >> 8) & 255, color & 255});
 }
 
-/// Whether a word of --ignore names this value.
+/// Whether a word of --ignore names this value. It is numbers and colours with commas between them,
+/// or the three levels of one colour.
 bool names(const std::string& word, std::int32_t value, const vision::MaskFormat& format) {
-  static const std::regex triple(R"((\d{1,3}), *(\d{1,3}), *(\d{1,3}))");
-  static const std::regex color("(?:#|0x)?([0-9A-Fa-f]{6})");
-  static const std::regex number(R"(\d{1,5})");
-  std::smatch match;
-  if (format.kind != Kind::gray && std::regex_match(word, match, triple))
-    return (((std::stoi(match[1]) * 256) + std::stoi(match[2])) * 256) + std::stoi(match[3]) ==
-           color_of(value, format);
-  if (const std::size_t comma = word.find(','); comma != std::string::npos) {
-    const bool is_later = names(
-        word.substr(std::min(word.find_first_not_of(' ', comma + 1), word.size())), value, format);
-    return names(word.substr(0, comma), value, format) || is_later;
+  std::vector<std::int64_t> numbers;
+  std::vector<std::int64_t> colors;
+  std::istringstream parts(word);
+  for (std::string part; std::getline(parts >> std::ws, part, ',');) {
+    const std::string hex =
+        part.substr(part.starts_with('#') ? 1 : (part.starts_with("0x") ? 2 : 0));
+    if (hex.size() == 6 && hex.find_first_not_of("0123456789ABCDEFabcdef") == std::string::npos) {
+      colors.push_back(std::stoi(hex, nullptr, 16));
+    } else if (!part.empty() && part.size() < 6 &&
+               part.find_first_not_of("0123456789") == std::string::npos) {
+      numbers.push_back(std::stoi(part));
+    } else {
+      throw std::runtime_error(
+          fmt::format(R"(--ignore takes values such as 255 and colours such as 9B9B9B, not "{}")",
+                      shown(part)));
+    }
   }
-  if (std::regex_match(word, match, color))
-    return format.bits != 16 && std::stoi(match[1], nullptr, 16) == color_of(value, format);
-  if (!std::regex_match(word, number))
-    throw std::runtime_error(fmt::format(
-        "--ignore takes values such as 255 and colours such as 9B9B9B, not \"{}\"", shown(word)));
-  return std::stoll(word) * (format.kind == Kind::color ? gray_step : 1) == value;
+  if (format.kind != Kind::gray && numbers.size() == 3 && colors.empty())
+    return (((numbers[0] * 256) + numbers[1]) * 256) + numbers[2] == color_of(value, format);
+  const std::int64_t step = format.kind == Kind::color ? gray_step : 1;
+  return std::ranges::any_of(numbers,
+                             [&](std::int64_t number) { return number * step == value; }) ||
+         (format.bits != 16 && std::ranges::count(colors, color_of(value, format)) > 0);
 }
 
 /// Whether every number means the same in both. A palette may be cut short.
@@ -76,7 +82,7 @@ vision::MaskFormat reconcile(std::vector<MaskFile>& masks) {
   const auto reach = [](const MaskFile& m) {
     return std::pair(m.format.palette.size(), m.format.bits);
   };
-  const vision::MaskFormat widest = std::ranges::max_element(masks, {}, reach)->format;
+  vision::MaskFormat widest = std::ranges::max_element(masks, {}, reach)->format;
   if (widest.kind != Kind::color &&
       std::ranges::all_of(masks, [&](const MaskFile& m) { return agree(m.format, widest); }))
     return widest;

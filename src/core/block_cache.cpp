@@ -21,8 +21,7 @@ std::size_t BlockCache::block_size(std::size_t bytes) const {
 }
 
 void* BlockCache::take(std::size_t bytes) {
-  if (takes_until_failure.load(std::memory_order_relaxed) >= 0 && takes_until_failure-- == 0)
-    return nullptr;
+  if (takes_until_failure >= 0 && takes_until_failure.fetch_sub(1) == 0) return nullptr;
   const std::size_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
   const std::size_t in_use = stats_.allocated_bytes + size;

@@ -152,10 +152,10 @@ StateDict LoaderBase::state_dict() const {
       {"samples", full({}, s.samples)},     {"shuffle", full({}, s.options.shuffle)}};
 }
 
-void LoaderBase::load_state_dict(const StateDict& saved, Location where) {
+void LoaderBase::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
-  State& s = state();
-  StateReader reader(saved, "loader", format_version);
+  State& s = this->state();
+  StateReader reader(state, "loader", format_version);
   const auto seed = static_cast<std::uint64_t>(reader.integer("seed"));
   const std::int64_t epoch = reader.count("epoch");
   const std::int64_t position = reader.count("position");

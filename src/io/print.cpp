@@ -89,7 +89,7 @@ struct Printer {
 std::string to_string(const Tensor& tensor, const PrintOptions& options) {
   if (!tensor.defined()) return "undefined";
   const detail::Call call("to_string", Location::unknown());
-  const std::string label =
+  std::string label =
       fmt::format("{} on {}", detail::describe(tensor.dtype(), tensor.shape()), tensor.device());
   if (tensor.device() == Device::meta()) return label;
   if (tensor.numel() == 0) return "[] " + label;

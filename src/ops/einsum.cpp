@@ -71,7 +71,7 @@ Labels read_labels(const Op& op, std::string_view text) {
     if (text.substr(at).starts_with("...") && !has(labels, ellipsis)) {
       at += 2;
     } else if (!is_letter(text[at])) {
-      op.fail<ValueError>(fmt::format("\"{}\" must be letters, and at most one \"...\"", text));
+      op.fail<ValueError>(fmt::format(R"("{}" must be letters, and at most one "...")", text));
     }
     labels += text[at];
   }

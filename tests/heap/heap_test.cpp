@@ -20,8 +20,9 @@ std::size_t in_use() { return heap_bytes + cpu::memory_stats().allocated_bytes; 
 }  // namespace
 
 void* operator new(std::size_t bytes) {
-  void* const block =
-      calls_until_failure >= 0 && calls_until_failure-- == 0 ? nullptr : std::malloc(bytes + 1);
+  void* const block = calls_until_failure >= 0 && calls_until_failure.fetch_sub(1) == 0
+                          ? nullptr
+                          : std::malloc(bytes + 1);
   if (block == nullptr) throw std::bad_alloc();
   heap_bytes += malloc_usable_size(block);
   requested_bytes += bytes;

@@ -155,7 +155,10 @@ TEST_CASE("a program that is killed at any moment of saving leaves a whole file"
   io::save(path, states[0]);
   for (int round = 0; round < 30; ++round) {
     const pid_t child = fork();
-    for (std::size_t i = 0; child == 0; ++i) io::save(path, states.at(i % 2));
+    REQUIRE(child >= 0);
+    if (child == 0) {
+      for (std::size_t i = 0;; ++i) io::save(path, states.at(i % 2));
+    }
     usleep(1000 + (round * 700));
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include <numbers>
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("kernels");
@@ -52,7 +53,7 @@ TEST_CASE("vectorised functions agree with the C library over the whole range") 
         [](double x) { return std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))); });
   check(
       "gelu", [](const TensorArg& x) { return gelu(x); },
-      [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }, 1e-8);
+      [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }, 1e-8);
   check("relu", relu, [](double x) { return x < 0 ? 0 : x; });
 }
 

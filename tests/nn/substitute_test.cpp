@@ -62,7 +62,7 @@ TEST_CASE("a checkpoint remembers the stand-ins that it ran with") {
 
 TEST_CASE("substitutions may end in any order") {
   const nn::Linear layer(1, 1, {.bias = false});
-  const double own = layer.weight.item<double>();
+  const auto own = layer.weight.item<double>();
   auto first = std::make_unique<nn::Substitute>(layer, StateDict{{"weight", full({1, 1}, 2.0)}});
   auto second = std::make_unique<nn::Substitute>(layer, StateDict{{"weight", full({1, 1}, 3.0)}});
   first.reset();

@@ -6,7 +6,7 @@ TEST_SUITE_BEGIN("nn");
 
 TEST_CASE("a summary has each layer's shape and size, and leaves the model alone") {
   nn::Sequential net(nn::Sequential(nn::Conv2d(3, 8, 3), nn::BatchNorm2d(8), nn::Dropout()),
-                     nn::Flatten(), nn::Linear(8 * 6 * 6, 10));
+                     nn::Flatten(), nn::Linear(288, 10));
   net.to(accelerator());
   net[0].freeze();
   net.set_mode(Mode::train);

@@ -10,7 +10,7 @@ class Wild {
   Wild(std::uint64_t seed, Device device);
 
   /// A tensor that is usually of this shape and dtype, with values from 0 to 1.
-  Tensor t(const Shape& shape, DType dtype = DType::float32);
+  Tensor t(const Shape& shape, DType usual = DType::float32);
   Tensor any() { return t(shape_); }
   Tensor mask() { return t(shape_, DType::boolean); }
   Tensor index(const Shape& shape) { return t(shape, DType::int64); }
