@@ -11,6 +11,12 @@
 
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr int fewer = 20;  // Each step takes that much longer.
+#else
+constexpr int fewer = 1;
+#endif
+
 std::atomic<std::int64_t> calls_until_failure = -1;
 std::atomic<std::size_t> heap_bytes = 0;
 std::atomic<std::size_t> requested_bytes = 0;
@@ -67,11 +73,11 @@ TEST_CASE("memory is flat over 100,000 steps, and bounded when every step has a 
   const auto held = [] { return in_use() + cpu::memory_stats().cached_bytes; };
   for (int i = 0; i < 10; ++i) step(3);
   const std::size_t early = held();
-  for (int i = 0; i < 100'000; ++i) step(3);
+  for (int i = 0; i < 100'000 / fewer; ++i) step(3);
   const std::size_t late = held();
   CHECK(late <= early + 1024);
 
-  for (int i = 1; i <= 500; ++i) step(200L * i);
+  for (int i = 1; i <= 500 / fewer; ++i) step(200L * i);
   const double bound = (1.5 * static_cast<double>(cpu::memory_stats().peak_bytes)) + (33 << 20);
   CHECK(static_cast<double>(held() - late) < bound);
 }
