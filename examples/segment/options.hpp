@@ -35,7 +35,7 @@ struct PredictOptions {
   std::string images;
   std::string out;
   std::string device;
-  std::int64_t tile = 768;
+  std::int64_t tile = 512;
   bool overwrite = false;
 };
 
