@@ -1,5 +1,6 @@
 #include "support.hpp"
 
+#include <unistd.h>
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -125,6 +126,17 @@ std::size_t TempDir::file_count() const {
   return std::ranges::count_if(fs::recursive_directory_iterator(path_),
                                [](const auto& entry) { return !entry.is_directory(); });
 }
+
+MemoryCap::MemoryCap(std::size_t bytes) {
+  cpu::empty_cache();
+  getrlimit(RLIMIT_AS, &before_);
+  std::size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit cap = {(pages * sysconf(_SC_PAGESIZE)) + bytes, before_.rlim_max};
+  REQUIRE(setrlimit(RLIMIT_AS, &cap) == 0);
+}
+
+MemoryCap::~MemoryCap() { setrlimit(RLIMIT_AS, &before_); }
 
 bool has(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <sys/resource.h>
 #include <cstdint>
 #include <functional>
 #include <ostream>
@@ -78,6 +79,18 @@ class Threads {
 
  private:
   int before_;
+};
+
+/// For a scope, the system refuses to give the process more than `bytes` of new address space.
+class MemoryCap {
+ public:
+  explicit MemoryCap(std::size_t bytes);
+  MemoryCap(const MemoryCap&) = delete;
+  MemoryCap& operator=(const MemoryCap&) = delete;
+  ~MemoryCap();
+
+ private:
+  rlimit before_{};
 };
 
 bool has(const std::string& text, const std::string& part);

@@ -136,6 +136,24 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
+def median_ms(run: Callable[[], object], on_gpu: bool, seconds: float) -> float:
+    def timed() -> float:
+        start = time.perf_counter()
+        run()
+        if on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    for _ in range(3):
+        timed()
+    times: list[float] = []
+    spent = 0.0
+    while len(times) < 5 or spent < seconds:
+        times.append(timed())
+        spent += times[-1]
+    return 1e3 * statistics.median(times)
+
+
 def median_step_ms(workload: Workload, layout: str, options: argparse.Namespace) -> float:
     model, x, y, loss = workload
     model, x, y = model.to(options.device), x.to(options.device), y.to(options.device)
@@ -145,21 +163,12 @@ def median_step_ms(workload: Workload, layout: str, options: argparse.Namespace)
     if options.compile:
         loss = torch.compile(loss)
 
-    def step() -> float:
-        start = time.perf_counter()
+    def step() -> None:
         optimizer.zero_grad()
         loss(model, x, y).backward()
         optimizer.step()
-        if x.is_cuda:
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
 
-    for _ in range(3):
-        step()
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < options.seconds:
-        times.append(step())
-    return 1e3 * statistics.median(times)
+    return median_ms(step, x.is_cuda, options.seconds)
 
 
 def keep_freed_memory() -> None:

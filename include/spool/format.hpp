@@ -1,7 +1,7 @@
 #pragma once
 
 // Printing: `fmt::format("{}", x)` and `stream << x` work for tensors, parameters, shapes, dtypes,
-// devices and tapes. `{:.2f}` or `{:.2}` gives a tensor two decimals.
+// devices, tapes and profilers. `{:.2f}` or `{:.2}` gives a tensor two decimals.
 
 #include <fmt/core.h>
 
@@ -10,6 +10,7 @@
 #include <string>
 
 #include "spool/parameter.hpp"
+#include "spool/profiler.hpp"
 #include "spool/tape.hpp"
 #include "spool/tensor.hpp"
 
@@ -32,7 +33,8 @@ namespace detail {
 template <class T>
 inline constexpr bool is_printable =
     std::same_as<T, Tensor> || std::same_as<T, Parameter> || std::same_as<T, Shape> ||
-    std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape>;
+    std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape> ||
+    std::same_as<T, Profiler>;
 
 template <class T>
 concept Printable = is_printable<T>;
@@ -95,3 +97,5 @@ template <>
 struct fmt::formatter<spool::Device> : spool::detail::PlainFormatter<spool::Device> {};
 template <>
 struct fmt::formatter<spool::Tape> : spool::detail::PlainFormatter<spool::Tape> {};
+template <>
+struct fmt::formatter<spool::Profiler> : spool::detail::PlainFormatter<spool::Profiler> {};

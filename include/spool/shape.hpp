@@ -74,7 +74,11 @@ class Shape {
 
   /// Equal when the entries are.
   friend constexpr bool operator==(const Shape& a, const Shape& b) {
-    return std::ranges::equal(a, b);
+    if (a.size_ != b.size_) return false;
+    for (std::size_t i = 0; i < a.size_; ++i) {
+      if (a.values_[i] != b.values_[i]) return false;
+    }
+    return true;
   }
 
  private:

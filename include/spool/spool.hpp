@@ -46,6 +46,7 @@
 #include "spool/optim/schedule.hpp"
 #include "spool/optim/sgd.hpp"
 #include "spool/parameter.hpp"
+#include "spool/profiler.hpp"
 #include "spool/tape.hpp"
 #include "spool/tensor.hpp"
 #include "spool/training_state.hpp"

@@ -23,14 +23,21 @@ struct Storage;
 struct TensorAccess;
 
 /// A strided window on a storage. It never changes once a tensor holds it.
-struct View : Counted {
+struct View final : Counted {
+  View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
+       DType dtype);
+  static void* operator new(std::size_t bytes);
+  static void operator delete(void* view) noexcept;
+
   Ref<Storage> storage;
-  std::byte* data = nullptr;
+  std::byte* data;
+  std::int64_t numel;
+  Device device;
+  DType dtype;
+  bool is_row_major;
+  bool is_dense;  ///< It has no gaps or repeats, in some order of dims.
   Shape shape;
   Shape strides;
-  std::int64_t numel = 0;
-  DType dtype = DType::float32;
-  Device device;
 };
 
 /// What tapes know a tensor by. A run lasts while a thread has a tape open; run 0 is a constant.

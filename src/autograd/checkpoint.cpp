@@ -48,7 +48,7 @@ class Segment {
   static void drop_saved(const std::shared_ptr<Segment>& segment) {
     for (std::size_t i = 0; i < segment->ops_.size(); ++i) {
       Entry& entry = segment->tape_.entries[segment->ops_[i]];
-      std::vector<Saved>& stubs = segment->stubs_[i];
+      ShortList<Saved>& stubs = segment->stubs_[i];
       stubs = std::exchange(entry.saved, {});
       if (std::ranges::none_of(stubs, [](const Saved& saved) { return saved.tensor.defined(); })) {
         entry.saved = stubs;
@@ -57,7 +57,7 @@ class Segment {
       for (Saved& stub : stubs) stub.tensor = with_identity_of(stub.tensor, Tensor());
       entry.rule = [segment, i, rule = std::move(entry.rule)](Step& step) {
         if (segment->values_[i].empty()) segment->recompute();
-        const std::vector<Saved> values = std::exchange(segment->values_[i], {});
+        const ShortList<Saved> values = std::exchange(segment->values_[i], {});
         step.saved = values;
         rule(step);
       };
@@ -120,9 +120,8 @@ class Segment {
 
   Recording& tape_;
   std::vector<Position> ops_;
-  std::vector<std::vector<Saved>> stubs_;  ///< What each op saved: numbers and identities only.
-  std::vector<std::vector<Saved>>
-      values_;  ///< From the last rerun, until the op's rule takes them.
+  std::vector<ShortList<Saved>> stubs_;   ///< What each op saved: numbers and identities only.
+  std::vector<ShortList<Saved>> values_;  ///< From the last rerun, until the op's rule takes them.
   std::shared_ptr<const Rerun> rerun_;
 };
 

@@ -39,26 +39,29 @@ bool is_listening(const Recording& tape) { return tape.open && tape.number >= he
 
 /// Makes `tape` follow the tensor with this identity.
 void follow(Recording& tape, Identity identity, Position position) {
-  tape.positions.resize(identity.serial - tape.first.serial + 1, constant);
-  tape.positions.back() = position;
+  const std::size_t index = identity.serial - tape.first.serial;
+  while (tape.positions.size() <= index) tape.positions.push_back(constant);
+  tape.positions[index] = position;
 }
 
 Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
               const Tensor& output) {
   const Origin& origin = Call::innermost();
-  Entry entry;
+  ShortList<Position> positions;
+  positions.reserve(inputs.size());
+  for (const Identity input : inputs) positions.push_back(tape.find(input));
+  Entry& entry = tape.entries.emplace_back();
   entry.op = op;
-  entry.inputs.reserve(inputs.size());
-  for (const Identity input : inputs) entry.inputs.push_back(tape.find(input));
+  entry.inputs = std::move(positions);
   entry.shape = output.shape();
   entry.dtype = output.dtype();
   entry.device = output.device();
   entry.where = origin.where;
   if (origin.module != nullptr) entry.module = *origin.module;
   entry.module_type = origin.module_type;
-  tape.entries.push_back(std::move(entry));
+
   follow(tape, TensorAccess::identity(output), std::ssize(tape.entries) - 1);
-  return tape.entries.back();
+  return entry;
 }
 
 bool keeps_values(std::string_view op) {
@@ -191,7 +194,7 @@ void identify(Tensor& tensor) {
 }
 
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
-            std::vector<Saved> saved, Rule rule, std::size_t later_outputs) {
+            ShortList<Saved> saved, Rule rule, std::size_t later_outputs) {
   Entry* first = nullptr;
   for (const auto& tape : here.tapes) {
     const auto follows = [&](Identity input) { return tape->find(input) != constant; };

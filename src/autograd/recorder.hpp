@@ -87,7 +87,7 @@ class Recognizing {
 void identify(Tensor& tensor);
 /// Appends an entry for the newly identified `output` to each tape that follows one of `inputs`.
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
-            std::vector<Saved> saved, Rule rule, std::size_t later_outputs = 0);
+            ShortList<Saved> saved, Rule rule, std::size_t later_outputs = 0);
 /// `input` under a new identity, as a source of `tape`.
 Tensor record_watch(Recording& tape, const Tensor& input);
 /// The value of a trainable parameter, as a source of each tape that watches parameters.

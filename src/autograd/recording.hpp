@@ -31,8 +31,8 @@ constexpr Position elsewhere(Position position) { return -2 - position; }
 
 struct Entry {
   const char* op = nullptr;
-  std::vector<Position> inputs;
-  std::vector<Saved> saved;  ///< Only what the rule needs.
+  ShortList<Position> inputs;
+  ShortList<Saved> saved;  ///< Only what the rule needs.
   Rule rule;
   /// An op of several outputs has an entry for each, in a row. The first has the rule, and this
   /// count of the others.
@@ -56,7 +56,7 @@ struct Entry {
 
 struct Recording {
   /// A deque, because `grad` appends entries while it reads earlier ones.
-  std::deque<Entry> entries;
+  std::deque<Entry, Recycled<Entry>> entries;
 
   /// A thread numbers its recorded tensors in sequence, so finding one's entry is a table look-up.
   Identity first;

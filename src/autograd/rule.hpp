@@ -8,6 +8,7 @@
 #include <functional>
 #include <span>
 
+#include "core/recycled.hpp"
 #include "spool/operand.hpp"
 
 namespace spool::detail {

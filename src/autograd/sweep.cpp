@@ -21,8 +21,7 @@ namespace {
 
 /// The gradient of a broadcast: an element that was used many times gets the sum of their
 /// gradients.
-Tensor sum_to(Tensor gradient, const Shape& shape) {
-  if (gradient.shape() == shape) return gradient;
+Tensor sum_to(const Tensor& gradient, const Shape& shape) {
   const std::int64_t added = gradient.dim() - std::ssize(shape);
   Dims repeated;
   for (std::int64_t d = 0; d < gradient.dim(); ++d) {
@@ -85,7 +84,8 @@ class Sweep final : Step {
     }
     if (!current.has_wanted_input || !entry_->rule) return;
     // Errors in the rule are reported at the forward call.
-    const Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
+    Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
+    call.time_as_rule();
     // A rule may pass through a NaN on its way to a sound result, so only its results are checked.
     refuses_nan_ = checks_numerics();
     const NumericsPause pause;
@@ -120,8 +120,9 @@ class Sweep final : Step {
 
   void give(std::size_t input, Tensor part) override {
     const Position at = entry_->inputs[input];
-    part = sum_to(std::move(part), tape_.entries[at].shape);
-    part = part.to(tape_.entries[at].dtype);
+    const Entry& source = tape_.entries[at];
+    if (part.shape() != source.shape) part = sum_to(part, source.shape);
+    if (part.dtype() != source.dtype) part = part.to(source.dtype);
     // Where a tensor was used twice, its gradients add.
     update(at, [&](Tensor total) {
       if (!total.defined()) return std::move(part);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <utility>
 
 namespace spool::detail {
 namespace {
@@ -12,8 +13,13 @@ constexpr std::size_t smallest_block = 64;
 }  // namespace
 
 std::size_t BlockCache::rounded(std::size_t bytes) {
-  const std::size_t step = std::max(smallest_block, std::bit_floor(bytes) / 8);
-  return std::max(smallest_block, (bytes + step - 1) / step * step);
+  const std::size_t step = std::max(smallest_block, std::bit_floor(bytes) / classes_per_doubling);
+  return std::max(smallest_block, (bytes + step - 1) & ~(step - 1));
+}
+
+std::size_t BlockCache::class_of(std::size_t size) {
+  const int doubling = std::bit_width(std::max(size, smallest_block)) - 1;
+  return (doubling * classes_per_doubling) + ((size >> (doubling - 3)) % classes_per_doubling);
 }
 
 std::size_t BlockCache::block_size(std::size_t bytes) const {
@@ -27,9 +33,9 @@ void* BlockCache::take(std::size_t bytes) {
   const std::size_t in_use = stats_.allocated_bytes + size;
   const std::size_t peak = std::max(stats_.peak_bytes, in_use);
   void* block = nullptr;
-  if (const auto found = idle_.find(size); found != idle_.end() && !found->second.empty()) {
-    block = found->second.back().block;
-    found->second.pop_back();
+  if (std::vector<Idle>& idle = idle_[class_of(size)]; !idle.empty()) {
+    block = idle.back().block;
+    idle.pop_back();
     stats_.cached_bytes -= size;
   } else {
     trim_to(peak + (peak / 2) + system_.slack - in_use);
@@ -55,7 +61,7 @@ void BlockCache::put(void* block, std::size_t bytes) noexcept {
     return;
   }
   try {
-    idle_[size].push_back({block, ++clock_});
+    idle_[class_of(size)].push_back({block, size, ++clock_});
     stats_.cached_bytes += size;
   } catch (const std::bad_alloc&) {
     system_.give_back(block);
@@ -64,23 +70,23 @@ void BlockCache::put(void* block, std::size_t bytes) noexcept {
 }
 
 void BlockCache::trim_to(std::size_t cached_bytes) {
-  const auto age = [](const auto& entry) {
-    return entry.second.empty() ? UINT64_MAX : entry.second.front().since;
+  const auto age = [](const auto& blocks) {
+    return blocks.empty() ? UINT64_MAX : blocks.front().since;
   };
   while (stats_.cached_bytes > cached_bytes) {
-    auto& [size, blocks] = *std::ranges::min_element(idle_, {}, age);
+    std::vector<Idle>& blocks = *std::ranges::min_element(idle_, {}, age);
     system_.give_back(blocks.front().block);
+    stats_.cached_bytes -= blocks.front().size;
     blocks.erase(blocks.begin());
-    stats_.cached_bytes -= size;
   }
 }
 
 void BlockCache::empty() {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [size, blocks] : idle_) {
-    for (const Idle& idle : blocks) system_.give_back(idle.block);
+  for (std::vector<Idle>& blocks : idle_) {
+    for (const Idle& idle : std::exchange(blocks, std::vector<Idle>()))
+      system_.give_back(idle.block);
   }
-  idle_.clear();
   stats_.cached_bytes = 0;
   stats_.peak_bytes = stats_.allocated_bytes;
 }

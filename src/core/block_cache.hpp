@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <vector>
 
@@ -49,17 +49,21 @@ class BlockCache {
   static inline std::atomic<std::int64_t> takes_until_failure = -1;
 
  private:
+  static constexpr std::size_t classes_per_doubling = 8;
+
   struct Idle {
     void* block;
+    std::size_t size;
     std::uint64_t since;
   };
 
   [[nodiscard]] std::size_t block_size(std::size_t bytes) const;
+  static std::size_t class_of(std::size_t size);
   void trim_to(std::size_t cached_bytes);
 
   System system_;
   std::mutex mutex_;
-  std::map<std::size_t, std::vector<Idle>> idle_;  ///< By size, oldest first.
+  std::array<std::vector<Idle>, 64 * classes_per_doubling> idle_;  ///< By class, oldest first.
   std::uint64_t clock_ = 0;
   MemoryStats stats_;
 };

@@ -1,10 +1,11 @@
 #include "spool/detail/call.hpp"
+#include "core/timeline.hpp"
 
 namespace spool::detail {
 namespace {
 
 constexpr Origin nowhere;
-thread_local const Origin* current = &nowhere;
+constinit thread_local const Origin* current = &nowhere;
 
 }  // namespace
 
@@ -15,7 +16,9 @@ Call::Call(const char* op, Location where) : Call(*current) {
     origin_.where = where;
     origin_.in_backward = false;
   }
-  if (where.known() || origin_.op == nullptr) origin_.op = op;
+  if (!where.known() && origin_.op != nullptr) return;
+  origin_.op = op;
+  is_timed_ = Timeline::current != nullptr && Timeline::current->open(origin_, false);
 }
 
 Call::Call(const Ref<ModulePath>& module, const std::type_info& type, Location where)
@@ -24,9 +27,17 @@ Call::Call(const Ref<ModulePath>& module, const std::type_info& type, Location w
   origin_.op = nullptr;
   origin_.module = &module;
   origin_.module_type = &type;
+  is_timed_ = Timeline::current != nullptr && Timeline::current->open(origin_, false);
 }
 
-Call::~Call() { current = outer_; }
+Call::~Call() {
+  current = outer_;
+  if (is_timed_ && Timeline::current != nullptr) Timeline::current->close();
+}
+
+void Call::time_as_rule() {
+  is_timed_ = Timeline::current != nullptr && Timeline::current->open(origin_, true);
+}
 
 const Origin& Call::innermost() { return *current; }
 

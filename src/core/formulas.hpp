@@ -4,6 +4,7 @@
 // so a formula chooses with `?:` and never with `if`. `T{}` is zero. Predicates, and formulas that
 // are `OneByOne`, get numbers only.
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -260,6 +261,18 @@ struct ReluGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return y <= T{} ? T{} : g; }
 };
 
+/// The gradients through a tanh and a sigmoid whose output was `y`.
+struct TanhGradient : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, 1 - (y * y)); }
+};
+struct SigmoidGradient : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, y * (1 - y)); }
+};
+/// The gradient through a leaky ReLU whose input was `x`.
+struct LeakyReluGradient : Is<3, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T x, T slope) const { return x > T{} ? g : g * slope; }
+};
+
 struct Equal : Is<2, Kind::predicate> {
   template <class T> SPOOL_SHARED bool operator()(T a, T b) const { return a == b; }
 };
@@ -300,19 +313,21 @@ struct IsFinite : Is<1, Kind::predicate> {
 
 /// Those from `FirstLong` on need many registers, so a GPU compiles them into a kernel of their
 /// own.
-using Any =
-    std::variant<Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
-                 Square, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid,
-                 Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, Equal,
-                 NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan,
-                 IsFinite, Power, Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2,
-                 Sinh, Cosh, Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide,
-                 LogSigmoid, Softplus, Gelu, GeluSlope, TanhGelu, TanhGeluSlope, BinaryCrossEntropy,
-                 BinaryCrossEntropyWithLogits>;
+using Any = std::variant<
+    Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign, Square,
+    Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid, Tanh, Selu, SeluSlope,
+    LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, TanhGradient, SigmoidGradient,
+    LeakyReluGradient, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not,
+    IsNan, IsFinite, Power, Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh,
+    Cosh, Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide, LogSigmoid, Softplus, Gelu,
+    GeluSlope, TanhGelu, TanhGeluSlope, BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
 using FirstLong = Power;
 
 inline Kind kind_of(const Any& formula) {
-  return std::visit([](auto f) { return f.kind; }, formula);
+  static constexpr auto kinds = []<class... F>(const std::variant<F...>*) {
+    return std::array{F::kind...};
+  }(static_cast<const Any*>(nullptr));
+  return kinds[formula.index()];
 }
 
 }  // namespace spool::detail::formula

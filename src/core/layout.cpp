@@ -22,9 +22,8 @@ Dims with_innermost(std::size_t rank, std::int64_t dim) {
   return order;
 }
 
-Dims memory_order(const Tensor& t) {
-  const Shape& strides = t.strides();
-  const auto moves = [&](std::int64_t d) { return t.shape()[d] > 1 && strides[d] != 0; };
+Dims memory_order(const Shape& shape, const Shape& strides) {
+  const auto moves = [&](std::int64_t d) { return shape[d] > 1 && strides[d] != 0; };
   Dims order = row_major(strides.size());
   for (std::size_t i = 0; i < order.size(); ++i) {
     for (std::size_t j = i + 1; j < order.size() && moves(order[i]); ++j) {
@@ -44,18 +43,23 @@ Shape strides_for(const Shape& shape, const Dims& order) {
   return strides;
 }
 
-bool has_order(const Tensor& t, const Dims& order) {
-  if (t.numel() == 0) return true;
+bool lies_in_order(const Shape& shape, const Shape& strides, const Dims& order) {
   std::int64_t expected = 1;
   for (std::size_t i = order.size(); i-- > 0;) {
-    const std::int64_t size = t.shape()[order[i]];
-    if (size != 1 && t.strides()[order[i]] != expected) return false;
+    const std::int64_t size = shape[order[i]];
+    if (size != 1 && strides[order[i]] != expected) return false;
     expected *= size;
   }
   return true;
 }
 
-bool is_dense(const Tensor& t) { return has_order(t, memory_order(t)); }
+bool lies_row_major(const Shape& shape, const Shape& strides) {
+  std::int64_t expected = 1;
+  for (std::size_t d = shape.size(); d-- > 0; expected *= shape[d]) {
+    if (shape[d] != 1 && strides[d] != expected) return false;
+  }
+  return true;
+}
 
 std::optional<Shape> reshaped_strides(const Tensor& t, const Shape& shape) {
   if (t.numel() <= 1) return strides_for(shape, row_major(shape.size()));

@@ -16,14 +16,17 @@ Dims row_major(std::size_t rank);
 Dims with_innermost(std::size_t rank, std::int64_t dim);
 inline Dims channels_last(std::size_t rank) { return with_innermost(rank, 1); }
 
-/// The order in which the dims of `t` lie. Dims of size 1 and expanded dims keep their places.
-Dims memory_order(const Tensor& t);
+/// The order in which the dims of a tensor lie. Dims of size 1 and expanded dims keep their places.
+Dims memory_order(const Shape& shape, const Shape& strides);
+inline Dims memory_order(const Tensor& t) { return memory_order(t.shape(), t.strides()); }
 /// The strides that lay `shape` out in `order` with no gaps.
 Shape strides_for(const Shape& shape, const Dims& order);
-/// Whether `t` lies in `order` with no gaps or repeats.
-bool has_order(const Tensor& t, const Dims& order);
-/// Whether `t` has no gaps or repeats, in any order.
-bool is_dense(const Tensor& t);
+/// Whether a tensor lies in `order` with no gaps or repeats.
+bool lies_in_order(const Shape& shape, const Shape& strides, const Dims& order);
+bool lies_row_major(const Shape& shape, const Shape& strides);
+inline bool has_order(const Tensor& t, const Dims& order) {
+  return t.numel() == 0 || lies_in_order(t.shape(), t.strides(), order);
+}
 
 /// Strides that show the elements of `t` as `shape` without a copy, if there are any.
 std::optional<Shape> reshaped_strides(const Tensor& t, const Shape& shape);

@@ -6,6 +6,7 @@
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "core/timeline.hpp"
 
 namespace spool::detail {
 namespace {
@@ -15,18 +16,37 @@ constexpr std::int64_t most_elements = std::int64_t{1} << 59;
 
 Tensor make_tensor(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
                    DType dtype) {
-  auto view = Ref<View>::make();
-  view->numel = checked_numel(shape);
-  view->device = storage->device;
-  view->storage = std::move(storage);
-  view->data = data;
-  view->shape = shape;
-  view->strides = strides;
-  view->dtype = dtype;
-  return TensorAccess::make(std::move(view));
+  return TensorAccess::make(Ref<View>::make(std::move(storage), data, shape, strides, dtype));
+}
+
+Tensor allocate_strided(const Shape& shape, const Shape& strides, std::int64_t numel, DType dtype,
+                        Device device) {
+  Backend& backend = backend_for(device);
+  auto storage = Ref<Storage>::make(device);
+  storage->bytes = static_cast<std::size_t>(numel) * element_size(dtype);
+  storage->data = backend.allocate(device, storage->bytes);
+  storage->allocator = &backend;
+  if (Timeline::current != nullptr) Timeline::current->count(device, storage->bytes);
+  auto* data = static_cast<std::byte*>(storage->data);
+  return make_tensor(std::move(storage), data, shape, strides, dtype);
 }
 
 }  // namespace
+
+View::View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
+           DType dtype)
+    : storage(std::move(storage)),
+      data(data),
+      numel(checked_numel(shape)),
+      device(this->storage->device),
+      dtype(dtype),
+      is_row_major(numel == 0 || lies_row_major(shape, strides)),
+      is_dense(is_row_major || lies_in_order(shape, strides, memory_order(shape, strides))),
+      shape(shape),
+      strides(strides) {}
+
+void* View::operator new(std::size_t bytes) { return FreeLists::take(bytes); }
+void View::operator delete(void* view) noexcept { FreeLists::put(view, sizeof(View)); }
 
 Storage::~Storage() {
   if (allocator != nullptr) allocator->release(device, data, bytes);
@@ -47,14 +67,8 @@ std::int64_t checked_numel(const Shape& shape) {
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const Dims& order) {
-  Backend& backend = backend_for(device);
-  auto storage = Ref<Storage>::make();
-  storage->bytes = static_cast<std::size_t>(checked_numel(shape)) * element_size(dtype);
-  storage->device = device;
-  storage->data = backend.allocate(device, storage->bytes);
-  storage->allocator = &backend;
-  auto* data = static_cast<std::byte*>(storage->data);
-  return make_tensor(std::move(storage), data, shape, strides_for(shape, order), dtype);
+  const std::int64_t numel = checked_numel(shape);
+  return allocate_strided(shape, strides_for(shape, order), numel, dtype, device);
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
@@ -62,13 +76,14 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor allocate_like(const Tensor& model, DType dtype) {
+  if (is_dense(model) && model.numel() > 0)
+    return allocate_strided(model.shape(), model.strides(), model.numel(), dtype, model.device());
   return allocate(model.shape(), dtype, model.device(), memory_order(model));
 }
 
 Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dtype, Device device,
             std::shared_ptr<const void> owner, bool borrowed) {
-  auto storage = Ref<Storage>::make();
-  storage->device = device;
+  auto storage = Ref<Storage>::make(device);
   storage->owner = std::move(owner);
   storage->borrowed = borrowed;
   return make_tensor(std::move(storage), static_cast<std::byte*>(const_cast<void*>(data)), shape,
@@ -91,14 +106,6 @@ Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::i
   shape[dim] = count;
   if (count > 1) strides[dim] *= step;
   return view_of(base, shape, strides, start * base.strides()[dim]);
-}
-
-bool is_borrowed(const Tensor& t) { return TensorAccess::view(t)->storage->borrowed; }
-
-bool is_exclusive(const Tensor& t, std::int64_t holders) {
-  const Ref<View>& view = TensorAccess::view(t);
-  return view.holders() == holders && view->storage.holders() == 1 && !is_borrowed(t) &&
-         is_dense(t);
 }
 
 Tensor copy_of(const Tensor& t) {

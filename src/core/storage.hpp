@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/recycled.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool::detail {
@@ -13,11 +14,13 @@ namespace spool::detail {
 class Backend;
 
 /// The memory behind one or more views.
-struct Storage : Counted {
-  Storage() = default;
+struct Storage final : Counted {
+  explicit Storage(Device device) : device(device) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage() override;
+  static void* operator new(std::size_t bytes) { return FreeLists::take(bytes); }
+  static void operator delete(void* storage) noexcept { FreeLists::put(storage, sizeof(Storage)); }
 
   void* data = nullptr;
   std::size_t bytes = 0;
@@ -64,11 +67,19 @@ Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides,
 Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::int64_t count,
                 std::int64_t step = 1);
 
+/// Whether `t` has no gaps or repeats, in any order.
+inline bool is_dense(const Tensor& t) { return TensorAccess::view(t)->is_dense; }
+
 /// Whether the user may change the memory of `t` at any time.
-bool is_borrowed(const Tensor& t);
+inline bool is_borrowed(const Tensor& t) { return TensorAccess::view(t)->storage->borrowed; }
+
 /// Whether `t` may be overwritten: it has no gaps or repeats, and `holders` tensors are all that
 /// can see its memory.
-bool is_exclusive(const Tensor& t, std::int64_t holders = 1);
+inline bool is_exclusive(const Tensor& t, std::int64_t holders = 1) {
+  const Ref<View>& view = TensorAccess::view(t);
+  return view.holders() == holders && view->storage.holders() == 1 && !is_borrowed(t) &&
+         is_dense(t);
+}
 
 /// A fresh copy of `t` with no gaps.
 Tensor copy_of(const Tensor& t);

@@ -23,7 +23,7 @@ std::int64_t Tensor::size(std::int64_t dim, Location where) const {
 }
 
 bool Tensor::is_contiguous(Location where) const {
-  return has_order(*this, row_major(view("is_contiguous", where).shape.size()));
+  return view("is_contiguous", where).is_row_major;
 }
 
 Scalar Tensor::scalar_item(Location where) const {

@@ -37,6 +37,30 @@ Loop<T> loop_for(std::index_sequence<I...> /*inputs*/) {
   return loop<Formula, T, I...>;
 }
 
+/// A small op on plain arrays would spend longer on walks than on arithmetic. Returns whether it
+/// was one.
+template <class T>
+bool run_plainly(Loop<T> loop, std::span<const Input> inputs,
+                 const std::array<T, most_inputs>& numbers, const Tensor& out) {
+  const std::int64_t size = out.numel();
+  if (size > 4 * block_size || !is_dense(out)) return false;
+  std::array<Block<T>, most_inputs> buffers;
+  Arrays<T> in{};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor* t = inputs[i].tensor;
+    if (t == nullptr && size <= block_size) {
+      in[i] = std::fill_n(buffers[i].data(), size, numbers[i]) - size;
+    } else if (t != nullptr && t->dtype() == dtype_of<T> && t->numel() == size &&
+               t->strides() == out.strides()) {
+      in[i] = address<T>(*t);
+    } else {
+      return false;
+    }
+  }
+  loop(in, address(out), size);
+  return true;
+}
+
 template <class T>
 void run(Loop<T> loop, DType loop_result, std::span<const Input> inputs,
          const std::array<T, most_inputs>& numbers, const Tensor& out) {
@@ -74,13 +98,19 @@ void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].tensor != nullptr) continue;
       const DType rounded = dtype_of_numbers(formula, dtype);
+      if (std::is_floating_point_v<T> && rounded == dtype_of<T>) {
+        numbers[i] = inputs[i].number.template to<T>();
+        continue;
+      }
       alignas(8) std::array<std::byte, 8> bytes{};
       store_scalar(inputs[i].number, rounded, bytes.data());
       convert_one(rounded, bytes.data(), dtype_of<T>, &numbers[i]);
     }
     const Loop<T> loop = std::visit(
         []<class F>(F) { return loop_for<F, T>(std::make_index_sequence<F::arity>()); }, formula);
-    run<T>(loop, is_predicate(formula) ? DType::boolean : dtype_of<T>, inputs, numbers, out);
+    const DType result = is_predicate(formula) ? DType::boolean : dtype_of<T>;
+    if (out.dtype() != result || !run_plainly<T>(loop, inputs, numbers, out))
+      run<T>(loop, result, inputs, numbers, out);
   });
 }
 

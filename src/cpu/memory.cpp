@@ -7,6 +7,7 @@
 
 #include "core/block_cache.hpp"
 #include "core/fail.hpp"
+#include "core/recycled.hpp"
 #include "spool/cpu.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
@@ -71,6 +72,9 @@ void release_bytes(void* data, std::size_t bytes) noexcept {
 
 MemoryStats memory_stats() { return cache().stats(); }
 
-void empty_cache() { cache().empty(); }
+void empty_cache() {
+  cache().empty();
+  detail::FreeLists::empty();
+}
 
 }  // namespace spool::cpu

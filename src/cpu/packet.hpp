@@ -5,6 +5,7 @@
 
 #include <Eigen/Core>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -45,6 +46,14 @@ Packet<T> load(const T* from, std::int64_t count) {
   } else {
     return _mm512_maskz_loadu_pd((1U << count) - 1, from);
   }
+#elif defined(EIGEN_VECTORIZE_AVX2)
+  if constexpr (std::is_same_v<T, float>) {
+    return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                                                       _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+  } else {
+    return _mm256_maskload_pd(
+        from, _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3)));
+  }
 #else
   if (count == lanes<T>) return load(from);
   Packet<T> value{};
@@ -63,8 +72,13 @@ void store(T* to, Packet<T> value, std::int64_t count) {
     _mm512_mask_storeu_pd(to, (1U << count) - 1, value);
   }
 #else
-  for (int i = 0; i < lanes<T>; ++i) {
-    if (i < count) to[i] = value[i];
+  // By halves, since a masked store is slow on some processors.
+  const auto* from = reinterpret_cast<const T*>(&value);
+  for (std::int64_t part = lanes<T> / 2; part > 0; part /= 2) {
+    if ((count & part) == 0) continue;
+    std::memcpy(to, from, part * sizeof(T));
+    to += part;
+    from += part;
   }
 #endif
 }

@@ -22,16 +22,17 @@ namespace {
 
 constexpr std::size_t longest_header = 1 << 20;
 
-/// The dict, with no spaces and only single quotes.
+/// The dict, with no white space and only single quotes.
 std::string read_dict(Stream& stream) {
   std::string start(8, '\0');
   stream.read(start.data(), start.size());
   if (start.starts_with("PK")) stream.refuse("is a zip archive", "for an npz file, use load_npz");
   if (!start.starts_with("\x93NUMPY")) stream.refuse("is not an npy file");
   const int version = static_cast<std::uint8_t>(start[6]);
-  if (version < 1 || version > 3)
-    stream.refuse(fmt::format("has version {}, but Spool reads 1 to 3", version));
-
+  if (version < 1 || version > 3 || start[7] != 0) {
+    stream.refuse(fmt::format("has version {}.{}, but Spool reads 1.0, 2.0 and 3.0", version,
+                              static_cast<std::uint8_t>(start[7])));
+  }
   std::array<std::uint8_t, 4> bytes{};
   stream.read(bytes.data(), version == 1 ? 2 : 4);
   std::size_t length = 0;
@@ -39,7 +40,7 @@ std::string read_dict(Stream& stream) {
   if (length > longest_header) stream.refuse("has a damaged header");
   std::string dict(length, '\0');
   stream.read(dict.data(), length);
-  std::erase(dict, ' ');
+  std::erase_if(dict, [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); });
   std::ranges::replace(dict, '"', '\'');
   return dict;
 }
@@ -120,6 +121,8 @@ StateDict load_npz(const std::string& path, const LoadOptions& options, Location
                   "export it with safetensors.torch.save_file");
     const Tensor values = read_npy(stream);
     if (stream.finish() != member.checksum) stream.refuse("does not match its checksum");
+    if (stream.bytes_read() != member.full_bytes)
+      stream.refuse("is not of the size that is listed");
     const std::string name =
         member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));
     if (!arrays.emplace(name, values.to(options.device)).second) stream.refuse("is there twice");

@@ -64,14 +64,22 @@ struct Outline {
       if (c == '[' || c == '{') nesting = std::max(nesting, ++depth);
       if (c == ']' || c == '}') --depth;
       if (c == ',' || c == '[' || c == '{') ++entries;
-      if (c == ':' && depth == 1) ++names;
+      if (c == ':') ++names;
     }
   }
 
   int nesting = 0;
   std::size_t entries = 0;
-  std::size_t names = 0;  ///< Of the outermost table.
+  std::size_t names = 0;
 };
+
+/// The parser keeps only the last value of a name that is given twice.
+std::size_t count_names(const Json& json) {
+  if (!json.is_structured()) return 0;
+  std::size_t count = json.is_object() ? json.size() : 0;
+  for (const Json& value : json) count += count_names(value);
+  return count;
+}
 
 bool is_sizes(const Json& list) {
   return list.is_array() &&
@@ -148,9 +156,10 @@ SafetensorsHeader read_header(InputFile& file) {
   if (outline.nesting <= most_nesting && outline.entries > most_entries)
     file.refuse(fmt::format("has too many entries in its header: the limit is {}", most_entries));
   const Json json = outline.nesting <= most_nesting ? Json::parse(text, nullptr, false) : Json();
-  if (!json.is_object())
+  // The parser would take a zero byte for the end.
+  if (!json.is_object() || text.find('\0') != std::string::npos)
     file.refuse("is not a safetensors file: its header is not a JSON table of tensors");
-  if (json.size() != outline.names) file.refuse("names a tensor twice");
+  if (count_names(json) != outline.names) file.refuse("has a name twice in its header");
 
   // By offset and then size, which puts an empty tensor before the one that starts where it does.
   std::multimap<std::pair<std::uint64_t, std::uint64_t>, StoredTensor> placed;

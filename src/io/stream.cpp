@@ -34,30 +34,38 @@ Stream::~Stream() {
   if (coding_ != Coding::plain) inflateEnd(&inflater_);
 }
 
+std::size_t Stream::take(std::uint8_t* to, std::size_t most) {
+  const std::size_t count = std::min<std::uint64_t>(most, left_);
+  file_.read(to, count);
+  left_ -= count;
+  return count;
+}
+
+void Stream::refill() {
+  if (inflater_.avail_in > 0) return;
+  inflater_.next_in = packed_.data();
+  inflater_.avail_in = static_cast<uInt>(take(packed_.data(), packed_.size()));
+}
+
 std::size_t Stream::read_some(std::uint8_t* to, std::size_t bytes) {
-  const auto take = [&](std::uint8_t* into, std::size_t most) {
-    const std::size_t count = std::min<std::uint64_t>(most, left_);
-    file_.read(into, count);
-    left_ -= count;
-    return count;
-  };
   if (coding_ == Coding::plain) return take(to, bytes);
 
   inflater_.next_out = to;
   inflater_.avail_out = static_cast<uInt>(bytes);
   while (inflater_.avail_out > 0 && !has_ended_) {
-    if (inflater_.avail_in == 0) {
-      inflater_.next_in = packed_.data();
-      inflater_.avail_in = static_cast<uInt>(take(packed_.data(), packed_.size()));
-    }
+    refill();
     const int status = inflate(&inflater_, Z_NO_FLUSH);
     if (status == Z_BUF_ERROR) refuse("is cut short");
     if (status != Z_OK && status != Z_STREAM_END)
       refuse(
           fmt::format("is damaged: {}", inflater_.msg != nullptr ? inflater_.msg : zError(status)));
     if (status != Z_STREAM_END) continue;
-    // A gzip file may be several, end to end.
-    has_ended_ = coding_ != Coding::gzip || (inflater_.avail_in == 0 && left_ == 0);
+    // A gzip file may be several, end to end, and may be padded with zeros.
+    for (refill(); inflater_.avail_in > 0 && *inflater_.next_in == 0; refill()) {
+      ++inflater_.next_in;
+      --inflater_.avail_in;
+    }
+    has_ended_ = coding_ != Coding::gzip || inflater_.avail_in == 0;
     if (!has_ended_) inflateReset(&inflater_);
   }
   return bytes - inflater_.avail_out;
@@ -70,6 +78,7 @@ void Stream::read(void* to, std::uint64_t bytes) {
     if (read_some(piece, count) != count) refuse("is cut short");
     checksum_ = static_cast<std::uint32_t>(crc32_z(checksum_, piece, count));
   }
+  bytes_read_ += bytes;
 }
 
 void Stream::require_room(double bytes) const {

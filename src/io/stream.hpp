@@ -29,10 +29,13 @@ class Stream {
   void require_room(double bytes) const;
   /// Refuses anything that is left over. Returns the CRC-32 of all that was read.
   std::uint32_t finish();
+  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
 
   [[noreturn]] void refuse(std::string_view problem, std::string fix = {}) const;
 
  private:
+  std::size_t take(std::uint8_t* to, std::size_t most);
+  void refill();
   /// Returns fewer than `bytes` only at the end.
   std::size_t read_some(std::uint8_t* to, std::size_t bytes);
 
@@ -44,6 +47,7 @@ class Stream {
   z_stream inflater_{};
   std::vector<std::uint8_t> packed_;
   bool has_ended_ = false;
+  std::uint64_t bytes_read_ = 0;
   std::uint32_t checksum_ = 0;
 };
 

@@ -49,8 +49,11 @@ Directory find_directory(InputFile& file) {
   // The end record is followed only by a comment, of a length that fits 16 bits.
   const std::uint64_t size = std::min(file.size(), locator_size + end_size + 0xFFFF);
   const Record tail(file, file.size() - size, size);
-  const std::size_t at =
+  std::size_t at =
       size < end_size ? std::string::npos : tail.bytes.rfind("PK\5\6", size - end_size);
+  // The comment may itself hold the signature.
+  while (at != std::string::npos && at + end_size + tail.field(at + 20, 2) > size)
+    at = at == 0 ? std::string::npos : tail.bytes.rfind("PK\5\6", at - 1);
   if (at == std::string::npos)
     file.refuse("is not a zip archive, or is cut short", "for a single array, use load_npy");
   if (at < locator_size || tail.bytes.compare(at - locator_size, 4, "PK\6\7") != 0)
@@ -86,8 +89,12 @@ ZipMember read_entry(InputFile& file, std::uint64_t& at) {
   const std::uint64_t start =
       values[2] + local.bytes.size() + local.field(26, 2) + local.field(28, 2);
   local.require(start <= file.size() && values[1] <= file.size() - start);
-  return {name.bytes, method == 0 ? Stream::Coding::plain : Stream::Coding::deflate,
-          static_cast<std::uint32_t>(entry.field(16, 4)), start, values[1]};
+  return {name.bytes,
+          method == 0 ? Stream::Coding::plain : Stream::Coding::deflate,
+          static_cast<std::uint32_t>(entry.field(16, 4)),
+          start,
+          values[1],
+          values[0]};
 }
 
 }  // namespace

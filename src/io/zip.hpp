@@ -11,6 +11,7 @@ struct ZipMember {
   std::uint32_t checksum;
   std::uint64_t start;  ///< Of its stored bytes.
   std::uint64_t bytes;
+  std::uint64_t full_bytes;  ///< Once it is unpacked.
 };
 
 /// Reads the directory of a zip or zip64 archive. Refuses encryption, methods other than deflate,

@@ -20,6 +20,41 @@ Tensor relu_gradient(Tensor g, const Tensor& y) {
   return op.record(out, rule({gate}, relu_gradient));
 }
 
+Tensor leaky_relu_gradient(Tensor g, const Tensor& x, double slope) {
+  const Tensor gate = x.detach();
+  const Operand gradient(std::move(g));
+  const Operand input(gate);
+  const Operand number(slope);
+  const ElementwiseOp op("leaky_relu_gradient", {"gradient", gradient}, {"input", input},
+                         {"negative_slope", number});
+  Tensor out = op.apply(formula::LeakyReluGradient());
+  return op.record(out, rule({gate}, [slope](Tensor g, const Tensor& x) {
+                     return leaky_relu_gradient(std::move(g), x, slope);
+                   }));
+}
+
+/// `chain(g, 1 - y^2)` in one pass.
+Tensor tanh_gradient(const Operand& g, const Operand& y) {
+  const ElementwiseOp op("tanh_gradient", {"gradient", g}, {"output", y});
+  Tensor out = op.apply_keeping_operands(formula::TanhGradient());
+  return op.record(
+      out, rule({y}, [](Tensor h, const Tensor& y) { return tanh_gradient(std::move(h), y); }),
+      rule({g, y}, [](Tensor h, const Tensor& g, const Tensor& y) {
+        return chain(chain(std::move(h), g), -2 * y);
+      }));
+}
+
+/// `chain(g, y (1 - y))` in one pass.
+Tensor sigmoid_gradient(const Operand& g, const Operand& y) {
+  const ElementwiseOp op("sigmoid_gradient", {"gradient", g}, {"output", y});
+  Tensor out = op.apply_keeping_operands(formula::SigmoidGradient());
+  return op.record(
+      out, rule({y}, [](Tensor h, const Tensor& y) { return sigmoid_gradient(std::move(h), y); }),
+      rule({g, y}, [](Tensor h, const Tensor& g, const Tensor& y) {
+        return chain(chain(std::move(h), g), 1 - (2 * y));
+      }));
+}
+
 Tensor selu_slope(const TensorArg& y) {
   const ElementwiseOp op("selu_slope", y);
   Tensor out = op.apply_keeping_operands(formula::SeluSlope());
@@ -74,8 +109,8 @@ Tensor leaky_relu(const TensorArg& input, const LeakyReluOptions& options) {
   const ElementwiseOp op("leaky_relu", {"input", input}, {"negative_slope", slope});
   op.require_finite("negative_slope", options.negative_slope);
   Tensor out = op.apply_keeping_operands(formula::LeakyRelu());
-  return op.record(out, rule({input}, [options](const Tensor& g, const Tensor& x) {
-                     return where(x > 0, g, g * options.negative_slope);
+  return op.record(out, rule({input}, [options](Tensor g, const Tensor& x) {
+                     return leaky_relu_gradient(std::move(g), x, options.negative_slope);
                    }));
 }
 
@@ -128,15 +163,16 @@ Tensor log_sigmoid(const TensorArg& input) {
 Tensor sigmoid(const TensorArg& input) {
   const ElementwiseOp op("sigmoid", input);
   Tensor out = op.apply(formula::Sigmoid());
-  return op.record(
-      out, rule({out}, [](const Tensor& g, const Tensor& y) { return chain(g, y * (1 - y)); }));
+  return op.record(out, rule({out}, [](Tensor g, const Tensor& y) {
+                     return sigmoid_gradient(std::move(g), y);
+                   }));
 }
 
 Tensor tanh(const TensorArg& input) {
   const ElementwiseOp op("tanh", input);
   Tensor out = op.apply(formula::Tanh());
   return op.record(
-      out, rule({out}, [](const Tensor& g, const Tensor& y) { return chain(g, 1 - square(y)); }));
+      out, rule({out}, [](Tensor g, const Tensor& y) { return tanh_gradient(std::move(g), y); }));
 }
 
 Tensor softmax(const Tensor& input, std::int64_t dim, Location where) {

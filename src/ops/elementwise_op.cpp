@@ -70,8 +70,26 @@ ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b, Named c)
 }
 
 void ElementwiseOp::broadcast(std::initializer_list<Named> operands) {
+  // The usual case: floating-point tensors of one shape and dtype, which no number promotes.
+  const Tensor* first = nullptr;
+  bool are_alike = true;
   for (const Named& operand : operands) {
     operands_[count_++] = &operand.argument;
+    const Tensor* tensor = operand.argument.tensor;
+    if (first == nullptr) {
+      first = tensor;
+    } else if (tensor != nullptr) {
+      are_alike =
+          are_alike && tensor->dtype() == first->dtype() && tensor->shape() == first->shape();
+    }
+  }
+  if (first != nullptr && are_alike && is_floating_point(first->dtype())) {
+    shape_ = first->shape();
+    dtype_ = first->dtype();
+    return;
+  }
+
+  for (const Named& operand : operands) {
     if (operand.argument.tensor == nullptr) continue;
     const Shape& shape = operand.argument.tensor->shape();
     if (shape == shape_) continue;
@@ -128,14 +146,13 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
     }
   }
 
-  Tensor out;
   if (reused != nullptr) {
-    out = reused->detach();
-  } else {
-    out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
+    backend().elementwise(formula, dtype, std::span(inputs).first(count_), *reused);
+    TensorAccess::set_identity(*reused, {});
+    return std::move(*reused);
   }
+  Tensor out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
   backend().elementwise(formula, dtype, std::span(inputs).first(count_), out);
-  if (reused != nullptr) *reused = Tensor();
   return out;
 }
 

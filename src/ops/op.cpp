@@ -202,7 +202,7 @@ bool Op::begin_record(Tensor& out) const {
   return true;
 }
 
-void Op::save(std::span<const Needed> needs, bool wanted, std::vector<Saved>& saved) {
+void Op::save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved) {
   for (const Needed& need : needs) {
     Saved& slot = saved.emplace_back(Saved{{}, need.number});
     if (wanted && need.tensor != nullptr && need.tensor->defined())
@@ -219,7 +219,7 @@ Tensor Op::gradient_for(Step& step, std::size_t input) {
 
 Tensor Op::record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule rule) const {
   if (begin_record(out)) {
-    std::vector<Saved> saved;
+    ShortList<Saved> saved;
     save(needs, true, saved);
     detail::record(name_, identities_, out, std::move(saved), std::move(rule));
   }
@@ -231,7 +231,7 @@ void Op::record_jointly(std::span<Tensor* const> outs, std::initializer_list<Nee
   for (const Tensor* out : outs) require_sound(*out);
   if (!recorded_ || outs.empty()) return;
   for (Tensor* out : outs) identify(*out);
-  std::vector<Saved> saved;
+  ShortList<Saved> saved;
   save(needs, true, saved);
   detail::record(name_, identities_, *outs.front(), std::move(saved), std::move(rule),
                  outs.size() - 1);

@@ -130,7 +130,7 @@ class Op {
   template <class... Rules>
   Tensor record(Tensor& out, const Rules&... rules) const {
     if (!begin_record(out)) return std::move(out);
-    std::vector<Saved> saved;
+    ShortList<Saved> saved;
     saved.reserve((Rules::count + ...));
     std::size_t next = 0;
     (save(rules.needs, is_followed(identities_[next++]), saved), ...);
@@ -168,7 +168,7 @@ class Op {
   }
 
   static Tensor gradient_for(Step& step, std::size_t input);
-  static void save(std::span<const Needed> needs, bool wanted, std::vector<Saved>& saved);
+  static void save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved);
   bool begin_record(Tensor& out) const;
   void admit(std::span<Identity> identities);
   [[noreturn]] void refuse_devices(const Arg& a, const Arg& b) const;

@@ -122,17 +122,23 @@ TEST_CASE("a zero gradient contributes exactly 0, and its own derivatives are a 
 }
 
 TEST_CASE("rebinding a saved tensor, or refilling a borrowed one, leaves the gradient right") {
-  std::array<double, 1> buffer = {3};
-  const Parameter w("w", ones({1}, f64));
-  Tape tape;
-  const Tensor x = tape.watch(tensor<double>({1, 2}));
-  Tensor y = exp(x * 0) * relu(x);
-  y += 1;
-  const Tensor product = borrow(std::span(buffer), {1}) * w;
-  buffer[0] = 10;
-  const Gradients gradients = tape.backward(sum(y) + product);
-  CHECK(reals(gradients[x]) == Reals{1, 1});
-  CHECK(reals(gradients[w]) == Reals{3});
+  for (const Device device : devices()) {
+    const TensorOptions here = {DType::float64, device};
+    Tensor owner = full({1}, 3, here);
+    const std::span buffer(owner.device_data<double>(), 1);
+    const Parameter w("w", ones({1}, here));
+    Tape tape;
+    const Tensor x = tape.watch(arange(1, 3, here));
+    Tensor y = exp(x * 0) * relu(x);
+    y += 1;
+    const Tensor lent = borrow(buffer, {1}, {.device = device});
+    const Tensor product = lent * w;
+    owner = slice_scatter(std::move(owner), full({1}, 10, here), 0, 0);
+    REQUIRE(lent.item<double>() == 10);
+    const Gradients gradients = tape.backward(sum(y) + product);
+    CHECK(reals(gradients[x]) == Reals{1, 1});
+    CHECK(reals(gradients[w]) == Reals{3});
+  }
 }
 
 TEST_CASE("moves and conversions are differentiable, and integers stop gradients") {
@@ -225,11 +231,12 @@ TEST_CASE("a live tape and its tensors belong to one thread") {
 namespace {
 
 /// Records a tape of `length` ops, and differentiates and frees it, on a stack of 256 KiB.
-void check_long_tape(double length) {
+void check_long_tape(double length, Device device) {
+  std::pair job(device, length);
   const auto work = [](void* in_and_out) -> void* {
-    double& value = *static_cast<double*>(in_and_out);
+    auto& [place, value] = *static_cast<decltype(job)*>(in_and_out);
     Tape tape;
-    const Tensor x = tape.watch(number(0));
+    const Tensor x = tape.watch(number(0).to(place));
     Tensor y = x;
     for (int i = 0; i < value; ++i) y = y + x;
     value = tape.backward(y)[x].item<double>();
@@ -239,19 +246,22 @@ void check_long_tape(double length) {
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, std::size_t{256} * 1024);
   pthread_t thread{};
-  double slope = length;
-  REQUIRE(pthread_create(&thread, &attributes, work, &slope) == 0);
+
+  REQUIRE(pthread_create(&thread, &attributes, work, &job) == 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
-  CHECK(slope == length + 1);
+  CHECK(job.second == length + 1);
 }
 
 }  // namespace
 
-TEST_CASE("a long tape needs no stack") { check_long_tape(1e5); }
+TEST_CASE("a long tape needs no stack") {
+  for (const Device device : devices())
+    check_long_tape(device == Device::cpu() ? 1e5 : 1e4, device);
+}
 
 TEST_CASE("nor does one of a million ops" * doctest::test_suite("huge") * doctest::skip()) {
-  check_long_tape(1e6);
+  for (const Device device : devices()) check_long_tape(1e6, device);
 }
 
 TEST_SUITE_END();

@@ -47,6 +47,34 @@ TEST_CASE("IDX files are read with or without gzip") {
   REFUSES(FileError, "is cut short: its header promises 127.0 TiB", io::load_idx(dir / "huge"));
 }
 
+TEST_CASE("what the specifications allow is read, though NumPy does not write it") {
+  const TempDir dir;
+  write_file(dir / "a.npy",
+             npy_with("{\"shape\":\t(1, 2),\n 'fortran_order': True\n, 'descr': '|u1'}\n", "ab"));
+  CHECK(integers(io::load_npy(dir / "a.npy")) == Integers{97, 98});
+
+  std::string zip = read_file(fixture("zip64.npz"));
+  const std::string comment = "PK\5\6 is what the last record of a zip archive starts with";
+  zip[zip.size() - 2] = static_cast<char>(comment.size());
+  write_file(dir / "comment.npz", zip + comment);
+  CHECK(integers(io::load_npz(dir / "comment.npz").at("a")) == Integers{1, 2, 3});
+
+  write_file(dir / "padded.gz", read_file(fixture("images.idx.gz")) + std::string(512, '\0'));
+  CHECK(io::load_idx(dir / "padded.gz").shape() == Shape(2, 3, 4));
+}
+
+TEST_CASE("an unknown minor version, and a member that lies about its size, are refused") {
+  const TempDir dir;
+  std::string npy = read_file(fixture("version_2.npy"));
+  npy[7] = 1;
+  write_file(dir / "a.npy", npy);
+  REFUSES(FileError, "has version 2.1", io::load_npy(dir / "a.npy"));
+  std::string zip = read_file(fixture("compressed.npz"));
+  ++zip[zip.find("PK\1\2") + 24];
+  write_file(dir / "a.npz", zip);
+  REFUSES(FileError, "not of the size", io::load_npz(dir / "a.npz"));
+}
+
 TEST_CASE("what is not an array of numbers is refused, with the way out") {
   const TempDir dir;
   const auto load = [&](const std::string& descr, const std::string& shape,

@@ -85,6 +85,30 @@ TEST_CASE("every truncation is refused, and no flipped bit changes a value") {
   }
 }
 
+TEST_CASE("files past a limit are refused with little memory") {
+  const TempDir dir;
+  const std::size_t size = 30'000'000;  // Parsed, each byte would take 16 or more.
+  write_file(dir / "deep", file_with(std::string(size, '['), 0));
+  std::string wide = R"({"a":[0)";
+  while (wide.size() < size) wide += ",0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0";
+  write_file(dir / "wide", file_with(wide + "]}", 0));
+  write_file(dir / "long", std::string("\0\0\0\0\1\0\0\0{}", 10));
+  write_file(
+      dir / "large",
+      file_with(R"({"a":{"dtype":"U8","shape":[2000000000],"data_offsets":[0,2000000000]}})", 4));
+  write_file(dir / "long.npy", std::string("\x93NUMPY\2\0\0\0\0\x7F{}", 14));
+  write_file(dir / "large.idx", std::string("\0\0\x08\1\x7F\0\0\0", 8));
+
+  const MemoryCap cap(4 * size);
+  REFUSES(FileError, "not a JSON table", io::load(dir / "deep"));
+  REFUSES(FileError, "too many entries", io::load(dir / "wide"));
+  REFUSES(FileError, "not a safetensors file", io::load(dir / "long"));
+  REFUSES(FileError, "is cut short", io::load(dir / "large"));
+  REFUSES(FileError, "damaged header", io::load_npy(dir / "long.npy"));
+  REFUSES(FileError, "is cut short", io::load_idx(dir / "large.idx"));
+  REFUSES(MemoryError, "no room", zeros({size * 2}, f64));
+}
+
 TEST_CASE("files that lie, or are something else, are refused") {
   const TempDir dir;
   const std::string path = dir / "file";
@@ -113,6 +137,8 @@ TEST_CASE("files that lie, or are something else, are refused") {
       {file_with(std::string(100'000, '['), 0), "not a JSON table"},
       {file_with(R"({"__metadata__":{"spool.format":"2"}})", 0), "newer Spool"},
       {file_with(R"({"__metadata__":{"n":2}})", 0), "not a string"},
+      {file_with(R"({"__metadata__":{"n":"1","n":"2"}})", 0), "twice"},
+      {file_with(std::string("{}\0more", 7), 0), "not a JSON table"},
       {std::string("PK\x03\x04\0\0\x08\x08", 8), "torch.save"},
       {"<!DOCTYPE html>", "not a safetensors file"}};
   for (const auto& file : files) {

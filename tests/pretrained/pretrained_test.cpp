@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
+#include "common/resnet.hpp"
 #include "pretrained/gpt2.hpp"
-#include "pretrained/resnet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("pretrained");
@@ -37,7 +37,7 @@ void check_against_pytorch(const std::string& name, nn::Layer&& model,
 }  // namespace
 
 TEST_CASE("ResNet-18" * doctest::skip()) {
-  check_against_pytorch("resnet18", pretrained::ResNet18(), {});
+  check_against_pytorch("resnet18", resnet::ResNet18(), {});
 }
 
 TEST_CASE("DistilGPT2" * doctest::skip()) {

@@ -34,12 +34,16 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
+  /// Shows a running `Profiler` that this call is a backward rule.
+  void time_as_rule();
+
   /// The origin of the innermost call on this thread.
   static const Origin& innermost();
 
  private:
   Origin origin_;
   const Origin* outer_;
+  bool is_timed_ = false;
 };
 
 /// The argument of an operator, with the line that it was written on.

@@ -4,7 +4,7 @@
 
 #include <spool/spool.hpp>
 
-namespace pretrained {
+namespace resnet {
 
 using namespace spool;
 
@@ -51,4 +51,4 @@ struct ResNet18 : nn::Layer {
   }
 };
 
-}  // namespace pretrained
+}  // namespace resnet

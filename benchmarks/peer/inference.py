@@ -1,0 +1,78 @@
+"""ResNet-18 on one 224x224 image, in eager PyTorch or in ONNX Runtime. Prints one JSON line."""
+
+import argparse
+import io
+import json
+import warnings
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from workloads import keep_freed_memory, median_ms
+
+
+def normed_conv(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = normed_conv(inputs, outputs, 3, 1 if inputs == outputs else 2)
+        self.second = normed_conv(outputs, outputs, 3, 1)
+        self.downsample = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu_(self.second(F.relu_(self.first(x))).add_(self.downsample(x)))
+
+
+def resnet18() -> nn.Module:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    stem = [normed_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+    return nn.Sequential(*stem, *map(BasicBlock, widths, widths[1:]), *head).eval()
+
+
+@torch.inference_mode()
+def eager_ms(model: nn.Module, x: Tensor, layout: torch.memory_format, seconds: float) -> float:
+    model, x = model.to(memory_format=layout), x.to(memory_format=layout)
+    return median_ms(lambda: model(x), x.is_cuda, seconds)
+
+
+def onnxruntime_ms(model: nn.Module, x: Tensor, options: argparse.Namespace) -> tuple[float, str]:
+    import onnxruntime
+
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.threads
+    session = onnxruntime.InferenceSession(file.getvalue(), settings, providers=["CPUExecutionProvider"])
+    inputs = {"x": x.numpy()}
+    return median_ms(lambda: session.run(None, inputs), False, options.seconds), onnxruntime.__version__
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=["resnet18"])
+    parser.add_argument("--onnxruntime", action="store_true")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seconds", type=float, default=2.0)
+    options = parser.parse_args()
+    keep_freed_memory()
+    torch.set_num_threads(options.threads)
+    torch.set_flush_denormal(True)
+    model, x = resnet18().to(options.device), torch.randn(1, 3, 224, 224, device=options.device)
+    report: dict[str, object] = {"workload": options.name, "parameters": sum(p.numel() for p in model.parameters())}
+    if options.onnxruntime:
+        report["ms"], report["onnxruntime"] = onnxruntime_ms(model, x, options)
+    else:
+        layouts = [torch.contiguous_format, torch.channels_last]
+        report["ms"] = min(eager_ms(model, x, layout, options.seconds) for layout in layouts)
+        report["torch"] = torch.__version__
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

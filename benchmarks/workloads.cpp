@@ -1,0 +1,133 @@
+// The twins of the models in peer/workloads.py and peer/inference.py.
+
+#include "workloads.hpp"
+
+#include "common/resnet.hpp"
+#include "segment/unet.hpp"
+
+namespace benchmark {
+
+using namespace spool;
+
+namespace {
+
+struct Block : nn::Layer {
+  Block(std::int64_t width, std::int64_t heads) : width(width), heads(heads) {}
+
+  std::int64_t width;
+  std::int64_t heads;
+  nn::LayerNorm& norm1 = child("norm1", nn::LayerNorm(width));
+  nn::LayerNorm& norm2 = child("norm2", nn::LayerNorm(width));
+  nn::Linear& qkv = child("qkv", nn::Linear(width, 3 * width));
+  nn::Linear& out = child("out", nn::Linear(width, width));
+  nn::Sequential& mlp = child("mlp", nn::Sequential(nn::Linear(width, 4 * width), nn::GELU(),
+                                                    nn::Linear(4 * width, width)));
+
+  Tensor forward(Tensor x) const override {
+    const Tensors parts = unbind(
+        qkv(norm1(x)).reshape({x.size(0), x.size(1), 3, heads, -1}).permute({2, 0, 3, 1, 4}));
+    const Tensor mixed =
+        scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true});
+    x = x + out(mixed.transpose(1, 2).reshape(x.shape()));
+    return x + mlp(norm2(x));
+  }
+};
+
+struct Gpt : nn::Layer {
+  static constexpr std::int64_t vocabulary = 96;
+  static constexpr std::int64_t width = 128;
+
+  nn::Embedding& token = child("token", nn::Embedding(vocabulary, width));
+  nn::Embedding& position = child("position", nn::Embedding(64, width));
+  nn::Sequential& blocks = child(
+      "blocks", nn::Sequential(Block(width, 4), Block(width, 4), Block(width, 4), Block(width, 4)));
+  nn::LayerNorm& norm = child("norm", nn::LayerNorm(width));
+  nn::Linear& head = child("head", nn::Linear(width, vocabulary));
+
+  Tensor forward(Tensor tokens) const override {
+    return head(norm(blocks(token(tokens) + position.weight))).flatten(0, 1);
+  }
+};
+
+struct Lstm : nn::Layer {
+  nn::LSTM& lstm = child("lstm", nn::LSTM(32, 128, {.batch_first = true}));
+  nn::Linear& head = child("head", nn::Linear(128, 10));
+
+  Tensor forward(Tensor x) const override { return head(lstm(x).output.select(1, -1)); }
+};
+
+Tensor classify(Tape& /*tape*/, const Workload& w) {
+  return cross_entropy((*w.model)(w.input), w.target);
+}
+
+/// The mean squared error of u''(x): training takes a gradient of a gradient of a gradient.
+Tensor poisson_residual(Tape& tape, const Workload& w) {
+  const Tensor x = tape.watch(w.input);
+  const Tensor du = tape.grad(sum((*w.model)(x)), x);
+  return mse_loss(tape.grad(sum(du), x), w.target);
+}
+
+Workload unet() {
+  return {std::make_unique<segment::UNet>(1, 2, 16, 4), randn({4, 1, 128, 128}),
+          randint(0, 2, {4, 128, 128}), classify};
+}
+
+Workload unet64() {
+  return {std::make_unique<segment::UNet>(3, 21, 64, 4), randn({2, 3, 128, 128}),
+          randint(0, 21, {2, 128, 128}), classify};
+}
+
+Workload cnn() {
+  return {std::make_unique<nn::Sequential>(nn::Conv2d(1, 32, 3, {.padding = 1}), nn::ReLU(),
+                                           nn::MaxPool2d(2), nn::Conv2d(32, 64, 3, {.padding = 1}),
+                                           nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(),
+                                           nn::Linear(3136, 128), nn::ReLU(), nn::Linear(128, 10)),
+          randn({64, 1, 28, 28}), randint(0, 10, {64}), classify};
+}
+
+Workload lstm() {
+  return {std::make_unique<Lstm>(), randn({32, 64, 32}), randint(0, 10, {32}), classify};
+}
+
+Workload mlp() {
+  return {std::make_unique<nn::Sequential>(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128),
+                                           nn::ReLU(), nn::Linear(128, 10)),
+          randn({64, 784}), randint(0, 10, {64}), classify};
+}
+
+Workload gpt() {
+  return {std::make_unique<Gpt>(), randint(0, 96, {16, 64}), randint(0, 96, {1024}), classify};
+}
+
+Workload pinn() {
+  return {std::make_unique<nn::Sequential>(nn::Linear(1, 32), nn::Tanh(), nn::Linear(32, 32),
+                                           nn::Tanh(), nn::Linear(32, 1)),
+          rand({64, 1}), randn({64, 1}), poisson_residual};
+}
+
+Workload resnet18() { return {std::make_unique<resnet::ResNet18>(), randn({1, 3, 224, 224}), {}}; }
+
+constexpr std::array<std::pair<const char*, Workload (*)()>, 8> makers = {{{"unet", unet},
+                                                                           {"unet64", unet64},
+                                                                           {"cnn", cnn},
+                                                                           {"lstm", lstm},
+                                                                           {"mlp", mlp},
+                                                                           {"gpt", gpt},
+                                                                           {"pinn", pinn},
+                                                                           {"resnet18", resnet18}}};
+
+}  // namespace
+
+std::vector<std::string> workload_names() {
+  std::vector<std::string> names;
+  names.reserve(makers.size());
+  for (const auto& [name, make] : makers) names.emplace_back(name);
+  return names;
+}
+
+Workload make_workload(const std::string& name) {
+  return std::ranges::find_if(makers, [&](const auto& maker) { return maker.first == name; })
+      ->second();
+}
+
+}  // namespace benchmark
