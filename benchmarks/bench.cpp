@@ -37,7 +37,7 @@ void measure(const std::string& name, const Options& options) {
   model.to(device);
   workload.input = workload.input.to(device);
   if (workload.target.defined()) workload.target = workload.target.to(device);
-  optim::Adam adam(model);
+  optim::Adam adam(model, {.allow_unused = workload.has_unused_bias});
   const auto step = [&] {
     if (workload.target.defined()) {
       Tape tape;

@@ -102,7 +102,7 @@ Workload gpt() {
 Workload pinn() {
   return {std::make_unique<nn::Sequential>(nn::Linear(1, 32), nn::Tanh(), nn::Linear(32, 32),
                                            nn::Tanh(), nn::Linear(32, 1)),
-          rand({64, 1}), randn({64, 1}), poisson_residual};
+          rand({64, 1}), randn({64, 1}), poisson_residual, true};
 }
 
 Workload resnet18() { return {std::make_unique<resnet::ResNet18>(), randn({1, 3, 224, 224}), {}}; }

@@ -12,6 +12,7 @@ struct Workload {
   spool::Tensor input;
   spool::Tensor target;  ///< Undefined for inference.
   spool::Tensor (*loss)(spool::Tape& tape, const Workload& workload) = nullptr;
+  bool has_unused_bias = false;  ///< A derivative does not depend on the last one.
 };
 
 std::vector<std::string> workload_names();

@@ -71,6 +71,10 @@ def function_for(op: str, inputs: list[Tensor], options: dict[str, str]) -> Call
     return functions[op]
 
 
+def is_dense(t: Tensor) -> bool:
+    return t.permute(sorted(range(t.dim()), key=t.stride, reverse=True)).is_contiguous()
+
+
 def time_case(line: str) -> list[Any]:
     """The milliseconds of the forward pass and of both passes, and the result's shape."""
     op, *words = line.split()
@@ -86,5 +90,12 @@ def time_case(line: str) -> list[Any]:
         seed = result + 1
         for x in inputs:
             x.requires_grad_()
-        both = median_ms(lambda: torch.autograd.grad(f(*inputs), inputs, seed), False, seconds)
+        # Spool's gradients have no gaps or repeats, and nor has a parameter's in PyTorch.
+        loose = [not is_dense(g) for g in torch.autograd.grad(f(*inputs), inputs, seed)]
+
+        def gradients() -> list[Tensor]:
+            found = torch.autograd.grad(f(*inputs), inputs, seed)
+            return [g.contiguous() if copy else g for g, copy in zip(found, loose, strict=True)]
+
+        both = median_ms(gradients, False, seconds)
     return [forward, both, list(result.shape)]

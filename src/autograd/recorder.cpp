@@ -56,6 +56,7 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   entry.shape = output.shape();
   entry.dtype = output.dtype();
   entry.device = output.device();
+  entry.call = origin.op;
   entry.where = origin.where;
   if (origin.module != nullptr) entry.module = *origin.module;
   entry.module_type = origin.module_type;

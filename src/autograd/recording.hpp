@@ -43,6 +43,7 @@ struct Entry {
   DType dtype = DType::float32;
   Device device;
 
+  const char* call = nullptr;  ///< The op that the user called, which may be made of several.
   Location where = Location::unknown();
   Ref<ModulePath> module;
   const std::type_info* module_type = nullptr;

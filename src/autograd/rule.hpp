@@ -27,6 +27,7 @@ struct Slice {
   std::int64_t dim;
   std::int64_t start;
   std::int64_t step = 1;
+  Dims order = {};  ///< How the dims of the whole lie, if that is known.
 };
 
 /// What a rule is given when the sweep reaches its entry.
@@ -45,7 +46,7 @@ class Step {
   /// Hands over a wanted gradient. The sweep sums away any broadcast, and converts the dtype.
   virtual void give(std::size_t input, Tensor gradient) = 0;
   /// The same for a gradient that is zero outside a slice. It costs only as much as the slice.
-  virtual void give(std::size_t input, Slice slice, const Tensor& gradient) = 0;
+  virtual void give(std::size_t input, const Slice& slice, const Tensor& gradient) = 0;
   /// For an op of several outputs, the gradient of one after the first. Any of them, and
   /// `gradient`, is undefined if nothing reached that output.
   virtual Tensor later_gradient(std::size_t output) = 0;

@@ -85,7 +85,7 @@ class Sweep final : Step {
     if (!current.has_wanted_input || !entry_->rule) return;
     // Errors in the rule are reported at the forward call.
     Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
-    call.time_as_rule();
+    call.time_as_rule(entry_->call);
     // A rule may pass through a NaN on its way to a sound result, so only its results are checked.
     refuses_nan_ = checks_numerics();
     const NumericsPause pause;
@@ -132,7 +132,7 @@ class Sweep final : Step {
     });
   }
 
-  void give(std::size_t input, Slice slice, const Tensor& part) override {
+  void give(std::size_t input, const Slice& slice, const Tensor& part) override {
     const Position at = entry_->inputs[input];
     const Entry& whole = tape_.entries[at];
     if (part.shape() == whole.shape) {
@@ -141,7 +141,8 @@ class Sweep final : Step {
     }
     update(at, [&](Tensor total) {
       if (!total.defined()) {
-        total = allocate(whole.shape, whole.dtype, whole.device, memory_order(part));
+        total = allocate(whole.shape, whole.dtype, whole.device,
+                         slice.order.empty() ? memory_order(part) : slice.order);
         backend_for(whole.device).fill(0, total);
       }
       return add_to_slice(std::move(total), slice, part);

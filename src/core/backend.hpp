@@ -72,6 +72,9 @@ struct Window {
 /// The largest pooling window. A float32 can number its positions exactly.
 constexpr std::int64_t most_taps = std::int64_t{1} << 24;
 
+/// The longest lines of a softmax that may lie side by side. Longer ones are contiguous.
+constexpr std::int64_t longest_side_by_side = 512;
+
 struct Convolution : Window {
   std::int64_t groups;
 };
@@ -94,10 +97,38 @@ struct BatchStatistics {
   Tensor running_var;
 };
 
-/// Layer norm and its relatives, before any weight or bias.
-struct RowNorm {
-  bool centred;  ///< Whether the row's mean is taken away first.
+/// Group norm. Layer norm, RMS norm and instance norm are cases of it.
+struct GroupNorm {
+  std::int64_t groups;
+  bool centred;  ///< Whether a group's mean is taken away first.
   double eps;
+  Tensor weight = {};  ///< This and the next are contiguous [C], or undefined.
+  Tensor bias = {};
+};
+
+/// `softmax(scale * query key' + mask) value`. All tensors are float32 or float64, are not empty,
+/// and have the same leading dims. A query that sees no key gives 0.
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  Tensor
+      mask;  ///< [..., queries, keys], or undefined. Where it is minus infinity, a key is not seen.
+  double scale;
+  std::int64_t diagonal;  ///< Query `i` sees the keys up to `i + diagonal`. The last sees all.
+};
+
+struct AttentionGradients {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+};
+
+/// One time of an LSTM. Here and in its entries, tensors are row-major float32 or float64.
+struct LstmStep {
+  Tensor gates;  ///< [N, 4 * size]
+  Tensor cell;   ///< [N, size], like the next.
+  Tensor next_cell;
 };
 
 /// One parameter's part in an optimiser's step. All four tensors have one layout, and all but the
@@ -151,9 +182,11 @@ class Backend {
   /// `out` is like `index`, which gives each element's position along `dim` in `input`.
   virtual void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
                       const Tensor& out) = 0;
-  /// Puts `values`, in their own order, at those positions. The others get 0.
-  virtual void scatter(const Tensor& values, std::int64_t dim, const Tensor& index,
-                       Collision collision, const Tensor& out) = 0;
+  /// `base`, or zeros if that is undefined, with `values` put at those positions in their own
+  /// order.
+  virtual void scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
+                       const Tensor& index, Collision collision, const Tensor& out) = 0;
+
   /// The int64 positions that put each line in order: as many of the first as `order` has room for.
   /// NaN is the largest value, and equal values keep their places.
   virtual void sort(const Tensor& input, std::int64_t dim, bool descending,
@@ -202,7 +235,7 @@ class Backend {
   virtual void scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
                             const Tensor& x) = 0;
 
-  // Norms and losses. Outputs are channels-last, or have `dim` innermost.
+  // Norms and losses. Outputs are channels-last unless an entry says otherwise.
 
   /// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
   virtual void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
@@ -212,15 +245,24 @@ class Backend {
                                    const BatchStatistics& statistics, const Tensor& dx,
                                    const Tensor& dweight, const Tensor& dbias) = 0;
 
-  /// Scales each row of `x` [rows, n] by `scales` [rows, 1], which it finds: the inverse root of
-  /// the mean square. Here and in the gradient, all tensors are row-major float32 or float64.
-  virtual void normalize_rows(const RowNorm& norm, const Tensor& x, const Tensor& y,
-                              const Tensor& scales) = 0;
-  /// `scales * (g - mean(g) - y * mean(g * y))`, with `mean(g)` only if the norm is centred.
-  virtual void normalize_rows_gradient(const RowNorm& norm, const Tensor& g, const Tensor& y,
-                                       const Tensor& scales, const Tensor& dx) = 0;
+  /// Here and in the gradient, images are float32 or float64 [N, C, S] in one order: row-major or,
+  /// if
+  /// the norm is centred, channels-last. `statistics` [N, groups, 2] gets each group's mean, less
+  /// its first value, and its inverse deviation.
+  virtual void group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
+                          const Tensor& y) = 0;
 
-  virtual void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) = 0;
+  /// `daffine` [2, C] gets the gradients of the weight and the bias, if it is defined.
+  virtual void group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
+                                   const Tensor& statistics, const Tensor& dx,
+                                   const Tensor& daffine) = 0;
+
+  /// Here and in the gradient, tensors have no gaps, and lie in one order that `lines` describes.
+  virtual void softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) = 0;
+  /// `dx` may be `g` itself.
+  virtual void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
+                                bool logarithm, const Tensor& dx) = 0;
+
   /// The row-major loss of each position: 0 where the label is `ignored`.
   virtual void cross_entropy(const Tensor& logits, const Tensor& labels,
                              std::optional<std::int64_t> ignored, const Tensor& losses) = 0;
@@ -228,6 +270,22 @@ class Backend {
   virtual void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                                       std::optional<std::int64_t> ignored,
                                       const Tensor& dlogits) = 0;
+
+  // Sequences
+
+  /// Here and in the gradient, outputs are in any order.
+  virtual void attention(const Attention& attention, const Tensor& out) = 0;
+  virtual void attention_gradient(const Attention& attention, const Tensor& g,
+                                  const AttentionGradients& out) = 0;
+
+  /// Adds `of_input` to the gates and activates them in place, and writes the next states.
+  virtual void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) = 0;
+
+  /// The next hidden state has the gradient `doutput + dhidden`. `dcell` goes in place from that of
+  /// the next cell to that of this one.
+  virtual void lstm_step_gradient(const LstmStep& step, const Tensor& doutput,
+                                  const Tensor& dhidden, const Tensor& dcell,
+                                  const Tensor& dgates) = 0;
 
   // Optimisers
 

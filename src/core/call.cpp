@@ -35,8 +35,11 @@ Call::~Call() {
   if (is_timed_ && Timeline::current != nullptr) Timeline::current->close();
 }
 
-void Call::time_as_rule() {
-  is_timed_ = Timeline::current != nullptr && Timeline::current->open(origin_, true);
+void Call::time_as_rule(const char* op) {
+  if (Timeline::current == nullptr) return;
+  Origin caller = origin_;
+  if (op != nullptr) caller.op = op;
+  is_timed_ = Timeline::current->open(caller, true);
 }
 
 const Origin& Call::innermost() { return *current; }

@@ -21,14 +21,16 @@ SPOOL_SHARED inline Bits philox(std::uint64_t key, std::uint64_t low, std::uint6
   const auto lower = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
   const auto upper = [](std::uint64_t x) { return static_cast<std::uint32_t>(x >> 32U); };
   const auto join = [](std::uint64_t a, std::uint64_t b) { return a | (b << 32U); };
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t p = std::uint64_t{0xD2511F53} * lower(low);
-    const std::uint64_t q = std::uint64_t{0xCD9E8D57} * lower(high);
-    low = join(upper(q) ^ upper(low) ^ lower(key), lower(q));
-    high = join(upper(p) ^ upper(high) ^ upper(key), lower(p));
-    key = join(lower(key) + 0x9E3779B9U, upper(key) + 0xBB67AE85U);
+  std::uint32_t words[] = {lower(low), upper(low), lower(high), upper(high)};
+  for (std::uint32_t round = 0; round < 10; ++round) {
+    const std::uint64_t p = std::uint64_t{0xD2511F53} * words[0];
+    const std::uint64_t q = std::uint64_t{0xCD9E8D57} * words[2];
+    words[0] = upper(q) ^ words[1] ^ (lower(key) + (round * 0x9E3779B9U));
+    words[1] = lower(q);
+    words[2] = upper(p) ^ words[3] ^ (upper(key) + (round * 0xBB67AE85U));
+    words[3] = lower(p);
   }
-  return {low, high};
+  return {join(words[0], words[1]), join(words[2], words[3])};
 }
 
 /// One call of `rand`, `randn` or `randint`.

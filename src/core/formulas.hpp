@@ -77,6 +77,9 @@ struct Sign : Is<1, Kind::numeric> {
 struct Square : Is<1, Kind::numeric> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * x; }
 };
+struct Cube : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x * x * x; }
+};
 struct Sqrt : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::sqrt(x); }
 };
@@ -227,7 +230,10 @@ struct Gelu : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * mass(x); }
 };
 struct GeluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T x) const { return Gelu::mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::exp(Real<T>(-0.5) * x * x)); }
+  template <class T> SPOOL_SHARED T operator()(T x) const {
+    const T z = Real<T>(-0.7071067811865476) * x;  // As in `mass`, so that the two can share an `exp`.
+    return Gelu::mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::exp(-z * z));
+  }
 };
 /// `x sigmoid(a x + b x^3)`, which is the usual formula in tanh, rearranged.
 struct TanhGelu : Is<1, Kind::floating> {
@@ -315,8 +321,8 @@ struct IsFinite : Is<1, Kind::predicate> {
 /// own.
 using Any = std::variant<
     Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign, Square,
-    Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid, Tanh, Selu, SeluSlope,
-    LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, TanhGradient, SigmoidGradient,
+    Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid, Tanh, Selu,
+    SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, TanhGradient, SigmoidGradient,
     LeakyReluGradient, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not,
     IsNan, IsFinite, Power, Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh,
     Cosh, Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide, LogSigmoid, Softplus, Gelu,

@@ -42,7 +42,7 @@ class MetaBackend final : public Backend {
   void elementwise(const formula::Any&, DType, std::span<const Input>, T) override {}
   void reduce(Reducer, T, const Dims&, T) override {}
   void gather(T, Dim, T, T) override {}
-  void scatter(T, Dim, T, Collision, T) override {}
+  void scatter(T, T, Dim, T, Collision, T) override {}
   void sort(T, Dim, bool, T) override {}
   void cumsum(T, const Lines&, T) override {}
   void resample(const Resampling&, T, const Lines&, T) override {}
@@ -55,9 +55,14 @@ class MetaBackend final : public Backend {
   void scatter_taps(const Window&, T, T, T) override {}
   void batch_norm(T, const BatchNorm&, const BatchStatistics*, T) override {}
   void batch_norm_gradient(T, T, T, const BatchStatistics&, T, T, T) override {}
-  void normalize_rows(const RowNorm&, T, T, T) override {}
-  void normalize_rows_gradient(const RowNorm&, T, T, T, T) override {}
-  void softmax(T, Dim, bool, T) override {}
+  void group_norm(const GroupNorm&, T, T, T) override {}
+  void group_norm_gradient(const GroupNorm&, T, T, T, T, T) override {}
+  void softmax(T, const Lines&, bool, T) override {}
+  void softmax_gradient(T, T, const Lines&, bool, T) override {}
+  void attention(const Attention&, T) override {}
+  void attention_gradient(const Attention&, T, const AttentionGradients&) override {}
+  void lstm_step(const LstmStep&, T, T) override {}
+  void lstm_step_gradient(const LstmStep&, T, T, T, T) override {}
   void cross_entropy(T, T, Ignored, T) override {}
   void cross_entropy_gradient(T, T, T, Ignored, T) override {}
   void update(std::span<const ParameterUpdate>) override {}

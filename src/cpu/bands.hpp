@@ -15,7 +15,7 @@ struct Band {
   std::int64_t width;
 };
 
-constexpr std::int64_t widest_band = 64;
+constexpr std::int64_t widest_band = 128;
 
 /// Shares the bands out among threads. Each thread calls `start()` once, to get the function that
 /// it calls with each of its bands.

@@ -1,4 +1,4 @@
-// Chooses a convolution's kernel. Apart from Winograd, each pass is a matrix product:
+// Chooses a convolution's kernel. Apart from Winograd and depthwise, each pass is a matrix product:
 //
 //     y[pixel, out] = x[pixel, (tap, in)]  * w[(tap, in), out]
 //     x[pixel, in]  = y[pixel, (tap, out)] * w[(tap, out), in]     for each phase of the stride
@@ -90,19 +90,10 @@ template <class T>
 void filter_pixels(const Convolution& conv, const Matrix<T>& in, const Tensor& w,
                    std::int64_t summed, const T* filters, const Axis& filter_taps, const T* bias,
                    T* out, const Axis& out_pixels) {
-  if (is_depthwise(conv, w)) {
-    depthwise::convolve(in, filters, filter_taps, bias, conv.groups, out, out_pixels);
-    return;
-  }
   const Pair channels = {w.shape()[0] / conv.groups, w.shape()[1]};
   const Axis outputs(channels[1 - summed], w.strides()[1 - summed]);
   grouped_product<T>(conv, in, channels[summed], {filters, filter_taps, outputs},
                      channels[0] * w.strides()[0], bias, out, out_pixels);
-}
-
-/// The weight in its arithmetic type. Only the depthwise kernel needs a particular layout.
-Tensor usable_weight(const Convolution& conv, const Tensor& w) {
-  return is_depthwise(conv, w) ? widened(w, cpu_backend().filter_order()) : widened(w);
 }
 
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
@@ -128,6 +119,37 @@ struct Phase {
   std::int64_t first_y = 0, y_step;  // What the first position reads, tap by tap.
 };
 
+/// Calls `visit(row, column, down, across)` for each phase of `x`.
+template <class Visit>
+void for_each_phase(const Convolution& conv, const Tensor& x, const Visit& visit) {
+  for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
+    for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column)
+      visit(row, column, Phase(conv, 0, row, x.shape()[2]), Phase(conv, 1, column, x.shape()[3]));
+  }
+}
+
+template <class T>
+T* pixel_at(const Tensor& t, std::int64_t row, std::int64_t column) {
+  return address<T>(t) + (row * t.strides()[2]) + (column * t.strides()[3]);
+}
+
+template <class T>
+void transpose_depthwise(const Convolution& conv, const Tensor& y, const Tensor& w, const T* bias,
+                         const Tensor& x) {
+  for_each_phase(
+      conv, x, [&](std::int64_t row, std::int64_t column, const Phase& down, const Phase& across) {
+        const Tensor part = narrowed(narrowed(x, 2, row, down.positions, conv.stride[0]), 3, column,
+                                     across.positions, conv.stride[1]);
+        const Slides slides = {
+            {{y.shape()[2], down.first_y, 1, down.y_step, down.tap_count},
+             {y.shape()[3], across.first_y, 1, across.y_step, across.tap_count}}};
+        depthwise::convolve<T>(Images<T>(y), slides,
+                               pixel_at<T>(w, down.first_tap, across.first_tap),
+                               {down.tap_step * w.strides()[2], across.tap_step * w.strides()[3]},
+                               bias, Images<T>(part));
+      });
+}
+
 template <class T>
 void transpose_by_phases(const Convolution& conv, const Tensor& images, const Tensor& w,
                          const T* bias, const Tensor& x) {
@@ -142,23 +164,17 @@ void transpose_by_phases(const Convolution& conv, const Tensor& images, const Te
   }
   const Tensor y = zero_padded(images, before, after);
   const std::int64_t outs = w.shape()[0] / conv.groups;
-  const auto at = [](const Tensor& t, std::int64_t row, std::int64_t column) {
-    return address<T>(t) + (row * t.strides()[2]) + (column * t.strides()[3]);
-  };
-  for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
-    const Phase down(conv, 0, row, x.shape()[2]);
-    for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column) {
-      const Phase across(conv, 1, column, x.shape()[3]);
-      const Pair positions = {down.positions, across.positions};
-      const Pair count = {down.tap_count, across.tap_count};
-      const Matrix<T> in = {at(y, before[0] + down.first_y, before[1] + across.first_y),
-                            pixels(y, positions),
-                            taps(y, count, {down.y_step, across.y_step}, 1, outs)};
-      filter_pixels<T>(conv, in, w, 0, at(w, down.first_tap, across.first_tap),
-                       taps(w, count, {down.tap_step, across.tap_step}, 0, outs), bias,
-                       at(x, row, column), pixels(x, positions, conv.stride));
-    }
-  }
+  for_each_phase(
+      conv, x, [&](std::int64_t row, std::int64_t column, const Phase& down, const Phase& across) {
+        const Pair positions = {down.positions, across.positions};
+        const Pair count = {down.tap_count, across.tap_count};
+        const Matrix<T> in = {pixel_at<T>(y, before[0] + down.first_y, before[1] + across.first_y),
+                              pixels(y, positions),
+                              taps(y, count, {down.y_step, across.y_step}, 1, outs)};
+        filter_pixels<T>(conv, in, w, 0, pixel_at<T>(w, down.first_tap, across.first_tap),
+                         taps(w, count, {down.tap_step, across.tap_step}, 0, outs), bias,
+                         pixel_at<T>(x, row, column), pixels(x, positions, conv.stride));
+      });
 }
 
 /// The patches of a padded `x` that the pixels of `y` see.
@@ -176,10 +192,15 @@ Dims CpuBackend::filter_order() const { return {2, 3, 1, 0}; }
 void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, const Tensor& y) {
   produce(y, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = usable_weight(conv, weight);
+    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
     const Shape& s = w.strides();
     const std::int64_t ins = w.shape()[1];
+    if (is_depthwise(conv, w)) {
+      depthwise::convolve<T>(Images<T>(as_images(x)), slides_of(conv, x), address<T>(w),
+                             {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out));
+      return;
+    }
     if (suits_winograd(conv, ins, out)) {
       winograd::convolve<T>(Images<T>(as_images(x)), {address<T>(w), s[1], s[0], s[2], s[3]},
                             address_or_null<T>(shift), conv.padding, Images<T>(out));
@@ -195,8 +216,12 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
 void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
                                 const Tensor& bias, const Tensor& x) {
   produce(x, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = usable_weight(conv, weight);
+    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
+    if (is_depthwise(conv, w)) {
+      transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out);
+      return;
+    }
     if (!suits_winograd(conv, w.shape()[0], out)) {
       transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
       return;
@@ -219,6 +244,11 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
   produce(weight, [&]<class T>(T, const Tensor& w) {
     const std::int64_t ins = w.shape()[1];
     const std::int64_t outs = w.shape()[0] / conv.groups;
+    if (is_depthwise(conv, w)) {
+      depthwise::filter_gradient<T>(Images<T>(as_images(x)), slides_of(conv, x),
+                                    Images<T>(as_images(y)), address<T>(w));
+      return;
+    }
     if (suits_winograd(conv, ins, y)) {
       winograd::filter_gradient<T>(Images<T>(as_images(x)), Images<T>(as_images(y)), conv.padding,
                                    address<T>(w));
@@ -227,11 +257,6 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
     const Tensor g = as_images(y);
     const Matrix<T> seen = patches<T>(conv, in, g);
-    if (is_depthwise(conv, w)) {
-      depthwise::filter_gradient<T>(seen, address<T>(g), pixels(g, size_of(g)), conv.groups,
-                                    address<T>(w));
-      return;
-    }
     grouped_product<T>(conv, {seen.data, seen.columns, seen.rows}, ins,
                        {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
                        address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins));

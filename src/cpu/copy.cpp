@@ -1,11 +1,32 @@
 // Kernels that put values into a tensor without computing on others.
 
 #include "cpu/cpu_backend.hpp"
+#include "cpu/nest.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/patch.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
 namespace {
+
+constexpr std::int64_t widest_patch = 4096;
+
+/// What `Draw::reals` gives when a float holds all the digits, in a form that the compiler
+/// vectorises.
+[[gnu::flatten]] void draw_floats(const Draw draw, std::int64_t first_pair, std::int64_t pairs,
+                                  float* values) {
+  const float unit = std::ldexp(1.0F, -draw.digits);
+  const auto real = [&](std::uint64_t bits) {
+    return static_cast<float>(static_cast<std::int32_t>(static_cast<std::uint32_t>(bits >> 32U) >>
+                                                        (32 - draw.digits))) *
+           unit;
+  };
+  for (std::int64_t i = 0; i < pairs; ++i) {
+    const Bits bits = philox(draw.seed, first_pair + i, draw.number);
+    values[2 * i] = real(bits.first);
+    values[(2 * i) + 1] = real(bits.second);
+  }
+}
 
 /// Fills `out` in memory order. `generate(begin, count, values)` makes one block, which starts at
 /// an even position and has room for a pair past its end.
@@ -27,22 +48,40 @@ void generate_into(const Tensor& out, std::int64_t cost, const Generate& generat
 }  // namespace
 
 void CpuBackend::copy(const Tensor& from, const Tensor& to) {
+  if (to.numel() == 0) return;
   const Dims order = memory_order(to);
-  const Walk source(from, to.shape(), order);
-  const Walk target(to, order);
-  parallel_for(to.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
-    if (void* direct = target.in_place(begin, end - begin, to.dtype())) {
-      source.read(begin, end - begin, to.dtype(), direct);
-    } else if (const void* direct = source.in_place(begin, end - begin, from.dtype())) {
-      target.write(begin, end - begin, from.dtype(), direct);
-    } else {
-      Block<std::int64_t> buffer;  // Wide enough for any dtype.
-      for (std::int64_t at = begin; at < end; at += block_size) {
-        source.read(at, std::min(block_size, end - at), to.dtype(), buffer.data());
-        target.write(at, std::min(block_size, end - at), to.dtype(), buffer.data());
-      }
-    }
-  });
+  const Shape strides = broadcast_strides(from, to.shape());
+  Nest<2> nest;
+  for (std::size_t i = order.size(); i-- > 0;)
+    nest.add(to.shape()[order[i]], {strides[order[i]], to.strides()[order[i]]});
+  // Patches span the dims along which each side is contiguous.
+  for (int d = 2; d < nest.depth(); ++d) {
+    if (nest[d].strides[0] == 1 && nest[0].strides[0] != 1) std::swap(nest[d], nest[1]);
+  }
+  const std::int64_t columns = nest[0].size;
+  const std::int64_t rows = nest[1].size;
+  const std::int64_t width = std::min(columns, widest_patch);
+  const std::int64_t height = std::min(rows, round_up(elements_per_thread / 4 / width, 16));
+  const std::int64_t bands = ceil_div(columns, width);
+  const std::int64_t patches = bands * ceil_div(rows, height);
+  const PatchCopy copy_patch = patch_copy(from.dtype(), to.dtype());
+  parallel_for(
+      to.numel() / rows / columns * patches, grain_for(width * height),
+      [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t task = begin; task < end; ++task) {
+          const std::int64_t row = task % patches / bands * height;
+          const std::int64_t column = task % bands * width;
+          const auto start = nest.start(2, task / patches);
+          const auto patch = [&](const Tensor& t, std::size_t side) {
+            const std::int64_t offset =
+                start[side] + (row * nest[1].strides[side]) + (column * nest[0].strides[side]);
+            return Patch{address(t) + (offset * static_cast<std::int64_t>(element_size(t.dtype()))),
+                         nest[1].strides[side], nest[0].strides[side]};
+          };
+          copy_patch(patch(from, 0), patch(to, 1), std::min(height, nest[1].size - row),
+                     std::min(width, nest[0].size - column));
+        }
+      });
 }
 
 void CpuBackend::fill(Scalar value, const Tensor& out) {
@@ -74,6 +113,11 @@ void CpuBackend::random(const Draw& draw, const Tensor& out) {
                                   for (std::int64_t i = 0; i < count; ++i)
                                     values[i] = draw.integer(begin + i);
                                 });
+  } else if (draw.kind == Draw::Kind::uniform && draw.digits <= 24) {
+    generate_into<float>(out, cost / 4,
+                         [draw](std::int64_t begin, std::int64_t count, float* values) {
+                           draw_floats(draw, begin / 2, ceil_div(count, 2), values);
+                         });
   } else {
     generate_into<double>(out, cost, [&](std::int64_t begin, std::int64_t count, double* values) {
       for (std::int64_t i = 0; i < count; i += 2) draw.reals((begin + i) / 2, values + i);

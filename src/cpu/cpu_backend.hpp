@@ -30,8 +30,9 @@ class CpuBackend final : public Backend {
   // index.cpp
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;
-  void scatter(const Tensor& values, std::int64_t dim, const Tensor& index, Collision collision,
-               const Tensor& out) override;
+  void scatter(const Tensor& base, const Tensor& values, std::int64_t dim, const Tensor& index,
+               Collision collision, const Tensor& out) override;
+
   // sort.cpp
   void sort(const Tensor& input, std::int64_t dim, bool descending, const Tensor& order) override;
   // cumsum.cpp
@@ -65,17 +66,31 @@ class CpuBackend final : public Backend {
   void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
                            const BatchStatistics& statistics, const Tensor& dx,
                            const Tensor& dweight, const Tensor& dbias) override;
-  // row_norm.cpp
-  void normalize_rows(const RowNorm& norm, const Tensor& x, const Tensor& y,
-                      const Tensor& scales) override;
-  void normalize_rows_gradient(const RowNorm& norm, const Tensor& g, const Tensor& y,
-                               const Tensor& scales, const Tensor& dx) override;
+  // group_norm.cpp
+  void group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
+                  const Tensor& y) override;
+  void group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
+                           const Tensor& statistics, const Tensor& dx,
+                           const Tensor& daffine) override;
+
   // softmax.cpp
-  void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) override;
+  void softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) override;
+  void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines, bool logarithm,
+                        const Tensor& dx) override;
   void cross_entropy(const Tensor& logits, const Tensor& labels,
                      std::optional<std::int64_t> ignored, const Tensor& losses) override;
   void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                               std::optional<std::int64_t> ignored, const Tensor& dlogits) override;
+  // attention.cpp
+  void attention(const Attention& attention, const Tensor& out) override;
+  void attention_gradient(const Attention& attention, const Tensor& g,
+                          const AttentionGradients& out) override;
+
+  // lstm.cpp
+  void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;
+  void lstm_step_gradient(const LstmStep& step, const Tensor& doutput, const Tensor& dhidden,
+                          const Tensor& dcell, const Tensor& dgates) override;
+
   // update.cpp
   void update(std::span<const ParameterUpdate> updates) override;
 };

@@ -1,113 +1,150 @@
 #include "cpu/depthwise.hpp"
 
-#include <algorithm>
-#include <array>
-
 #include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
 
 namespace spool::cpu::depthwise {
+
 namespace {
 
-constexpr std::int64_t pixels_per_block = 64;
-/// Independent sums, so that each multiply-add need not wait for the last.
-constexpr int pixels_at_once = 4;
+/// Neighbouring outputs of one row, which have the same taps. Pointers are to the first tap.
+template <class T>
+struct Run {
+  const T* in;
+  const T* filters;
+  const T* bias;
+  T* out;
+  Pair taps;
+  Pair in_strides;  ///< From tap to tap, like the next.
+  Pair filter_strides;
+  std::int64_t in_step;  ///< From output to output, like the next.
+  std::int64_t out_step;
+  std::int64_t channels;
+};
 
-using PixelOffsets = std::array<std::int64_t, pixels_per_block>;
-
-/// The offsets of a block of pixels. Past `count`, the last is repeated.
-PixelOffsets offsets_of(const Axis& pixels, std::int64_t first, std::int64_t count) {
-  PixelOffsets offsets;
-  pixels.offsets(first, count, offsets.data());
-  std::fill(offsets.begin() + count, offsets.end(), offsets[count - 1]);
-  return offsets;
+/// Convolves `Pixels` outputs at a time while there are that many, and then fewer. Their sums are
+/// independent, and share each weight.
+template <int Pixels, class T>
+void convolve_run(Run<T> r, std::int64_t pixels) {
+  for (; pixels >= Pixels; pixels -= Pixels) {
+    for_each_packet<T>(r.channels, [&](std::int64_t c, auto count) {
+      std::array<Packet<T>, Pixels> sums;
+      sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
+      for (std::int64_t i = 0; i < r.taps[0]; ++i) {
+        const T* weights = r.filters + (i * r.filter_strides[0]) + c;
+        const T* source = r.in + (i * r.in_strides[0]) + c;
+        for (std::int64_t j = 0; j < r.taps[1];
+             ++j, weights += r.filter_strides[1], source += r.in_strides[1]) {
+          const Packet<T> weight = load(weights, count);
+          for (int p = 0; p < Pixels; ++p)
+            sums[p] += weight * load(source + (p * r.in_step), count);
+        }
+      }
+      for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
+    });
+    r.in += Pixels * r.in_step;
+    r.out += Pixels * r.out_step;
+  }
+  if constexpr (Pixels > 1) {
+    if (pixels > 0) convolve_run<Pixels / 2>(r, pixels);
+  }
 }
 
-struct TapOffsets : Scratch<std::int64_t> {
-  explicit TapOffsets(const Axis& taps) : Scratch(taps.size()) {
-    taps.offsets(0, taps.size(), data());
-  }
-};
+/// Adds to `sums` the products of `pixels` pairs of pixels.
+template <class T>
+void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_step,
+                  std::int64_t pixels, std::int64_t channels, T* sums) {
+  for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
+    const auto term = [=](std::int64_t p) {
+      return load(a + (p * a_step) + c, count) * load(b + (p * b_step) + c, count);
+    };
+    std::array<Packet<T>, 4> parts{};
+    std::int64_t p = 0;
+    for (; p + 4 <= pixels; p += 4) {
+      for (int i = 0; i < 4; ++i) parts[i] += term(p + i);
+    }
+    for (; p < pixels; ++p) parts[0] += term(p);
+    store(sums + c, load(sums + c, count) + ((parts[0] + parts[1]) + (parts[2] + parts[3])), count);
+  });
+}
 
 }  // namespace
 
 template <class T>
-void convolve(const Matrix<T>& in, const T* filters, const Axis& filter_taps, const T* bias,
-              std::int64_t channels, T* out, const Axis& out_pixels) {
-  const std::int64_t taps = filter_taps.size();
-  const TapOffsets in_tap(in.columns);
-  const TapOffsets filter_tap(filter_taps);
-  parallel_for(out_pixels.size(), grain_for(taps * channels / 4),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t first = begin; first < end; first += pixels_per_block) {
-                   const std::int64_t pixels = std::min(pixels_per_block, end - first);
-                   const PixelOffsets from = offsets_of(in.rows, first, pixels);
-                   const PixelOffsets to = offsets_of(out_pixels, first, pixels);
-                   for (std::int64_t p = 0; p < pixels; p += pixels_at_once) {
-                     for_each_packet<T>(channels, [&](std::int64_t c, auto count) {
-                       std::array<Packet<T>, pixels_at_once> sums;
-                       sums.fill(bias != nullptr ? load(bias + c, count) : Packet<T>{});
-                       for (std::int64_t tap = 0; tap < taps; ++tap) {
-                         const Packet<T> weight = load(filters + filter_tap[tap] + c, count);
-                         const T* source = in.data + in_tap[tap] + c;
-                         for (int i = 0; i < pixels_at_once; ++i)
-                           sums[i] += weight * load(source + from[p + i], count);
-                       }
-                       for (int i = 0; i < pixels_at_once; ++i)
-                         store(out + to[p + i] + c, sums[i], count);
-                     });
-                   }
-                 }
-               });
+void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
+              const T* bias, const Images<T>& out) {
+  const std::vector<Stretch> stretches = slides[1].stretches(out.width);
+  const std::int64_t cost = out.width * out.channels * slides[0].taps * slides[1].taps / 4;
+  parallel_for(out.count * out.height, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      const std::int64_t image = row / out.height;
+      const std::int64_t y = row % out.height;
+      const Interval down = slides[0].taps_of(y);
+      for (const auto& [columns, across] : stretches) {
+        const bool reads = down.size() > 0 && across.size() > 0;
+        convolve_run<8, T>(
+            {reads ? in.pixel(image, slides[0].at(y, down.begin),
+                              slides[1].at(columns.begin, across.begin))
+                   : in.data,
+             reads ? filters + (down.begin * filter_strides[0]) + (across.begin * filter_strides[1])
+                   : filters,
+             bias,
+             out.pixel(image, y, columns.begin),
+             {reads ? down.size() : 0, across.size()},
+             {slides[0].step * in.row_stride, slides[1].step * in.pixel_stride},
+             filter_strides,
+             reads ? slides[1].stride * in.pixel_stride : 0,
+             out.pixel_stride,
+             out.channels},
+            columns.size());
+      }
+    }
+  });
 }
 
 template <class T>
-void filter_gradient(const Matrix<T>& in, const T* y, const Axis& y_pixels, std::int64_t channels,
-                     T* filters) {
-  const std::int64_t taps = in.columns.size();
-  const std::int64_t total = y_pixels.size();
-  const TapOffsets in_tap(in.columns);
-  std::fill_n(filters, taps * channels, T{0});
-  // Threads take channels, so that they share no sums.
-  parallel_for(ceil_div(channels, lanes<T>), grain_for(total * taps),
-               [&](std::int64_t begin, std::int64_t end) {
-                 const std::int64_t start = begin * lanes<T>;
-                 for (std::int64_t first = 0; first < total; first += pixels_per_block) {
-                   const std::int64_t pixels = std::min(pixels_per_block, total - first);
-                   const PixelOffsets from = offsets_of(in.rows, first, pixels);
-                   const PixelOffsets at = offsets_of(y_pixels, first, pixels);
-                   for_each_packet<T>(
-                       std::min(end * lanes<T>, channels) - start,
-                       [&](std::int64_t offset, auto count) {
-                         const std::int64_t c = start + offset;
-                         for (std::int64_t tap = 0; tap < taps; ++tap) {
-                           const T* source = in.data + in_tap[tap] + c;
-                           const auto term = [&](std::int64_t p) {
-                             return load(source + from[p], count) * load(y + at[p] + c, count);
-                           };
-                           std::array<Packet<T>, pixels_at_once> sums{};
-                           std::int64_t p = 0;
-                           for (; p + pixels_at_once <= pixels; p += pixels_at_once) {
-                             for (int i = 0; i < pixels_at_once; ++i) sums[i] += term(p + i);
-                           }
-                           for (; p < pixels; ++p) sums[0] += term(p);
-                           for (int i = 1; i < pixels_at_once; ++i) sums[0] += sums[i];
-                           T* const to = filters + (tap * channels) + c;
-                           store(to, load(to, count) + sums[0], count);
-                         }
-                       });
-                 }
-               });
+void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>& out, T* filters) {
+  const std::int64_t size = slides[0].taps * slides[1].taps * out.channels;
+  const std::int64_t rows = out.count * out.height;
+  std::vector<Interval> columns_of(slides[1].taps);
+  for (std::int64_t j = 0; j < slides[1].taps; ++j)
+    columns_of[j] = slides[1].outputs_of(j, out.width);
+
+  // Each thread sums its rows into filters of its own.
+  const std::int64_t parts =
+      std::clamp<std::int64_t>(rows / grain_for(out.width * size / 4), 1, available_threads());
+  const Scratch<T> partial(parts * size);
+  std::fill_n(partial.data(), parts * size, T{0});
+  parallel_for(parts, 1, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t row = part_begin(rows, parts, first); row < part_begin(rows, parts, last);
+         ++row) {
+      const std::int64_t image = row / out.height;
+      const std::int64_t y = row % out.height;
+      const Interval down = slides[0].taps_of(y);
+      for (std::int64_t i = down.begin; i < down.end; ++i) {
+        for (std::int64_t j = 0; j < slides[1].taps; ++j) {
+          const Interval columns = columns_of[j];
+          if (columns.size() == 0) continue;
+          add_products(in.pixel(image, slides[0].at(y, i), slides[1].at(columns.begin, j)),
+                       slides[1].stride * in.pixel_stride, out.pixel(image, y, columns.begin),
+                       out.pixel_stride, columns.size(), out.channels,
+                       &partial[(first * size) + (((i * slides[1].taps) + j) * out.channels)]);
+        }
+      }
+    }
+  });
+  std::copy_n(partial.data(), size, filters);
+  for (std::int64_t part = 1; part < parts; ++part) {
+    for (std::int64_t i = 0; i < size; ++i) filters[i] += partial[(part * size) + i];
+  }
 }
 
-template void convolve(const Matrix<float>&, const float*, const Axis&, const float*, std::int64_t,
-                       float*, const Axis&);
-template void convolve(const Matrix<double>&, const double*, const Axis&, const double*,
-                       std::int64_t, double*, const Axis&);
-template void filter_gradient(const Matrix<float>&, const float*, const Axis&, std::int64_t,
-                              float*);
-template void filter_gradient(const Matrix<double>&, const double*, const Axis&, std::int64_t,
-                              double*);
+template void convolve(const Images<float>&, const Slides&, const float*, Pair, const float*,
+                       const Images<float>&);
+template void convolve(const Images<double>&, const Slides&, const double*, Pair, const double*,
+                       const Images<double>&);
+template void filter_gradient(const Images<float>&, const Slides&, const Images<float>&, float*);
+template void filter_gradient(const Images<double>&, const Slides&, const Images<double>&, double*);
 
 }  // namespace spool::cpu::depthwise

@@ -1,23 +1,20 @@
+// Convolution with one filter for each channel. A matrix product would be one column wide, so here
+// the lanes run across channels instead. Taps that fall in the padding are skipped.
+
 #pragma once
 
-// Convolution with one filter for each channel. A matrix product would be one column wide, so here
-// the lanes run across channels instead. Filters are [kH, kW, C], and any padding is written out.
-
-#include <cstdint>
-
-#include "cpu/gemm.hpp"
+#include "cpu/image.hpp"
 
 namespace spool::cpu::depthwise {
 
-/// `out[pixel, c] = bias[c] + sum over taps of in[pixel, tap, c] * filters[tap, c]`, where the
-/// rows of `in` are pixels and its columns are taps. Channels are contiguous everywhere.
+/// `out[y, x, c] = bias[c] + the sum over taps (i, j) of in[..., c] * filters[i, j, c]`, where
+/// `filter_strides` are those of i and j.
 template <class T>
-void convolve(const Matrix<T>& in, const T* filters, const Axis& filter_taps, const T* bias,
-              std::int64_t channels, T* out, const Axis& out_pixels);
+void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
+              const T* bias, const Images<T>& out);
 
-/// `filters[tap, c] = sum over pixels of in[pixel, tap, c] * y[pixel, c]`.
+/// `filters[i, j, c] = the sum over pixels of in[..., c] * out[y, x, c]`.
 template <class T>
-void filter_gradient(const Matrix<T>& in, const T* y, const Axis& y_pixels, std::int64_t channels,
-                     T* filters);
+void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>& out, T* filters);
 
 }  // namespace spool::cpu::depthwise

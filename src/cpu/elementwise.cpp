@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/cpu_backend.hpp"
+#include "cpu/nest.hpp"
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
@@ -19,7 +20,7 @@ template <class T>
 using Loop = void (*)(Arrays<T> in, void* out, std::int64_t size);
 
 template <class Formula, class T, std::size_t... I>
-void loop(Arrays<T> in, void* out, std::int64_t size) {
+[[gnu::flatten]] void loop(Arrays<T> in, void* out, std::int64_t size) {
   constexpr Formula formula;
   if constexpr (Formula::kind == formula::Kind::predicate) {
     for (std::int64_t i = 0; i < size; ++i) static_cast<bool*>(out)[i] = formula(in[I][i]...);
@@ -58,6 +59,53 @@ bool run_plainly(Loop<T> loop, std::span<const Input> inputs,
     }
   }
   loop(in, address(out), size);
+  return true;
+}
+
+/// A broadcast with long enough rows needs no copies: each input gives a row, or one value for it.
+/// Returns whether it was one.
+template <class T>
+bool run_by_rows(Loop<T> loop, std::span<const Input> inputs,
+                 const std::array<T, most_inputs>& numbers, const Tensor& out) {
+  constexpr std::int64_t shortest_row = 32;
+  Arrays<T> data{};
+  std::array<Shape, most_inputs> strides;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor* t = inputs[i].tensor;
+    if (t != nullptr && t->dtype() != dtype_of<T>) return false;
+    data[i] = t != nullptr ? address<T>(*t) : &numbers[i];
+    if (t != nullptr) strides[i] = broadcast_strides(*t, out.shape());
+  }
+  const Dims order = memory_order(out);
+  Nest<most_inputs + 1> nest;
+  for (std::size_t d = order.size(); d-- > 0;) {
+    const auto of = [&](std::size_t i) { return strides[i].empty() ? 0 : strides[i][order[d]]; };
+    nest.add(out.shape()[order[d]], {of(0), of(1), of(2), out.strides()[order[d]]});
+  }
+  const auto steps = nest[0].strides;
+  if (nest[0].size < shortest_row || steps.back() != 1 ||
+      std::ranges::any_of(steps, [](std::int64_t step) { return step != 0 && step != 1; }))
+    return false;
+
+  const auto result_size = static_cast<std::int64_t>(element_size(out.dtype()));
+  parallel_for(out.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+    std::array<Block<T>, most_inputs> buffers;
+    Arrays<T> repeated{};  // The value that each buffer is full of.
+    const std::int64_t most = std::min(nest[0].size, block_size);
+    nest.for_each_run(begin, end, [&](const auto& at, std::int64_t count) {
+      for (std::int64_t done = 0; done < count; done += block_size) {
+        Arrays<T> in{};
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+          const T* const first = data[i] + at[i];
+          in[i] = steps[i] == 1 ? first + done : buffers[i].data();
+          if (steps[i] == 0 && std::exchange(repeated[i], first) != first)
+            std::fill_n(buffers[i].data(), round_up(most, 16), *first);
+        }
+        loop(in, address(out) + ((at.back() + done) * result_size),
+             std::min(block_size, count - done));
+      }
+    });
+  });
   return true;
 }
 
@@ -109,8 +157,10 @@ void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
     const Loop<T> loop = std::visit(
         []<class F>(F) { return loop_for<F, T>(std::make_index_sequence<F::arity>()); }, formula);
     const DType result = is_predicate(formula) ? DType::boolean : dtype_of<T>;
-    if (out.dtype() != result || !run_plainly<T>(loop, inputs, numbers, out))
-      run<T>(loop, result, inputs, numbers, out);
+    if (out.dtype() == result &&
+        (run_plainly<T>(loop, inputs, numbers, out) || run_by_rows<T>(loop, inputs, numbers, out)))
+      return;
+    run<T>(loop, result, inputs, numbers, out);
   });
 }
 

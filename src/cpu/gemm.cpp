@@ -1,10 +1,12 @@
 #include "cpu/gemm.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "cpu/memory.hpp"
 #include "cpu/panel.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/walk.hpp"
 
 namespace spool::cpu {
 
@@ -24,6 +26,10 @@ Axis::Axis(std::initializer_list<Loop> loops) {
 
 void Axis::offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) const {
   const Loop inner = loops_[0];
+  if (depth_ == 1) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = (begin + i) * inner.stride;
+    return;
+  }
   for (std::int64_t done = 0; done < count;) {
     std::int64_t start = 0;
     std::int64_t rest = begin + done;
@@ -90,15 +96,18 @@ class Part {
     const std::int64_t length = depth.end - depth.begin;
     const std::int64_t blocks = std::max<std::int64_t>(ceil_div(length, depth_block), 1);
     const std::int64_t step = std::min(depth_block, round_up(ceil_div(length, blocks), lanes<T>));
-    const Scratch<T> panels(
-        step * round_up(std::min(column_block, columns.end - columns.begin), panel_width<T>));
+    const std::int64_t room =
+        step * round_up(std::min(column_block, columns.end - columns.begin), panel_width<T>);
+    Block<T> nearby;  // A small product would notice the allocator.
+    std::optional<Scratch<T>> allocated;
+    T* const panels = room <= block_size ? nearby.data() : allocated.emplace(room).data();
     for (std::int64_t column = columns.begin; column < columns.end; column += column_block) {
       const Span band = {column, std::min(column + column_block, columns.end)};
       std::int64_t k = depth.begin;
       do {
         const std::int64_t count = std::min(step, depth.end - k);
-        pack_b(band, k, count, panels.data());
-        multiply_rows(rows, band, k, count, panels.data(), k != depth.begin);
+        pack_b(band, k, count, panels);
+        multiply_rows(rows, band, k, count, panels, k != depth.begin);
         k += count;
       } while (k < depth.end);
     }
@@ -193,6 +202,8 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axi
   const std::int64_t depth = a.columns.size();
   if (m == 0 || n == 0) return;
   const std::int64_t padded_n = round_up(n, lanes<T>);
+  if (m * padded_n <= products_per_thread / std::max<std::int64_t>(depth, 1))
+    return Part<T>(a, b, bias, c, c_rows).run({0, m}, {0, n}, {0, depth});
   const std::int64_t depth_parts =
       depth < 8 * std::max(m, n)
           ? 1

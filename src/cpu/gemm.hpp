@@ -19,7 +19,7 @@ class Axis {
 
   /// Outermost first.
   Axis(std::initializer_list<Loop> loops);
-  Axis(std::int64_t size, std::int64_t stride) : Axis({Loop{size, stride}}) {}
+  Axis(std::int64_t size, std::int64_t stride) : loops_{{{size, stride}}}, depth_(1), size_(size) {}
 
   [[nodiscard]] std::int64_t size() const { return size_; }
   /// The offsets of positions [begin, begin + count).

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cpu/cpu_backend.hpp"
+#include "cpu/slide.hpp"
 
 namespace spool::cpu {
 
@@ -22,10 +23,6 @@ struct Images {
   [[nodiscard]] T* pixel(std::int64_t image, std::int64_t y, std::int64_t x) const {
     return data + (image * image_stride) + (y * row_stride) + (x * pixel_stride);
   }
-  [[nodiscard]] bool contains(std::int64_t y, std::int64_t x) const {
-    return y >= 0 && y < height && x >= 0 && x < width;
-  }
-
   T* data;
   std::int64_t count, channels, height, width;
   std::int64_t image_stride, row_stride, pixel_stride;

@@ -8,6 +8,7 @@
 #include "cpu/bands.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
+#include "cpu/nest.hpp"
 
 namespace spool::cpu {
 namespace {
@@ -15,8 +16,8 @@ namespace {
 /// A tensor as [outer, length, inner]. It is copied only if it has another dtype, or its strides do
 /// not allow that.
 template <class T>
-struct Strided {
-  Strided(const Tensor& t, std::int64_t dim, DType dtype)
+struct Lined {
+  Lined(const Tensor& t, std::int64_t dim, DType dtype)
       : lines(lines_along(t.shape(), dim)), held(t) {
     const Shape shape = {lines.outer, lines.length, lines.inner};
     std::optional<Shape> found = t.dtype() == dtype ? reshaped_strides(t, shape) : std::nullopt;
@@ -40,36 +41,43 @@ struct Strided {
   std::int64_t step;
 };
 
-using Index = Strided<std::int64_t>;
+using Index = Lined<std::int64_t>;
 
+/// `nest` runs over the index, and over the input but for the dim that has the stride `step`.
 template <class T>
-void gather_rows(const Strided<T>& input, const Index& index, T* out) {
-  const Lines lines = index.lines;
-  parallel_for(lines.outer * lines.length, grain_for(lines.inner),
-               [&](std::int64_t begin, std::int64_t end) {
-                 std::int64_t outer = begin / lines.length;
-                 std::int64_t i = begin % lines.length;
-                 for (T* to = out + (begin * lines.inner); to < out + (end * lines.inner);
-                      to += lines.inner) {
-                   const std::int64_t* const positions = index.row(outer, i);
-                   if (lines.inner > 1 && index.step == 0 && input.step == 1) {
-                     std::copy_n(input.row(outer, *positions), lines.inner, to);
-                   } else {
-                     for (std::int64_t c = 0; c < lines.inner; ++c)
-                       to[c] = *input.row(outer, positions[c * index.step], c);
-                   }
-                   if (++i == lines.length) {
-                     i = 0;
-                     ++outer;
-                   }
-                 }
-               });
+void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const std::int64_t* index,
+                 T* out, std::int64_t size) {
+  parallel_for(size, elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+    T* next = out + begin;
+    nest.for_each_run(
+        begin, end,
+        [&next, input, index, step, along = nest[0].strides](const auto& at, std::int64_t count) {
+          T* __restrict const to = std::exchange(next, next + count);
+          const T* const from = input + at[0];
+          const std::int64_t* const positions = index + at[1];
+          if (along[0] == 1 && along[1] == 0) {
+            std::copy_n(from + (*positions * step), count, to);
+          } else if (along[0] == 0 && along[1] == 1 && step == 1) {
+            for (std::int64_t i = 0; i < count; ++i) to[i] = from[positions[i]];
+          } else {
+            for (std::int64_t i = 0; i < count; ++i)
+              to[i] = from[(i * along[0]) + (positions[i * along[1]] * step)];
+          }
+        });
+  });
 }
 
 /// Calls `visit(position along the dim, column in the band, value)` for a band's values, in order.
 template <class T, class Visit>
-void for_each_value(const Strided<T>& values, const Index& index, Band band, const Visit visit) {
+void for_each_value(const Lined<T>& values, const Index& index, Band band, const Visit visit) {
   const std::int64_t length = index.lines.length;
+  if (band.width == 1) {
+    const std::int64_t* const positions = index.row(band.outer, 0, band.first);
+    const T* const from = values.row(band.outer, 0, band.first);
+    const std::array steps = {index.between_rows, values.between_rows};
+    for (std::int64_t i = 0; i < length; ++i) visit(positions[i * steps[0]], 0, from[i * steps[1]]);
+    return;
+  }
   for (std::int64_t i = 0; i < length; ++i) {
     const std::int64_t* const positions = index.row(band.outer, i, band.first);
     const T* const from = values.row(band.outer, i, band.first);
@@ -83,27 +91,47 @@ void for_each_value(const Strided<T>& values, const Index& index, Band band, con
   }
 }
 
-/// Only the totals that the index names are touched, so a large table costs no more than a small
-/// one.
+/// Calls `visit(offset in the output, offset among the totals)` for each element of a band.
+template <class Visit>
+void for_each_place(std::int64_t size, std::int64_t inner, std::int64_t width, const Visit visit) {
+  if (width == inner) width *= std::exchange(size, 1);
+  for (std::int64_t i = 0; i < size; ++i) {
+    for (std::int64_t c = 0; c < width; ++c) visit((i * inner) + c, (i * width) + c);
+  }
+}
+
+/// A null `base` is zeros.
 template <class T>
-void scatter_rows(const Strided<T>& values, const Index& index, Collision collision,
+void scatter_rows(const T* base, const Lined<T>& values, const Index& index, Collision collision,
                   std::int64_t size, T* out) {
   using Int = std::int64_t;
   const Int inner = index.lines.inner;
-  const Int pitch = std::min(inner, widest_band);
+  const bool sums = collision == Collision::sum;
   for_each_band(index.lines, [&] {
-    return [&, room = std::make_unique<Scratch<Total<T>>>(
-                   collision == Collision::sum ? size * pitch : 1)](Band band) {
-      T* const to = out + (band.outer * size * inner) + band.first;
+    return [&, room = std::make_unique<Scratch<Total<T>>>(sums ? size * std::min(inner, widest_band)
+                                                               : 1)](Band band) {
+      const Int first = (band.outer * size * inner) + band.first;
+      const Int width = band.width;
+      T* const to = out + first;
       Total<T>* const totals = room->data();
+      const auto start = [from = base != nullptr ? base + first : nullptr](Int at) {
+        return from != nullptr ? from[at] : 0;
+      };
       const auto each = [&](auto visit) { for_each_value(values, index, band, visit); };
-      if (collision == Collision::last) {
-        each([=](Int i, Int c, T value) { to[(i * inner) + c] = value; });
+      const auto add = [=](Int i, Int c, T value) { totals[(i * width) + c] += value; };
+      if (sums && size <= 4 * index.lines.length) {
+        for_each_place(size, inner, width,
+                       [=](Int at, Int own) { totals[own] = Total<T>::of(start(at)); });
+        each(add);
+        for_each_place(size, inner, width, [=](Int at, Int own) { to[at] = totals[own].value(); });
         return;
       }
-      each([=](Int i, Int c, T) { totals[(i * pitch) + c] = {}; });
-      each([=](Int i, Int c, T value) { totals[(i * pitch) + c] += value; });
-      each([=](Int i, Int c, T) { to[(i * inner) + c] = totals[(i * pitch) + c].value(); });
+      for_each_place(size, inner, width, [=](Int at, Int) { to[at] = start(at); });
+      if (!sums) return each([=](Int i, Int c, T value) { to[(i * inner) + c] = value; });
+      // Of a large table, only the totals that the index names are touched.
+      each([=](Int i, Int c, T) { totals[(i * width) + c] = Total<T>::of(to[(i * inner) + c]); });
+      each(add);
+      each([=](Int i, Int c, T) { to[(i * inner) + c] = totals[(i * width) + c].value(); });
     };
   });
 }
@@ -113,9 +141,15 @@ void scatter_rows(const Strided<T>& values, const Index& index, Collision collis
 void CpuBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& index,
                         const Tensor& out) {
   if (out.numel() == 0) return;
+  const Tensor positions = index.dtype() == DType::int64
+                               ? index
+                               : packed(index, row_major(index.shape().size()), DType::int64);
+  Nest<2> nest;
+  for (std::int64_t d = out.dim() - 1; d >= 0; --d)
+    nest.add(out.shape()[d], {d == dim ? 0 : input.strides()[d], positions.strides()[d]});
   const auto move = [&]<class Bytes>(Bytes) {
-    gather_rows(Strided<Bytes>(input, dim, input.dtype()), Index(index, dim, DType::int64),
-                address<Bytes>(out));
+    gather_runs(nest, input.strides()[dim], address<Bytes>(input), address<std::int64_t>(positions),
+                address<Bytes>(out), out.numel());
   };
   switch (element_size(out.dtype())) {
     case 1: move(std::array<std::byte, 1>()); break;
@@ -125,17 +159,16 @@ void CpuBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& ind
   }
 }
 
-void CpuBackend::scatter(const Tensor& values, std::int64_t dim, const Tensor& index,
-                         Collision collision, const Tensor& out) {
+void CpuBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
+                         const Tensor& index, Collision collision, const Tensor& out) {
+  if (values.numel() == 0) return base.defined() ? copy(base, out) : fill(0, out);
   const DType dtype = arithmetic_type(out.dtype());
   const Tensor wide = dtype == out.dtype() ? out : allocate_like(out, dtype);
-  fill(0, wide);
-  if (values.numel() > 0) {
-    with_number(dtype, [&]<class T>(T) {
-      scatter_rows(Strided<T>(values, dim, dtype), Index(index, dim, DType::int64), collision,
-                   out.shape()[dim], address<T>(wide));
-    });
-  }
+  const Tensor start = widened(base, row_major(out.shape().size()));
+  with_number(dtype, [&]<class T>(T) {
+    scatter_rows(address_or_null<T>(start), Lined<T>(values, dim, dtype),
+                 Index(index, dim, DType::int64), collision, out.shape()[dim], address<T>(wide));
+  });
   if (dtype != out.dtype()) copy(wide, out);
 }
 

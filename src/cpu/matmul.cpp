@@ -1,19 +1,18 @@
 #include "cpu/cpu_backend.hpp"
 #include "cpu/gemm.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/thin_product.hpp"
 
 namespace spool::cpu {
 namespace {
 
-/// Matrix number `index` of a batch.
 template <class T>
-Matrix<T> matrix_at(const Tensor& t, std::int64_t index) {
-  const T* data = address<T>(t);
-  for (std::int64_t d = t.dim() - 3; d >= 0 && t.numel() > 0; --d) {
-    data += index % t.shape()[d] * t.strides()[d];
-    index /= t.shape()[d];
-  }
-  return {data, Axis(t.shape()[-2], t.strides()[-2]), Axis(t.shape()[-1], t.strides()[-1])};
+void multiply_matrices(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
+  if (thin_product(a, b, bias, c)) return;
+  const auto whole = [](Strided<const T> m) {
+    return Matrix<T>{m.data, Axis(m.rows, m.row_stride), Axis(m.columns, m.column_stride)};
+  };
+  gemm<T>(whole(a), whole(b), bias, c.data, Axis(c.rows, c.row_stride));
 }
 
 }  // namespace
@@ -31,8 +30,8 @@ void CpuBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, co
         batch < available_threads() ? batch : grain_for(m * n * a.shape()[-1], products_per_thread);
     parallel_for(batch, grain, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t i = begin; i < end; ++i) {
-        gemm<T>(matrix_at<T>(left, i), matrix_at<T>(right, i), address_or_null<T>(shift),
-                address<T>(c) + (i * m * n), Axis(m, n));
+        multiply_matrices<T>(matrix_at<const T>(left, i), matrix_at<const T>(right, i),
+                             address_or_null<T>(shift), {address<T>(c) + (i * m * n), m, n, n, 1});
       }
     });
   });

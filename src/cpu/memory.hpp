@@ -28,4 +28,12 @@ class Scratch {
   T* data_;
 };
 
+/// The table 0, stride, 2 * stride, ...
+class Offsets : public Scratch<std::int64_t> {
+ public:
+  Offsets(std::int64_t count, std::int64_t stride) : Scratch(count) {
+    for (std::int64_t i = 0; i < count; ++i) (*this)[i] = i * stride;
+  }
+};
+
 }  // namespace spool::cpu

@@ -4,6 +4,7 @@
 // any width. A packet takes the usual operators, with numbers too, and `?:` chooses lane by lane.
 
 #include <Eigen/Core>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -96,15 +97,22 @@ template <class T, class Visit>
 template <class T, class Term>
 Packet<T> sum_of_packets(std::int64_t begin, std::int64_t end, const Term& term) {
   const std::int64_t packets = (end - begin) / lanes<T>;
-  if (packets > 16) {
+  if (packets > 32) {
     const std::int64_t middle = begin + (packets / 2 * lanes<T>);
     return sum_of_packets<T>(begin, middle, term) + sum_of_packets<T>(middle, end, term);
   }
   Packet<T> total{};
+  Packet<T> other{};
+  for (; begin + (2 * lanes<T>) <= end; begin += 2 * lanes<T>) {
+    total += term(begin, Full());
+    other += term(begin + lanes<T>, Full());
+  }
+  total += other;
   for (; begin + lanes<T> <= end; begin += lanes<T>) total += term(begin, Full());
   if (begin < end) {
-    const Packet<T> last = term(begin, end - begin);
-    for (int i = 0; i < lanes<T>; ++i) total[i] += i < end - begin ? last[i] : 0;
+    total += Eigen::internal::plset<Packet<T>>(0) < static_cast<T>(end - begin)
+                 ? term(begin, end - begin)
+                 : Packet<T>{};
   }
   return total;
 }
@@ -167,12 +175,30 @@ struct spool::detail::Math<spool::cpu::Packet<double>> : spool::cpu::PacketMath<
 /// Eigen's float approximations, with the ends of their ranges put right.
 template <>
 struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<float> {
-  /// Eigen's generic form, since its AVX-512 one overflows early. It clamps the argument, so
-  /// exp(-inf) would not be 0; here every result below the least normal is.
+  /// `2^n exp(r)` with `|r| <= log(2) / 2`. Every result below the least normal is 0.
   static P exp(P x) {
-    const P y = Eigen::internal::pexp_float(x);
-    return x < -87.33654F ? P{} : (x != x ? x : y);
+    // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from an alias.
+    typedef std::uint32_t Bits __attribute__((vector_size(sizeof(P))));
+    constexpr float rounder = 0x1.8p23F;  // Adding it leaves n in the low bits.
+    const P shifted = (x * 1.44269504F) + rounder;
+    const P n = shifted - rounder;
+    const P r = x - (n * 0x1.62ep-1F) - (n * 3.19461849e-5F);  // log(2), in two parts
+    const P near_one = polynomial(
+        r, {0.0013751314F, 0.00836894219F, 0.0416695372F, 0.166665182F, 0.499999886F, 1, 1});
+    const auto y =
+        std::bit_cast<P>(std::bit_cast<Bits>(near_one) + (std::bit_cast<Bits>(shifted) << 23));
+    return x < -87.33654F ? P{} : (x <= 88.72283F ? y : x + std::numeric_limits<float>::infinity());
   }
+
+  /// Eigen's is exact to rounding, and is trusted where nothing is near an end of its range.
+  static P pow(P x, P y) {
+    const P size = y * Eigen::internal::plog(x);
+    const P odd =
+        (x > 0x1p-120F) & (x < 0x1p120F) & (size * size < 6400) & (y * y < 1e6F) ? P{} : P{} + 1;
+    return Eigen::internal::predux(odd) == 0 ? Eigen::internal::generic_pow(x, y)
+                                             : PacketMath::pow(x, y);
+  }
+
   /// Eigen treats a subnormal as the least normal, so those are scaled up by 2^23 first.
   static P log(P x) {
     const auto tiny = x < std::numeric_limits<float>::min();
@@ -195,7 +221,8 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
   static P sin(P x) { return Eigen::internal::psin_float(x); }
   static P cos(P x) { return Eigen::internal::pcos_float(x); }
 
-  // These two polynomials are least-squares fits of the relative error, which is under 6e-8.
+  // The polynomials of these two and of `exp` are least-squares fits of the relative error, which
+  // is under 6e-8.
 
   /// Below 1, `x` times a polynomial in its square.
   static P erf(P x) {

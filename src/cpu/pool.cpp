@@ -34,113 +34,148 @@ struct TapNumbers {
   }
 };
 
-/// Along one axis, a position of the other image that is joined to this one through a tap.
-struct Link {
-  std::int64_t position;
-  std::int64_t tap;  ///< This axis's part of the tap's number.
-};
-
-/// For each position of y (or of x, if `from_x`) along each axis, its links. Padding has none.
-std::array<std::vector<std::vector<Link>>, 2> links_of(const Window& window, const Tensor& x,
-                                                       const Tensor& y, bool from_x) {
-  std::array<std::vector<std::vector<Link>>, 2> links;
-  for (std::size_t axis = 0; axis < 2; ++axis) {
-    links[axis].resize((from_x ? x : y).shape()[2 + axis]);
-    for (std::int64_t out = 0; out < y.shape()[2 + axis]; ++out) {
-      for (std::int64_t k = 0; k < window.kernel[axis]; ++k) {
-        const std::int64_t in =
-            (out * window.stride[axis]) - window.padding[axis] + (k * window.dilation[axis]);
-        if (in < 0 || in >= x.shape()[2 + axis]) continue;
-        links[axis][from_x ? in : out].push_back(
-            {from_x ? out : in, axis == 0 ? k * window.kernel[1] : k});
-      }
-    }
-  }
-  return links;
-}
-
-/// Calls `visit(image, y, x, channel, count)` for each packet of `out`.
+/// Calls `visit(image, y)` for each row of `out`.
 template <class T, class Visit>
-void for_each_output(const Images<T>& out, const Visit& visit) {
+void for_each_row(const Images<T>& out, const Visit& visit) {
   parallel_for(out.count * out.height, grain_for(2 * out.width * out.channels),
                [&](std::int64_t begin, std::int64_t end) {
-                 const Visit own = visit;  // A local copy, which no store can change.
-                 for (std::int64_t row = begin; row < end; ++row) {
-                   const std::int64_t image = row / out.height;
-                   const std::int64_t y = row % out.height;
-                   for (std::int64_t x = 0; x < out.width; ++x) {
-                     for_each_packet<T>(out.channels, [&](std::int64_t c, auto count) {
-                       own(image, y, x, c, count);
-                     });
-                   }
-                 }
+                 for (std::int64_t row = begin; row < end; ++row)
+                   visit(row / out.height, row % out.height);
                });
 }
 
-/// Sums, for each element of `out`, the linked values of `in` whose window chose that link.
-template <class T, bool ToX>
-void move_chosen(const Window& window, const Tensor& source, const Tensor& taps,
-                 const Tensor& target) {
-  const Tensor values = as_images(source);
+/// The part of a window that is inside the image.
+template <class T>
+struct Seen {
+  /// Calls `visit(values, tap)` for each of its pixels, with the channels from `c` on.
+  template <class Visit>
+  void for_each(std::int64_t c, const Visit& visit) const {
+    for (std::int64_t i = 0; i < size[0]; ++i) {
+      Packet<T> tap = first_tap + static_cast<T>(i * taps_across);
+      for (std::int64_t j = 0; j < size[1]; ++j, tap += 1)
+        visit(first + (i * strides[0]) + (j * strides[1]) + c, tap);
+    }
+  }
+
+  const T* first;
+  Pair size;
+  Pair strides;
+  Packet<T> first_tap;
+  std::int64_t taps_across;
+};
+
+/// Calls `visit(window, offset in y, channel, count)` for each packet of `y`.
+template <class T, class Visit>
+void for_each_window(const Window& window, const Tensor& x, const Tensor& y, const Visit& visit) {
+  const Tensor values = as_images(x);
   const Images<T> in(values);
-  const Images<T> out(target);
-  const Images<std::int32_t> chosen(taps);
-  const auto links =
-      ToX ? links_of(window, target, source, true) : links_of(window, source, target, false);
-  for_each_output(
-      out, [=, &links](std::int64_t n, std::int64_t y, std::int64_t x, std::int64_t c, auto count) {
-        Packet<T> sum{};
-        for (const Link& down : links[0][y]) {
-          for (const Link& across : links[1][x]) {
-            const std::int32_t* choice =
-                ToX ? chosen.pixel(n, down.position, across.position) : chosen.pixel(n, y, x);
-            const Packet<T> value = load(in.pixel(n, down.position, across.position) + c, count);
-            sum += TapNumbers<T>::load(choice + c, count) == static_cast<T>(down.tap + across.tap)
-                       ? value
-                       : Packet<T>{};
-          }
-        }
-        store(out.pixel(n, y, x) + c, sum, count);
-      });
+  const Images<T> out(y);
+  const Slides slides = slides_of(window, x);
+  const std::vector<Stretch> stretches = slides[1].stretches(out.width);
+  for_each_row(out, [&](std::int64_t image, std::int64_t row) {
+    const Visit own = visit;  // Local copies, which no store can change.
+    const std::int64_t channels = out.channels;
+    const Interval down = slides[0].taps_of(row);
+    std::int64_t at = out.pixel(image, row, 0) - out.data;
+    for (const Stretch& stretch : stretches) {
+      const Interval across = stretch.taps;
+      const bool reads = down.size() > 0 && across.size() > 0;
+      Seen<T> seen = {
+          in.data,
+          {reads ? down.size() : 0, across.size()},
+          {slides[0].step * in.row_stride, slides[1].step * in.pixel_stride},
+          broadcast(static_cast<T>(reads ? (down.begin * slides[1].taps) + across.begin : -1)),
+          slides[1].taps};
+      for (std::int64_t column = stretch.outputs.begin; column < stretch.outputs.end;
+           ++column, at += channels) {
+        if (reads)
+          seen.first =
+              in.pixel(image, slides[0].at(row, down.begin), slides[1].at(column, across.begin));
+        for_each_packet<T>(channels,
+                           [&](std::int64_t c, auto count) { own(seen, at + c, c, count); });
+      }
+    }
+  });
+}
+
+/// Adds to each of `pixels` pixels of `x` the values of `y` that chose the tap `tap`.
+template <class T>
+void add_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T tap, T* x,
+                std::int64_t x_step, std::int64_t pixels, std::int64_t channels) {
+  for (std::int64_t p = 0; p < pixels; ++p) {
+    for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
+      const auto chosen = TapNumbers<T>::load(taps + (p * channels) + c, count) == tap;
+      T* const to = x + (p * x_step) + c;
+      store(to, load(to, count) + (chosen ? load(y + (p * y_step) + c, count) : Packet<T>{}),
+            count);
+    });
+  }
 }
 
 }  // namespace
 
 void CpuBackend::max_pool(const Window& window, const Tensor& x, const Tensor& y,
                           const Tensor& taps) {
-  produce(y, [&]<class T>(T, const Tensor& target) {
-    const Tensor values = as_images(x);
-    const Images<T> in(values);
-    const Images<T> out(target);
-    auto* const chosen = address_or_null<std::int32_t>(taps);
-    const auto links = links_of(window, x, y, false);
-    for_each_output(out, [=, &links](std::int64_t n, std::int64_t row, std::int64_t column,
-                                     std::int64_t c, auto count) {
-      Packet<T> best = broadcast(-std::numeric_limits<T>::infinity());
-      Packet<T> best_tap = broadcast(T{-1});
-      for (const Link& down : links[0][row]) {
-        for (const Link& across : links[1][column]) {
-          const Packet<T> value = load(in.pixel(n, down.position, across.position) + c, count);
-          const auto wins = (value > best) | (value != value) | (best_tap < T{0});
-          best = wins ? value : best;
-          best_tap = wins ? broadcast(static_cast<T>(down.tap + across.tap)) : best_tap;
-        }
-      }
-      T* const place = out.pixel(n, row, column) + c;
-      store(place, best, count);
-      if (chosen != nullptr) TapNumbers<T>::store(chosen + (place - out.data), best_tap, count);
-    });
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    for_each_window<T>(window, x, out,
+                       [to = address<T>(out), chosen = address_or_null<std::int32_t>(taps)](
+                           const Seen<T>& seen, std::int64_t at, std::int64_t c, auto count) {
+                         Packet<T> best = broadcast(-std::numeric_limits<T>::infinity());
+                         Packet<T> best_tap = seen.first_tap;
+                         seen.for_each(c, [&](const T* from, Packet<T> tap) {
+                           const Packet<T> value = load(from, count);
+                           const auto wins = (value > best) | (value != value);
+                           best = wins ? value : best;
+                           best_tap = wins ? tap : best_tap;
+                         });
+                         store(to + at, best, count);
+                         if (chosen != nullptr) TapNumbers<T>::store(chosen + at, best_tap, count);
+                       });
   });
 }
 
 void CpuBackend::gather_taps(const Window& window, const Tensor& x, const Tensor& taps,
                              const Tensor& y) {
-  produce(y, [&]<class T>(T, const Tensor& out) { move_chosen<T, false>(window, x, taps, out); });
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    for_each_window<T>(window, x, out,
+                       [to = address<T>(out), chosen = address<std::int32_t>(taps)](
+                           const Seen<T>& seen, std::int64_t at, std::int64_t c, auto count) {
+                         const Packet<T> choice = TapNumbers<T>::load(chosen + at, count);
+                         Packet<T> value{};
+                         seen.for_each(c, [&](const T* from, Packet<T> tap) {
+                           value = choice == tap ? load(from, count) : value;
+                         });
+                         store(to + at, value, count);
+                       });
+  });
 }
 
 void CpuBackend::scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
                               const Tensor& x) {
-  produce(x, [&]<class T>(T, const Tensor& out) { move_chosen<T, true>(window, y, taps, out); });
+  produce(x, [&]<class T>(T, const Tensor& target) {
+    const Tensor values = as_images(y);
+    const Images<T> in(values);
+    const Images<T> out(target);
+    const Images<std::int32_t> chosen(taps);
+    const Slides slides = slides_of(window, x);
+    for_each_row(out, [&](std::int64_t image, std::int64_t row) {
+      std::fill_n(out.pixel(image, row, 0), out.width * out.channels, T{0});
+      for (std::int64_t i = slides[0].taps - 1; i >= 0; --i) {
+        const std::int64_t reach = row - slides[0].at(0, i);
+        const std::int64_t from = reach / slides[0].stride;
+        if (reach < 0 || reach % slides[0].stride != 0 || from >= in.height) continue;
+        for (std::int64_t j = slides[1].taps - 1; j >= 0; --j) {
+          const Interval columns = slides[1].outputs_of(j, in.width);
+          if (columns.size() == 0) continue;
+          add_chosen(in.pixel(image, from, columns.begin), in.pixel_stride,
+                     chosen.pixel(image, from, columns.begin),
+                     static_cast<T>((i * slides[1].taps) + j),
+                     out.pixel(image, row, slides[1].at(columns.begin, j)),
+                     slides[1].stride * out.pixel_stride, columns.size(), out.channels);
+        }
+      }
+    });
+  });
 }
 
 }  // namespace spool::cpu

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cpu/cpu_backend.hpp"
+#include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 
@@ -13,7 +14,7 @@ namespace spool::cpu {
 namespace {
 
 /// How many running results are kept side by side.
-constexpr std::int64_t most_columns = 256;
+constexpr std::int64_t most_columns = 512;
 /// How many rows are combined one after another.
 constexpr std::int64_t short_run = 16;
 /// How many pieces a long reduction with few results is cut into, to give threads work.
@@ -32,6 +33,54 @@ void combine_into(T* __restrict results, const T* __restrict values, std::int64_
   for (std::int64_t i = 0; i < count; ++i) results[i] = Combine()(results[i], values[i]);
 }
 
+template <class T, class Combine>
+void combine_four(T* __restrict results, const T* values, std::int64_t pitch, std::int64_t count) {
+  const Combine both;
+  for (std::int64_t i = 0; i < count; ++i) {
+    results[i] = both(results[i], both(both(values[i], values[pitch + i]),
+                                       both(values[(2 * pitch) + i], values[(3 * pitch) + i])));
+  }
+}
+
+/// One result from an array of at most a block.
+template <class T, class Combine>
+T combine_array(const T* values, std::int64_t count) {
+  const Combine both;
+  if constexpr (std::is_floating_point_v<T>) {
+    constexpr bool is_sum = std::is_same_v<Combine, formula::Add>;
+    if (is_sum || count >= lanes<T>) {
+      // An extreme may see a value twice.
+      std::array<Packet<T>, 4> parts;
+      parts.fill(is_sum ? Packet<T>{} : load(values + count - lanes<T>));
+      std::int64_t i = 0;
+      for (; i + (4 * lanes<T>) <= count; i += 4 * lanes<T>) {
+        for (int k = 0; k < 4; ++k) parts[k] = both(parts[k], load(values + i + (k * lanes<T>)));
+      }
+      for (; i + lanes<T> <= count; i += lanes<T>) parts[0] = both(parts[0], load(values + i));
+      if (is_sum && i < count) parts[1] += load(values + i, count - i);
+      const Packet<T> all = both(both(parts[0], parts[1]), both(parts[2], parts[3]));
+      if (is_sum) return Eigen::internal::predux(all);
+      const T poison = Eigen::internal::predux(all != all ? all : Packet<T>{});
+      if (poison != poison) return poison;
+      return std::is_same_v<Combine, formula::Maximum> ? Eigen::internal::predux_max(all)
+                                                       : Eigen::internal::predux_min(all);
+    }
+  }
+  T result = values[0];
+  for (std::int64_t i = 1; i < count; ++i) result = both(result, values[i]);
+  return result;
+}
+
+template <class T, class Combine>
+T combine_line(const Walk& input, std::int64_t begin, std::int64_t count, T* buffer) {
+  constexpr auto short_line = static_cast<std::int64_t>(short_run * 128 / sizeof(T));
+  if (count <= short_line)
+    return combine_array<T, Combine>(input.fetch(begin, count, buffer), count);
+  const std::int64_t half = round_up(count / 2, short_line);
+  const T first = combine_line<T, Combine>(input, begin, half, buffer);
+  return Combine()(first, combine_line<T, Combine>(input, begin + half, count - half, buffer));
+}
+
 /// Combines the runs of `width` elements that start at `begin`, `begin + pitch`, ... before `end`.
 /// The last may be cut short by `end`, but the first is whole.
 template <class T, class Combine>
@@ -39,7 +88,8 @@ void combine_runs(const Walk& input, std::int64_t begin, std::int64_t end, std::
                   std::int64_t width, T* results) {
   std::array<T, most_columns> buffer;
   const std::int64_t runs = ceil_div(end - begin, pitch);
-  if (runs > short_run) {
+  const auto* const direct = static_cast<const T*>(input.in_place(begin, end - begin, dtype_of<T>));
+  if (runs > (direct != nullptr ? 2 : 1) * short_run) {
     const std::int64_t middle = begin + (runs / 2 * pitch);
     combine_runs<T, Combine>(input, begin, middle, pitch, width, results);
     combine_runs<T, Combine>(input, middle, end, pitch, width, buffer.data());
@@ -47,7 +97,10 @@ void combine_runs(const Walk& input, std::int64_t begin, std::int64_t end, std::
     return;
   }
   input.read(begin, width, dtype_of<T>, results);
-  for (std::int64_t at = begin + pitch; at < end; at += pitch) {
+  std::int64_t at = begin + pitch;
+  for (; direct != nullptr && at + (3 * pitch) + width <= end; at += 4 * pitch)
+    combine_four<T, Combine>(results, direct + (at - begin), pitch, width);
+  for (; at < end; at += pitch) {
     const std::int64_t count = std::min(width, end - at);
     combine_into<T, Combine>(results, input.fetch(at, count, buffer.data()), count);
   }
@@ -78,9 +131,35 @@ void reduce_short(const Problem& p) {
   });
 }
 
+/// Writes `result_of(task, buffer)` for each of `tasks`.
+template <class T, class ResultOf>
+void for_each_result(const Walk& output, std::int64_t tasks, std::int64_t cost,
+                     const ResultOf& result_of) {
+  parallel_for(tasks, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
+    Block<T> buffer;
+    using Result = decltype(result_of(0, buffer.data()));
+    Block<Result> results;
+    for (std::int64_t first = begin; first < end; first += block_size) {
+      const std::int64_t count = std::min(block_size, end - first);
+      for (std::int64_t i = 0; i < count; ++i) results[i] = result_of(first + i, buffer.data());
+      output.write(first, count, dtype_of<Result>, results.data());
+    }
+  });
+}
+
 /// Writes [outer, pieces, inner]: one result for each piece of the rows.
 template <class T, class Combine>
 void reduce_pieces(const Problem& p, std::int64_t pieces) {
+  if (p.inner == 1) {
+    return for_each_result<T>(
+        p.output, p.outer * pieces, p.rows / pieces, [&](std::int64_t task, T* buffer) {
+          if (pieces == 1) return combine_line<T, Combine>(p.input, task * p.rows, p.rows, buffer);
+          const std::int64_t first = part_begin(p.rows, pieces, task % pieces);
+          return combine_line<T, Combine>(p.input, (task / pieces * p.rows) + first,
+                                          part_begin(p.rows, pieces, (task % pieces) + 1) - first,
+                                          buffer);
+        });
+  }
   const std::int64_t bands = ceil_div(p.inner, most_columns);
   const std::int64_t cost = p.rows / pieces * std::min(p.inner, most_columns);
   parallel_for(
@@ -122,32 +201,64 @@ void reduce_rows(const Problem& p) {
   }
 }
 
-/// The first NaN, or else the first extreme value, of each row of [outer, rows].
-template <class T>
-void find_extremes(const Problem& p, bool largest) {
-  parallel_for(p.outer, grain_for(p.rows), [&](std::int64_t begin, std::int64_t end) {
-    Block<T> buffer;
-    Block<std::int64_t> results;
-    T best{};
-    std::int64_t row = 0;
-    std::int64_t best_row = 0;
-    for (std::int64_t at = begin * p.rows; at < end * p.rows; at += block_size) {
-      const std::int64_t count = std::min(block_size, (end * p.rows) - at);
-      const T* values = p.input.fetch(at, count, buffer.data());
-      std::int64_t found = 0;
-      for (std::int64_t i = 0; i < count; ++i) {
-        const T value = values[i];
-        if (row == 0 || (best == best && !(largest ? value <= best : value >= best))) {
-          best = value;
-          best_row = row;
-        }
-        if (++row < p.rows) continue;
-        results[found++] = best_row;
-        row = 0;
-      }
-      p.output.write(at / p.rows, found, DType::int64, results.data());
-    }
-  });
+/// Whether `value` takes the place of an earlier `best`. The first NaN keeps it.
+template <class Combine, class T>
+bool beats(T value, T best) {
+  const bool is_no_better =
+      std::is_same_v<Combine, formula::Maximum> ? value <= best : value >= best;
+  return static_cast<int>(best == best) > static_cast<int>(is_no_better);  // With no branch.
+}
+
+template <class T, class Combine>
+std::int64_t find_in_line(const Walk& input, std::int64_t begin, std::int64_t length, T* buffer) {
+  T best{};
+  std::int64_t place = 0;
+  for (std::int64_t first = 0; first < length; first += block_size) {
+    const auto count = static_cast<int>(std::min(block_size, length - first));
+    const T* values = input.fetch(begin + first, count, buffer);
+    const T extreme = combine_array<T, Combine>(values, count);
+    if (first > 0 && !beats<Combine>(extreme, best)) continue;
+    int found = count;
+    for (int i = 0; i < count; ++i)
+      found = std::min(found, values[i] == extreme || values[i] != values[i] ? i : count);
+    best = extreme;
+    place = first + found;
+  }
+  return place;
+}
+
+/// The row of each extreme.
+template <class T, class Combine>
+void find_extremes(const Problem& p) {
+  if (p.inner == 1) {
+    return for_each_result<T>(p.output, p.outer, p.rows, [&](std::int64_t line, T* buffer) {
+      return find_in_line<T, Combine>(p.input, line * p.rows, p.rows, buffer);
+    });
+  }
+  const std::int64_t bands = ceil_div(p.inner, block_size);
+  parallel_for(p.outer * bands, grain_for(p.rows * std::min(p.inner, block_size)),
+               [&](std::int64_t begin, std::int64_t end) {
+                 Block<T> buffer;
+                 Block<T> best;
+                 Block<std::int64_t> places;
+                 for (std::int64_t task = begin; task < end; ++task) {
+                   const std::int64_t column = task % bands * block_size;
+                   const std::int64_t width = std::min(block_size, p.inner - column);
+                   const std::int64_t first = (task / bands * p.rows * p.inner) + column;
+                   p.input.read(first, width, dtype_of<T>, best.data());
+                   std::fill_n(places.data(), width, 0);
+                   for (std::int64_t row = 1; row < p.rows; ++row) {
+                     const T* values = p.input.fetch(first + (row * p.inner), width, buffer.data());
+                     for (std::int64_t c = 0; c < width; ++c) {
+                       const bool wins = beats<Combine>(values[c], best[c]);
+                       best[c] = wins ? values[c] : best[c];
+                       places[c] = wins ? row : places[c];
+                     }
+                   }
+                   p.output.write((task / bands * p.inner) + column, width, DType::int64,
+                                  places.data());
+                 }
+               });
 }
 
 Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool counts_positions) {
@@ -171,7 +282,13 @@ Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool c
     }
   }
   if (counts_positions) {
-    move_inner_out();
+    // Short lines are searched side by side, and long ones that lie close together one by one.
+    if (p.inner < short_run && p.rows >= short_run) move_inner_out();
+    if (p.rows < short_run && p.inner < short_run) {
+      for (const std::int64_t dim : inner) order.push_back(dim);
+      inner = std::exchange(order, {});
+      p.inner *= std::exchange(p.outer, 1);
+    }
     std::ranges::sort(reduced);
   }
   for (const std::int64_t dim : reduced) order.push_back(dim);
@@ -195,7 +312,8 @@ void CpuBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims, 
       case Reducer::sum: return reduce_rows<T, formula::Add>(p);
       case Reducer::max: return reduce_rows<T, formula::Maximum>(p);
       case Reducer::min: return reduce_rows<T, formula::Minimum>(p);
-      default: return find_extremes<T>(p, reducer == Reducer::argmax);
+      case Reducer::argmax: return find_extremes<T, formula::Maximum>(p);
+      default: return find_extremes<T, formula::Minimum>(p);
     }
   });
 }

@@ -1,7 +1,8 @@
-// Softmax and cross-entropy along contiguous rows of classes. Rows are taken a block at a time, and
+// Softmax and cross-entropy. Where classes are contiguous, rows are taken a block at a time, and
 // the exponentials and logarithms of a whole block are computed together, so that packets are full
 // even with two classes.
 
+#include "cpu/bands.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
@@ -88,9 +89,7 @@ struct Larger {
 };
 
 template <class T, class Finish>
-void for_each_block(const Tensor& input, std::int64_t dim, const Finish& finish) {
-  const Tensor x = widened(input, with_innermost(input.shape().size(), dim));
-  const std::int64_t classes = x.shape()[dim];
+void for_each_block(const Tensor& x, std::int64_t classes, const Finish& finish) {
   const std::int64_t step = std::max<std::int64_t>(block_size / classes, 1);
   parallel_for(
       x.numel() / classes, grain_for(4 * classes), [&](std::int64_t begin, std::int64_t end) {
@@ -115,11 +114,105 @@ void for_each_block(const Tensor& input, std::int64_t dim, const Finish& finish)
       });
 }
 
+/// The sum of `term(offset)` over `length` offsets that are `pitch` apart, by halves.
+template <class Term>
+auto sum_down(std::int64_t first, std::int64_t length, std::int64_t pitch, const Term& term)
+    -> decltype(term(0)) {
+  if (length > 16) {
+    const std::int64_t half = length / 2;
+    const auto top = sum_down(first, half, pitch, term);
+    return top + sum_down(first + (half * pitch), length - half, pitch, term);
+  }
+  auto total = term(first);
+  for (std::int64_t i = 1; i < length; ++i) total += term(first + (i * pitch));
+  return total;
+}
+
+/// Calls `visit(first offset, end offset, count)` for each packet of lines that lie side by side.
+template <class T, class Visit>
+void for_each_column(const Lines& lines, const Visit& visit) {
+  for_each_band(lines, [&] {
+    return [&](Band band) {
+      for_each_packet<T>(band.width, [&](std::int64_t c, auto count) {
+        const std::int64_t first = (band.outer * lines.length * lines.inner) + band.first + c;
+        visit(first, first + (lines.length * lines.inner), count);
+      });
+    };
+  });
+}
+
+template <class T>
+void softmax_columns(const T* x, const Lines lines, bool logarithm, T* y) {
+  using M = Math<Packet<T>>;
+  for_each_column<T>(lines, [=](std::int64_t first, std::int64_t end, auto count) {
+    // The powers wait in a buffer of their own, since lines far apart may share a set of the cache.
+    std::array<Packet<T>, longest_side_by_side> powers;
+    Packet<T> largest = load(x + first, count);
+    for (std::int64_t i = 0; i < lines.length; ++i) {
+      powers[i] = load(x + first + (i * lines.inner), count);
+      largest = Larger()(powers[i], largest);
+    }
+    const Packet<T> total = sum_down(0, lines.length, 1, [&](std::int64_t i) {
+      const Packet<T> power = M::exp(powers[i] - largest);
+      if (!logarithm) powers[i] = power;
+      return power;
+    });
+    const Packet<T> scale = logarithm ? M::log(total) : 1 / total;
+    for (std::int64_t at = first, i = 0; at < end; at += lines.inner, ++i)
+      store(y + at, logarithm ? powers[i] - largest - scale : powers[i] * scale, count);
+  });
+}
+
+/// `y (g - sum(g y))`, or for the logarithm `g - exp(y) sum(g)`.
+template <class T, bool Logarithm>
+void softmax_gradients(const T* g, const T* y, const Lines lines, T* dx) {
+  const auto term = [=](std::int64_t at, auto count) {
+    return Logarithm ? load(g + at, count) : load(g + at, count) * load(y + at, count);
+  };
+  const auto finish = [=](std::int64_t at, Packet<T> total, auto count) {
+    const Packet<T> own = load(y + at, count);
+    store(dx + at,
+          Logarithm ? load(g + at, count) - (Math<Packet<T>>::exp(own) * total)
+                    : own * (load(g + at, count) - total),
+          count);
+  };
+  if (lines.inner > 1) {
+    return for_each_column<T>(lines, [=](std::int64_t first, std::int64_t end, auto count) {
+      const Packet<T> total = sum_down(first, lines.length, lines.inner,
+                                       [=](std::int64_t at) { return term(at, count); });
+      for (std::int64_t at = first; at < end; at += lines.inner) finish(at, total, count);
+    });
+  }
+  parallel_for(lines.outer, grain_for(lines.length), [=](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t first = begin * lines.length; first < end * lines.length;
+         first += lines.length) {
+      const Packet<T> total =
+          broadcast(Eigen::internal::predux(sum_of_packets<T>(first, first + lines.length, term)));
+      for_each_packet<T>(lines.length,
+                         [=](std::int64_t i, auto count) { finish(first + i, total, count); });
+    }
+  });
+}
+
+Tensor by_classes(const Tensor& logits) {
+  return widened(logits, channels_last(logits.shape().size()));
+}
+
 }  // namespace
 
-void CpuBackend::softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) {
+void CpuBackend::softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
+                                  bool logarithm, const Tensor& dx) {
+  produce(dx, [&]<class T>(T, const Tensor& out) {
+    const auto run = logarithm ? softmax_gradients<T, true> : softmax_gradients<T, false>;
+    run(address<T>(widened(g)), address<T>(widened(y)), lines, address<T>(out));
+  });
+}
+
+void CpuBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) {
   produce(y, [&]<class T>(T, const Tensor& out) {
-    for_each_block<T>(x, dim, [&](const Rows<T>& rows) {
+    if (lines.inner > 1)
+      return softmax_columns(address<T>(widened(x)), lines, logarithm, address<T>(out));
+    for_each_block<T>(widened(x), lines.length, [&](const Rows<T>& rows) {
       T* const to = address<T>(out) + (rows.first * rows.classes);
       if (logarithm) {
         rows.take_log_of_totals();
@@ -140,7 +233,7 @@ void CpuBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
                                std::optional<std::int64_t> ignored, const Tensor& losses) {
   const Walk label_walk(labels, row_major(labels.shape().size()));
   produce(losses, [&]<class T>(T, const Tensor& out) {
-    for_each_block<T>(logits, 1, [&](const Rows<T>& rows) {
+    for_each_block<T>(by_classes(logits), logits.shape()[1], [&](const Rows<T>& rows) {
       Block<std::int64_t> buffer;
       const std::int64_t* label = label_walk.fetch(rows.first, rows.count, buffer.data());
       rows.take_log_of_totals();
@@ -160,7 +253,7 @@ void CpuBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits, c
   const Walk label_walk(labels, row_major(labels.shape().size()));
   const Walk gradient_walk(g, row_major(g.shape().size()));
   produce(dlogits, [&]<class T>(T, const Tensor& out) {
-    for_each_block<T>(logits, 1, [&](const Rows<T>& rows) {
+    for_each_block<T>(by_classes(logits), logits.shape()[1], [&](const Rows<T>& rows) {
       Block<std::int64_t> buffer;
       Block<T> weight;
       const std::int64_t* label = label_walk.fetch(rows.first, rows.count, buffer.data());

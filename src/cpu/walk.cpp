@@ -1,65 +1,15 @@
 #include "cpu/walk.hpp"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cstring>
-#include <tuple>
 #include <utility>
 
-#include "core/convert.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "cpu/patch.hpp"
 
 namespace spool::cpu {
 namespace {
-
-using detail::converted;
-
-/// In the order of `DType`.
-using Types = std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, Eigen::half,
-                         Eigen::bfloat16, float, double>;
-constexpr std::size_t type_count = std::tuple_size_v<Types>;
-
-/// One side of a two-dimensional copy. Strides are in elements.
-struct Side {
-  const void* data;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
-template <class From, class To>
-void convert_patch(Side source, Side target, std::int64_t rows, std::int64_t columns) {
-  constexpr std::int64_t short_row = 8;
-  if (columns < short_row && rows > columns) {  // The longer loop goes inside.
-    std::swap(rows, columns);
-    std::swap(source.row_stride, source.column_stride);
-    std::swap(target.row_stride, target.column_stride);
-  }
-  for (std::int64_t r = 0; r < rows; ++r) {
-    const From* __restrict from = static_cast<const From*>(source.data) + (r * source.row_stride);
-    To* __restrict to = static_cast<To*>(const_cast<void*>(target.data)) + (r * target.row_stride);
-    if (target.column_stride == 1 && source.column_stride == 1) {
-      for (std::int64_t c = 0; c < columns; ++c) to[c] = converted<To>(from[c]);
-    } else if (target.column_stride == 1 && source.column_stride == 0) {
-      std::fill_n(to, columns, converted<To>(*from));
-    } else {
-      for (std::int64_t c = 0; c < columns; ++c)
-        to[c * target.column_stride] = converted<To>(from[c * source.column_stride]);
-    }
-  }
-}
-
-template <std::size_t... I>
-constexpr auto make_converters(std::index_sequence<I...> /*pairs*/) {
-  return std::array{&convert_patch<std::tuple_element_t<I / type_count, Types>,
-                                   std::tuple_element_t<I % type_count, Types>>...};
-}
-
-auto converter(DType from, DType to) {
-  static constexpr auto table =
-      make_converters(std::make_index_sequence<type_count * type_count>());
-  return table[(static_cast<std::size_t>(from) * type_count) + static_cast<std::size_t>(to)];
-}
 
 std::int64_t bytes_of(std::int64_t count, DType dtype) {
   return count * static_cast<std::int64_t>(element_size(dtype));
@@ -107,24 +57,24 @@ void Walk::for_each_patch(std::int64_t begin, std::int64_t count, const Visit& v
     const bool whole_rows = rank_ > 1 && columns == sizes_[0];
     const std::int64_t rows =
         whole_rows ? std::min((count - done) / columns, sizes_[1] - (at / columns % sizes_[1])) : 1;
-    visit(Side{address_of(at), strides_[1], strides_[0]}, done, rows, columns);
+    visit(Patch{address_of(at), strides_[1], strides_[0]}, done, rows, columns);
     done += rows * columns;
   }
 }
 
 void Walk::read(std::int64_t begin, std::int64_t count, DType dtype, void* to) const {
-  const auto convert = converter(dtype_, dtype);
+  const auto convert = patch_copy(dtype_, dtype);
   for_each_patch(begin, count,
-                 [&](Side patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
+                 [&](Patch patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
                    convert(patch, {static_cast<std::byte*>(to) + bytes_of(done, dtype), columns, 1},
                            rows, columns);
                  });
 }
 
 void Walk::write(std::int64_t begin, std::int64_t count, DType dtype, const void* from) const {
-  const auto convert = converter(dtype, dtype_);
+  const auto convert = patch_copy(dtype, dtype_);
   for_each_patch(
-      begin, count, [&](Side patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
+      begin, count, [&](Patch patch, std::int64_t done, std::int64_t rows, std::int64_t columns) {
         convert({static_cast<const std::byte*>(from) + bytes_of(done, dtype), columns, 1}, patch,
                 rows, columns);
       });
@@ -136,7 +86,7 @@ void* Walk::in_place(std::int64_t begin, std::int64_t count, DType dtype) const 
 }
 
 void convert_one(DType from_dtype, const void* from, DType to_dtype, void* to) {
-  converter(from_dtype, to_dtype)({from, 1, 1}, {to, 1, 1}, 1, 1);
+  patch_copy(from_dtype, to_dtype)({from, 1, 1}, {to, 1, 1}, 1, 1);
 }
 
 void store_scalar(Scalar value, DType dtype, void* to) {

@@ -45,14 +45,6 @@ class PlaneBuffer {
   Scratch<T> memory_;
 };
 
-/// The table 0, stride, 2 * stride, ...
-class Offsets : public Scratch<std::int64_t> {
- public:
-  Offsets(std::int64_t count, std::int64_t stride) : Scratch(count) {
-    for (std::int64_t i = 0; i < count; ++i) (*this)[i] = i * stride;
-  }
-};
-
 Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {index * size, std::min(size, total - (index * size))};
 }

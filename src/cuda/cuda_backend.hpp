@@ -33,8 +33,9 @@ class CudaBackend final : public Backend {
   // index.cu
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;
-  void scatter(const Tensor& values, std::int64_t dim, const Tensor& index, Collision collision,
-               const Tensor& out) override;
+  void scatter(const Tensor& base, const Tensor& values, std::int64_t dim, const Tensor& index,
+               Collision collision, const Tensor& out) override;
+
   // sort.cu
   void sort(const Tensor& input, std::int64_t dim, bool descending, const Tensor& order) override;
   // cumsum.cu
@@ -68,17 +69,31 @@ class CudaBackend final : public Backend {
   void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
                            const BatchStatistics& statistics, const Tensor& dx,
                            const Tensor& dweight, const Tensor& dbias) override;
-  // row_norm.cu
-  void normalize_rows(const RowNorm& norm, const Tensor& x, const Tensor& y,
-                      const Tensor& scales) override;
-  void normalize_rows_gradient(const RowNorm& norm, const Tensor& g, const Tensor& y,
-                               const Tensor& scales, const Tensor& dx) override;
+  // group_norm.cu
+  void group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
+                  const Tensor& y) override;
+  void group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
+                           const Tensor& statistics, const Tensor& dx,
+                           const Tensor& daffine) override;
+
   // softmax.cu
-  void softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) override;
+  void softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) override;
+  void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines, bool logarithm,
+                        const Tensor& dx) override;
   void cross_entropy(const Tensor& logits, const Tensor& labels,
                      std::optional<std::int64_t> ignored, const Tensor& losses) override;
   void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                               std::optional<std::int64_t> ignored, const Tensor& dlogits) override;
+  // attention.cu
+  void attention(const Attention& attention, const Tensor& out) override;
+  void attention_gradient(const Attention& attention, const Tensor& g,
+                          const AttentionGradients& out) override;
+
+  // lstm.cu
+  void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;
+  void lstm_step_gradient(const LstmStep& step, const Tensor& doutput, const Tensor& dhidden,
+                          const Tensor& dcell, const Tensor& dgates) override;
+
   // update.cu
   void update(std::span<const ParameterUpdate> updates) override;
 };

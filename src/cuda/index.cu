@@ -29,6 +29,7 @@ struct Scattering {
   Strides<3> lines;  ///< Where their lines start.
   std::int64_t steps[3];
   Collision collision;
+  Array base;  ///< Row-major, if it is present.
 };
 
 template <class T>
@@ -49,7 +50,7 @@ __global__ void collect_elements(const __grid_constant__ Scattering s, Array out
                count_while(s.length, [&](std::int64_t k) { return target(source(k)) <= place; })};
       if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
     }
-    Total<T> total{};
+    Total<T> total = Total<T>::of(s.base.present() ? s.base.get<T>(item) : 0);
     for (std::int64_t k = found.begin; k < found.end; ++k) {
       const std::int64_t i = source(k);
       if (target(i) != place) continue;
@@ -86,12 +87,10 @@ void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& in
   });
 }
 
-void CudaBackend::scatter(const Tensor& values, std::int64_t dim, const Tensor& index,
-                          Collision collision, const Tensor& out) {
-  if (values.numel() == 0) {
-    fill(0, out);
-    return;
-  }
+void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
+                          const Tensor& index, Collision collision, const Tensor& out) {
+  if (values.numel() == 0) return base.defined() ? copy(base, out) : fill(0, out);
+  const Tensor start = laid_out(base, row_major(out.shape().size()));
   const std::int64_t length = index.shape()[dim];
   const Tensor order = length > longest_unsorted ? order_of(index, dim) : Tensor();
   const auto strides = [&](std::int64_t d) {
@@ -105,7 +104,8 @@ void CudaBackend::scatter(const Tensor& values, std::int64_t dim, const Tensor& 
                   Array(order),
                   {},
                   {},
-                  collision};
+                  collision,
+                  Array(start)};
   std::ranges::copy(strides(dim), s.steps);
   for (std::int64_t d = out.dim() - 1; d >= 0; --d) {
     if (d != dim) s.lines.add(out.shape()[d], strides(d));

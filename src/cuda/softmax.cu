@@ -1,4 +1,4 @@
-// Softmax and cross-entropy, each in one kernel. A team takes one contiguous row of classes, which
+// Softmax and cross-entropy, each in one kernel. A team takes one row of classes, which
 // stays in the cache between its passes. With few classes the team is one thread.
 
 #include <cmath>
@@ -12,26 +12,42 @@ namespace {
 /// One row, with its largest value and its total of `exp(x - largest)`.
 template <class T>
 struct Row {
-  [[nodiscard]] __device__ T shifted(std::int64_t c) const { return x.get<T>(first + c) - largest; }
+  [[nodiscard]] __device__ std::int64_t at(std::int64_t c) const { return first + (c * step); }
+  [[nodiscard]] __device__ T shifted(std::int64_t c) const { return x.get<T>(at(c)) - largest; }
 
   Array x;
   std::int64_t first;
+  std::int64_t step;
   std::int64_t classes;  ///< 0 for a team that has no row.
   T largest;
   T total;
 };
 
 struct Rows {
-  Rows(const Tensor& dense, std::int64_t dim)
-      : x(dense), classes(dense.shape()[dim]), count(dense.numel() / classes), teams(classes) {}
+  Rows(const Tensor& dense, const Lines& lines)
+      : x(dense),
+        classes(lines.length),
+        inner(lines.inner),
+        count(lines.outer * inner),
+        teams(classes, inner) {}
+
+  template <class T>
+  [[nodiscard]] __device__ Row<T> row_at(std::int64_t r) const {
+    return {x,
+            (r / inner * classes * inner) + (r % inner),
+            inner,
+            r < count ? classes : 0,
+            static_cast<T>(-HUGE_VAL),
+            0};
+  }
 
   /// The whole block must call it. A NaN that the maximum drops still reaches the total.
   template <class T>
   [[nodiscard]] __device__ Row<T> summarize(std::int64_t r) const {
     const auto larger = [](T a, T b) { return a > b ? a : b; };
-    Row<T> row = {x, r * classes, r < count ? classes : 0, static_cast<T>(-HUGE_VAL), 0};
+    Row<T> row = row_at<T>(r);
     for (const std::int64_t c : teams.share(0, row.classes))
-      row.largest = larger(x.get<T>(row.first + c), row.largest);
+      row.largest = larger(x.get<T>(row.at(c)), row.largest);
     row.largest = teams.combine(row.largest, larger);
     row.total =
         teams.sum<T>(row.classes, [&](std::int64_t c) { return Math<T>::exp(row.shifted(c)); });
@@ -42,6 +58,7 @@ struct Rows {
 
   Array x;
   std::int64_t classes;
+  std::int64_t inner;
   std::int64_t count;
   Teams teams;
 };
@@ -68,7 +85,23 @@ __global__ void softmax_rows(Rows rows, bool logarithm, Array y) {
     const T scale = logarithm ? Math<T>::log(row.total) : 1 / row.total;
     for (const std::int64_t c : rows.teams.share(0, row.classes)) {
       const T shifted = row.shifted(c);
-      y.set(row.first + c, logarithm ? shifted - scale : Math<T>::exp(shifted) * scale);
+      y.set(row.at(c), logarithm ? shifted - scale : Math<T>::exp(shifted) * scale);
+    }
+  }
+}
+
+/// The rows are those of the output.
+template <class T>
+__global__ void softmax_gradient_rows(Rows rows, bool logarithm, Array g, Array dx) {
+  for (const std::int64_t r : rows.teams.results(rows.count)) {
+    const Row<T> row = rows.row_at<T>(r);
+    const T total = rows.teams.sum<T>(row.classes, [&](std::int64_t c) {
+      return g.get<T>(row.at(c)) * (logarithm ? 1 : rows.x.get<T>(row.at(c)));
+    });
+    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
+      const T y = rows.x.get<T>(row.at(c));
+      const T dy = g.get<T>(row.at(c));
+      dx.set(row.at(c), logarithm ? dy - (Math<T>::exp(y) * total) : y * (dy - total));
     }
   }
 }
@@ -94,30 +127,43 @@ __global__ void cross_entropy_gradient_rows(Rows rows, const __grid_constant__ L
     const T scale = weight / row.total;
     for (const std::int64_t c : rows.teams.share(0, row.classes)) {
       const T slope = (Math<T>::exp(row.shifted(c)) * scale) - (c == label ? weight : 0);
-      out.set(row.first + c, weight == 0 ? T{0} : slope);
+      out.set(row.at(c), weight == 0 ? T{0} : slope);
     }
   }
 }
 
-/// Calls `run(T(), rows)`, unless `x` is empty.
+/// Calls `run(T(), rows)`, unless there are no logits.
 template <class Run>
-void with_rows(const Tensor& x, std::int64_t dim, const Run& run) {
-  if (x.numel() == 0) return;
-  const Tensor dense = laid_out(x, with_innermost(x.shape().size(), dim));
-  with_real(x.dtype(), [&](auto zero) { run(zero, Rows(dense, dim)); });
+void with_rows(const Tensor& logits, const Run& run) {
+  if (logits.numel() == 0) return;
+  const Tensor dense = laid_out(logits, channels_last(logits.shape().size()));
+  const std::int64_t classes = logits.shape()[1];
+  with_real(logits.dtype(),
+            [&](auto zero) { run(zero, Rows(dense, {logits.numel() / classes, classes, 1})); });
 }
 
 }  // namespace
 
-void CudaBackend::softmax(const Tensor& x, std::int64_t dim, bool logarithm, const Tensor& y) {
-  with_rows(x, dim, [&]<class T>(T, const Rows& rows) {
+void CudaBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) {
+  if (x.numel() == 0) return;
+  const Rows rows(x, lines);
+  with_real(x.dtype(), [&]<class T>(T) {
     launch(x.device(), softmax_rows<T>, rows.grid(), rows, logarithm, Array(y));
+  });
+}
+
+void CudaBackend::softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
+                                   bool logarithm, const Tensor& dx) {
+  if (y.numel() == 0) return;
+  const Rows rows(y, lines);
+  with_real(y.dtype(), [&]<class T>(T) {
+    launch(y.device(), softmax_gradient_rows<T>, rows.grid(), rows, logarithm, Array(g), Array(dx));
   });
 }
 
 void CudaBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
                                 std::optional<std::int64_t> ignored, const Tensor& losses) {
-  with_rows(logits, 1, [&]<class T>(T, const Rows& rows) {
+  with_rows(logits, [&]<class T>(T, const Rows& rows) {
     launch(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
            Array(losses));
   });
@@ -126,7 +172,7 @@ void CudaBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
 void CudaBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits,
                                          const Tensor& labels, std::optional<std::int64_t> ignored,
                                          const Tensor& dlogits) {
-  with_rows(logits, 1, [&]<class T>(T, const Rows& rows) {
+  with_rows(logits, [&]<class T>(T, const Rows& rows) {
     launch(logits.device(), cross_entropy_gradient_rows<T>, rows.grid(), rows,
            Labels(labels, ignored), Sequence(g), Array(dlogits));
   });

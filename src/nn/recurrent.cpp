@@ -4,6 +4,7 @@
 
 #include "nn/building.hpp"
 #include "ops/op.hpp"
+#include "ops/recurrence.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/linalg.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -16,31 +17,17 @@ namespace {
 
 using State = LSTMState;
 
-/// From the gates' two parts, the input's and the hidden state's, to the next state.
-State lstm_step(const Tensor& of_input, Tensor of_hidden, const State& state) {
-  const Tensors gates = chunk(of_input + std::move(of_hidden), 4, -1);
-  const Tensor c = (sigmoid(gates[1]) * state.c) + (sigmoid(gates[0]) * tanh(gates[2]));
-  return {sigmoid(gates[3]) * tanh(c), c};
-}
-
-State gru_step(const Tensor& of_input, Tensor of_hidden, const State& state) {
-  const Tensors x = chunk(of_input, 3, -1);
-  const Tensors h = chunk(of_hidden, 3, -1);
-  const Tensor fresh = tanh(x[2] + (sigmoid(x[0] + h[0]) * h[2]));
-  return {fresh + (sigmoid(x[1] + h[1]) * (state.h - fresh)), {}};
-}
-
 struct Kind {
   const char* name;
   std::int64_t gates;
   bool has_cell;
-  State (*step)(const Tensor& of_input, Tensor of_hidden, const State& state);
+  Unrolled (*run)(const Recurrence& layer);
 };
 
-constexpr Kind lstm = {"LSTM", 4, true, lstm_step};
-constexpr Kind lstm_cell = {"LSTMCell", 4, true, lstm_step};
-constexpr Kind gru = {"GRU", 3, false, gru_step};
-constexpr Kind gru_cell = {"GRUCell", 3, false, gru_step};
+constexpr Kind lstm = {"LSTM", 4, true, run_lstm};
+constexpr Kind lstm_cell = {"LSTMCell", 4, true, run_lstm};
+constexpr Kind gru = {"GRU", 3, false, run_gru};
+constexpr Kind gru_cell = {"GRUCell", 3, false, run_gru};
 
 /// A module's `parameter`.
 using Declare = std::function<Parameter(const std::string& name, const Tensor& value)>;
@@ -116,27 +103,23 @@ State first_state(const Kind& kind, const RecurrentWeights& first, const Tensor&
   return {zero, kind.has_cell ? zero : Tensor()};
 }
 
-State run_cell(const Kind& kind, const RecurrentWeights& w, const Tensor& input,
-               const State& given) {
-  const State state = first_state(kind, w, input, given, 0, false);
-  return kind.step(linear(input, w.weight_ih, w.bias_ih), linear(state.h, w.weight_hh, w.bias_hh),
-                   state);
-}
-
-/// One layer in one direction, over `input` [L, ...]. It advances `state`.
+/// One layer in one direction, over `input` [L, N, features] or [L, features]. It advances `state`.
 Tensor run_layer(const Kind& kind, const RecurrentWeights& w, const Tensor& input, bool reverse,
                  State& state) {
-  // What does not depend on the state is done once for the whole sequence.
-  const Tensors of_input = unbind(linear(input, w.weight_ih, w.bias_ih));
-  const Tensor weight = w.weight_hh.to(of_input.front().dtype());
-  const Tensor bias = w.bias_hh.defined() ? w.bias_hh.to(weight.dtype()) : Tensor();
-  Tensors outputs(of_input.size());
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const std::size_t at = reverse ? outputs.size() - 1 - i : i;
-    state = kind.step(of_input[at], linear(state.h, weight, bias), state);
-    outputs[at] = state.h;
-  }
-  return stack(outputs);
+  const bool is_batched = input.dim() == 3;
+  const auto in = [&](const Tensor& t) { return is_batched || !t.defined() ? t : t.unsqueeze(-2); };
+  const auto out = [&](const Tensor& t) { return is_batched || !t.defined() ? t : t.squeeze(-2); };
+  const Unrolled result = kind.run({in(input), w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh,
+                                    in(state.h), in(state.c), reverse});
+  state = {out(result.hidden), out(result.cell)};
+  return out(result.outputs);
+}
+
+State run_cell(const Kind& kind, const RecurrentWeights& w, const Tensor& input,
+               const State& given) {
+  State state = first_state(kind, w, input, given, 0, false);
+  static_cast<void>(run_layer(kind, w, input.unsqueeze(0), false, state));
+  return state;
 }
 
 LSTMOutput run_layers(const Kind& kind, const std::vector<RecurrentWeights>& all,

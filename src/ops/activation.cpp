@@ -87,12 +87,37 @@ Tensor tanh_gelu_slope(const Tensor& x) {
   });
 }
 
+/// Lines that lie side by side stay where they are, if they are short and there are many.
+Dims softmax_order(const Tensor& input, std::int64_t dim) {
+  const Dims order = memory_order(input);
+  const Lines lines = lines_along(input.shape(), dim, order);
+  const bool stays =
+      lines.inner == 1 || (lines.inner >= 16 && lines.length <= longest_side_by_side);
+  return stays ? order : with_innermost(order.size(), dim);
+}
+
+Tensor softmax_gradient(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
+  if (is_followed(g) || is_followed(y)) {
+    return logarithm ? g - (exp(y) * sum(g, dim, {.keepdim = true}))
+                     : y * (g - sum(y * g, dim, {.keepdim = true}));
+  }
+  const Dims order = memory_order(y);
+  g = packed(g, order, y.dtype());
+  Tensor dx = is_exclusive(g) ? g : allocate_like(y, y.dtype());
+  backend_for(y.device()).softmax_gradient(g, y, lines_along(y.shape(), dim, order), logarithm, dx);
+  return dx;
+}
+
 Tensor run_softmax(const Op& op, const Tensor& input, std::int64_t dim, bool logarithm) {
   op.require_floating("input", input);
   dim = resolve_dim(dim, input.dim(), input);
-  Tensor out = op.allocate(input.shape(), input.dtype(), with_innermost(input.shape().size(), dim));
-  op.backend().softmax(input, dim, logarithm, out);
-  return out;
+  const Dims order = softmax_order(input, dim);
+  Tensor out = op.allocate(input.shape(), input.dtype(), order);
+  op.backend().softmax(packed(input, order, input.dtype()), lines_along(input.shape(), dim, order),
+                       logarithm, out);
+  return op.record(out, rule({out}, [dim, logarithm](Tensor g, const Tensor& y) {
+                     return softmax_gradient(std::move(g), y, dim, logarithm);
+                   }));
 }
 
 }  // namespace
@@ -178,19 +203,13 @@ Tensor tanh(const TensorArg& input) {
 Tensor softmax(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("softmax", where, {{"input", input}});
   if (op.raises()) return softmax(op.raised(input), dim);
-  Tensor out = run_softmax(op, input, dim, false);
-  return op.record(out, rule({out}, [dim](const Tensor& g, const Tensor& y) {
-                     return y * (g - sum(y * g, dim, {.keepdim = true}));
-                   }));
+  return run_softmax(op, input, dim, false);
 }
 
 Tensor log_softmax(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("log_softmax", where, {{"input", input}});
   if (op.raises()) return log_softmax(op.raised(input), dim);
-  Tensor out = run_softmax(op, input, dim, true);
-  return op.record(out, rule({out}, [dim](const Tensor& g, const Tensor& y) {
-                     return g - (exp(y) * sum(g, dim, {.keepdim = true}));
-                   }));
+  return run_softmax(op, input, dim, true);
 }
 
 }  // namespace spool

@@ -23,6 +23,17 @@ constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand
 /// In float32 at least, where that of a small float16 does not overflow.
 Tensor inverse(const Tensor& x, DType dtype) { return 1 / x.to(arithmetic_type(dtype)); }
 
+/// `x` to one of the usual powers, which have short formulas; or else undefined.
+Tensor usual_power(const Tensor& x, double exponent) {
+  if (exponent == 2) return square(x);
+  if (!is_floating_point(x.dtype())) return {};
+  if (exponent == 3)
+    return unary("pow", x, formula::Cube(), [](const Tensor& t) { return 3 * square(t); });
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  return exponent == -1 ? 1 / x : Tensor();
+}
+
 /// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
 Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
 
@@ -82,8 +93,11 @@ Tensor pow(const Operand& input, const Operand& exponent) {
     op.fail<ValueError>("integers cannot be raised to a negative power",
                         "convert input with .to(DType::float32)");
   }
-  if (is_fixed && exponent.number.to<double>() == 2 && input.tensor->dtype() == op.dtype())
-    return square(op.raised(*input.tensor));
+  if (is_fixed && input.tensor->dtype() == op.dtype()) {
+    if (Tensor out = usual_power(op.raised(*input.tensor), exponent.number.to<double>());
+        out.defined())
+      return out;
+  }
   Tensor out = op.apply_keeping_operands(formula::Power());
   return op.record(out,
                    rule({input, exponent},

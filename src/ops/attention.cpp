@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/fused.hpp"
 #include "ops/op.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -69,17 +70,83 @@ void require_mask(const Op& op, const Tensor& mask, const Shape& scores) {
 }
 
 /// Which keys each query may see, in the rank of the scores. Undefined if it is all of them.
-Tensor visible_keys(const Tensor& mask, bool is_causal, const Shape& scores, Device device) {
-  const auto lifted = [&](Tensor t) {
-    while (t.dim() < std::ssize(scores)) t = t.unsqueeze(0);
-    return t;
-  };
-  Tensor visible;
-  if (mask.defined()) visible = lifted(mask.dtype() == DType::boolean ? mask : mask != -HUGE_VAL);
-  if (!is_causal) return visible;
-  const Tensor all = ones({scores[-2], scores[-1]}, {DType::boolean, device});
-  const Tensor earlier = lifted(tril(all, std::max<std::int64_t>(scores[-1] - scores[-2], 0)));
+Tensor visible_keys(const Attention& a, const Shape& scores) {
+  Tensor visible = a.mask.defined() ? a.mask != -HUGE_VAL : Tensor();
+  if (a.diagonal >= scores[-1] - 1) return visible;
+  Tensor earlier =
+      tril(ones({scores[-2], scores[-1]}, {DType::boolean, a.query.device()}), a.diagonal);
+  while (earlier.dim() < std::ssize(scores)) earlier = earlier.unsqueeze(0);
   return visible.defined() ? visible && earlier : earlier;
+}
+
+Tensor composed(const Attention& a, const Shape& shape, const DropoutOptions& dropping,
+                Tensor* weights) {
+  Tensor scores = matmul(a.query * a.scale, a.key.transpose(-1, -2));
+  if (scores.shape() != shape) scores = scores.expand(shape);
+  if (a.mask.defined()) scores += a.mask;
+  const Tensor visible = visible_keys(a, shape);
+  // A query that sees nothing gets even scores, since -inf throughout would make NaN.
+  const Tensor sees = a.mask.defined() ? any(visible, -1, {.keepdim = true}) : Tensor();
+  if (visible.defined()) {
+    const Tensor hidden = full({}, -HUGE_VAL, {scores.dtype(), scores.device()});
+    scores = where(visible, std::move(scores), sees.defined() ? where(sees, hidden, 0) : hidden);
+  }
+  const Tensor shares = dropout(softmax(scores, -1), dropping);
+  if (weights != nullptr) *weights = sees.defined() ? shares * sees : shares;
+  Tensor out = matmul(shares, a.value);
+  return sees.defined() ? where(sees, std::move(out), 0) : out;
+}
+
+/// `a` with all the leading dims of the scores, as a backend takes it.
+Attention expanded(Attention a, const Shape& scores) {
+  for (Tensor* t : {&a.query, &a.key, &a.value, &a.mask}) {
+    if (!t->defined()) continue;
+    const Shape shape =
+        t == &a.mask ? scores : with_size(with_size(scores, -2, t->size(-2)), -1, t->size(-1));
+    *t = view_of(*t, shape, broadcast_strides(*t, shape));
+  }
+  return a;
+}
+
+/// A result that lies as `model` does, so that heads which were split by a view merge by one.
+Tensor laid_out_like(const Tensor& model, std::int64_t features) {
+  const Dims order = memory_order(model);
+  return allocate(with_size(model.shape(), -1, features), model.dtype(), model.device(),
+                  order[-1] == model.dim() - 1 ? order : row_major(order.size()));
+}
+
+Tensor fused(const Attention& a, const Shape& shape) {
+  const Op op("scaled_dot_product_attention", Location::unknown(),
+              {{"query", a.query}, {"key", a.key}, {"value", a.value}});
+  const Attention whole = expanded(a, shape);
+  Tensor out = laid_out_like(whole.query, a.value.size(-1));
+  op.backend().attention(whole, out);
+  return op.record_jointly(
+      out, {a.query, a.key, a.value, a.mask},
+      [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
+        const auto with = [&](const auto& x) {
+          return Attention{x[0], x[1], x[2], step.saved[3], scale, diagonal};
+        };
+        if (give_if_recorded(step, 3, {step.gradient}, [&](const Tensors& x) {
+              return Tensors{composed(with(x), shape, {.p = 0}, nullptr)};
+            }))
+          return;
+        const Attention saved = expanded(with(step.saved), shape);
+        const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
+        AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};
+        backend_for(saved.query.device()).attention_gradient(saved, step.gradient, gradients);
+        if (step.wants(0)) step.give(0, std::move(gradients.query));
+        if (step.wants(1)) step.give(1, std::move(gradients.key));
+        if (step.wants(2)) step.give(2, std::move(gradients.value));
+      });
+}
+
+/// A mask as numbers to add, in the rank of the scores.
+Tensor additive(Tensor mask, DType dtype, const Shape& scores) {
+  if (!mask.defined()) return mask;
+  while (mask.dim() < std::ssize(scores)) mask = mask.unsqueeze(0);
+  if (mask.dtype() != DType::boolean) return mask.to(dtype);
+  return where(mask, zeros({}, {dtype, mask.device()}), -HUGE_VAL);
 }
 
 }  // namespace
@@ -103,25 +170,23 @@ Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& valu
     const bool shared = options.enable_gqa && t.size(-3) != query.size(-3);
     return in_arithmetic_type(shared ? repeat_interleave(t, query.size(-3) / t.size(-3), -3) : t);
   };
-  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
-  Tensor scores = matmul(in_arithmetic_type(query) * scale, for_each_head(key).transpose(-1, -2));
-  if (scores.shape() != shape) scores = scores.expand(shape);
-  if (attn_mask.defined() && is_floating_point(attn_mask.dtype()))
-    scores += attn_mask.to(scores.dtype());
-
-  const Tensor visible = visible_keys(attn_mask, options.is_causal, shape, op.device());
-  // A query that sees nothing gets even scores, since -inf throughout would make NaN.
-  const Tensor sees = attn_mask.defined() ? any(visible, -1, {.keepdim = true}) : Tensor();
-  if (visible.defined()) {
-    const Tensor hidden = full({}, -HUGE_VAL, {scores.dtype(), op.device()});
-    scores = spool::where(visible, std::move(scores),
-                          sees.defined() ? spool::where(sees, hidden, 0) : hidden);
-  }
-  const Tensor shares =
-      dropout(softmax(scores, -1), {.p = options.dropout_p, .generator = options.generator});
-  if (weights != nullptr) *weights = (sees.defined() ? shares * sees : shares).to(query.dtype());
-  Tensor out = matmul(shares, for_each_head(value));
-  if (sees.defined()) out = spool::where(sees, std::move(out), 0);
+  const Attention a = {
+      in_arithmetic_type(query),
+      for_each_head(key),
+      for_each_head(value),
+      additive(attn_mask, arithmetic_type(query.dtype()), shape),
+      options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1)))),
+      options.is_causal ? std::max<std::int64_t>(shape[-1] - shape[-2], 0) : shape[-1]};
+  // With few queries, as in decoding, thin products are faster than the fused kernel.
+  constexpr std::int64_t fewest_queries = 4;
+  const bool can_fuse = weights == nullptr && options.dropout_p == 0 && !is_followed(a.mask) &&
+                        shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
+                        value.numel() > 0;
+  const Tensor out =
+      can_fuse
+          ? fused(a, shape)
+          : composed(a, shape, {.p = options.dropout_p, .generator = options.generator}, weights);
+  if (weights != nullptr) *weights = weights->to(query.dtype());
   return out.to(query.dtype());
 }
 

@@ -15,6 +15,10 @@ Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index);
 Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
                  Collision collision = Collision::sum);
 
+/// The same in `base`, whose dtype the result has. Here any values may collide in either way.
+Tensor scattered_onto(const Tensor& base, const Tensor& values, std::int64_t dim,
+                      const Tensor& index, Collision collision = Collision::sum);
+
 /// A vector of positions along `dim`, as an index for every line of a tensor of this shape.
 Tensor for_every_line(const Tensor& positions, std::int64_t dim, const Shape& shape);
 

@@ -39,14 +39,14 @@ Tensor cropped(Tensor t, const Shape& shape) {
   return t;
 }
 
-/// `t` as the corner of zeros of this shape.
-Tensor uncropped(Tensor t, const Shape& shape) {
-  for (std::int64_t d = 0; d < t.dim(); ++d) {
-    if (shape[d] == t.shape()[d]) continue;
-    t = slice_scatter(zeros(with_size(t.shape(), d, shape[d]), {t.dtype(), t.device()}), t, d, 0,
-                      t.shape()[d]);
+/// `whole` with `corner` in place of its own.
+Tensor with_corner(const Tensor& whole, const Tensor& corner) {
+  for (std::int64_t d = 0; d < whole.dim(); ++d) {
+    const std::int64_t size = corner.shape()[d];
+    if (size != whole.shape()[d])
+      return slice_scatter(whole, with_corner(whole.slice(d, 0, size), corner), d, 0, size);
   }
-  return t;
+  return corner;
 }
 
 /// The checked arguments of an op whose index has a position for each element.
@@ -65,7 +65,14 @@ struct Elements {
     require_index(op, {"index", positions}, {"input", input}, dim);
   }
 
-  [[nodiscard]] std::int64_t size() const { return input.shape()[dim]; }
+  /// The lines of the input that the index reaches.
+  [[nodiscard]] Tensor reached() const {
+    return cropped(input, with_size(index.shape(), dim, input.shape()[dim]));
+  }
+
+  [[nodiscard]] Tensor scatter(Collision collision) const {
+    return with_corner(input, scattered_onto(reached(), src, dim, index, collision));
+  }
 
   Tensor input;
   Tensor index;
@@ -96,8 +103,7 @@ Tensor positions_of(const Tensor& mask) {
 Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
   const Op op("gather", where, {{"input", input}, {"index", index}});
   const Elements e(op, input, dim, index);
-  return gathered(cropped(e.input, with_size(e.index.shape(), e.dim, e.size())), e.dim, e.index)
-      .reshape(index.shape());
+  return gathered(e.reached(), e.dim, e.index).reshape(index.shape());
 }
 
 Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& src,
@@ -108,22 +114,13 @@ Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const
                        ? *src.tensor
                        : full({}, src.number, {input.dtype(), op.device()}).expand(index.shape()));
   if (index.numel() == 0) return input;
-  // Each position learns which value it gets, counting from 1, and then gathers that.
-  const Tensor numbers = for_every_line(arange(1, e.index.size(e.dim) + 1, {.device = op.device()}),
-                                        e.dim, e.index.shape());
-  const Tensor winner = scattered(numbers, e.dim, e.index, e.size(), Collision::last);
-  const Tensor values = gathered(e.src, e.dim, maximum(winner - 1, 0));
-  const Shape& shape = e.input.shape();
-  return spool::where(uncropped(winner > 0, shape), uncropped(values, shape), e.input)
-      .reshape(input.shape());
+  return e.scatter(Collision::last).reshape(input.shape());
 }
 
 Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
                    Location where) {
   const Op op("scatter_add", where, {{"input", input}, {"index", index}, {"src", src}});
-  const Elements e(op, input, dim, index, src);
-  const Tensor sums = scattered(in_arithmetic_type(e.src), e.dim, e.index, e.size());
-  return (uncropped(sums, e.input.shape()) + e.input).to(input.dtype()).reshape(input.shape());
+  return Elements(op, input, dim, index, src).scatter(Collision::sum).reshape(input.shape());
 }
 
 Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
@@ -151,11 +148,9 @@ Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, con
   if (!is_floating_point(input.dtype()) && options.alpha.dtype() == DType::float64)
     op.fail<DTypeError>(fmt::format("input is {}, so alpha must be an integer", input.dtype()));
   require_index(op, {"index", index}, {"input", input}, dim);
-  Tensor sums =
-      scattered(options.alpha.to<double>() == 1 ? in_arithmetic_type(source)
-                                                : in_arithmetic_type(source) * options.alpha,
-                dim, for_every_line(index, dim, wanted), input.size(dim));
-  return (std::move(sums) + input).to(input.dtype());
+  return scattered_onto(
+      input, options.alpha.to<double>() == 1 ? source : in_arithmetic_type(source) * options.alpha,
+      dim, for_every_line(index, dim, wanted));
 }
 
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options,

@@ -76,7 +76,7 @@ Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
                   step);
 }
 
-Tensor detail::add_to_slice(Tensor total, Slice slice, const Tensor& part) {
+Tensor detail::add_to_slice(Tensor total, const Slice& slice, const Tensor& part) {
   const Op op("add_to_slice", Location::unknown(), {{"input", total}, {"src", part}});
   const std::int64_t count = part.shape()[slice.dim];
   Tensor out = is_exclusive(total) ? total.detach() : copy_of(total);
@@ -205,7 +205,8 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::in
                      std::int64_t step, Location where) const {
   const Op op("slice", where, {{"input", *this}});
   Tensor out = sliced(*this, dim, start, end, step);
-  const Slice slice = {resolve_dim(dim, this->dim(), *this), clamped(start, shape()[dim]), step};
+  const Slice slice = {resolve_dim(dim, this->dim(), *this), clamped(start, shape()[dim]), step,
+                       op.is_recorded() ? memory_order(*this) : Dims()};
   return op.record_jointly(out, {}, [slice](Step& step) { step.give(0, slice, step.gradient); });
 }
 
@@ -220,9 +221,11 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) cons
   if (index < 0) index += size;
   Tensor out =
       view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]);
-  return op.record_jointly(out, {}, [dim, index](Step& step) {
-    step.give(0, {dim, index}, step.gradient.unsqueeze(dim));
-  });
+  return op.record_jointly(
+      out, {},
+      [slice = Slice{dim, index, 1, op.is_recorded() ? memory_order(*this) : Dims()}](Step& step) {
+        step.give(0, slice, step.gradient.unsqueeze(slice.dim));
+      });
 }
 
 }  // namespace spool

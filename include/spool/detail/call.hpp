@@ -34,8 +34,8 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  /// Shows a running `Profiler` that this call is a backward rule.
-  void time_as_rule();
+  /// Shows a running `Profiler` that this is a backward rule, which a call of `op` recorded.
+  void time_as_rule(const char* op);
 
   /// The origin of the innermost call on this thread.
   static const Origin& innermost();

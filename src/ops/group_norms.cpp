@@ -1,10 +1,11 @@
-// The norms that treat each sample by itself. Each sees its input as a matrix, and normalises the
-// rows.
+// The norms that treat each sample by itself. Each sees its input as [N, C, S], and is a group
+// norm.
 
 #include <array>
 #include <cfloat>
 
 #include "ops/channel_norm_op.hpp"
+#include "ops/fused.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -14,45 +15,60 @@ using namespace detail;
 
 namespace {
 
-/// The rule in public ops. The scales are a second output, so that it needs nothing but the
-/// outputs; they get a gradient, `of_scales`, only when a rule like this one is differentiated.
-Tensor differentiable_gradient(const RowNorm& norm, const Tensor& g, const Tensor& of_scales,
-                               const Tensor& y, const Tensor& scales) {
-  const auto average = [](const Tensor& t) { return mean(t, 1, {.keepdim = true}); };
-  Tensor along = of_scales.defined() ? of_scales * scales / y.size(1) : Tensor();
-  if (!g.defined()) return -y * along * scales;
-  along = along.defined() ? along + average(g * y) : average(g * y);
-  return ((norm.centred ? g - average(g) : g) - (y * along)) * scales;
+/// From the input, the weight and the bias.
+Tensor composed_norm(const GroupNorm& norm, const Tensors& inputs) {
+  const Tensor& x = inputs[0];
+  Tensor y = x.reshape({x.size(0), norm.groups, -1});
+  if (norm.centred) y = y - mean(y, 2, {.keepdim = true});
+  y = (y * rsqrt(mean(square(y), 2, {.keepdim = true}) + norm.eps)).reshape(x.shape());
+  if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
+  return inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y;
 }
 
-/// `input` in its arithmetic type, with each run of `size` elements normalised.
-Tensor normalized(const char* name, const Tensor& input, std::int64_t size, const RowNorm& norm) {
-  if (input.numel() == 0) return in_arithmetic_type(input);
-  const Tensor x = in_arithmetic_type(input).reshape({-1, size});
-  const Op op(name, Location::unknown(), {{"input", x}});
-  Tensor y = op.allocate(x.shape(), x.dtype());
-  Tensor scales = op.allocate({x.size(0), 1}, x.dtype());
-  op.backend().normalize_rows(norm, widened(x, row_major(2)), y, scales);
-  op.record_jointly(std::array{&y, &scales}, {y, scales}, [norm](Step& step) {
-    const Tensor& y = step.saved[0];
-    const Tensor& scales = step.saved[1];
-    const Tensor of_scales = step.later_gradient(1);
-    if (of_scales.defined() || is_followed(step.gradient) || is_followed(y)) {
-      step.give(0, differentiable_gradient(norm, step.gradient, of_scales, y, scales));
-      return;
-    }
-    Tensor dx = allocate(y.shape(), y.dtype(), y.device());
-    backend_for(y.device())
-        .normalize_rows_gradient(norm, widened(step.gradient, row_major(2)), y, scales, dx);
-    step.give(0, std::move(dx));
-  });
-  return y.reshape(input.shape());
+void give_gradients(Step& step, GroupNorm norm) {
+  if (give_if_recorded(step, 3, {step.gradient},
+                       [&](const Tensors& inputs) { return Tensors{composed_norm(norm, inputs)}; }))
+    return;
+  const Tensor& x = step.saved[0];
+  norm.weight = step.saved[1];
+  Tensor dx = allocate_like(x, x.dtype());
+  const Tensor daffine =
+      step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
+  backend_for(x.device())
+      .group_norm_gradient(norm, widened(step.gradient, memory_order(x)), x, step.saved[3], dx,
+                           daffine);
+  if (step.wants(0)) step.give(0, std::move(dx));
+  if (step.wants(1)) step.give(1, daffine.select(0, 0));
+  if (step.wants(2)) step.give(2, daffine.select(0, 1));
 }
 
-Tensor affine(Tensor x, const Tensor& weight, const Tensor& bias, DType dtype) {
-  if (weight.defined()) x *= weight;
-  if (bias.defined()) x += bias;
-  return x.to(dtype);
+/// Normalises `input`, seen as `shape` [N, C, S]. The weight and bias are of any shape.
+Tensor normalized(const char* name, const Tensor& input, const Shape& shape, GroupNorm norm) {
+  const auto flat = [](const Tensor& t) {
+    return t.defined() ? in_arithmetic_type(t).reshape({t.numel()}).contiguous() : t;
+  };
+  Tensor x = in_arithmetic_type(input).reshape(shape);
+  norm.weight = flat(norm.weight);
+  norm.bias = flat(norm.bias);
+  if (x.numel() == 0) {
+    for (const Tensor& vector : {norm.weight, norm.bias})
+      x = vector.defined() ? x + vector.unsqueeze(1) : x;
+    return x.reshape(input.shape()).to(input.dtype());
+  }
+  constexpr std::int64_t large_enough = 64;  // To stay channels-last.
+  if (shape[2] < large_enough || !has_order(x, channels_last(3))) x = x.contiguous();
+  const Op op(name, Location::unknown(),
+              {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
+  Tensor y = allocate_like(x, x.dtype());
+  const Tensor statistics = op.allocate({shape[0], norm.groups, 2}, x.dtype());
+  op.backend().group_norm(norm, x, statistics, y);
+  return op
+      .record_jointly(y, {x, norm.weight, norm.bias, statistics},
+                      [plain = GroupNorm{norm.groups, norm.centred, norm.eps}](Step& step) {
+                        give_gradients(step, plain);
+                      })
+      .reshape(input.shape())
+      .to(input.dtype());
 }
 
 void require_eps(const Op& op, double eps) {
@@ -61,15 +77,15 @@ void require_eps(const Op& op, double eps) {
 }
 
 Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
-                      const Tensor& weight, const Tensor& bias, const RowNorm& norm,
+                      const Tensor& weight, const Tensor& bias, bool centred, double eps,
                       Location where) {
   const Op op(name, where,
               {{"input", input}, optional_arg("weight", weight), optional_arg("bias", bias)});
   if (op.raises())
-    return over_last_dims(name, op.raised(input), shape, op.raised(weight), op.raised(bias), norm,
-                          Location::unknown());
+    return over_last_dims(name, op.raised(input), shape, op.raised(weight), op.raised(bias),
+                          centred, eps, Location::unknown());
   op.require_same_floating_dtype();
-  require_eps(op, norm.eps);
+  require_eps(op, eps);
   if (shape.empty() || std::ssize(shape) > input.dim() ||
       !std::equal(shape.begin(), shape.end(), input.shape().end() - shape.size())) {
     op.fail<ShapeError>(
@@ -81,7 +97,9 @@ Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
       op.fail<ShapeError>(fmt::format("{} is {}, but normalized_shape is {}", arg.name,
                                       arg.tensor->shape(), shape));
   }
-  return affine(normalized(name, input, checked_numel(shape), norm), weight, bias, input.dtype());
+  std::int64_t rows = 1;
+  for (std::size_t d = 0; d + shape.size() < input.shape().size(); ++d) rows *= input.shape()[d];
+  return normalized(name, input, {rows, checked_numel(shape), 1}, {1, centred, eps, weight, bias});
 }
 
 /// The number of values that one channel of one sample has.
@@ -108,7 +126,7 @@ void update_running(const Tensor& input, const Parameter& running_mean,
 
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, const LayerNormOptions& options, Location where) {
-  return over_last_dims("layer_norm", input, normalized_shape, weight, bias, {true, options.eps},
+  return over_last_dims("layer_norm", input, normalized_shape, weight, bias, true, options.eps,
                         where);
 }
 
@@ -116,8 +134,8 @@ Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor
                 const RmsNormOptions& options, Location where) {
   const double epsilon =
       input.defined() && input.dtype() == DType::float64 ? DBL_EPSILON : FLT_EPSILON;
-  return over_last_dims("rms_norm", input, normalized_shape, weight, {},
-                        {false, options.eps.value_or(epsilon)}, where);
+  return over_last_dims("rms_norm", input, normalized_shape, weight, {}, false,
+                        options.eps.value_or(epsilon), where);
 }
 
 Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& weight,
@@ -138,9 +156,8 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
         fmt::format("input's {} channels do not split into {} groups", channels, num_groups));
   op.require_vector("weight", weight, channels, "channel of input");
   op.require_vector("bias", bias, channels, "channel of input");
-  return affine(normalized("group_norm", input, channels / num_groups * spatial_size(input),
-                           {true, options.eps}),
-                per_channel(weight, input), per_channel(bias, input), input.dtype());
+  return normalized("group_norm", input, {input.size(0), channels, spatial_size(input)},
+                    {num_groups, true, options.eps, weight, bias});
 }
 
 Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
@@ -157,8 +174,9 @@ Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
                                     spatial_size(input)),
                         "use larger images, or fewer layers that shrink them");
   }
-  Tensor out = affine(normalized("instance_norm", input, spatial_size(input), {true, options.eps}),
-                      per_channel(weight, input), per_channel(bias, input), input.dtype());
+  Tensor out =
+      normalized("instance_norm", input, {input.size(0), input.size(1), spatial_size(input)},
+                 {input.size(1), true, options.eps, weight, bias});
   if (op.norm.running_mean.defined() && input.numel() > 0)
     update_running(input, *running_mean.parameter, *running_var.parameter, options.momentum);
   return out;

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "spool/shape.hpp"
+
+namespace spool::cpu {
+
+/// Nested loops over `N` strided arrays at once. Loop 0 is the innermost.
+template <std::size_t N>
+class Nest {
+ public:
+  using Offsets = std::array<std::int64_t, N>;
+  struct Loop {
+    std::int64_t size = 1;
+    Offsets strides{};
+  };
+
+  /// Adds a loop around those so far, or lengthens the last if every array allows that.
+  void add(std::int64_t size, const Offsets& strides) {
+    if (size == 1) return;
+    bool continues = depth_ > 0;
+    for (std::size_t i = 0; continues && i < N; ++i)
+      continues = strides[i] == loops_[depth_ - 1].strides[i] * loops_[depth_ - 1].size;
+    if (continues) {
+      loops_[depth_ - 1].size *= size;
+    } else {
+      loops_[depth_++] = {size, strides};
+    }
+  }
+
+  [[nodiscard]] int depth() const { return depth_; }
+  /// Past the depth, a loop of one turn.
+  [[nodiscard]] const Loop& operator[](int d) const { return loops_[d]; }
+  Loop& operator[](int d) { return loops_[d]; }
+
+  /// Where turn number `turn` starts, of the loops from `first` outwards.
+  [[nodiscard]] Offsets start(int first, std::int64_t turn) const {
+    Counters unused;
+    return start(first, turn, unused);
+  }
+
+  /// Calls `visit(offsets, count)` for each run along loop 0 of the elements [begin, end).
+  template <class Visit>
+  void for_each_run(std::int64_t begin, std::int64_t end, const Visit& visit) const {
+    Counters turn{};
+    Offsets at = start(0, begin, turn);
+    while (begin < end) {
+      const std::int64_t count = std::min(loops_[0].size - turn[0], end - begin);
+      visit(at, count);
+      begin += count;
+      for (int d = 0; d < depth_; ++d) {
+        const bool wraps = d == 0 || turn[d] + 1 == loops_[d].size;
+        const std::int64_t move = wraps ? -turn[d] : 1;
+        turn[d] += move;
+        for (std::size_t i = 0; i < N; ++i) at[i] += move * loops_[d].strides[i];
+        if (!wraps) break;
+      }
+    }
+  }
+
+ private:
+  using Counters = std::array<std::int64_t, Shape::max_rank>;
+
+  Offsets start(int first, std::int64_t turn, Counters& turns) const {
+    Offsets at{};
+    for (int d = first; d < depth_ && turn > 0; turn /= loops_[d++].size) {
+      turns[d] = turn % loops_[d].size;
+      for (std::size_t i = 0; i < N; ++i) at[i] += turns[d] * loops_[d].strides[i];
+    }
+    return at;
+  }
+
+  std::array<Loop, Shape::max_rank> loops_;
+  int depth_ = 0;
+};
+
+}  // namespace spool::cpu

@@ -1,0 +1,129 @@
+#include "cpu/thin_product.hpp"
+
+#include "cpu/memory.hpp"
+#include "cpu/packet.hpp"
+#include "cpu/parallel.hpp"
+
+namespace spool::cpu {
+
+namespace {
+
+/// Reading memory is slower than multiplying, so less work repays a thread.
+constexpr std::int64_t enough_for_a_thread = products_per_thread / 8;
+
+/// `Rows` x 3 dot products, of contiguous rows of `a` and contiguous columns of `b`. Columns past
+/// the end repeat the last.
+template <int Rows, class T>
+void dots(const T* a, const Strided<const T> b, const T* bias, const Strided<T> c, std::int64_t row,
+          std::int64_t column) {
+  constexpr int width = 3;
+  const T* columns[width];
+  for (int j = 0; j < width; ++j) columns[j] = &b.at(0, std::min(column + j, b.columns - 1));
+  Packet<T> sums[Rows][width] = {};
+  for_each_packet<T>(b.rows, [&](std::int64_t k, auto count) {
+    Packet<T> values[width];
+    for (int j = 0; j < width; ++j) values[j] = load(columns[j] + k, count);
+    for (int r = 0; r < Rows; ++r) {
+      const Packet<T> factor = load(a + ((row + r) * b.rows) + k, count);
+      for (int j = 0; j < width; ++j) sums[r][j] += factor * values[j];
+    }
+  });
+  for (int r = 0; r < Rows; ++r) {
+    for (int j = 0; j < width; ++j) {
+      const std::int64_t own = std::min(column + j, b.columns - 1);
+      c.at(row + r, own) = Eigen::internal::predux(sums[r][j]) + (bias != nullptr ? bias[own] : 0);
+    }
+  }
+}
+
+template <class T>
+void by_dots(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
+  const Scratch<T> rows(a.rows * a.columns);
+  for (std::int64_t r = 0; r < a.rows; ++r) {
+    for (std::int64_t k = 0; k < a.columns; ++k) rows[(r * a.columns) + k] = a.at(r, k);
+  }
+  parallel_for(ceil_div(b.columns, 3), grain_for(3 * a.rows * a.columns, enough_for_a_thread),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t column = 3 * begin; column < 3 * end; column += 3) {
+                   std::int64_t row = 0;
+                   for (; row + 4 <= a.rows; row += 4)
+                     dots<4>(rows.data(), b, bias, c, row, column);
+                   for (; row + 2 <= a.rows; row += 2)
+                     dots<2>(rows.data(), b, bias, c, row, column);
+                   if (row < a.rows) dots<1>(rows.data(), b, bias, c, row, column);
+                 }
+               });
+}
+
+/// `to = start + the sum of factors[k] * rows[k]`, where `start` may be null.
+template <int Depth, class T>
+void add_rows(const T* factors, std::int64_t factor_stride, const T* rows, std::int64_t row_stride,
+              const T* start, T* to, std::int64_t size) {
+  Packet<T> factor[Depth];
+  for (int k = 0; k < Depth; ++k) factor[k] = broadcast(factors[k * factor_stride]);
+  for_each_packet<T>(size, [&](std::int64_t i, auto count) {
+    Packet<T> sum = factor[0] * load(rows + i, count);
+    for (int k = 1; k < Depth; ++k) sum += factor[k] * load(rows + (k * row_stride) + i, count);
+    store(to + i, start != nullptr ? sum + load(start + i, count) : sum, count);
+  });
+}
+
+/// Each row of `c` is a sum of the contiguous rows of `b`, which are read eight at a time.
+template <class T>
+void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
+  const auto part = [&](std::int64_t top, std::int64_t bottom, std::int64_t left,
+                        std::int64_t right) {
+    for (std::int64_t k = 0; k < b.rows;) {
+      const std::int64_t depth = b.rows - k >= 8 ? 8 : std::min<std::int64_t>(b.rows - k, 2);
+      const auto add = depth == 8 ? add_rows<8, T> : (depth == 2 ? add_rows<2, T> : add_rows<1, T>);
+      for (std::int64_t r = top; r < bottom; ++r) {
+        const T* start = k > 0 ? &c.at(r, left) : (bias != nullptr ? bias + left : nullptr);
+        add(&a.at(r, k), a.column_stride, &b.at(k, left), b.row_stride, start, &c.at(r, left),
+            right - left);
+      }
+      k += depth;
+    }
+  };
+  if (a.rows > a.columns) {
+    parallel_for(a.rows, grain_for(b.rows * b.columns, enough_for_a_thread),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t r = begin; r < end; ++r) part(r, r + 1, 0, b.columns);
+                 });
+    return;
+  }
+  constexpr std::int64_t line = 16;
+  parallel_for(ceil_div(b.columns, line), grain_for(line * a.rows * a.columns, enough_for_a_thread),
+               [&](std::int64_t begin, std::int64_t end) {
+                 part(0, a.rows, begin * line, std::min(end * line, b.columns));
+               });
+}
+
+}  // namespace
+
+template <class T>
+bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
+  constexpr std::int64_t long_enough = 8 * lanes<T>;
+  if (a.columns == 0) return false;
+  if (c.columns < std::min<std::int64_t>(c.rows, 4) && bias == nullptr) {  // c' = b' a'
+    std::swap(a, b);
+    a = a.transposed();
+    b = b.transposed();
+    c = c.transposed();
+  }
+  if (a.rows <= 16 && b.row_stride == 1 && a.columns >= std::max(long_enough, 16 * a.rows)) {
+    by_dots(a, b, bias, c);
+    return true;
+  }
+  const bool is_thin = a.rows <= 3 || a.columns <= 2 || (a.columns <= 10 && b.columns >= 1024);
+  if (!is_thin || b.column_stride != 1 || c.column_stride != 1 || b.columns < long_enough)
+    return false;
+  by_rows(a, b, bias, c);
+  return true;
+}
+
+template bool thin_product(Strided<const float>, Strided<const float>, const float*,
+                           Strided<float>);
+template bool thin_product(Strided<const double>, Strided<const double>, const double*,
+                           Strided<double>);
+
+}  // namespace spool::cpu

@@ -1,0 +1,134 @@
+// Group norm and its relatives. A team takes one group of one sample, which stays in the cache
+// between its passes.
+
+#include "cuda/cuda_backend.hpp"
+#include "cuda/team.hpp"
+
+namespace spool::cuda {
+
+namespace {
+
+/// The groups of all samples, numbered in order, and the teams for them.
+template <class T>
+struct NormGroups {
+  NormGroups(const GroupNorm& norm, const Tensor& x, const Tensor& statistics)
+      : groups(norm.groups),
+        count(x.shape()[0] * groups),
+        channels(x.shape()[1] / groups),
+        positions(x.shape()[2]),
+        is_row_major(x.is_contiguous()),
+        centred(norm.centred),
+        eps(static_cast<T>(norm.eps)),
+        x(address<T>(x)),
+        weight(norm.weight.defined() ? address<T>(norm.weight) : nullptr),
+        bias(norm.bias.defined() ? address<T>(norm.bias) : nullptr),
+        statistics(address<T>(statistics)),
+        teams(channels * positions) {}
+
+  /// 0 for a team that has no group.
+  [[nodiscard]] __device__ std::int64_t size_of(std::int64_t group) const {
+    return group < count ? channels * positions : 0;
+  }
+
+  /// The channel of a group's element number `i`, and its offset.
+  [[nodiscard]] __device__ std::int64_t channel(std::int64_t group, std::int64_t i) const {
+    return (group % groups * channels) + (is_row_major ? i / positions : i % channels);
+  }
+  [[nodiscard]] __device__ std::int64_t at(std::int64_t group, std::int64_t i) const {
+    if (is_row_major) return (group * channels * positions) + i;
+    return (((group / groups * positions) + (i / channels)) * groups * channels) +
+           channel(group, i);
+  }
+
+  /// Values are taken around the group's first, so that a large mean cancels nothing.
+  [[nodiscard]] __device__ T offset(std::int64_t group, std::int64_t i) const {
+    return x[at(group, i)] - (centred ? x[at(group, 0)] : 0);
+  }
+  [[nodiscard]] __device__ T weight_of(std::int64_t group, std::int64_t i) const {
+    return weight != nullptr ? weight[channel(group, i)] : 1;
+  }
+
+  /// The mean of `term(i)` over a group. The whole block must call it.
+  template <class Term>
+  __device__ T mean(std::int64_t group, const Term& term) const {
+    return teams.sum<T>(size_of(group), term) / static_cast<T>(channels * positions);
+  }
+
+  std::int64_t groups;  ///< Of one sample.
+  std::int64_t count;
+  std::int64_t channels;  ///< Of one group.
+  std::int64_t positions;
+  bool is_row_major;
+  bool centred;
+  T eps;
+  const T* x;
+  const T* weight;
+  const T* bias;
+  T* statistics;
+  Teams teams;
+};
+
+template <class T>
+__global__ void normalize_groups(NormGroups<T> all, T* y) {
+  for (const std::int64_t group : all.teams.results(all.count)) {
+    const T mean =
+        all.centred ? all.mean(group, [&](std::int64_t i) { return all.offset(group, i); }) : 0;
+    const T variance = all.mean(
+        group, [&](std::int64_t i) { return formula::Square()(all.offset(group, i) - mean); });
+    const T scale = 1 / Math<T>::sqrt(variance + all.eps);
+    for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
+      y[all.at(group, i)] = ((all.offset(group, i) - mean) * scale * all.weight_of(group, i)) +
+                            (all.bias != nullptr ? all.bias[all.channel(group, i)] : 0);
+    }
+    if (group >= all.count || !all.teams.leads()) continue;
+    all.statistics[2 * group] = mean;
+    all.statistics[(2 * group) + 1] = scale;
+  }
+}
+
+/// Also writes the terms of the weight's gradient, unless `terms` is null.
+template <class T>
+__global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* terms) {
+  for (const std::int64_t group : all.teams.results(all.count)) {
+    const T scale = group < all.count ? all.statistics[(2 * group) + 1] : 0;
+    const auto normal = [&](std::int64_t i) {
+      return (all.offset(group, i) - all.statistics[2 * group]) * scale;
+    };
+    const auto weighted = [&](std::int64_t i) {
+      return g[all.at(group, i)] * all.weight_of(group, i);
+    };
+    const T level = all.centred ? all.mean(group, weighted) : 0;
+    const T along = all.mean(group, [&](std::int64_t i) { return weighted(i) * normal(i); });
+    for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
+      dx[all.at(group, i)] = (weighted(i) - level - (normal(i) * along)) * scale;
+      if (terms != nullptr) terms[all.at(group, i)] = g[all.at(group, i)] * normal(i);
+    }
+  }
+}
+
+}  // namespace
+
+void CudaBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
+                             const Tensor& y) {
+  with_real(x.dtype(), [&]<class T>(T) {
+    const NormGroups<T> all(norm, x, statistics);
+    launch(x.device(), normalize_groups<T>, all.teams.grid_for(all.count), all, address<T>(y));
+  });
+}
+
+void CudaBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
+                                      const Tensor& statistics, const Tensor& dx,
+                                      const Tensor& daffine) {
+  const Tensor terms = daffine.defined() ? allocate_like(x, x.dtype()) : Tensor();
+  with_real(x.dtype(), [&]<class T>(T) {
+    const NormGroups<T> all(norm, x, statistics);
+    launch(x.device(), gradient_of_groups<T>, all.teams.grid_for(all.count), all, address<T>(g),
+           address<T>(dx), terms.defined() ? address<T>(terms) : nullptr);
+  });
+  if (!daffine.defined()) return;
+  const std::int64_t channels = x.shape()[1];
+  reduce(Reducer::sum, terms, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}));
+  reduce(Reducer::sum, g, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}, channels));
+}
+
+}  // namespace spool::cuda
