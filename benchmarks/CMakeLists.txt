@@ -10,6 +10,12 @@ foreach(program IN ITEMS bench overhead scaling sweep)
   target_link_libraries(${program} PRIVATE spool::spool)
 endforeach()
 
+find_package(Eigen3 REQUIRED NO_MODULE)
+add_executable(peak peak.cpp)
+spool_set_flags(peak)
+target_compile_options(peak PRIVATE ${SPOOL_KERNEL_FLAGS})
+target_link_libraries(peak PRIVATE Eigen3::Eigen)
+
 # For libtorch.py, which times the compiler by itself.
 set(flags $<TARGET_FILE:spool> -lfmt -lz -fopenmp)
 if(SPOOL_HAS_CUDA)

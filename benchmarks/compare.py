@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+WORKLOADS = ["unet", "unet64", "cnn", "lstm", "mlp", "gpt", "pinn", "resnet18"]
 
 
 @dataclass
@@ -38,12 +39,12 @@ def run(command: list[str]) -> Run:
     return Run(json.loads(output), usage.ru_maxrss * 1024 / 1e6)
 
 
-def compare(name: str, threads: int, options: argparse.Namespace) -> tuple[list[Run], list[Run]]:
+def compare(name: str, threads: int, peer: list[str], options: argparse.Namespace) -> tuple[list[Run], list[Run]]:
     arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds), "--device", options.device]
     ours: list[Run] = []
     theirs: list[Run] = []
     bench = [options.bench, "--tf32"] if options.tf32 else [options.bench]
-    sides = [(ours, bench), (theirs, [sys.executable, str(HERE / "peer" / "workloads.py")])]
+    sides = [(ours, bench), (theirs, peer)]
     for _ in range(options.rounds):
         for runs, program in sides:
             runs.append(run(program + arguments))
@@ -53,22 +54,28 @@ def compare(name: str, threads: int, options: argparse.Namespace) -> tuple[list[
     return ours, theirs
 
 
-def row(name: str, threads: int, ours: list[Run], theirs: list[Run]) -> str:
+def peer_script(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, str(HERE / "peer" / name), *arguments]
+
+
+def row(label: str, threads: int, ours: list[Run], theirs: list[Run], ms_at_peak: float | None) -> str:
     ours_ms, theirs_ms = (statistics.median(r.ms for r in runs) for runs in (ours, theirs))
     ours_mb, theirs_mb = (max(r.megabytes for r in runs) for runs in (ours, theirs))
     ratios = [b.ms / a.ms for a, b in zip(ours, theirs, strict=True)]
+    share = "" if ms_at_peak is None else f"{ms_at_peak / threads / ours_ms:.0%}"
     return (
-        f"| `{name}` | {threads} | {ours_ms:.4g} | {theirs_ms:.4g} | {theirs_ms / ours_ms:.2f} "
-        f"| {min(ratios):.2f} to {max(ratios):.2f} | {ours_mb:.0f} | {theirs_mb:.0f} |"
+        f"| {label} | {threads} | {ours_ms:.4g} | {theirs_ms:.4g} | {theirs_ms / ours_ms:.2f} "
+        f"| {min(ratios):.2f} to {max(ratios):.2f} | {share} | {ours_mb:.0f} | {theirs_mb:.0f} |"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", default=["unet", "unet64", "cnn", "mlp"])
+    parser.add_argument("names", nargs="*", metavar="NAME", default=WORKLOADS)
     parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2; on a GPU, 1)")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tf32", action="store_true", help="let Spool use TF32, as PyTorch's convolutions do")
+    parser.add_argument("--onnxruntime", action="store_true", help="time resnet18 beside ONNX Runtime too")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--bench", default=str(HERE.parent / "build" / "bin" / "bench"))
@@ -76,13 +83,26 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    print("| Workload | Threads | Spool, ms | PyTorch, ms | Ratio | Range | Spool, MB | PyTorch, MB |")
-    print("|---|---|---|---|---|---|---|---|", flush=True)
+    on_cpu = options.device == "cpu"
+    peak = float(subprocess.check_output([Path(options.bench).with_name("peak")])) if on_cpu else None
+    notes = set()
+    faults = 0
+    print("| Workload | Threads | Spool, ms | Peer, ms | Ratio | Range | Of peak | Spool, MB | Peer, MB |")
+    print("|---|---|---|---|---|---|---|---|---|", flush=True)
     for name in options.names:
-        for threads in options.threads or ([1, 2] if options.device == "cpu" else [1]):
-            ours, theirs = compare(name, threads, options)
-            print(row(name, threads, ours, theirs), flush=True)
-    print(f"\nSpool on {ours[0].report['processor']}, PyTorch {theirs[0].report['torch']}")
+        peers = {f"`{name}`": peer_script("inference.py" if name == "resnet18" else "workloads.py")}
+        if name == "resnet18" and options.onnxruntime:
+            peers[f"`{name}` beside ONNX Runtime"] = peer_script("inference.py", "--onnxruntime")
+        ms_at_peak = peak and float(subprocess.check_output(peer_script("flops.py", name))) / peak / 1e6
+        for label, peer in peers.items():
+            for threads in options.threads or ([1, 2] if on_cpu else [1]):
+                ours, theirs = compare(name, threads, peer, options)
+                print(row(label, threads, ours, theirs, ms_at_peak), flush=True)
+                notes |= {f"{key} {value}" for key, value in theirs[0].report.items() if key in ("torch", "onnxruntime")}
+                faults = max(faults, *(r.report["page_faults"] for r in ours))
+    print(f"\nSpool on {ours[0].report['processor']}, beside {' and '.join(sorted(notes))}.")
+    if on_cpu:
+        print(f"A core's peak is {peak} GFLOP/s. The most page faults in a steady step of Spool's: {faults}.")
 
 
 if __name__ == "__main__":

@@ -10,12 +10,17 @@ function(spool_set_flags target)
   endif()
 endfunction()
 
+# g++ clears a Shape with `rep stos`, which takes longer to start than a small op takes to run.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(SPOOL_SMALL_FILL_FLAGS -mstringop-strategy=libcall)
+endif()
+
 # The flags of the libraries themselves.
 function(spool_set_library_flags target)
   spool_set_flags(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_definitions(${target} PRIVATE SPOOL_BUILDING_LIBRARY)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition ${SPOOL_SMALL_FILL_FLAGS})
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
     PRIVATE ${PROJECT_SOURCE_DIR}/src)

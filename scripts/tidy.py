@@ -26,7 +26,7 @@ def flags_by_file(build: Path) -> dict[Path, Flags]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         own = words[1 : words.index("-o")]
-        found[Path(entry["file"]).resolve()] = tuple(word for word in own if not word.startswith("-O"))
+        found[Path(entry["file"]).resolve()] = tuple(word for word in own if not word.startswith(("-O", "-mstringop")))
     return found
 
 

@@ -1,5 +1,6 @@
 find_package(doctest REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Each folder holds one doctest suite of the same name. These run again on each kind of CUDA device.
@@ -9,7 +10,7 @@ function(spool_set_test_flags target)
   spool_set_flags(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples)
-  target_link_libraries(${target} PRIVATE doctest::doctest fmt::fmt)
+  target_link_libraries(${target} PRIVATE doctest::doctest fmt::fmt nlohmann_json::nlohmann_json)
   target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS SPOOL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests compile several times faster like this. What they test is optimised as usual.
   target_compile_options(${target} PRIVATE -O0)
@@ -25,7 +26,7 @@ endfunction()
 # spool_add_test(NAME PROGRAM SUITES [VARIABLE=VALUE...]). A NAME of LABEL/REST gets that label.
 function(spool_add_test name program suites)
   add_test(NAME ${name} COMMAND ${program} --test-suite=${suites})
-  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT "${ARGN}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT "${ARGN}")
   if(name MATCHES "^([^/]+)/")
     set_tests_properties(${name} PROPERTIES LABELS ${CMAKE_MATCH_1})
   endif()

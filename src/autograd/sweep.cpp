@@ -7,6 +7,7 @@
 
 #include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
+#include "autograd/shortcut.hpp"
 #include "core/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
@@ -32,8 +33,7 @@ Tensor sum_to(const Tensor& gradient, const Shape& shape) {
 
 class Sweep final : Step {
  public:
-  Sweep(Recording& tape, const SweepRequest& request)
-      : tape_(tape), request_(request), first_(request.output) {
+  Sweep(Recording& tape, const SweepRequest& request) : request_(request), first_(request.output) {
     // Nothing before the earliest target can lead to one.
     for (const Position target : request.targets) {
       if (target != constant) first_ = std::min(first_, target);
@@ -43,8 +43,9 @@ class Sweep final : Step {
       if (covers(target)) node(target).is_target = true;
     }
     for (Position at = first_; at <= request.output; ++at) {
+      node(at).entry = &tape.entries[at];
       node(at).has_wanted_input = std::ranges::any_of(
-          tape.entries[at].inputs, [&](Position input) { return matters(input); });
+          node(at).entry->inputs, [&](Position input) { return matters(input); });
     }
   }
 
@@ -52,7 +53,7 @@ class Sweep final : Step {
     node(request_.output).gradient = request_.seed;
     for (Position at = request_.output; at >= first_; --at) {
       at_ = at;
-      entry_ = &tape_.entries[at];
+      entry_ = node(at).entry;
       if (matters(at) && is_reached(at)) visit(at);
       if (request_.consume) {
         entry_->saved.clear();
@@ -70,6 +71,7 @@ class Sweep final : Step {
 
  private:
   struct Node {
+    Entry* entry = nullptr;
     Tensor gradient;
     bool is_target = false;
     bool has_wanted_input = false;
@@ -98,7 +100,7 @@ class Sweep final : Step {
   /// An entry that will get no more gradients, with their sum in its own dtype.
   Node& finished(Position at) {
     Node& own = node(at);
-    if (std::exchange(own.parts, 0) >= 2) own.gradient = own.gradient.to(tape_.entries[at].dtype);
+    if (std::exchange(own.parts, 0) >= 2) own.gradient = own.gradient.to(own.entry->dtype);
     return own;
   }
 
@@ -120,7 +122,7 @@ class Sweep final : Step {
 
   void give(std::size_t input, Tensor part) override {
     const Position at = entry_->inputs[input];
-    const Entry& source = tape_.entries[at];
+    const Entry& source = *node(at).entry;
     if (part.shape() != source.shape) part = sum_to(part, source.shape);
     if (part.dtype() != source.dtype) part = part.to(source.dtype);
     // Where a tensor was used twice, its gradients add.
@@ -128,13 +130,16 @@ class Sweep final : Step {
       if (!total.defined()) return std::move(part);
       // A long sum of 16-bit floats would stall, so it goes on in float32.
       if (++node(at).parts == 2) total = total.to(arithmetic_type(total.dtype()));
-      return std::move(total) + std::move(part);
+      const Operand a(std::move(total));
+      const Operand b(std::move(part));
+      Tensor both = shortcut(formula::Add(), a, b);
+      return both.defined() ? std::move(both) : a + b;
     });
   }
 
   void give(std::size_t input, const Slice& slice, const Tensor& part) override {
     const Position at = entry_->inputs[input];
-    const Entry& whole = tape_.entries[at];
+    const Entry& whole = *node(at).entry;
     if (part.shape() == whole.shape) {
       give(input, part);
       return;
@@ -173,7 +178,6 @@ class Sweep final : Step {
   [[nodiscard]] bool covers(Position at) const { return at >= first_ && at <= request_.output; }
   Node& node(Position at) { return nodes_[at - first_]; }
 
-  Recording& tape_;
   const SweepRequest& request_;
   Position first_;
   std::vector<Node> nodes_;

@@ -11,14 +11,16 @@ constinit thread_local const Origin* current = &nowhere;
 
 Call::Call(const Origin& origin) : origin_(origin), outer_(current) { current = &origin_; }
 
-Call::Call(const char* op, Location where) : Call(*current) {
-  if (where.known()) {
-    origin_.where = where;
-    origin_.in_backward = false;
-  }
-  if (!where.known() && origin_.op != nullptr) return;
-  origin_.op = op;
-  is_timed_ = Timeline::current != nullptr && Timeline::current->open(origin_, false);
+Call::Call(const char* op, Location where) : outer_(current) {
+  const Origin& outer = *outer_;
+  const bool is_own = where.known() || outer.op == nullptr;
+  origin_.op = is_own ? op : outer.op;
+  origin_.where = where.known() ? where : outer.where;
+  origin_.module = outer.module;
+  origin_.module_type = outer.module_type;
+  origin_.in_backward = !where.known() && outer.in_backward;
+  is_timed_ = is_own && Timeline::current != nullptr && Timeline::current->open(origin_, false);
+  current = &origin_;
 }
 
 Call::Call(const Ref<ModulePath>& module, const std::type_info& type, Location where)

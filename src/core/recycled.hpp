@@ -18,6 +18,7 @@ class FreeLists {
     if (head == nullptr) return ::operator new(size_of(bytes));
     Link* const block = head;
     head = block->next;
+    __builtin_prefetch(head);
     own.room += size_of(bytes);
     return block;
   }

@@ -26,7 +26,7 @@ Tensor allocate_strided(const Shape& shape, const Shape& strides, std::int64_t n
   storage->bytes = static_cast<std::size_t>(numel) * element_size(dtype);
   storage->data = backend.allocate(device, storage->bytes);
   storage->allocator = &backend;
-  if (Timeline::current != nullptr) Timeline::current->count(device, storage->bytes);
+  if (Timeline::current != nullptr) Timeline::current->count(storage->bytes);
   auto* data = static_cast<std::byte*>(storage->data);
   return make_tensor(std::move(storage), data, shape, strides, dtype);
 }

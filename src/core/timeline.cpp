@@ -1,6 +1,6 @@
 #include "core/timeline.hpp"
 
-#include <algorithm>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "spool/cuda.hpp"
@@ -53,11 +53,13 @@ bool Timeline::open(const Origin& origin, bool is_rule) {
 
 void Timeline::close() noexcept {
   if (innermost_ < 0) return;
+  Timeline* const timed = std::exchange(current, nullptr);  // The wait is a call too.
   try {
-    for (const Device gpu : gpus_) cuda::synchronize(gpu);
-  } catch (const std::exception&) {
-    gpus_.clear();  // The program's next call on that GPU reports it.
+    cuda::synchronize();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call on that GPU
+                                     // reports it.
   }
+  current = timed;
   Event& event = events_[innermost_];
   event.duration = seconds() - event.start;
   event.own_duration += event.duration;
@@ -65,10 +67,8 @@ void Timeline::close() noexcept {
   if (innermost_ >= 0) events_[innermost_].own_duration -= event.duration;
 }
 
-void Timeline::count(Device device, std::size_t bytes) {
+void Timeline::count(std::size_t bytes) {
   if (innermost_ >= 0) events_[innermost_].bytes += bytes;
-  if (device.type() == Device::Type::cuda && std::ranges::find(gpus_, device) == gpus_.end())
-    gpus_.push_back(device);
 }
 
 }  // namespace spool::detail

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "spool/detail/call.hpp"
-#include "spool/device.hpp"
 
 namespace spool::detail {
 
@@ -38,10 +37,10 @@ class Timeline {
   static std::shared_ptr<Timeline> start();
   void stop() noexcept;
 
-  /// Returns whether it did, and so must be closed.
+  /// Starts an event. Returns whether it did, so that `close` must follow.
   bool open(const Origin& origin, bool is_rule);
   void close() noexcept;
-  void count(Device device, std::size_t bytes);
+  void count(std::size_t bytes);
 
   [[nodiscard]] double seconds() const;
   [[nodiscard]] const std::vector<Event>& events() const { return events_; }
@@ -52,7 +51,7 @@ class Timeline {
 
   std::vector<Event> events_;
   std::ptrdiff_t innermost_ = -1;
-  std::vector<Device> gpus_;  ///< Those that have been used.
+
   std::thread::id thread_ = std::this_thread::get_id();
   Clock::time_point started_ = Clock::now();
   Clock::time_point stopped_;

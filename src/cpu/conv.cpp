@@ -11,6 +11,7 @@
 
 #include "cpu/depthwise.hpp"
 #include "cpu/gemm.hpp"
+#include "cpu/thin_product.hpp"
 #include "cpu/winograd.hpp"
 
 namespace spool::cpu {
@@ -73,6 +74,15 @@ void grouped_product(const Convolution& conv, const Matrix<T>& a, std::int64_t a
                      const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
                      const Axis& c_rows) {
   const std::int64_t width = b.columns.size();
+  if (conv.groups == 1 && a.rows.is_even() && a.columns.is_even() && b.rows.is_even() &&
+      c_rows.is_even()) {  // As with 1x1 filters.
+    const auto plain = [](const Matrix<T>& m) {
+      return Strided<const T>{m.data, m.rows.size(), m.columns.size(), m.rows.stride(),
+                              m.columns.stride()};
+    };
+    if (thin_product<T>(plain(a), plain(b), bias, {c, c_rows.size(), width, c_rows.stride(), 1}))
+      return;
+  }
   // Threads take whole groups if there are enough, and otherwise share each product.
   const std::int64_t grain = conv.groups < available_threads() ? conv.groups : 1;
   parallel_for(conv.groups, grain, [&](std::int64_t begin, std::int64_t end) {
@@ -151,11 +161,14 @@ void transpose_depthwise(const Convolution& conv, const Tensor& y, const Tensor&
 }
 
 template <class T>
-void transpose_by_phases(const Convolution& conv, const Tensor& images, const Tensor& w,
-                         const T* bias, const Tensor& x) {
+void transpose_by_phases(Convolution conv, const Tensor& images, const Tensor& w, const T* bias,
+                         const Tensor& x) {
   Pair before{};
   Pair after{};
   for (std::size_t axis = 0; axis < 2; ++axis) {
+    // One pixel is spread as well by any stride, and with this one no tap meets the padding.
+    if (size_of(images)[axis] == 1 && conv.dilation[axis] == 1)
+      conv.stride[axis] = conv.kernel[axis];
     const std::int64_t overhang =
         ((conv.kernel[axis] - 1) * conv.dilation[axis]) - conv.padding[axis];
     const std::int64_t last = (size_of(x)[axis] - 1 + conv.padding[axis]) / conv.stride[axis];

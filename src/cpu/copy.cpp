@@ -1,5 +1,6 @@
 // Kernels that put values into a tensor without computing on others.
 
+#include <cstring>
 #include "cpu/cpu_backend.hpp"
 #include "cpu/nest.hpp"
 #include "cpu/parallel.hpp"
@@ -86,6 +87,13 @@ void CpuBackend::copy(const Tensor& from, const Tensor& to) {
 
 void CpuBackend::fill(Scalar value, const Tensor& out) {
   if (out.numel() == 0) return;
+  if (value.dtype() != DType::float64 && value.to<std::int64_t>() == 0) {
+    const auto size = static_cast<std::int64_t>(element_size(out.dtype()));
+    return parallel_for(out.numel(), 2 * elements_per_thread,
+                        [&](std::int64_t begin, std::int64_t end) {
+                          std::memset(address(out) + (begin * size), 0, (end - begin) * size);
+                        });
+  }
   // The first element is set, and then copied to the others.
   store_scalar(value, out.dtype(), address(out));
   if (out.numel() > 1) copy(view_of(out, {}, {}), view_of(out, {out.numel() - 1}, {1}, 1));

@@ -8,7 +8,10 @@ namespace spool::cpu::depthwise {
 
 namespace {
 
-/// Neighbouring outputs of one row, which have the same taps. Pointers are to the first tap.
+constexpr int pixels_at_once = 8;
+
+/// Neighbouring outputs of one row or column, which have the same taps. Pointers are to the first
+/// tap.
 template <class T>
 struct Run {
   const T* in;
@@ -26,7 +29,7 @@ struct Run {
 /// Convolves `Pixels` outputs at a time while there are that many, and then fewer. Their sums are
 /// independent, and share each weight.
 template <int Pixels, class T>
-void convolve_run(Run<T> r, std::int64_t pixels) {
+[[gnu::flatten]] void convolve_run(Run<T> r, std::int64_t pixels) {
   for (; pixels >= Pixels; pixels -= Pixels) {
     for_each_packet<T>(r.channels, [&](std::int64_t c, auto count) {
       std::array<Packet<T>, Pixels> sums;
@@ -34,12 +37,16 @@ void convolve_run(Run<T> r, std::int64_t pixels) {
       for (std::int64_t i = 0; i < r.taps[0]; ++i) {
         const T* weights = r.filters + (i * r.filter_strides[0]) + c;
         const T* source = r.in + (i * r.in_strides[0]) + c;
+        // With few pixels, rows are summed apart, so that they need not wait for each other.
+        std::array<Packet<T>, Pixels> row{};
+        auto& into = Pixels < 4 ? row : sums;
         for (std::int64_t j = 0; j < r.taps[1];
              ++j, weights += r.filter_strides[1], source += r.in_strides[1]) {
           const Packet<T> weight = load(weights, count);
           for (int p = 0; p < Pixels; ++p)
-            sums[p] += weight * load(source + (p * r.in_step), count);
+            into[p] += weight * load(source + (p * r.in_step), count);
         }
+        for (int p = 0; p < Pixels && Pixels < 4; ++p) sums[p] += row[p];
       }
       for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
     });
@@ -74,33 +81,46 @@ void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_st
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
               const T* bias, const Images<T>& out) {
+  const std::vector<Stretch> bands = slides[0].stretches(out.height, pixels_at_once);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
-  const std::int64_t cost = out.width * out.channels * slides[0].taps * slides[1].taps / 4;
-  parallel_for(out.count * out.height, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) {
-      const std::int64_t image = row / out.height;
-      const std::int64_t y = row % out.height;
-      const Interval down = slides[0].taps_of(y);
-      for (const auto& [columns, across] : stretches) {
-        const bool reads = down.size() > 0 && across.size() > 0;
-        convolve_run<8, T>(
-            {reads ? in.pixel(image, slides[0].at(y, down.begin),
-                              slides[1].at(columns.begin, across.begin))
-                   : in.data,
-             reads ? filters + (down.begin * filter_strides[0]) + (across.begin * filter_strides[1])
-                   : filters,
-             bias,
-             out.pixel(image, y, columns.begin),
-             {reads ? down.size() : 0, across.size()},
-             {slides[0].step * in.row_stride, slides[1].step * in.pixel_stride},
-             filter_strides,
-             reads ? slides[1].stride * in.pixel_stride : 0,
-             out.pixel_stride,
-             out.channels},
-            columns.size());
-      }
-    }
-  });
+  const auto convolve_block = [&](std::int64_t image, const Stretch& down, const Stretch& across) {
+    const bool reads = down.taps.size() > 0 && across.taps.size() > 0;
+    const auto run = [&](std::int64_t y, std::int64_t x, bool is_column, std::int64_t pixels) {
+      const std::int64_t in_step =
+          is_column ? slides[0].stride * in.row_stride : slides[1].stride * in.pixel_stride;
+      convolve_run<pixels_at_once, T>(
+          {reads ? in.pixel(image, slides[0].at(y, down.taps.begin),
+                            slides[1].at(x, across.taps.begin))
+                 : in.data,
+           reads ? filters + (down.taps.begin * filter_strides[0]) +
+                       (across.taps.begin * filter_strides[1])
+                 : filters,
+           bias,
+           out.pixel(image, y, x),
+           {reads ? down.taps.size() : 0, across.taps.size()},
+           {slides[0].step * in.row_stride, slides[1].step * in.pixel_stride},
+           filter_strides,
+           in_step,
+           is_column ? out.row_stride : out.pixel_stride,
+           out.channels},
+          pixels);
+    };
+    // Borders, and what is left of the rows, go by columns if those are longer.
+    const std::int64_t left = across.outputs.size() % pixels_at_once;
+    const std::int64_t width = across.outputs.size() - (left < down.outputs.size() ? left : 0);
+    for (std::int64_t y = down.outputs.begin; y < down.outputs.end && width > 0; ++y)
+      run(y, across.outputs.begin, false, width);
+    for (std::int64_t x = across.outputs.begin + width; x < across.outputs.end; ++x)
+      run(down.outputs.begin, x, true, down.outputs.size());
+  };
+  const std::int64_t cost = out.width * out.channels * slides[0].taps * slides[1].taps;
+  parallel_for(
+      out.count * std::ssize(bands), grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t task = begin; task < end; ++task) {
+          for (const Stretch& across : stretches)
+            convolve_block(task / std::ssize(bands), bands[task % std::ssize(bands)], across);
+        }
+      });
 }
 
 template <class T>

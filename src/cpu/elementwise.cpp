@@ -1,5 +1,5 @@
-// Only the innermost loop is compiled for each formula. It sees plain arrays, which `Walk`
-// provides.
+// Only the innermost loops are compiled for each formula. They see rows of plain arrays: the
+// tensors' own where possible, and otherwise blocks that a `Walk` has converted.
 
 #include <utility>
 
@@ -10,70 +10,99 @@
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
+
 namespace {
 
 constexpr std::size_t most_inputs = 3;
 
 template <class T>
-using Arrays = std::array<const T*, most_inputs>;
-template <class T>
-using Loop = void (*)(Arrays<T> in, void* out, std::int64_t size);
+struct Rows {
+  std::array<const T*, most_inputs> in;
+  void* out;
+  std::int64_t size;
+  // Only a formula of packets is given anything but these defaults.
+  std::int64_t count = 1;
+  std::array<std::int64_t, most_inputs + 1> strides = {};  ///< From row to row, the output's last.
+  /// Taken with each position. With 0, one packet stands for a whole row.
+  std::array<std::int64_t, most_inputs> masks = {-1, -1, -1};
+};
+
+template <class Formula, class T>
+constexpr bool takes_packets = std::is_floating_point_v<T> && Formula::takes_vectors;
 
 template <class Formula, class T, std::size_t... I>
-[[gnu::flatten]] void loop(Arrays<T> in, void* out, std::int64_t size) {
+[[gnu::flatten]] void loop(const Rows<T>& rows) {
   constexpr Formula formula;
-  if constexpr (Formula::kind == formula::Kind::predicate) {
-    for (std::int64_t i = 0; i < size; ++i) static_cast<bool*>(out)[i] = formula(in[I][i]...);
-  } else if constexpr (std::is_floating_point_v<T> && Formula::takes_vectors) {
-    for_each_packet<T>(size, [&](std::int64_t i, auto count) {
-      store(static_cast<T*>(out) + i, formula(load(in[I] + i, count)...), count);
-    });
-  } else if constexpr (std::is_floating_point_v<T> || Formula::kind == formula::Kind::numeric) {
-    for (std::int64_t i = 0; i < size; ++i) static_cast<T*>(out)[i] = formula(in[I][i]...);
+  const std::int64_t size = rows.size;
+  std::array in = {rows.in[I]...};
+  auto* out = static_cast<std::conditional_t<Formula::kind == formula::Kind::predicate, bool, T>*>(
+      rows.out);
+  if constexpr (takes_packets<Formula, T>) {
+    const std::array masks = {rows.masks[I]...};
+    for (std::int64_t row = 0;;) {
+      for_each_packet<T>(size, [&](std::int64_t i, auto count) {
+        store(out + i, formula(load(in[I] + (i & masks[I]), count)...), count);
+      });
+      if (++row == rows.count) return;
+      ((in[I] += rows.strides[I]), ...);
+      out += rows.strides.back();
+    }
+  } else if constexpr (std::is_floating_point_v<T> || Formula::kind != formula::Kind::floating) {
+    for (std::int64_t i = 0; i < size; ++i) out[i] = formula(in[I][i]...);
   }
 }
 
+template <class T>
+struct Job {
+  void (*loop)(const Rows<T>& rows);
+  bool takes_packets;
+  DType result;
+  std::span<const Input> inputs;
+  std::array<T, most_inputs> numbers;
+  const Tensor& out;
+};
+
 template <class Formula, class T, std::size_t... I>
-Loop<T> loop_for(std::index_sequence<I...> /*inputs*/) {
+auto loop_for(std::index_sequence<I...> /*inputs*/) {
   return loop<Formula, T, I...>;
 }
 
-/// A small op on plain arrays would spend longer on walks than on arithmetic. Returns whether it
-/// was one.
+/// A small op on plain arrays would spend longer on its loops' set-up than on arithmetic. Returns
+/// whether it was one.
 template <class T>
-bool run_plainly(Loop<T> loop, std::span<const Input> inputs,
-                 const std::array<T, most_inputs>& numbers, const Tensor& out) {
-  const std::int64_t size = out.numel();
-  if (size > 4 * block_size || !is_dense(out)) return false;
-  std::array<Block<T>, most_inputs> buffers;
-  Arrays<T> in{};
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor* t = inputs[i].tensor;
-    if (t == nullptr && size <= block_size) {
-      in[i] = std::fill_n(buffers[i].data(), size, numbers[i]) - size;
-    } else if (t != nullptr && t->dtype() == dtype_of<T> && t->numel() == size &&
-               t->strides() == out.strides()) {
-      in[i] = address<T>(*t);
+bool run_plainly(const Job<T>& job) {
+  Rows<T> rows = {{}, address(job.out), job.out.numel()};
+  if (rows.size > 4 * block_size || !is_dense(job.out)) return false;
+  std::array<Packet<T>, most_inputs> numbers;
+  for (std::size_t i = 0; i < job.inputs.size(); ++i) {
+    const Tensor* t = job.inputs[i].tensor;
+    if (t != nullptr && t->dtype() != dtype_of<T>) return false;
+    if (t != nullptr && t->numel() == rows.size &&
+        (rows.size == 1 || t->strides() == job.out.strides())) {
+      rows.in[i] = address<T>(*t);
+    } else if (job.takes_packets && (t == nullptr || t->numel() == 1)) {
+      numbers[i] = broadcast(t != nullptr ? *address<T>(*t) : job.numbers[i]);
+      rows.in[i] = reinterpret_cast<const T*>(&numbers[i]);
+      rows.masks[i] = 0;
     } else {
       return false;
     }
   }
-  loop(in, address(out), size);
+  job.loop(rows);
   return true;
 }
 
-/// A broadcast with long enough rows needs no copies: each input gives a row, or one value for it.
-/// Returns whether it was one.
+/// A broadcast or a slice needs no copies if each input gives whole rows, or one value for each.
+/// Returns whether that was so.
 template <class T>
-bool run_by_rows(Loop<T> loop, std::span<const Input> inputs,
-                 const std::array<T, most_inputs>& numbers, const Tensor& out) {
-  constexpr std::int64_t shortest_row = 32;
-  Arrays<T> data{};
+bool run_by_rows(const Job<T>& job) {
+  const Tensor& out = job.out;
+  std::array<const T*, most_inputs> data{};
   std::array<Shape, most_inputs> strides;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor* t = inputs[i].tensor;
+  for (std::size_t i = 0; i < job.inputs.size(); ++i) {
+    const Tensor* t = job.inputs[i].tensor;
     if (t != nullptr && t->dtype() != dtype_of<T>) return false;
-    data[i] = t != nullptr ? address<T>(*t) : &numbers[i];
+    data[i] = t != nullptr ? address<T>(*t) : &job.numbers[i];
     if (t != nullptr) strides[i] = broadcast_strides(*t, out.shape());
   }
   const Dims order = memory_order(out);
@@ -83,84 +112,94 @@ bool run_by_rows(Loop<T> loop, std::span<const Input> inputs,
     nest.add(out.shape()[order[d]], {of(0), of(1), of(2), out.strides()[order[d]]});
   }
   const auto steps = nest[0].strides;
-  if (nest[0].size < shortest_row || steps.back() != 1 ||
+  if (nest[0].size < lanes<T> || steps.back() != 1 ||
       std::ranges::any_of(steps, [](std::int64_t step) { return step != 0 && step != 1; }))
     return false;
 
-  const auto result_size = static_cast<std::int64_t>(element_size(out.dtype()));
   parallel_for(out.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
-    std::array<Block<T>, most_inputs> buffers;
-    Arrays<T> repeated{};  // The value that each buffer is full of.
-    const std::int64_t most = std::min(nest[0].size, block_size);
-    nest.for_each_run(begin, end, [&](const auto& at, std::int64_t count) {
-      for (std::int64_t done = 0; done < count; done += block_size) {
-        Arrays<T> in{};
-        for (std::size_t i = 0; i < inputs.size(); ++i) {
-          const T* const first = data[i] + at[i];
-          in[i] = steps[i] == 1 ? first + done : buffers[i].data();
-          if (steps[i] == 0 && std::exchange(repeated[i], first) != first)
-            std::fill_n(buffers[i].data(), round_up(most, 16), *first);
-        }
-        loop(in, address(out) + ((at.back() + done) * result_size),
-             std::min(block_size, count - done));
-      }
-    });
+    constexpr std::int64_t most_rows = 128;
+    std::array<std::array<Packet<T>, most_rows>, most_inputs> repeated;
+    nest.for_each_patch(
+        begin, end, most_rows, [&](const auto& at, std::int64_t count, std::int64_t size) {
+          Rows<T> rows = {{}, address<T>(out) + at.back(), size, count, nest[1].strides};
+          for (std::size_t i = 0; i < job.inputs.size(); ++i) {
+            rows.in[i] = data[i] + at[i];
+            if (steps[i] == 1) continue;
+            for (std::int64_t r = 0; r < count; ++r)
+              repeated[i][r] = broadcast(rows.in[i][r * rows.strides[i]]);
+            rows.in[i] = reinterpret_cast<const T*>(repeated[i].data());
+            rows.strides[i] = lanes<T>;
+            rows.masks[i] = 0;
+          }
+          job.loop(rows);
+        });
   });
   return true;
 }
 
 template <class T>
-void run(Loop<T> loop, DType loop_result, std::span<const Input> inputs,
-         const std::array<T, most_inputs>& numbers, const Tensor& out) {
-  const Dims order = memory_order(out);
-  const Walk target(out, order);
+void run_by_blocks(const Job<T>& job) {
+  const std::span<const Input> inputs = job.inputs;
+  const Dims order = memory_order(job.out);
+  const Walk target(job.out, order);
   std::array<Walk, most_inputs> sources;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].tensor != nullptr) sources[i] = Walk(*inputs[i].tensor, out.shape(), order);
+    if (inputs[i].tensor != nullptr) sources[i] = Walk(*inputs[i].tensor, job.out.shape(), order);
   }
-  parallel_for(out.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(job.out.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
     std::array<Block<T>, most_inputs> buffers;
     Block<T> result;
-    Arrays<T> in{};
     for (std::int64_t at = begin; at < end; at += block_size) {
       const std::int64_t size = std::min(block_size, end - at);
+      void* const direct = target.in_place(at, size, job.result);
+      Rows<T> rows = {{}, direct != nullptr ? direct : result.data(), size};
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (inputs[i].tensor == nullptr && at == begin)
-          std::fill_n(buffers[i].data(), size, numbers[i]);
-        in[i] = inputs[i].tensor == nullptr ? buffers[i].data()
-                                            : sources[i].fetch(at, size, buffers[i].data());
+          std::fill_n(buffers[i].data(), size, job.numbers[i]);
+        rows.in[i] = inputs[i].tensor == nullptr ? buffers[i].data()
+                                                 : sources[i].fetch(at, size, buffers[i].data());
       }
-      void* direct = target.in_place(at, size, loop_result);
-      loop(in, direct != nullptr ? direct : result.data(), size);
-      if (direct == nullptr) target.write(at, size, loop_result, result.data());
+      job.loop(rows);
+      if (direct == nullptr) target.write(at, size, job.result, result.data());
     }
   });
+}
+
+/// `number` as a `T`, having first been rounded to `dtype`.
+template <class T>
+T rounded(Scalar number, DType dtype) {
+  if (std::is_floating_point_v<T> && dtype == dtype_of<T>) return number.to<T>();
+  alignas(8) std::array<std::byte, 8> bytes{};
+  T value{};
+  store_scalar(number, dtype, bytes.data());
+  convert_one(dtype, bytes.data(), dtype_of<T>, &value);
+  return value;
 }
 
 }  // namespace
 
 void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
                              std::span<const Input> inputs, const Tensor& out) {
+  if (out.numel() == 0) return;
   with_number(dtype, [&]<class T>(T) {
-    std::array<T, most_inputs> numbers{};
+    Job<T> job = {nullptr, false, is_predicate(formula) ? DType::boolean : dtype_of<T>,
+                  inputs,  {},    out};
+    std::visit(
+        [&]<class F>(F) {
+          job.loop = loop_for<F, T>(std::make_index_sequence<F::arity>());
+          job.takes_packets = takes_packets<F, T>;
+        },
+        formula);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].tensor != nullptr) continue;
-      const DType rounded = dtype_of_numbers(formula, dtype);
-      if (std::is_floating_point_v<T> && rounded == dtype_of<T>) {
-        numbers[i] = inputs[i].number.template to<T>();
-        continue;
-      }
-      alignas(8) std::array<std::byte, 8> bytes{};
-      store_scalar(inputs[i].number, rounded, bytes.data());
-      convert_one(rounded, bytes.data(), dtype_of<T>, &numbers[i]);
+      if (inputs[i].tensor == nullptr)
+        job.numbers[i] = rounded<T>(inputs[i].number, dtype_of_numbers(formula, dtype));
     }
-    const Loop<T> loop = std::visit(
-        []<class F>(F) { return loop_for<F, T>(std::make_index_sequence<F::arity>()); }, formula);
-    const DType result = is_predicate(formula) ? DType::boolean : dtype_of<T>;
-    if (out.dtype() == result &&
-        (run_plainly<T>(loop, inputs, numbers, out) || run_by_rows<T>(loop, inputs, numbers, out)))
-      return;
-    run<T>(loop, result, inputs, numbers, out);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (out.dtype() == job.result &&
+          (run_plainly(job) || (job.takes_packets && run_by_rows(job))))
+        return;
+    }
+    run_by_blocks(job);
   });
 }
 

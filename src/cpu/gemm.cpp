@@ -1,6 +1,7 @@
 #include "cpu/gemm.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "cpu/memory.hpp"
@@ -62,26 +63,49 @@ bool is_run(const std::int64_t* offsets, std::int64_t count) {
   return differences == 0;
 }
 
-/// Copies a matrix of at most one packet's width to rows that are `stride` apart, padded with
-/// zeros.
+/// Copies a matrix of at most one packet's width, whose columns are not neighbours, to rows that
+/// are `stride` apart.
 template <class T>
-void pack(const T* data, const std::int64_t* rows, std::int64_t depth, const std::int64_t* columns,
-          std::int64_t width, T* out, std::int64_t stride) {
+void pack_across(const T* data, const std::int64_t* rows, std::int64_t depth, bool rows_are_a_run,
+                 const std::int64_t* columns, std::int64_t width, T* out, std::int64_t stride) {
   std::int64_t k = 0;
-  if (is_run(columns, width)) {
-    for (; k < depth; ++k) store(out + (k * stride), load(data + rows[k] + columns[0], width));
-  }
-  for (; k + lanes<T> <= depth && is_run(rows + k, lanes<T>); k += lanes<T>) {
+  while (k < depth) {
+    if (k + lanes<T> > depth || !(rows_are_a_run || is_run(rows + k, lanes<T>))) {
+      store(out + (k * stride), Packet<T>{});
+      for (std::int64_t j = 0; j < width; ++j) out[(k * stride) + j] = data[rows[k] + columns[j]];
+      ++k;
+      continue;
+    }
     Square<T> square;
     for (int j = 0; j < lanes<T>; ++j)
       square.packet[j] = j < width ? load(data + rows[k] + columns[j]) : Packet<T>{};
     Eigen::internal::ptranspose(square);
-    for (int i = 0; i < lanes<T>; ++i) store(out + ((k + i) * stride), square.packet[i]);
+    for (int i = 0; i < lanes<T>; ++i, ++k) store(out + (k * stride), square.packet[i]);
   }
-  for (; k < depth; ++k) {
-    store(out + (k * stride), Packet<T>{});
-    for (std::int64_t j = 0; j < width; ++j) out[(k * stride) + j] = data[rows[k] + columns[j]];
+}
+
+/// Copies one panel to rows of whole packets, padded with zeros.
+template <class T>
+[[gnu::flatten]] void pack(const T* data, const std::int64_t* rows, std::int64_t depth,
+                           bool rows_are_a_run, const std::int64_t* columns, std::int64_t width,
+                           T* out) {
+  const std::int64_t stride = round_up(width, lanes<T>);
+  if (!is_run(columns, width)) {
+    for (std::int64_t j = 0; j < width; j += lanes<T>)
+      pack_across(data, rows, depth, rows_are_a_run, columns + j, std::min(lanes<T>, width - j),
+                  out + j, stride);
+    return;
   }
+  const auto copy_rows = [=, first = data + columns[0]](auto size) {
+    for (std::int64_t k = 0; k < depth; ++k) {
+      prefetch(first + rows[k], 2 * panel_width<T>);
+      for_each_packet<T>(size, [=](std::int64_t j, auto count) {
+        store(out + (k * stride) + j, load(first + rows[k] + j, count));
+      });
+    }
+  };
+  width == panel_width<T> ? copy_rows(std::integral_constant<std::int64_t, panel_width<T>>())
+                          : copy_rows(width);
 }
 
 /// One thread's part of a product.
@@ -96,62 +120,82 @@ class Part {
     const std::int64_t length = depth.end - depth.begin;
     const std::int64_t blocks = std::max<std::int64_t>(ceil_div(length, depth_block), 1);
     const std::int64_t step = std::min(depth_block, round_up(ceil_div(length, blocks), lanes<T>));
-    const std::int64_t room =
-        step * round_up(std::min(column_block, columns.end - columns.begin), panel_width<T>);
+    // With one block of rows, each panel is used once, so all can be in one place.
+    const bool keeps_panels = rows.end - rows.begin > row_block;
+    const std::int64_t width =
+        std::min(keeps_panels ? column_block : 3 * lanes<T>, columns.end - columns.begin);
+    const std::int64_t room = step * round_up(width, lanes<T>);
     Block<T> nearby;  // A small product would notice the allocator.
     std::optional<Scratch<T>> allocated;
-    T* const panels = room <= block_size ? nearby.data() : allocated.emplace(room).data();
+    panels_ = room <= block_size ? nearby.data() : allocated.emplace(room).data();
     for (std::int64_t column = columns.begin; column < columns.end; column += column_block) {
       const Span band = {column, std::min(column + column_block, columns.end)};
+      b_.columns.offsets(band.begin, band.end - band.begin, b_columns_.data());
       std::int64_t k = depth.begin;
       do {
         const std::int64_t count = std::min(step, depth.end - k);
-        pack_b(band, k, count, panels);
-        multiply_rows(rows, band, k, count, panels, k != depth.begin);
+        multiply_band(rows, band, k, count, k != depth.begin, keeps_panels);
         k += count;
       } while (k < depth.end);
     }
   }
 
  private:
-  static std::int64_t stride_of(std::int64_t width) {
-    return round_up(std::min(width, panel_width<T>), lanes<T>);
+  /// The width of the next panel, when `left` columns are.
+  static std::int64_t width_of(std::int64_t left) {
+    return left <= 3 * lanes<T> ? left : panel_width<T>;
   }
 
-  void pack_b(Span band, std::int64_t k, std::int64_t depth, T* panels) {
+  void multiply_band(Span rows, Span band, std::int64_t k, std::int64_t depth, bool accumulate,
+                     bool keeps_panels) {
+    a_.columns.offsets(k, depth, a_columns_.data());
+    b_.rows.offsets(k, depth, b_rows_.data());
+    const bool b_rows_are_a_run = is_run(b_rows_.data(), depth);
     const std::int64_t width = band.end - band.begin;
-    b_.rows.offsets(k, depth, depth_offsets_.data());
-    b_.columns.offsets(band.begin, width, column_offsets_.data());
-    for (std::int64_t j = 0; j < width; j += lanes<T>) {
-      const std::int64_t panel = j - (j % panel_width<T>);
-      pack(b_.data, depth_offsets_.data(), depth, &column_offsets_[j],
-           std::min(lanes<T>, width - j), panels + (panel * depth) + (j - panel),
-           stride_of(width - panel));
-    }
-  }
-
-  void multiply_rows(Span rows, Span band, std::int64_t k, std::int64_t depth, const T* panels,
-                     bool accumulate) {
-    a_.columns.offsets(k, depth, depth_offsets_.data());
-    PanelProduct<T> p = {.depth = depth,
-                         .a = a_.data,
-                         .a_rows = a_offsets_.data(),
-                         .a_columns = depth_offsets_.data(),
-                         .c_rows = c_offsets_.data(),
-                         .accumulate = accumulate};
     for (std::int64_t row = rows.begin; row < rows.end; row += row_block) {
-      p.rows = std::min(row_block, rows.end - row);
-      a_.rows.offsets(row, p.rows, a_offsets_.data());
+      PanelProduct<T> p = {.rows = std::min(row_block, rows.end - row),
+                           .depth = depth,
+                           .a = a_.data,
+                           .a_rows = a_rows_.data(),
+                           .a_columns = a_columns_.data(),
+                           .c_rows = c_offsets_.data(),
+                           .accumulate = accumulate};
+      a_.rows.offsets(row, p.rows, a_rows_.data());
       c_rows_.offsets(row, p.rows, c_offsets_.data());
-      for (std::int64_t column = band.begin; column < band.end; column += panel_width<T>) {
-        p.width = std::min(panel_width<T>, band.end - column);
-        p.b = panels + ((column - band.begin) * depth);
-        p.b_stride = stride_of(p.width);
-        p.c = c_ + column;
-        p.bias = bias_ != nullptr ? bias_ + column : nullptr;
+      if (width >= 4 * panel_width<T>) gather_if_far_apart(p);
+      for (std::int64_t column = 0; column < width; column += p.width) {
+        T* const panel = panels_ + (keeps_panels ? column * depth : 0);
+        p.width = width_of(width - column);
+        if (row == rows.begin)
+          pack(b_.data, b_rows_.data(), depth, b_rows_are_a_run, &b_columns_[column], p.width,
+               panel);
+        p.b = panel;
+        p.b_stride = round_up(p.width, lanes<T>);
+        p.c = c_ + band.begin + column;
+        p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
         multiply(p);
       }
     }
+  }
+
+  /// A block of a transposed A is short runs far apart, which would crowd a few sets of the cache.
+  void gather_if_far_apart(PanelProduct<T>& p) {
+    constexpr std::int64_t stride = row_block + 16;
+    if (p.depth < 32 || p.a_columns[1] - p.a_columns[0] < 2 * stride || !is_run(p.a_rows, p.rows))
+      return;
+    if (!gathered_) {
+      gathered_.emplace(depth_block * stride);
+      gathered_columns_.emplace(depth_block, stride);
+    }
+    for (std::int64_t k = 0; k < p.depth; ++k) {
+      const T* const from = p.a + p.a_rows[0] + p.a_columns[k];
+      T* const to = gathered_->data() + (k * stride);
+      for_each_packet<T>(p.rows,
+                         [=](std::int64_t i, auto count) { store(to + i, load(from + i, count)); });
+    }
+    std::iota(a_rows_.begin(), a_rows_.end(), 0);
+    p.a = gathered_->data();
+    p.a_columns = gathered_columns_->data();
   }
 
   const Matrix<T>& a_;
@@ -159,10 +203,14 @@ class Part {
   const T* bias_;
   T* c_;
   const Axis& c_rows_;
-  std::array<std::int64_t, row_block> a_offsets_;
+  T* panels_ = nullptr;
+  std::optional<Scratch<T>> gathered_;
+  std::optional<Offsets> gathered_columns_;
+  std::array<std::int64_t, row_block> a_rows_;
+  std::array<std::int64_t, depth_block> a_columns_;
+  std::array<std::int64_t, depth_block> b_rows_;
+  std::array<std::int64_t, column_block> b_columns_;
   std::array<std::int64_t, row_block> c_offsets_;
-  std::array<std::int64_t, depth_block> depth_offsets_;
-  std::array<std::int64_t, column_block> column_offsets_;
 };
 
 /// For a small result of a long sum, such as a weight's gradient: each thread sums a part.

@@ -22,6 +22,10 @@ class Axis {
   Axis(std::int64_t size, std::int64_t stride) : loops_{{{size, stride}}}, depth_(1), size_(size) {}
 
   [[nodiscard]] std::int64_t size() const { return size_; }
+  /// Whether it is one loop, and that loop's stride.
+  [[nodiscard]] bool is_even() const { return depth_ == 1; }
+  [[nodiscard]] std::int64_t stride() const { return loops_[0].stride; }
+
   /// The offsets of positions [begin, begin + count).
   void offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) const;
 

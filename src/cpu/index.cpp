@@ -43,26 +43,30 @@ struct Lined {
 
 using Index = Lined<std::int64_t>;
 
+template <class T>
+void gather_run(const T* from, std::int64_t step, const std::int64_t* positions, Pair along,
+                T* __restrict to, std::int64_t count) {
+  if (along[0] == 1 && along[1] == 0 && count >= 8) {
+    std::copy_n(from + (*positions * step), count, to);
+  } else if (along[0] == 0 && along[1] == 1 && step == 1) {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[positions[i]];
+  } else {
+    for (std::int64_t i = 0; i < count; ++i)
+      to[i] = from[(i * along[0]) + (positions[i * along[1]] * step)];
+  }
+}
+
 /// `nest` runs over the index, and over the input but for the dim that has the stride `step`.
 template <class T>
 void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const std::int64_t* index,
                  T* out, std::int64_t size) {
   parallel_for(size, elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
-    T* next = out + begin;
-    nest.for_each_run(
-        begin, end,
-        [&next, input, index, step, along = nest[0].strides](const auto& at, std::int64_t count) {
-          T* __restrict const to = std::exchange(next, next + count);
-          const T* const from = input + at[0];
-          const std::int64_t* const positions = index + at[1];
-          if (along[0] == 1 && along[1] == 0) {
-            std::copy_n(from + (*positions * step), count, to);
-          } else if (along[0] == 0 && along[1] == 1 && step == 1) {
-            for (std::int64_t i = 0; i < count; ++i) to[i] = from[positions[i]];
-          } else {
-            for (std::int64_t i = 0; i < count; ++i)
-              to[i] = from[(i * along[0]) + (positions[i * along[1]] * step)];
-          }
+    T* to = out + begin;
+    nest.for_each_patch(
+        begin, end, size, [&](const auto& at, std::int64_t rows, std::int64_t count) {
+          for (std::int64_t r = 0; r < rows; ++r, to += count)
+            gather_run(input + at[0] + (r * nest[1].strides[0]), step,
+                       index + at[1] + (r * nest[1].strides[1]), nest[0].strides, to, count);
         });
   });
 }
@@ -114,19 +118,18 @@ void scatter_rows(const T* base, const Lined<T>& values, const Index& index, Col
       const Int width = band.width;
       T* const to = out + first;
       Total<T>* const totals = room->data();
-      const auto start = [from = base != nullptr ? base + first : nullptr](Int at) {
-        return from != nullptr ? from[at] : 0;
-      };
+      const T* const from = base != nullptr ? base + first : to;
+      if (base == nullptr) for_each_place(size, inner, width, [=](Int at, Int) { to[at] = 0; });
       const auto each = [&](auto visit) { for_each_value(values, index, band, visit); };
       const auto add = [=](Int i, Int c, T value) { totals[(i * width) + c] += value; };
       if (sums && size <= 4 * index.lines.length) {
         for_each_place(size, inner, width,
-                       [=](Int at, Int own) { totals[own] = Total<T>::of(start(at)); });
+                       [=](Int at, Int own) { totals[own] = Total<T>::of(from[at]); });
         each(add);
         for_each_place(size, inner, width, [=](Int at, Int own) { to[at] = totals[own].value(); });
         return;
       }
-      for_each_place(size, inner, width, [=](Int at, Int) { to[at] = start(at); });
+      if (from != to) for_each_place(size, inner, width, [=](Int at, Int) { to[at] = from[at]; });
       if (!sums) return each([=](Int i, Int c, T value) { to[(i * inner) + c] = value; });
       // Of a large table, only the totals that the index names are touched.
       each([=](Int i, Int c, T) { totals[(i * width) + c] = Total<T>::of(to[(i * inner) + c]); });

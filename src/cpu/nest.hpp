@@ -42,22 +42,21 @@ class Nest {
     return start(first, turn, unused);
   }
 
-  /// Calls `visit(offsets, count)` for each run along loop 0 of the elements [begin, end).
+  /// Cuts the elements [begin, end) into patches of loops 1 and 0, and calls `visit(offsets, rows,
+  /// columns)` for each.
   template <class Visit>
-  void for_each_run(std::int64_t begin, std::int64_t end, const Visit& visit) const {
-    Counters turn{};
-    Offsets at = start(0, begin, turn);
+  void for_each_patch(std::int64_t begin, std::int64_t end, std::int64_t most_rows,
+                      const Visit& visit) const {
+    const std::int64_t width = loops_[0].size;
     while (begin < end) {
-      const std::int64_t count = std::min(loops_[0].size - turn[0], end - begin);
-      visit(at, count);
-      begin += count;
-      for (int d = 0; d < depth_; ++d) {
-        const bool wraps = d == 0 || turn[d] + 1 == loops_[d].size;
-        const std::int64_t move = wraps ? -turn[d] : 1;
-        turn[d] += move;
-        for (std::size_t i = 0; i < N; ++i) at[i] += move * loops_[d].strides[i];
-        if (!wraps) break;
-      }
+      Counters turns{};
+      const Offsets at = start(0, begin, turns);
+      const std::int64_t columns = std::min(width - turns[0], end - begin);
+      const std::int64_t rows =
+          columns < width ? 1
+                          : std::min({loops_[1].size - turns[1], (end - begin) / width, most_rows});
+      visit(at, rows, columns);
+      begin += rows * columns;
     }
   }
 
@@ -66,9 +65,10 @@ class Nest {
 
   Offsets start(int first, std::int64_t turn, Counters& turns) const {
     Offsets at{};
-    for (int d = first; d < depth_ && turn > 0; turn /= loops_[d++].size) {
-      turns[d] = turn % loops_[d].size;
+    for (int d = first; d < depth_ && turn > 0; ++d) {
+      turns[d] = turn < loops_[d].size ? turn : turn % loops_[d].size;
       for (std::size_t i = 0; i < N; ++i) at[i] += turns[d] * loops_[d].strides[i];
+      turn = turn == turns[d] ? 0 : turn / loops_[d].size;
     }
     return at;
   }

@@ -84,6 +84,27 @@ void store(T* to, Packet<T> value, std::int64_t count) {
 #endif
 }
 
+/// A load that stays one. With no register to spare, g++ would load the packet again for each use.
+template <class T>
+Packet<T> load_once(const T* from) {
+  Packet<T> value = load(from);
+#ifdef EIGEN_VECTORIZE_AVX
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+/// Starts to load an address into the L2 cache. It need not exist.
+inline void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class T>
+void prefetch(const T* from, std::int64_t ahead) {
+  prefetch(reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T)));
+}
+
 /// Calls `visit(start, count)` for each packet of `size` values. Pass `count` to `load` and
 /// `store`.
 template <class T, class Visit>
@@ -190,11 +211,11 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     return x < -87.33654F ? P{} : (x <= 88.72283F ? y : x + std::numeric_limits<float>::infinity());
   }
 
-  /// Eigen's is exact to rounding, and is trusted where nothing is near an end of its range.
+  /// Eigen's is good to a few places for a small exponent, and away from the ends of the range.
   static P pow(P x, P y) {
     const P size = y * Eigen::internal::plog(x);
     const P odd =
-        (x > 0x1p-120F) & (x < 0x1p120F) & (size * size < 6400) & (y * y < 1e6F) ? P{} : P{} + 1;
+        (x > 0x1p-120F) & (x < 0x1p120F) & (size * size < 6400) & (y * y < 256) ? P{} : P{} + 1;
     return Eigen::internal::predux(odd) == 0 ? Eigen::internal::generic_pow(x, y)
                                              : PacketMath::pow(x, y);
   }

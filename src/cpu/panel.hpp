@@ -1,19 +1,20 @@
 #pragma once
 
 // The one inner product under matmul and every convolution: C (+)= A * B, for a B that is at most
-// two packets wide.
+// three packets wide.
 //
 // A is read where it lies, one broadcast number at a time, through two tables of offsets:
 // A(r, k) = a[a_rows[r] + a_columns[k]]. That covers a transposed matrix, and also the patches of
 // an image (a pixel's offset plus a tap's), so a convolution needs no im2col buffer.
 
 #include <cstdint>
+#include <span>
 
 #include "cpu/packet.hpp"
 
 namespace spool::cpu {
 
-/// The widest B.
+/// The usual width of B. A last panel may have one packet more, which alone would be slow.
 template <class T>
 inline constexpr std::int64_t panel_width = 2 * lanes<T>;
 
@@ -45,6 +46,10 @@ struct PanelProduct {
   /// The product is added to C, or else to `bias` if there is one.
   bool accumulate = false;
   const T* bias = nullptr;
+
+  /// Memory that the next product will read. It is fetched a little at a time, all through this
+  /// one.
+  std::span<const T> upcoming = {};
 };
 
 template <class T>

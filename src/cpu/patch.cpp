@@ -38,6 +38,23 @@ void transpose(const T* from, std::int64_t from_stride, T* to, std::int64_t to_s
   }
 }
 
+/// For these a call of `memcpy` would take longer than the copy.
+template <class T>
+void copy_short_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+                     std::int64_t rows, std::int64_t columns) {
+  if (columns >= lanes<T>) {  // The last packet overlaps the one before it.
+    const std::int64_t last = columns - lanes<T>;
+    for (std::int64_t r = 0; r < rows; ++r) {
+      for (std::int64_t i = 0; i < last; i += lanes<T>)
+        store(to + (r * to_stride) + i, load_once(from + (r * from_stride) + i));
+      store(to + (r * to_stride) + last, load(from + (r * from_stride) + last));
+    }
+    return;
+  }
+  for (std::int64_t r = 0; r < rows; ++r)
+    store(to + (r * to_stride), load(from + (r * from_stride), columns), columns);
+}
+
 /// With the step known, the compiler uses shuffles.
 template <int Step, class T>
 bool copy_every(const T* __restrict from, T* __restrict to, std::int64_t count) {
@@ -52,11 +69,6 @@ bool copy_row(const T* from, std::int64_t step, T* to, std::int64_t count) {
     case -1: return copy_every<-1>(from, to, count);
     case 2: return copy_every<2>(from, to, count);
     case 3: return copy_every<3>(from, to, count);
-    case 1:
-      if (count > 32 * lanes<T>) return copy_every<1>(from, to, count);
-      for_each_packet<T>(count,
-                         [=](std::int64_t i, auto n) { store(to + i, load(from + i, n), n); });
-      return true;
     default: return false;
   }
 }
@@ -78,6 +90,9 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
   if constexpr (has_packets) {
     if (source.row_stride == 1 && target.column_stride == 1 && std::min(rows, columns) >= lanes<To>)
       return transpose(first, source.column_stride, first_target, target.row_stride, rows, columns);
+    if (source.column_stride == 1 && target.column_stride == 1 && columns <= 32 * lanes<To>)
+      return copy_short_rows(first, source.row_stride, first_target, target.row_stride, rows,
+                             columns);
   }
   for (std::int64_t r = 0; r < rows; ++r) {
     const From* __restrict from = first + (r * source.row_stride);

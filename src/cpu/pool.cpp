@@ -102,6 +102,16 @@ void for_each_window(const Window& window, const Tensor& x, const Tensor& y, con
 template <class T>
 void add_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T tap, T* x,
                 std::int64_t x_step, std::int64_t pixels, std::int64_t channels) {
+  if (channels < lanes<T>) {  // Each part of a packet would wait for the one stored before it.
+    for (std::int64_t c = 0; c < channels; ++c) {
+      for (std::int64_t p = 0; p < pixels; ++p) {
+        const std::array<T, 2> terms = {0, y[(p * y_step) + c]};
+        x[(p * x_step) + c] +=
+            terms[taps[(p * channels) + c] == static_cast<std::int32_t>(tap) ? 1 : 0];
+      }
+    }
+    return;
+  }
   for (std::int64_t p = 0; p < pixels; ++p) {
     for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
       const auto chosen = TapNumbers<T>::load(taps + (p * channels) + c, count) == tap;

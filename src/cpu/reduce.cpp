@@ -8,13 +8,14 @@
 #include "cpu/cpu_backend.hpp"
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/patch.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
 namespace {
 
 /// How many running results are kept side by side.
-constexpr std::int64_t most_columns = 512;
+constexpr std::int64_t most_columns = 1024;
 /// How many rows are combined one after another.
 constexpr std::int64_t short_run = 16;
 /// How many pieces a long reduction with few results is cut into, to give threads work.
@@ -30,16 +31,28 @@ struct Problem {
 
 template <class T, class Combine>
 void combine_into(T* __restrict results, const T* __restrict values, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) results[i] = Combine()(results[i], values[i]);
+  if constexpr (std::is_floating_point_v<T>) {
+    for_each_packet<T>(count, [=](std::int64_t i, auto n) {
+      store(results + i, Combine()(load(results + i, n), load(values + i, n)), n);
+    });
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) results[i] = Combine()(results[i], values[i]);
+  }
 }
 
+/// Combines eight runs that are `pitch` apart into `results`, or with `is_first`, in their place.
 template <class T, class Combine>
-void combine_four(T* __restrict results, const T* values, std::int64_t pitch, std::int64_t count) {
+void combine_eight(T* results, bool is_first, const T* values, std::int64_t pitch,
+                   std::int64_t size) {
   const Combine both;
-  for (std::int64_t i = 0; i < count; ++i) {
-    results[i] = both(results[i], both(both(values[i], values[pitch + i]),
-                                       both(values[(2 * pitch) + i], values[(3 * pitch) + i])));
-  }
+  for_each_packet<T>(size, [=](std::int64_t i, auto count) {
+    const auto two = [&](int run) {
+      return both(load(values + (run * pitch) + i, count),
+                  load(values + ((run + 1) * pitch) + i, count));
+    };
+    const Packet<T> all = both(both(two(0), two(2)), both(two(4), two(6)));
+    store(results + i, is_first ? all : both(load(results + i, count), all), count);
+  });
 }
 
 /// One result from an array of at most a block.
@@ -89,17 +102,19 @@ void combine_runs(const Walk& input, std::int64_t begin, std::int64_t end, std::
   std::array<T, most_columns> buffer;
   const std::int64_t runs = ceil_div(end - begin, pitch);
   const auto* const direct = static_cast<const T*>(input.in_place(begin, end - begin, dtype_of<T>));
-  if (runs > (direct != nullptr ? 2 : 1) * short_run) {
-    const std::int64_t middle = begin + (runs / 2 * pitch);
+  if (runs > (direct != nullptr && std::is_floating_point_v<T> ? 4 : 1) * short_run) {
+    const std::int64_t middle = begin + (round_up(runs / 2, 8) * pitch);
     combine_runs<T, Combine>(input, begin, middle, pitch, width, results);
     combine_runs<T, Combine>(input, middle, end, pitch, width, buffer.data());
     combine_into<T, Combine>(results, buffer.data(), width);
     return;
   }
-  input.read(begin, width, dtype_of<T>, results);
-  std::int64_t at = begin + pitch;
-  for (; direct != nullptr && at + (3 * pitch) + width <= end; at += 4 * pitch)
-    combine_four<T, Combine>(results, direct + (at - begin), pitch, width);
+  std::int64_t at = begin;
+  if constexpr (std::is_floating_point_v<T>) {
+    for (; direct != nullptr && at + (7 * pitch) + width <= end; at += 8 * pitch)
+      combine_eight<T, Combine>(results, at == begin, direct + (at - begin), pitch, width);
+  }
+  if (at == begin) input.read(std::exchange(at, at + pitch), width, dtype_of<T>, results);
   for (; at < end; at += pitch) {
     const std::int64_t count = std::min(width, end - at);
     combine_into<T, Combine>(results, input.fetch(at, count, buffer.data()), count);
@@ -113,18 +128,21 @@ void reduce_short(const Problem& p) {
   parallel_for(p.outer, grain_for(slab), [&](std::int64_t begin, std::int64_t end) {
     Block<T> buffer;
     Block<T> results;
+    Block<T> next;
+    const PatchCopy copy = patch_copy(dtype_of<T>, dtype_of<T>);
     for (std::int64_t at = begin; at < end; at += block_size / slab) {
       const std::int64_t count = std::min(block_size / slab, end - at);
       const T* values = p.input.fetch(at * slab, count * slab, buffer.data());
-      for (std::int64_t c = 0; c < p.inner; ++c) {
-        for (std::int64_t o = 0; o < count; ++o)
-          results[(o * p.inner) + c] = values[(o * slab) + c];
-        for (std::int64_t r = 1; r < p.rows; ++r) {
-          for (std::int64_t o = 0; o < count; ++o) {
-            T& result = results[(o * p.inner) + c];
-            result = Combine()(result, values[(o * slab) + (r * p.inner) + c]);
-          }
-        }
+      // Each row of all the slabs is made one array, so that they combine as packets.
+      const auto collect = [&](std::int64_t row, T* to) {
+        const T* const from = values + (row * p.inner);
+        p.inner == 1 ? copy({from, 0, slab}, {to, 0, 1}, 1, count)
+                     : copy({from, slab, 1}, {to, p.inner, 1}, count, p.inner);
+      };
+      collect(0, results.data());
+      for (std::int64_t r = 1; r < p.rows; ++r) {
+        collect(r, next.data());
+        combine_into<T, Combine>(results.data(), next.data(), count * p.inner);
       }
       p.output.write(at * p.inner, count * p.inner, dtype_of<T>, results.data());
     }
@@ -174,7 +192,7 @@ void reduce_pieces(const Problem& p, std::int64_t pieces) {
               part_begin(p.rows, pieces, piece + 1) - part_begin(p.rows, pieces, piece);
           const std::int64_t width = std::min(most_columns, p.inner - column);
           // Narrow rows are taken several at a time, and the results folded together afterwards.
-          std::int64_t fold = std::clamp<std::int64_t>(most_columns / p.inner, 1, rows);
+          std::int64_t fold = std::clamp<std::int64_t>(most_columns / 4 / p.inner, 1, rows);
           combine_runs<T, Combine>(p.input, (first * p.inner) + column, (first + rows) * p.inner,
                                    fold * p.inner, fold * width, results.data());
           for (; fold > 1; fold -= fold / 2) {
@@ -191,7 +209,8 @@ void reduce_rows(const Problem& p) {
   const bool few_tasks = p.outer * ceil_div(p.inner, most_columns) < long_pieces;
   if (p.rows <= short_run && p.inner <= short_run / 2) {
     reduce_short<T, Combine>(p);
-  } else if (few_tasks && p.rows * std::min(p.inner, most_columns) >= 2 * elements_per_thread) {
+  } else if (few_tasks && p.rows >= 64 * long_pieces &&
+             p.rows * std::min(p.inner, most_columns) >= 2 * elements_per_thread) {
     const Tensor partial = allocate({p.outer * long_pieces * p.inner}, dtype_of<T>, Device::cpu());
     const Walk between(partial, row_major(1));
     reduce_pieces<T, Combine>({p.input, between, p.outer, p.rows, p.inner}, long_pieces);
@@ -219,8 +238,12 @@ std::int64_t find_in_line(const Walk& input, std::int64_t begin, std::int64_t le
     const T extreme = combine_array<T, Combine>(values, count);
     if (first > 0 && !beats<Combine>(extreme, best)) continue;
     int found = count;
-    for (int i = 0; i < count; ++i)
-      found = std::min(found, values[i] == extreme || values[i] != values[i] ? i : count);
+    if (extreme != extreme)
+      found = static_cast<int>(std::find_if(values, values + count, formula::IsNan()) - values);
+    for (int i = 0; i < count; ++i) {
+      const int own = values[i] == extreme ? i : count;
+      found = own < found ? own : found;
+    }
     best = extreme;
     place = first + found;
   }

@@ -5,15 +5,33 @@
 #include <mutex>
 
 #include "cpu/cpu_backend.hpp"
+#include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
 namespace {
 
-/// Counts the elements that `accepts` does not, and finds the first in the order given.
+/// A quick look, which may be false in doubt.
+template <class T>
+bool are_within(const T* values, std::int64_t size, T least, T most) {
+  if constexpr (std::is_integral_v<T>) {
+    T signs = 0;
+    for (std::int64_t i = 0; i < size; ++i) signs |= (values[i] - least) | (most - values[i]);
+    return signs >= 0;
+  } else {
+    auto all = Packet<T>{} == Packet<T>{};
+    for_each_packet<T>(size, [&](std::int64_t i, auto count) {
+      all &= (load(values + i, count) >= least) & (load(values + i, count) <= most);
+    });
+    return Eigen::internal::predux(all ? Packet<T>{} : Packet<T>{} + 1) == 0;
+  }
+}
+
+/// Counts the elements that `accepts` does not, and finds the first in the order given. It accepts
+/// at least those from `least` to `most`.
 template <class T, class Accepts>
-Outliers scan(const Tensor& input, const Dims& order, Accepts accepts) {
+Outliers scan(const Tensor& input, const Dims& order, T least, T most, Accepts accepts) {
   const Walk walk(input, order);
   Outliers found;
   std::mutex mutex;
@@ -22,6 +40,7 @@ Outliers scan(const Tensor& input, const Dims& order, Accepts accepts) {
     for (std::int64_t at = begin; at < end; at += block_size) {
       const std::int64_t size = std::min(block_size, end - at);
       const T* values = walk.fetch(at, size, buffer.data());
+      if (are_within(values, size, least, most)) continue;
       int count = 0;
       for (std::int64_t i = 0; i < size; ++i) count += accepts(values[i]) ? 0 : 1;
       if (count == 0) continue;
@@ -45,8 +64,9 @@ Outliers CpuBackend::find_outliers(const Tensor& input, const Range& range) {
       return (value >= least && value <= most) || value == exempt;
     };
     // Memory order is the fast one. Only a failure needs positions in row-major order.
-    found = scan<T>(input, memory_order(input), accepts);
-    if (found.count > 0) found = scan<T>(input, row_major(input.shape().size()), accepts);
+    found = scan<T>(input, memory_order(input), least, most, accepts);
+    if (found.count > 0)
+      found = scan<T>(input, row_major(input.shape().size()), least, most, accepts);
   });
   return found;
 }
@@ -55,7 +75,8 @@ std::optional<std::size_t> CpuBackend::find_not_finite(std::span<const Tensor> t
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Outliers found;
     with_real(tensors[i].dtype(), [&]<class T>(T) {
-      found = scan<T>(tensors[i], memory_order(tensors[i]), formula::IsFinite());
+      found = scan<T>(tensors[i], memory_order(tensors[i]), std::numeric_limits<T>::lowest(),
+                      std::numeric_limits<T>::max(), formula::IsFinite());
     });
     if (found.count > 0) return i;
   }

@@ -44,11 +44,13 @@ struct Slide {
     return inside(at(0, tap), stride, outputs);
   }
 
-  [[nodiscard]] std::vector<Stretch> stretches(std::int64_t outputs) const {
+  [[nodiscard]] std::vector<Stretch> stretches(std::int64_t outputs,
+                                               std::int64_t longest = INT64_MAX) const {
     std::vector<Stretch> found;
     for (std::int64_t output = 0; output < outputs; ++output) {
       const Interval own = taps_of(output);
-      if (found.empty() || found.back().taps != own) found.push_back({{output, output}, own});
+      if (found.empty() || found.back().taps != own || found.back().outputs.size() == longest)
+        found.push_back({{output, output}, own});
       ++found.back().outputs.end;
     }
     return found;

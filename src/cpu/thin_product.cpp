@@ -14,8 +14,8 @@ constexpr std::int64_t enough_for_a_thread = products_per_thread / 8;
 /// `Rows` x 3 dot products, of contiguous rows of `a` and contiguous columns of `b`. Columns past
 /// the end repeat the last.
 template <int Rows, class T>
-void dots(const T* a, const Strided<const T> b, const T* bias, const Strided<T> c, std::int64_t row,
-          std::int64_t column) {
+void dots(const T* a, const Strided<const T> b, const Strided<const T> bias, const Strided<T> c,
+          std::int64_t row, std::int64_t column) {
   constexpr int width = 3;
   const T* columns[width];
   for (int j = 0; j < width; ++j) columns[j] = &b.at(0, std::min(column + j, b.columns - 1));
@@ -31,26 +31,28 @@ void dots(const T* a, const Strided<const T> b, const T* bias, const Strided<T> 
   for (int r = 0; r < Rows; ++r) {
     for (int j = 0; j < width; ++j) {
       const std::int64_t own = std::min(column + j, b.columns - 1);
-      c.at(row + r, own) = Eigen::internal::predux(sums[r][j]) + (bias != nullptr ? bias[own] : 0);
+      c.at(row + r, own) =
+          Eigen::internal::predux(sums[r][j]) + (bias.data != nullptr ? bias.at(row + r, own) : 0);
     }
   }
 }
 
 template <class T>
-void by_dots(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
-  const Scratch<T> rows(a.rows * a.columns);
-  for (std::int64_t r = 0; r < a.rows; ++r) {
-    for (std::int64_t k = 0; k < a.columns; ++k) rows[(r * a.columns) + k] = a.at(r, k);
+void by_dots(Strided<const T> a, Strided<const T> b, Strided<const T> bias, Strided<T> c) {
+  const bool is_packed = a.column_stride == 1 && (a.rows == 1 || a.row_stride == a.columns);
+  const Scratch<T> copy(is_packed ? 0 : a.rows * a.columns);
+  for (std::int64_t r = 0; r < a.rows && !is_packed; ++r) {
+    for (std::int64_t k = 0; k < a.columns; ++k) copy[(r * a.columns) + k] = a.at(r, k);
   }
+  const T* const rows = is_packed ? a.data : copy.data();
   parallel_for(ceil_div(b.columns, 3), grain_for(3 * a.rows * a.columns, enough_for_a_thread),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t column = 3 * begin; column < 3 * end; column += 3) {
                    std::int64_t row = 0;
-                   for (; row + 4 <= a.rows; row += 4)
-                     dots<4>(rows.data(), b, bias, c, row, column);
-                   for (; row + 2 <= a.rows; row += 2)
-                     dots<2>(rows.data(), b, bias, c, row, column);
-                   if (row < a.rows) dots<1>(rows.data(), b, bias, c, row, column);
+                   for (; row + 4 <= a.rows; row += 4) dots<4>(rows, b, bias, c, row, column);
+                   if (a.rows - row == 3) dots<3>(rows, b, bias, c, row, column);
+                   if (a.rows - row == 2) dots<2>(rows, b, bias, c, row, column);
+                   if (a.rows - row == 1) dots<1>(rows, b, bias, c, row, column);
                  }
                });
 }
@@ -103,19 +105,23 @@ void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c
 template <class T>
 bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
   constexpr std::int64_t long_enough = 8 * lanes<T>;
-  if (a.columns == 0) return false;
-  if (c.columns < std::min<std::int64_t>(c.rows, 4) && bias == nullptr) {  // c' = b' a'
+  if (a.columns == 0 || c.rows == 0) return false;
+  Strided<const T> shifts = {bias, c.rows, c.columns, 0, 1};
+  const bool is_turned = c.columns < std::min<std::int64_t>(c.rows, 4);
+  if (is_turned) {  // c' = b' a'
+    shifts = shifts.transposed();
     std::swap(a, b);
     a = a.transposed();
     b = b.transposed();
     c = c.transposed();
   }
   if (a.rows <= 16 && b.row_stride == 1 && a.columns >= std::max(long_enough, 16 * a.rows)) {
-    by_dots(a, b, bias, c);
+    by_dots(a, b, shifts, c);
     return true;
   }
   const bool is_thin = a.rows <= 3 || a.columns <= 2 || (a.columns <= 10 && b.columns >= 1024);
-  if (!is_thin || b.column_stride != 1 || c.column_stride != 1 || b.columns < long_enough)
+  if (!is_thin || (is_turned && bias != nullptr) || b.column_stride != 1 || c.column_stride != 1 ||
+      b.columns < long_enough)
     return false;
   by_rows(a, b, bias, c);
   return true;

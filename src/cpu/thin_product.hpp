@@ -7,7 +7,8 @@
 
 namespace spool::cpu {
 
-/// `c = a * b + bias` for a row-major `c`, if the product is a thin one. Returns whether it was.
+/// `c = a * b + bias` for a `c` with contiguous rows, if the product is a thin one. Returns whether
+/// it was.
 template <class T>
 bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c);
 

@@ -5,16 +5,6 @@
 namespace spool::cpu::winograd {
 namespace {
 
-constexpr std::int64_t rows_ahead = 8;
-
-/// Starts to load `from[ahead]`, which need not exist.
-template <class T>
-void prefetch(const T* from, std::int64_t ahead) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
 /// Steps through tiles without dividing.
 struct Cursor {
   Cursor(const Tiling& tiling, std::int64_t tile)
@@ -155,8 +145,8 @@ void load_tap(const T* first, const Filters<T>& filters, std::int64_t ins, std::
 
 template <class T>
 void Tiles<T>::transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
-                               Planes<T> to) {
-  transform_pixels<T, InputTransform>(x, padding, tiling, tiles, {0, x.channels}, to);
+                               Span channels, Planes<T> to) {
+  transform_pixels<T, InputTransform>(x, padding, tiling, tiles, channels, to);
 }
 
 template <class T>
@@ -176,6 +166,22 @@ void Tiles<T>::prefetch_tile(const Images<T>& images, const Tiling& tiling, std:
 }
 
 template <class T>
+void Tiles<T>::prefetch_filters(const Filters<T>& filters, Span in, Span out, int part) {
+  constexpr int parts_of_tap = planes / 9;
+  constexpr std::int64_t line = 64 / sizeof(T);
+  if (in.count <= 0 || out.count <= 0) return;
+  const int tap = part / parts_of_tap;
+  const T* const first = filters.at(in.begin, out.begin, tap / 3, tap % 3);
+  const bool by_inputs = filters.out_stride == 1;
+  const std::int64_t runs = by_inputs ? in.count : out.count;
+  const std::int64_t length = by_inputs ? out.count : in.count;
+  const std::int64_t apart = by_inputs ? filters.in_stride : filters.out_stride;
+  for (std::int64_t run = part % parts_of_tap; run < runs; run += parts_of_tap) {
+    for (std::int64_t i = 0; i < length; i += line) prefetch(first, (run * apart) + i);
+  }
+}
+
+template <class T>
 void Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
                                          Span channels, Planes<T> to) {
   transform_pixels<T, OutputGradientTransform>(y, {0, 0}, tiling, tiles, channels, to);
@@ -188,9 +194,6 @@ void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
       for (std::int64_t k = 0; k < out.count; k += lanes<T>) {
         const Grid<T> taps = {filters.at(in.begin + c, out.begin + k, 0, 0), filters.row_stride,
                               filters.column_stride};
-        // A panel's filters are short runs far apart, which the processor would not foresee.
-        for (int tap = 0; tap < 9 && k == 0; ++tap)
-          prefetch(taps.at(tap / 3, tap % 3), rows_ahead * filters.in_stride);
         transform<FilterTransform>(taps, across(to, c, k));
       }
     }
@@ -247,7 +250,7 @@ void Tiles<T>::restore_filter_gradient(Planes<T> from, Span in, Span out, bool a
       transform<FilterGradientTransform>(across(from, c, k), spare.grid());
       for (int tap = 0; tap < 9; ++tap) {
         T* const to = filters.at(in.begin + c, out.begin + k, tap / 3, tap % 3);
-        if (k == 0) prefetch(to, rows_ahead * filters.in_stride);
+
         const Packet<T> value = spare.packets[tap / 3][tap % 3];
         store(to, accumulate ? value + load(to, count) : value, count);
       }

@@ -63,7 +63,7 @@ struct Filters {
 template <class T>
 struct Tiles {
   static void transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
-                              Planes<T> to);
+                              Span channels, Planes<T> to);
   static void transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
                                         Span channels, Planes<T> to);
   static void transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
@@ -71,6 +71,11 @@ struct Tiles {
   /// Starts to load a tile's columns of `rows` rows, the first of them `above` rows over it.
   static void prefetch_tile(const Images<T>& images, const Tiling& tiling, std::int64_t tile,
                             std::int64_t above, std::int64_t rows, Span channels);
+
+  /// Starts to load one of 36 parts of some filters. They are short runs far apart, which the
+  /// processor
+  /// would not foresee.
+  static void prefetch_filters(const Filters<T>& filters, Span in, Span out, int part);
 
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
                              const T* bias, Images<T> y);

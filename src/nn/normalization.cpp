@@ -51,16 +51,15 @@ bool has_weight(const char* layer, const Shape& shape, double eps, bool affine, 
 /// Refuses an input whose channels are not followed by `axes` dims, or are not `features`.
 void require_features(const char* name, const Tensor& input, std::int64_t axes,
                       std::int64_t features) {
+  if (input.defined() && input.dim() == axes + 2 && input.size(1) == features) return;
   const Op op(name, Location::unknown(), {{"input", input}});
   if (input.dim() != axes + 2) {
     op.fail<ShapeError>(
         fmt::format("input has rank {}, but must be [N, C, {}]", input.dim(), axis_names(axes)));
   }
-  if (input.size(1) != features) {
-    op.fail<ShapeError>(
-        fmt::format("input has {} channels but the layer expects {}", input.size(1), features),
-        "make num_features match the layer before it");
-  }
+  op.fail<ShapeError>(
+      fmt::format("input has {} channels but the layer expects {}", input.size(1), features),
+      "make num_features match the layer before it");
 }
 
 bool has_rank(const Tensor& t, std::int64_t rank) { return t.defined() && t.dim() == rank; }

@@ -1,5 +1,6 @@
 #include "spool/ops/activation.hpp"
 
+#include "autograd/shortcut.hpp"
 #include "ops/elementwise_op.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
@@ -35,6 +36,7 @@ Tensor leaky_relu_gradient(Tensor g, const Tensor& x, double slope) {
 
 /// `chain(g, 1 - y^2)` in one pass.
 Tensor tanh_gradient(const Operand& g, const Operand& y) {
+  if (Tensor out = shortcut(formula::TanhGradient(), g, y); out.defined()) return out;
   const ElementwiseOp op("tanh_gradient", {"gradient", g}, {"output", y});
   Tensor out = op.apply_keeping_operands(formula::TanhGradient());
   return op.record(
@@ -46,6 +48,7 @@ Tensor tanh_gradient(const Operand& g, const Operand& y) {
 
 /// `chain(g, y (1 - y))` in one pass.
 Tensor sigmoid_gradient(const Operand& g, const Operand& y) {
+  if (Tensor out = shortcut(formula::SigmoidGradient(), g, y); out.defined()) return out;
   const ElementwiseOp op("sigmoid_gradient", {"gradient", g}, {"output", y});
   Tensor out = op.apply_keeping_operands(formula::SigmoidGradient());
   return op.record(

@@ -6,6 +6,7 @@
 
 #include "ops/convolve.hpp"
 
+#include "core/sizes.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -65,6 +66,41 @@ Plan plan_for(const Sliding& sliding, std::int64_t groups, const Shape& x, const
   return {{sliding.planar(), groups}, four(x), four(w), four(y)};
 }
 
+/// From `volume` [N, D, H, W, groups, C], the padded slices that each of `depth` outputs sees, as
+/// [N, depth, H, W, groups, tap, C].
+Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t depth) {
+  const Op op("conv3d", Location::unknown(), {{"input", volume}});
+  const Shape x = volume.shape();
+  // Calls `visit(slices of the volume, their place in folded)` for each tap.
+  const auto for_each_tap = [x, s = sliding, depth](const Tensor& folded, const auto& visit) {
+    const Tensor inside = folded.slice(2, s.padding[1], s.padding[1] + x[2])
+                              .slice(3, s.padding[2], s.padding[2] + x[3]);
+    for (std::int64_t tap = 0; tap < s.kernel[0]; ++tap) {
+      const std::int64_t start = (tap * s.dilation[0]) - s.padding[0];
+      const auto reaching = [&](std::int64_t bound) {
+        return std::clamp<std::int64_t>(ceil_div(bound - start, s.stride[0]), 0, depth);
+      };
+      if (reaching(0) == reaching(x[1])) continue;
+      visit(Slice{1, start + (reaching(0) * s.stride[0]), s.stride[0]},
+            inside.select(5, tap).slice(1, reaching(0), reaching(x[1])));
+    }
+  };
+  Tensor out = op.allocate({x[0], depth, x[2] + (2 * sliding.padding[1]),
+                            x[3] + (2 * sliding.padding[2]), x[4], sliding.kernel[0], x[5]},
+                           volume.dtype());
+  if (sliding.padding != Dims(0, 0, 0)) op.backend().fill(0, out);
+  for_each_tap(out, [&](const Slice& slice, const Tensor& place) {
+    op.backend().copy(narrowed(volume, 1, slice.start, place.size(1), slice.step), place);
+  });
+  return op.record(out, rule([for_each_tap, x](const Tensor& g) {
+                     Tensor total = zeros(x, {g.dtype(), g.device()});
+                     for_each_tap(g, [&](const Slice& slice, const Tensor& place) {
+                       total = add_to_slice(std::move(total), slice, place);
+                     });
+                     return total;
+                   }));
+}
+
 /// Images [N, C, H, W] with other channels, and the last two of `size`.
 Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
   return {images.size(0), channels, size.size() > 1 ? size[-2] : 1, size[-1]};
@@ -74,30 +110,39 @@ Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
 
 Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
                 const Sliding& sliding, std::int64_t groups, const Dims& size) {
-  const auto planes = [&](const Tensor& x, const Tensor& w) {
-    return y_from(plan_for(sliding, groups, x.shape(), w.shape(), resized(x, w.size(0), size)), x,
-                  w, bias);
+  Sliding own = sliding;
+  const auto planes = [&](const Tensor& x, const Tensor& w, const Tensor& b) {
+    return y_from(
+        plan_for(own, x.size(1) / w.size(1), x.shape(), w.shape(), resized(x, w.size(0), size)), x,
+        w, b);
   };
-  if (sliding.axes() == 1) return planes(input.unsqueeze(2), weight.unsqueeze(2)).squeeze(2);
-  if (sliding.axes() == 2) return planes(input, weight);
+  if (sliding.axes() == 1) return planes(input.unsqueeze(2), weight.unsqueeze(2), bias).squeeze(2);
+  if (sliding.axes() == 2) return planes(input, weight, bias);
 
-  // The slices that one output slice sees become its channels, within each group.
+  // The slices that one output slice sees become its channels, within each group. A depthwise
+  // convolution stays one: each tap has groups of its own, and their outputs are added.
   const Shape& x = input.shape();
-  Tensor volume = input.permute({0, 2, 3, 4, 1})
-                      .contiguous()
-                      .reshape({x[0], x[2], x[3], x[4], groups, x[1] / groups});
-  const std::int64_t border = sliding.padding[0];
-  if (border > 0) volume = pad(volume, {0, 0, 0, 0, 0, 0, 0, 0, border, border});
-  Tensors taps(sliding.kernel[0]);
-  for (std::int64_t k = 0; k < std::ssize(taps); ++k) {
-    const std::int64_t start = k * sliding.dilation[0];
-    taps[k] =
-        volume.slice(1, start, start + ((size[0] - 1) * sliding.stride[0]) + 1, sliding.stride[0]);
+  const bool is_depthwise =
+      groups > 1 && groups == x[1] && groups == weight.size(0) && element_size(input.dtype()) > 2;
+  const std::int64_t parts = is_depthwise ? 1 : groups;
+  const Tensor volume = input.permute({0, 2, 3, 4, 1})
+                            .contiguous()
+                            .reshape({x[0], x[2], x[3], x[4], parts, x[1] / parts});
+  const Tensor folded =
+      fold_depth(volume, sliding, size[0]).flatten(4).flatten(0, 1).permute({0, 3, 1, 2});
+  own.padding = {0, 0, 0};
+  if (!is_depthwise) {
+    return planes(folded, weight.transpose(1, 2).flatten(1, 2), bias)
+        .reshape({x[0], size[0], weight.size(0), size[1], size[2]})
+        .transpose(1, 2);
   }
-  const Tensor folded = cat(taps, -1).flatten(-2).flatten(0, 1).permute({0, 3, 1, 2});
-  return planes(folded, weight.transpose(1, 2).flatten(1, 2))
-      .reshape({x[0], size[0], weight.size(0), size[1], size[2]})
-      .transpose(1, 2);
+  const Tensor taps =
+      planes(folded, weight.permute({2, 0, 1, 3, 4}).flatten(0, 1), {}).permute({0, 2, 3, 1});
+  const Tensors each =
+      chunk(taps.reshape({x[0], size[0], size[1], size[2], taps.size(3)}), sliding.kernel[0], 4);
+  Tensor out = bias.defined() ? each.front() + bias : each.front();
+  for (std::size_t tap = 1; tap < each.size(); ++tap) out += each[tap];
+  return out.permute({0, 4, 1, 2, 3});
 }
 
 Tensor convolve_transposed(const Tensor& input, const Tensor& weight, const Tensor& bias,

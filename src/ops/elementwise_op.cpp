@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "autograd/numerics.hpp"
+#include "autograd/shortcut.hpp"
 #include "core/dtype.hpp"
 
 namespace spool::detail {
@@ -137,7 +138,8 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
   const Tensor* model = nullptr;  // The operand whose layout the result follows.
   for (std::size_t i = 0; i < count_; ++i) {
     const Argument& operand = *operands_[i];
-    inputs[i] = {operand.tensor, operand.number};
+    inputs[i].tensor = operand.tensor;
+    if (operand.tensor == nullptr) inputs[i].number = operand.number;
     if (operand.tensor == nullptr || operand.tensor->shape() != shape_) continue;
     if (model == nullptr || !is_dense(*model)) model = operand.tensor;
     if (may_reuse && reused == nullptr && operand.expiring != nullptr &&
@@ -157,6 +159,7 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
 }
 
 Tensor chain(const Operand& g, const Operand& derivative) {
+  if (Tensor out = shortcut(formula::Chain(), g, derivative); out.defined()) return out;
   const ElementwiseOp op("chain", {"gradient", g}, {"derivative", derivative});
   Tensor out = op.apply_keeping_operands(formula::Chain());
   const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };

@@ -34,7 +34,11 @@ std::string source_text(Device device) {
 
 Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
     : call_(name, where), name_(name), called_by_user_(where.known()) {
-  std::ranges::copy(args, named_args_.begin());
+  // Field by field: a wide copy of what was just written narrowly would stall the processor.
+  for (Arg* own = named_args_.data(); const Arg& arg : args) {
+    own->name = arg.name;
+    own++->tensor = arg.tensor;
+  }
   args_ = std::span(named_args_).first(args.size());
   admit(std::span(named_identities_).first(args.size()));
 }
@@ -64,7 +68,8 @@ void Op::admit(std::span<Identity> identities) {
                        "it was never given a value, or was moved from");
     }
     if (first == nullptr) first = &arg;
-    if (arg.tensor->device() != first->tensor->device()) refuse_devices(*first, arg);
+    if (first != &arg && arg.tensor->device() != first->tensor->device())
+      refuse_devices(*first, arg);
     identities[i] = identity_of(*arg.tensor);
     if (is_foreign(identities[i])) {
       fail<TapeError>(
@@ -204,14 +209,17 @@ bool Op::begin_record(Tensor& out) const {
 
 void Op::save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved) {
   for (const Needed& need : needs) {
-    Saved& slot = saved.emplace_back(Saved{{}, need.number});
-    if (wanted && need.tensor != nullptr && need.tensor->defined())
+    Saved& slot = saved.emplace_back();
+    if (need.tensor == nullptr) {
+      slot.number = *need.number;
+    } else if (wanted && need.tensor->defined()) {
       slot.tensor = kept(*need.tensor);
+    }
   }
 }
 
-Tensor Op::gradient_for(Step& step, std::size_t input) {
-  for (std::size_t later = input + 1; later < most_named_args; ++later) {
+Tensor Op::gradient_for(Step& step, std::size_t input, std::size_t inputs) {
+  for (std::size_t later = input + 1; later < inputs; ++later) {
     if (step.wants(later)) return step.gradient;
   }
   return std::move(step.gradient);  // The last rule may overwrite it.

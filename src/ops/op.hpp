@@ -46,10 +46,10 @@ inline Arg optional_arg(const char* name, const Tensor& tensor) {
 /// Something that a rule will need. It is only copied if the op is recorded.
 struct Needed {
   Needed(const Tensor& tensor) : tensor(&tensor) {}
-  Needed(const Argument& argument) : tensor(argument.tensor), number(argument.number) {}
+  Needed(const Argument& argument) : tensor(argument.tensor), number(&argument.number) {}
 
   const Tensor* tensor;
-  Scalar number;
+  const Scalar* number = nullptr;  ///< Read only if there is no tensor.
 };
 
 /// The rule for one input: `derive(g, needs...)` is its gradient.
@@ -136,7 +136,7 @@ class Op {
     (save(rules.needs, is_followed(identities_[next++]), saved), ...);
     detail::record(name_, identities_, out, std::move(saved),
                    [... derive = rules.derive](Step& step) {
-                     Cursor cursor;
+                     Cursor cursor = {sizeof...(Rules)};
                      (apply(derive, std::make_index_sequence<Rules::count>(), step, cursor), ...);
                    });
     return std::move(out);
@@ -155,6 +155,7 @@ class Op {
   static constexpr std::size_t most_named_args = 5;
 
   struct Cursor {
+    std::size_t inputs;
     std::size_t input = 0;
     std::size_t saved = 0;
   };
@@ -163,11 +164,12 @@ class Op {
   static void apply(const Derive& derive, std::index_sequence<I...> /*needs*/, Step& step,
                     Cursor& at) {
     if (step.wants(at.input))
-      step.give(at.input, derive(gradient_for(step, at.input), step.saved[at.saved + I]...));
-    at = {at.input + 1, at.saved + sizeof...(I)};
+      step.give(at.input,
+                derive(gradient_for(step, at.input, at.inputs), step.saved[at.saved + I]...));
+    at = {at.inputs, at.input + 1, at.saved + sizeof...(I)};
   }
 
-  static Tensor gradient_for(Step& step, std::size_t input);
+  static Tensor gradient_for(Step& step, std::size_t input, std::size_t inputs);
   static void save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved);
   bool begin_record(Tensor& out) const;
   void admit(std::span<Identity> identities);
@@ -193,7 +195,8 @@ class Op {
 /// `t` as float32 if it is a 16-bit float, and as int64 if it is not a float. Unlike `widened`,
 /// this is recorded. An undefined tensor stays so.
 inline Tensor in_arithmetic_type(const Tensor& t) {
-  return t.defined() ? t.to(arithmetic_type(t.dtype())) : t;
+  return t.defined() && t.dtype() != arithmetic_type(t.dtype()) ? t.to(arithmetic_type(t.dtype()))
+                                                                : t;
 }
 
 }  // namespace spool::detail

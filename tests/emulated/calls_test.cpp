@@ -98,6 +98,28 @@ TEST_CASE("an optimiser's step is one check and one update, for all parameters")
   CHECK(during([&] { adam.step(gradients); }).launches == 2);
 }
 
+TEST_CASE("fused ops take few launches") {
+  const Tensor x = ones({2, 8, 4}, {.device = gpu});
+  const Tensor vector = ones({4}, {.device = gpu});
+  CHECK(during([&] { static_cast<void>(layer_norm(x, 4, vector, vector)); }).launches == 1);
+  const Counts attention = during(
+      [&] { static_cast<void>(scaled_dot_product_attention(x, x, x, {.is_causal = true})); });
+  CHECK(attention.launches == 1);
+  CHECK(attention.products == 2);
+
+  nn::LSTM lstm(4, 4);
+  lstm.to(gpu);
+  const auto launches_for = [&](std::int64_t length) {
+    const Tensor input = ones({length, 2, 4}, {.device = gpu});
+    return during([&] {
+             Tape tape;
+             static_cast<void>(tape.backward(sum(lstm(input).output)));
+           })
+        .launches;
+  };
+  CHECK(launches_for(9) - launches_for(8) == 2);
+}
+
 TEST_CASE("a host batch is refused before any kernel") {
   nn::Conv2d conv(3, 4, 3);
   conv.to(gpu);

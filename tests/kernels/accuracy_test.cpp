@@ -57,6 +57,22 @@ TEST_CASE("vectorised functions agree with the C library over the whole range") 
   check("relu", relu, [](double x) { return x < 0 ? 0 : x; });
 }
 
+TEST_CASE("exp and pow agree with the C library at many points, and at the ends of their ranges") {
+  const auto worst = [](const Tensor& actual, const Tensor& exact) {
+    const Tensor expected = exact.to(DType::float32).to(DType::float64);
+    const Tensor is_same = actual == expected || (isnan(actual) && isnan(expected));
+    return amax(where(is_same, 0, abs(actual - expected) / (abs(expected) + 1e-30))).item<double>();
+  };
+  const Tensor x = tested(arange(-87.4, 88.8, 0.0043, {.dtype = DType::float32}));
+  CHECK(worst(exp(x), exp(x.to(DType::float64))) < 3e-7);
+  const Tensor bases = cat({exp(x), tested(tensor<float>({0, -2, INFINITY, NAN, 1}))});
+  for (const double exponent : {-2.5, -1.0, -0.5, 0.0, 0.25, 0.5, 1.75, 3.0, 4.0, 15.5, 50.0}) {
+    INFO(exponent);
+    const Tensor wide = bases.to(DType::float64);
+    CHECK(worst(pow(bases, exponent), pow(wide, full_like(wide, exponent))) < 6e-7);
+  }
+}
+
 TEST_CASE("long float32 sums lose nothing, in any layout") {
   const Tensor tenth = tested(full({1, 1}, 0.1F));
   CHECK(sum(tested(ones({1})).expand({20'000'000})).item<double>() == 20'000'000);

@@ -56,6 +56,25 @@ TEST_CASE("Winograd convolution with many channels") {
   });
 }
 
+TEST_CASE("Winograd convolution with many filters and several blocks of tiles") {
+  if (devices().front() != Device::cpu()) return;
+  for_each_round(1, [](const Round& round) {
+    check_convolution(round, {1, 260, 33, 29}, {254, 260, 3, 3}, {.padding = 1});
+  });
+}
+
+TEST_CASE("convolution to a single pixel, whose transpose spreads it") {
+  for_each_round(20, [](const Round& round) {
+    const ConvOptions options = {.stride = pair_between(1, 3), .padding = pair_between(0, 1)};
+    const Dims kernel = pair_between(3, 5);
+    const auto side = [&](int axis) {
+      return kernel[axis] - (2 * options.padding[axis]) + between(0, options.stride[axis] - 1);
+    };
+    check_convolution(round, {2, 5, side(0), side(1)}, {size_to(20), 5, kernel[0], kernel[1]},
+                      options);
+  });
+}
+
 TEST_CASE("every other convolution, in all three passes") {
   for_each_round(200, [](const Round& round) {
     const ConvOptions options = {pair_between(1, 3), pair_between(0, 3), pair_between(1, 3),
@@ -128,6 +147,38 @@ TEST_CASE("reductions over any dims") {
       return static_cast<double>(std::ranges::max_element(v) - v.begin());
     };
     CHECK(error_of(argmax(x, dims, options), each(groups, first_largest)) == 0);
+  });
+}
+
+TEST_CASE("the first NaN is the extreme, and of equal extremes the first is found") {
+  for_each_round(40, [](const Round& round) {
+    const Tensor steps = floor(round.random({size_to(40), size_to(2500), 1, 1}) * 2);
+    const Tensor x = scrambled(where(rand_like(steps) < 1.0 / steps.size(1), NAN, steps));
+    const std::int64_t dim = between(0, 1);
+    const std::vector<Reals> lines = reference::groups(x, 1U << dim);
+    const auto first_least = [](const Reals& v) {
+      return std::ranges::min_element(v, {},
+                                      [](double a) { return std::isnan(a) ? -HUGE_VAL : a; });
+    };
+    CHECK(error_of(amin(x, dim), each(lines, [&](const Reals& v) { return *first_least(v); })) ==
+          0);
+    CHECK(error_of(argmin(x, dim), each(lines, [&](const Reals& v) {
+                     return static_cast<double>(first_least(v) - v.begin());
+                   })) == 0);
+  });
+}
+
+TEST_CASE("copies between any two layouts") {
+  for_each_round(60, [](const Round& round) {
+    Shape shape = {size_to(12), size_to(12), size_to(12)};
+    shape[between(0, 2)] *= size_to(500);
+    const Tensor numbers = arange(shape[0] * shape[1] * shape[2], {round.dtype, devices().front()});
+    const Tensor x = scrambled(numbers.reshape(shape));
+    Reals expected(numbers.numel());
+    std::iota(expected.begin(), expected.end(), 0);
+    CHECK(reals(x.contiguous()) == expected);
+    const std::int64_t dim = between(0, 2);
+    CHECK(reals(cat({scrambled(x * 0), x}, dim).slice(dim, shape[dim])) == expected);
   });
 }
 

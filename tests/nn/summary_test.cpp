@@ -53,7 +53,8 @@ TEST_CASE("a summary takes tokens, other signatures and huge inputs, and reports
   const nn::Summary found = summary(text, {100'000, 7});
   CHECK(found.rows.at(3).name == "1.self_attn");
   CHECK(found.rows.at(3).outputs.at(0) == Shape(100'000, 7, 4));
-  CHECK(found.inference_bytes > 100'000'000'000);
+  CHECK(found.inference_bytes > 100'000L * 7 * 2048 * 4);
+  CHECK(found.training_bytes > 100'000'000'000);  // Dropout needs all of attention's weights.
   CHECK(summary(nn::LSTM(3, 5), {7, 2, 3}).rows.at(0).outputs.at(0) == Shape(7, 2, 5));
   CHECK(!summary(nn::BatchNorm1d(3), {1, 3}).training_bytes);
   CHECK(!summary(nn::ReLU(), {3}).training_bytes);
