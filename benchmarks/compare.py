@@ -98,7 +98,9 @@ def main() -> None:
             for threads in options.threads or ([1, 2] if on_cpu else [1]):
                 ours, theirs = compare(name, threads, peer, options)
                 print(row(label, threads, ours, theirs, ms_at_peak), flush=True)
-                notes |= {f"{key} {value}" for key, value in theirs[0].report.items() if key in ("torch", "onnxruntime")}
+                notes |= {
+                    f"{key} {value}" for key, value in theirs[0].report.items() if key in ("torch", "onnxruntime")
+                }
                 faults = max(faults, *(r.report["page_faults"] for r in ours))
     print(f"\nSpool on {ours[0].report['processor']}, beside {' and '.join(sorted(notes))}.")
     if on_cpu:

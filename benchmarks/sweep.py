@@ -66,7 +66,9 @@ def main() -> None:
             passes = compare(case, spool, options)
             for found, (ours, theirs) in zip(ratios, passes, strict=False):
                 found.append(theirs / ours)
-            print(f"| {case} |" + "".join(f" {ours:.3f} | {theirs / ours:.2f} |" for ours, theirs in passes), flush=True)
+            print(
+                f"| {case} |" + "".join(f" {ours:.3f} | {theirs / ours:.2f} |" for ours, theirs in passes), flush=True
+            )
     print()
     for name, found in zip(("Forward", "With backward"), ratios, strict=True):
         if found:

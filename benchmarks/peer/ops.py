@@ -24,7 +24,9 @@ def index_for(op: str, x: list[Tensor], dim: int, count: int) -> Tensor:
 
 
 def function_for(op: str, inputs: list[Tensor], options: dict[str, str]) -> Callable[..., Tensor]:
-    dim, padding, kernel, count, causal = (int(options.get(k, 0)) for k in ("dim", "padding", "kernel", "count", "causal"))
+    dim, padding, kernel, count, causal = (
+        int(options.get(k, 0)) for k in ("dim", "padding", "kernel", "count", "causal")
+    )
     stride, dilation, groups = (int(options.get(k, 1)) for k in ("stride", "dilation", "groups"))
     index = index_for(op, inputs, dim, count)
     order = [int(digit) for digit in options.get("order", "")]

@@ -267,6 +267,11 @@ struct ReluGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return y <= T{} ? T{} : g; }
 };
 
+/// The gradient through a function of `x` that has this slope.
+template <class Slope>
+struct Through : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T x) const { return Chain()(g, Slope()(x)); }
+};
 /// The gradients through a tanh and a sigmoid whose output was `y`.
 struct TanhGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, 1 - (y * y)); }
@@ -319,14 +324,16 @@ struct IsFinite : Is<1, Kind::predicate> {
 
 /// Those from `FirstLong` on need many registers, so a GPU compiles them into a kernel of their
 /// own.
-using Any = std::variant<
-    Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign, Square,
-    Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu, Sigmoid, Tanh, Selu,
-    SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain, ReluGradient, TanhGradient, SigmoidGradient,
-    LeakyReluGradient, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not,
-    IsNan, IsFinite, Power, Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh,
-    Cosh, Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide, LogSigmoid, Softplus, Gelu,
-    GeluSlope, TanhGelu, TanhGeluSlope, BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
+using Any =
+    std::variant<Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
+                 Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu,
+                 Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain,
+                 ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient, Equal, NotEqual,
+                 Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite, Power,
+                 Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh,
+                 Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide, LogSigmoid, Softplus,
+                 Gelu, GeluSlope, TanhGelu, TanhGeluSlope, Through<SiluSlope>, Through<GeluSlope>,
+                 Through<TanhGeluSlope>, BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
 using FirstLong = Power;
 
 inline Kind kind_of(const Any& formula) {

@@ -6,7 +6,13 @@ namespace spool::detail {
 
 namespace {
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define SPOOL_HAS_ASAN
+#endif
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || defined(SPOOL_HAS_ASAN)
 constexpr std::size_t most_kept = 0;  // Reuse would hide stale pointers.
 #else
 constexpr std::size_t most_kept = std::size_t{8} << 20;

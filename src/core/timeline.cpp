@@ -27,7 +27,9 @@ void Timeline::stop() noexcept {
     while (innermost_ >= 0) close();
     current = nullptr;
   }
-  if (running_.exchange(false)) stopped_ = Clock::now();
+  if (!running_) return;
+  stopped_ = Clock::now();
+  running_ = false;
 }
 
 double Timeline::seconds() const {

@@ -13,7 +13,7 @@ struct Fetcher {
 };
 
 /// `Rows` x `Packets` of C, starting at row `first`, summed in registers over the whole depth.
-template <class T, int Rows, int Packets, class Count>
+template <class T, int Rows, int Packets, bool Fetches, class Count>
 [[gnu::always_inline]] inline void tile(const PanelProduct<T>& p, std::int64_t first,
                                         Count last_count, [[maybe_unused]] Fetcher& fetcher) {
   const T* a[Rows];
@@ -25,7 +25,7 @@ template <class T, int Rows, int Packets, class Count>
 #pragma GCC unroll 2
   for (std::int64_t k = 0; k < p.depth; ++k, b += p.b_stride) {
     const std::int64_t column = p.a_columns[k];
-    if constexpr (Packets == 2) prefetch(fetcher.address += fetcher.step);
+    if constexpr (Fetches) prefetch(fetcher.address += fetcher.step);
     Packet<T> row[Packets];
     for (int j = 0; j < Packets; ++j) row[j] = load_once(b + (j * lanes<T>));
 #pragma GCC unroll 8
@@ -59,10 +59,10 @@ template <class T, int Rows, int Packets, class Count>
 }
 
 /// Takes a copy, so that the compiler knows that no store changes it.
-template <class T, int Packets, class Count>
+template <class T, int Packets, bool Fetches, class Count>
 [[gnu::flatten]] void tiles(const PanelProduct<T> p, Count last_count) {
   Fetcher fetcher = {reinterpret_cast<std::uintptr_t>(p.b), 0};
-  if (!p.upcoming.empty() && p.depth > 0) {
+  if (Fetches && p.depth > 0) {
     const auto terms = static_cast<std::uint32_t>(detail::ceil_div(p.rows, tile_rows) * p.depth);
     fetcher = {
         reinterpret_cast<std::uintptr_t>(p.upcoming.data()),
@@ -72,11 +72,12 @@ template <class T, int Packets, class Count>
   std::int64_t row = 0;
   constexpr int most = Packets == 3 ? 4 : tile_rows;
   for (; row + most + (most > 4 ? 3 : 0) <= p.rows || row + most == p.rows; row += most)
-    tile<T, most, Packets>(p, row, last_count, fetcher);
-  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets>(p, row, last_count, fetcher);
-  if (p.rows - row == 3) tile<T, 3, Packets>(p, row, last_count, fetcher);
-  if (p.rows - row == 2) tile<T, 2, Packets>(p, row, last_count, fetcher);
-  if (p.rows - row == 1) tile<T, 1, Packets>(p, row, last_count, fetcher);
+    tile<T, most, Packets, Fetches>(p, row, last_count, fetcher);
+  for (; most > 4 && row + 4 <= p.rows; row += 4)
+    tile<T, 4, Packets, Fetches>(p, row, last_count, fetcher);
+  if (p.rows - row == 3) tile<T, 3, Packets, Fetches>(p, row, last_count, fetcher);
+  if (p.rows - row == 2) tile<T, 2, Packets, Fetches>(p, row, last_count, fetcher);
+  if (p.rows - row == 1) tile<T, 1, Packets, Fetches>(p, row, last_count, fetcher);
 }
 
 }  // namespace
@@ -84,15 +85,16 @@ template <class T, int Packets, class Count>
 template <class T>
 void multiply(const PanelProduct<T>& product) {
   if (product.width == 2 * lanes<T>) {
-    tiles<T, 2>(product, Full());
+    product.upcoming.empty() ? tiles<T, 2, false>(product, Full())
+                             : tiles<T, 2, true>(product, Full());
   } else if (product.width > 2 * lanes<T>) {
-    tiles<T, 3>(product, product.width - (2 * lanes<T>));
+    tiles<T, 3, false>(product, product.width - (2 * lanes<T>));
   } else if (product.width > lanes<T>) {
-    tiles<T, 2>(product, product.width - lanes<T>);
+    tiles<T, 2, false>(product, product.width - lanes<T>);
   } else if (product.width == lanes<T>) {
-    tiles<T, 1>(product, Full());
+    tiles<T, 1, false>(product, Full());
   } else {
-    tiles<T, 1>(product, product.width);
+    tiles<T, 1, false>(product, product.width);
   }
 }
 

@@ -11,6 +11,9 @@ namespace {
 /// Reading memory is slower than multiplying, so less work repays a thread.
 constexpr std::int64_t enough_for_a_thread = products_per_thread / 8;
 
+/// The most additions that one running sum takes, for accuracy.
+constexpr std::int64_t longest_sum = 1024;
+
 /// `Rows` x 3 dot products, of contiguous rows of `a` and contiguous columns of `b`. Columns past
 /// the end repeat the last.
 template <int Rows, class T>
@@ -19,21 +22,26 @@ void dots(const T* a, const Strided<const T> b, const Strided<const T> bias, con
   constexpr int width = 3;
   const T* columns[width];
   for (int j = 0; j < width; ++j) columns[j] = &b.at(0, std::min(column + j, b.columns - 1));
-  Packet<T> sums[Rows][width] = {};
-  for_each_packet<T>(b.rows, [&](std::int64_t k, auto count) {
-    Packet<T> values[width];
-    for (int j = 0; j < width; ++j) values[j] = load(columns[j] + k, count);
+  T totals[Rows][width] = {};
+  for (std::int64_t first = 0; first < b.rows; first += longest_sum * lanes<T>) {
+    Packet<T> sums[Rows][width] = {};
+    for_each_packet<T>(
+        std::min(longest_sum * lanes<T>, b.rows - first), [&](std::int64_t k, auto count) {
+          Packet<T> values[width];
+          for (int j = 0; j < width; ++j) values[j] = load(columns[j] + first + k, count);
+          for (int r = 0; r < Rows; ++r) {
+            const Packet<T> factor = load(a + ((row + r) * b.rows) + first + k, count);
+            for (int j = 0; j < width; ++j) sums[r][j] += factor * values[j];
+          }
+        });
     for (int r = 0; r < Rows; ++r) {
-      const Packet<T> factor = load(a + ((row + r) * b.rows) + k, count);
-      for (int j = 0; j < width; ++j) sums[r][j] += factor * values[j];
+      for (int j = 0; j < width; ++j) totals[r][j] += Eigen::internal::predux(sums[r][j]);
     }
-  });
+  }
   for (int r = 0; r < Rows; ++r) {
-    for (int j = 0; j < width; ++j) {
-      const std::int64_t own = std::min(column + j, b.columns - 1);
-      c.at(row + r, own) =
-          Eigen::internal::predux(sums[r][j]) + (bias.data != nullptr ? bias.at(row + r, own) : 0);
-    }
+    for (int j = 0; j < width && column + j < b.columns; ++j)
+      c.at(row + r, column + j) =
+          totals[r][j] + (bias.data != nullptr ? bias.at(row + r, column + j) : 0);
   }
 }
 
@@ -119,7 +127,8 @@ bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided
     by_dots(a, b, shifts, c);
     return true;
   }
-  const bool is_thin = a.rows <= 3 || a.columns <= 2 || (a.columns <= 10 && b.columns >= 1024);
+  const bool is_thin = (a.rows <= 3 && a.columns <= 8 * longest_sum) || a.columns <= 2 ||
+                       (a.columns <= 10 && b.columns >= 1024);
   if (!is_thin || (is_turned && bias != nullptr) || b.column_stride != 1 || c.column_stride != 1 ||
       b.columns < long_enough)
     return false;

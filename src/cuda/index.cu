@@ -50,14 +50,15 @@ __global__ void collect_elements(const __grid_constant__ Scattering s, Array out
                count_while(s.length, [&](std::int64_t k) { return target(source(k)) <= place; })};
       if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
     }
-    Total<T> total = Total<T>::of(s.base.present() ? s.base.get<T>(item) : 0);
+    T last = s.base.present() ? s.base.get<T>(item) : 0;
+    Total<T> total = Total<T>::of(last);
     for (std::int64_t k = found.begin; k < found.end; ++k) {
       const std::int64_t i = source(k);
       if (target(i) != place) continue;
-      if (s.collision == Collision::last) total = {};
-      total += s.values.get<T>(line.of[0] + (i * s.steps[0]));
+      last = s.values.get<T>(line.of[0] + (i * s.steps[0]));
+      total += last;
     }
-    out.set(item, total.value());
+    out.set(item, s.collision == Collision::last ? last : total.value());
   }
 }
 

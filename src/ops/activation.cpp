@@ -90,6 +90,19 @@ Tensor tanh_gelu_slope(const Tensor& x) {
   });
 }
 
+/// Like `unary`, but its gradient is one pass unless that is recorded.
+Tensor smooth(const char* name, const TensorArg& input, const formula::Any& formula,
+              formula::Any gradient, Tensor (*slope)(const Tensor& x)) {
+  const ElementwiseOp op(name, input);
+  Tensor out = op.apply_keeping_operands(formula);
+  return op.record(out, rule({input}, [gradient, slope](Tensor g, const Tensor& x) {
+                     const Operand incoming(std::move(g));
+                     Tensor dx = shortcut(gradient, incoming, x);
+                     return dx.defined() ? std::move(dx)
+                                         : chain(incoming, slope(in_arithmetic_type(x)));
+                   }));
+}
+
 /// Lines that lie side by side stay where they are, if they are short and there are many.
 Dims softmax_order(const Tensor& input, std::int64_t dim) {
   const Dims order = memory_order(input);
@@ -163,11 +176,15 @@ Tensor selu(const TensorArg& input) {
 
 Tensor gelu(const TensorArg& input, const GeluOptions& options) {
   return options.approximate == GeluApproximation::tanh
-             ? unary("gelu", input, formula::TanhGelu(), tanh_gelu_slope)
-             : unary("gelu", input, formula::Gelu(), gelu_slope);
+             ? smooth("gelu", input, formula::TanhGelu(),
+                      formula::Through<formula::TanhGeluSlope>(), tanh_gelu_slope)
+             : smooth("gelu", input, formula::Gelu(), formula::Through<formula::GeluSlope>(),
+                      gelu_slope);
 }
 
-Tensor silu(const TensorArg& input) { return unary("silu", input, formula::Silu(), silu_slope); }
+Tensor silu(const TensorArg& input) {
+  return smooth("silu", input, formula::Silu(), formula::Through<formula::SiluSlope>(), silu_slope);
+}
 
 Tensor softplus(const TensorArg& input, const SoftplusOptions& options) {
   const Operand beta(options.beta);

@@ -116,21 +116,24 @@ Tensor laid_out_like(const Tensor& model, std::int64_t features) {
 }
 
 Tensor fused(const Attention& a, const Shape& shape) {
-  const Op op("scaled_dot_product_attention", Location::unknown(),
-              {{"query", a.query}, {"key", a.key}, {"value", a.value}});
+  const Op op(
+      "scaled_dot_product_attention", Location::unknown(),
+      {{"query", a.query}, {"key", a.key}, {"value", a.value}, optional_arg("attn_mask", a.mask)});
   const Attention whole = expanded(a, shape);
   Tensor out = laid_out_like(whole.query, a.value.size(-1));
   op.backend().attention(whole, out);
-  return op.record_jointly(
+  out = op.record_jointly(
       out, {a.query, a.key, a.value, a.mask},
       [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
         const auto with = [&](const auto& x) {
-          return Attention{x[0], x[1], x[2], step.saved[3], scale, diagonal};
+          return Attention{x[0], x[1], x[2], x[3], scale, diagonal};
         };
-        if (give_if_recorded(step, 3, {step.gradient}, [&](const Tensors& x) {
-              return Tensors{composed(with(x), shape, {.p = 0}, nullptr)};
-            }))
-          return;
+        const auto formula = [&](const Tensors& x) {
+          return Tensors{composed(with(x), shape, {.p = 0}, nullptr)};
+        };
+        if (step.wants(3))
+          return give_through(step, 4, {step.gradient}, formula);  // A learned mask.
+        if (give_if_recorded(step, 4, {step.gradient}, formula)) return;
         const Attention saved = expanded(with(step.saved), shape);
         const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
         AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};
@@ -139,6 +142,10 @@ Tensor fused(const Attention& a, const Shape& shape) {
         if (step.wants(1)) step.give(1, std::move(gradients.key));
         if (step.wants(2)) step.give(2, std::move(gradients.value));
       });
+  // A query that sees nothing gives 0 even if the values are not finite.
+  return a.mask.defined()
+             ? where(any(visible_keys(a, shape), -1, {.keepdim = true}), std::move(out), 0)
+             : std::move(out);
 }
 
 /// A mask as numbers to add, in the rank of the scores.
@@ -179,7 +186,7 @@ Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& valu
       options.is_causal ? std::max<std::int64_t>(shape[-1] - shape[-2], 0) : shape[-1]};
   // With few queries, as in decoding, thin products are faster than the fused kernel.
   constexpr std::int64_t fewest_queries = 4;
-  const bool can_fuse = weights == nullptr && options.dropout_p == 0 && !is_followed(a.mask) &&
+  const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
                         shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
                         value.numel() > 0;
   const Tensor out =

@@ -10,7 +10,13 @@ bool give_if_recorded(Step& step, std::size_t count, const Tensors& gradients,
   const std::span<const Saved> inputs = step.saved.first(count);
   if (std::ranges::none_of(gradients, followed) && std::ranges::none_of(inputs, followed))
     return false;
+  give_through(step, count, gradients, composed);
+  return true;
+}
 
+void give_through(Step& step, std::size_t count, const Tensors& gradients,
+                  const ListToList& composed) {
+  const std::span<const Saved> inputs = step.saved.first(count);
   std::vector<std::size_t> wanted;
   Tensors varied;
   for (std::size_t i = 0; i < count; ++i) {
@@ -30,7 +36,6 @@ bool give_if_recorded(Step& step, std::size_t count, const Tensors& gradients,
     Tensors parts = trace.pull(output, gradients[output]);
     for (std::size_t k = 0; k < wanted.size(); ++k) step.give(wanted[k], std::move(parts[k]));
   }
-  return true;
 }
 
 }  // namespace spool::detail

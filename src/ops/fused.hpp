@@ -14,4 +14,8 @@ namespace spool::detail {
 bool give_if_recorded(Step& step, std::size_t count, const Tensors& gradients,
                       const ListToList& composed);
 
+/// The same, whatever the tapes follow.
+void give_through(Step& step, std::size_t count, const Tensors& gradients,
+                  const ListToList& composed);
+
 }  // namespace spool::detail

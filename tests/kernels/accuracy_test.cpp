@@ -81,6 +81,12 @@ TEST_CASE("long float32 sums lose nothing, in any layout") {
   CHECK(mean(tested(full({100'000}, 3, {.dtype = DType::float16}))).item<double>() == 3);
 }
 
+TEST_CASE("a long thin product is summed in blocks") {
+  if (devices().front() != Device::cpu()) return;
+  const Tensor tenths = full({1 << 22}, 0.1F);
+  CHECK(error_of(matmul(tenths, ones_like(tenths)), Reals{(1 << 22) * 0.1F}) < 1e-4);
+}
+
 TEST_CASE("every kind of sum is as accurate as a pairwise one, along either dim") {
   constexpr std::int64_t count = 100'000;
   for (const DType dtype : {DType::float32, DType::float64}) {

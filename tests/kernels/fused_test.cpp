@@ -70,6 +70,30 @@ TEST_CASE("attention, with any mask") {
   });
 }
 
+TEST_CASE(
+    "attention's mask may be learned, by an outer tape only, and may hide what is not finite") {
+  const Device device = devices().front();
+  const Tensor x = noise({2, 5, 3}, 1).to(device);
+  const auto formula = [&](const Tensor& q, const Tensor& bias) {
+    return matmul(plain_softmax((matmul(q, x.transpose(1, 2)) / std::sqrt(3)) + bias, 2), x);
+  };
+  const auto fused = [&](const Tensor& q, const Tensor& bias) {
+    return checkpoint(
+        [&x, bias](const Tensor& t) { return scaled_dot_product_attention(t, x, x, bias); }, q);
+  };
+  const auto gradient = [&](const auto& f) {
+    Tape outer;
+    const Tensor bias = outer.watch(noise({5, 5}, 2).to(device));
+    Tape inner;
+    const Tensor q = inner.watch(x);
+    const Tensor y = sum(square(f(q, bias)));
+    return outer.backward(y + sum(square(inner.grad(y, q))))[bias];
+  };
+  CHECK(error_of(gradient(fused), gradient(formula)) < 1e-10);
+  const Tensor nothing = zeros({5, 5}, {DType::boolean, device});
+  CHECK(reals(scaled_dot_product_attention(x, x, x * NAN, nothing)) == Reals(30, 0));
+}
+
 TEST_CASE("an LSTM in both directions, from a given state") {
   for_each_round(8, [](const Round& round) {
     const std::int64_t batch = size_to(20);
