@@ -3,10 +3,11 @@
 import sys
 
 import torch
-from inference import resnet18
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+
+from inference import resnet18
 from workloads import WORKLOADS
 
 

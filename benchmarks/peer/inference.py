@@ -8,6 +8,7 @@ import warnings
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
 from workloads import keep_freed_memory, median_ms
 
 

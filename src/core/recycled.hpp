@@ -25,7 +25,10 @@ class FreeLists {
 
   /// Any thread may return a block, with the size that was asked for.
   static void put(void* block, std::size_t bytes) noexcept {
-    if (bytes > largest || (own.room < largest && !open())) return ::operator delete(block);
+    if (bytes > largest || (own.room < largest && !open())) {
+      ::operator delete(block);
+      return;
+    }
     Link*& head = own.heads[class_of(bytes)];
     head = new (block) Link{head};
     own.room -= size_of(bytes);

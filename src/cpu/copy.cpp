@@ -89,10 +89,10 @@ void CpuBackend::fill(Scalar value, const Tensor& out) {
   if (out.numel() == 0) return;
   if (value.dtype() != DType::float64 && value.to<std::int64_t>() == 0) {
     const auto size = static_cast<std::int64_t>(element_size(out.dtype()));
-    return parallel_for(out.numel(), 2 * elements_per_thread,
-                        [&](std::int64_t begin, std::int64_t end) {
-                          std::memset(address(out) + (begin * size), 0, (end - begin) * size);
-                        });
+    parallel_for(out.numel(), 2 * elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+      std::memset(address(out) + (begin * size), 0, (end - begin) * size);
+    });
+    return;
   }
   // The first element is set, and then copied to the others.
   store_scalar(value, out.dtype(), address(out));

@@ -26,30 +26,33 @@ struct Run {
   std::int64_t channels;
 };
 
-/// Convolves `Pixels` outputs at a time while there are that many, and then fewer. Their sums are
-/// independent, and share each weight.
+/// One packet of channels of `Pixels` outputs. Their sums are independent, and share each weight.
+template <int Pixels, class T>
+void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
+  std::array<Packet<T>, Pixels> sums;
+  sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
+  for (std::int64_t i = 0; i < r.taps[0]; ++i) {
+    const T* weights = r.filters + (i * r.filter_strides[0]) + c;
+    const T* source = r.in + (i * r.in_strides[0]) + c;
+    // With few pixels, rows are summed apart, so that they need not wait for each other.
+    std::array<Packet<T>, Pixels> row{};
+    auto& into = Pixels < 4 ? row : sums;
+    for (std::int64_t j = 0; j < r.taps[1];
+         ++j, weights += r.filter_strides[1], source += r.in_strides[1]) {
+      const Packet<T> weight = load(weights, count);
+      for (int p = 0; p < Pixels; ++p) into[p] += weight * load(source + (p * r.in_step), count);
+    }
+    for (int p = 0; p < Pixels && Pixels < 4; ++p) sums[p] += row[p];
+  }
+  for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
+}
+
+/// Takes `Pixels` outputs at a time while there are that many, and then fewer.
 template <int Pixels, class T>
 [[gnu::flatten]] void convolve_run(Run<T> r, std::int64_t pixels) {
   for (; pixels >= Pixels; pixels -= Pixels) {
-    for_each_packet<T>(r.channels, [&](std::int64_t c, auto count) {
-      std::array<Packet<T>, Pixels> sums;
-      sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
-      for (std::int64_t i = 0; i < r.taps[0]; ++i) {
-        const T* weights = r.filters + (i * r.filter_strides[0]) + c;
-        const T* source = r.in + (i * r.in_strides[0]) + c;
-        // With few pixels, rows are summed apart, so that they need not wait for each other.
-        std::array<Packet<T>, Pixels> row{};
-        auto& into = Pixels < 4 ? row : sums;
-        for (std::int64_t j = 0; j < r.taps[1];
-             ++j, weights += r.filter_strides[1], source += r.in_strides[1]) {
-          const Packet<T> weight = load(weights, count);
-          for (int p = 0; p < Pixels; ++p)
-            into[p] += weight * load(source + (p * r.in_step), count);
-        }
-        for (int p = 0; p < Pixels && Pixels < 4; ++p) sums[p] += row[p];
-      }
-      for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
-    });
+    for_each_packet<T>(r.channels,
+                       [&](std::int64_t c, auto count) { convolve_packet<Pixels>(r, c, count); });
     r.in += Pixels * r.in_step;
     r.out += Pixels * r.out_step;
   }

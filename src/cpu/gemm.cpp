@@ -183,10 +183,8 @@ class Part {
     constexpr std::int64_t stride = row_block + 16;
     if (p.depth < 32 || p.a_columns[1] - p.a_columns[0] < 2 * stride || !is_run(p.a_rows, p.rows))
       return;
-    if (!gathered_) {
-      gathered_.emplace(depth_block * stride);
-      gathered_columns_.emplace(depth_block, stride);
-    }
+    if (!gathered_) gathered_.emplace(depth_block * stride);
+    if (!gathered_columns_) gathered_columns_.emplace(depth_block, stride);
     for (std::int64_t k = 0; k < p.depth; ++k) {
       const T* const from = p.a + p.a_rows[0] + p.a_columns[k];
       T* const to = gathered_->data() + (k * stride);

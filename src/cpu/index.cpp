@@ -164,7 +164,10 @@ void CpuBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& ind
 
 void CpuBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
                          const Tensor& index, Collision collision, const Tensor& out) {
-  if (values.numel() == 0) return base.defined() ? copy(base, out) : fill(0, out);
+  if (values.numel() == 0) {
+    base.defined() ? copy(base, out) : fill(0, out);
+    return;
+  }
   const DType dtype = arithmetic_type(out.dtype());
   const Tensor wide = dtype == out.dtype() ? out : allocate_like(out, dtype);
   const Tensor start = widened(base, row_major(out.shape().size()));

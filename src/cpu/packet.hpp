@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 
 #include "core/math.hpp"
@@ -96,8 +97,8 @@ Packet<T> load_once(const T* from) {
 
 /// Starts to load an address into the L2 cache. It need not exist.
 inline void prefetch(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 template <class T>
@@ -201,9 +202,10 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from an alias.
     typedef std::uint32_t Bits __attribute__((vector_size(sizeof(P))));
     constexpr float rounder = 0x1.8p23F;  // Adding it leaves n in the low bits.
-    const P shifted = (x * 1.44269504F) + rounder;
+    const P shifted = (x * std::numbers::log2e_v<float>)+rounder;
     const P n = shifted - rounder;
-    const P r = x - (n * 0x1.62ep-1F) - (n * 3.19461849e-5F);  // log(2), in two parts
+    constexpr float coarse = 2839.0F / 4096;  // Nearly log(2), and exact when multiplied by n.
+    const P r = x - (n * coarse) - (n * static_cast<float>(std::numbers::ln2 - coarse));
     const P near_one = polynomial(
         r, {0.0013751314F, 0.00836894219F, 0.0416695372F, 0.166665182F, 0.499999886F, 1, 1});
     const auto y =
@@ -214,8 +216,8 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
   /// Eigen's is good to a few places for a small exponent, and away from the ends of the range.
   static P pow(P x, P y) {
     const P size = y * Eigen::internal::plog(x);
-    const P odd =
-        (x > 0x1p-120F) & (x < 0x1p120F) & (size * size < 6400) & (y * y < 256) ? P{} : P{} + 1;
+    const auto usual = (x > 0x1p-120F) & (x < 0x1p120F) & (size * size < 6400) & (y * y < 256);
+    const P odd = usual ? P{} : P{} + 1;
     return Eigen::internal::predux(odd) == 0 ? Eigen::internal::generic_pow(x, y)
                                              : PacketMath::pow(x, y);
   }

@@ -55,30 +55,35 @@ void combine_eight(T* results, bool is_first, const T* values, std::int64_t pitc
   });
 }
 
+/// For an extreme, which may see a value twice, there must be at least a packet.
+template <class T, class Combine>
+T combine_by_packets(const T* values, std::int64_t count) {
+  const Combine both;
+  constexpr bool is_sum = std::is_same_v<Combine, formula::Add>;
+  std::array<Packet<T>, 4> parts;
+  parts.fill(is_sum ? Packet<T>{} : load(values + count - lanes<T>));
+  std::int64_t i = 0;
+  for (; i + (4 * lanes<T>) <= count; i += 4 * lanes<T>) {
+    for (int k = 0; k < 4; ++k) parts[k] = both(parts[k], load(values + i + (k * lanes<T>)));
+  }
+  for (; i + lanes<T> <= count; i += lanes<T>) parts[0] = both(parts[0], load(values + i));
+  if (is_sum && i < count) parts[1] += load(values + i, count - i);
+  const Packet<T> all = both(both(parts[0], parts[1]), both(parts[2], parts[3]));
+  if (is_sum) return Eigen::internal::predux(all);
+  const T poison = Eigen::internal::predux(all != all ? all : Packet<T>{});
+  if (poison != poison) return poison;
+  return std::is_same_v<Combine, formula::Maximum> ? Eigen::internal::predux_max(all)
+                                                   : Eigen::internal::predux_min(all);
+}
+
 /// One result from an array of at most a block.
 template <class T, class Combine>
 T combine_array(const T* values, std::int64_t count) {
-  const Combine both;
   if constexpr (std::is_floating_point_v<T>) {
-    constexpr bool is_sum = std::is_same_v<Combine, formula::Add>;
-    if (is_sum || count >= lanes<T>) {
-      // An extreme may see a value twice.
-      std::array<Packet<T>, 4> parts;
-      parts.fill(is_sum ? Packet<T>{} : load(values + count - lanes<T>));
-      std::int64_t i = 0;
-      for (; i + (4 * lanes<T>) <= count; i += 4 * lanes<T>) {
-        for (int k = 0; k < 4; ++k) parts[k] = both(parts[k], load(values + i + (k * lanes<T>)));
-      }
-      for (; i + lanes<T> <= count; i += lanes<T>) parts[0] = both(parts[0], load(values + i));
-      if (is_sum && i < count) parts[1] += load(values + i, count - i);
-      const Packet<T> all = both(both(parts[0], parts[1]), both(parts[2], parts[3]));
-      if (is_sum) return Eigen::internal::predux(all);
-      const T poison = Eigen::internal::predux(all != all ? all : Packet<T>{});
-      if (poison != poison) return poison;
-      return std::is_same_v<Combine, formula::Maximum> ? Eigen::internal::predux_max(all)
-                                                       : Eigen::internal::predux_min(all);
-    }
+    if (std::is_same_v<Combine, formula::Add> || count >= lanes<T>)
+      return combine_by_packets<T, Combine>(values, count);
   }
+  const Combine both;
   T result = values[0];
   for (std::int64_t i = 1; i < count; ++i) result = both(result, values[i]);
   return result;

@@ -90,7 +90,10 @@ void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& in
 
 void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
                           const Tensor& index, Collision collision, const Tensor& out) {
-  if (values.numel() == 0) return base.defined() ? copy(base, out) : fill(0, out);
+  if (values.numel() == 0) {
+    base.defined() ? copy(base, out) : fill(0, out);
+    return;
+  }
   const Tensor start = laid_out(base, row_major(out.shape().size()));
   const std::int64_t length = index.shape()[dim];
   const Tensor order = length > longest_unsorted ? order_of(index, dim) : Tensor();

@@ -57,7 +57,7 @@ std::vector<Row> totals(const Timeline& timeline, std::string (*name_of)(const E
     row.name = name;
     rows.push_back(row);
   }
-  std::ranges::stable_sort(rows, std::greater(), seconds_of);
+  std::ranges::sort(rows, std::greater(), seconds_of);
   return rows;
 }
 

@@ -131,8 +131,10 @@ Tensor fused(const Attention& a, const Shape& shape) {
         const auto formula = [&](const Tensors& x) {
           return Tensors{composed(with(x), shape, {.p = 0}, nullptr)};
         };
-        if (step.wants(3))
-          return give_through(step, 4, {step.gradient}, formula);  // A learned mask.
+        if (step.wants(3)) {  // A learned mask.
+          give_through(step, 4, {step.gradient}, formula);
+          return;
+        }
         if (give_if_recorded(step, 4, {step.gradient}, formula)) return;
         const Attention saved = expanded(with(step.saved), shape);
         const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };

@@ -75,7 +75,8 @@ TEST_CASE(
   const Device device = devices().front();
   const Tensor x = noise({2, 5, 3}, 1).to(device);
   const auto formula = [&](const Tensor& q, const Tensor& bias) {
-    return matmul(plain_softmax((matmul(q, x.transpose(1, 2)) / std::sqrt(3)) + bias, 2), x);
+    return matmul(plain_softmax((matmul(q, x.transpose(1, 2)) / std::sqrt(x.size(2))) + bias, 2),
+                  x);
   };
   const auto fused = [&](const Tensor& q, const Tensor& bias) {
     return checkpoint(
