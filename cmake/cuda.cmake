@@ -1,4 +1,4 @@
-# Finds the CUDA Toolkit and cuDNN, and sets SPOOL_HAS_CUDA if the backend is to be built with nvcc.
+# Finds the CUDA Toolkit, cuDNN and NCCL, and sets SPOOL_HAS_CUDA if the backend is to be built with nvcc.
 
 set(SPOOL_HAS_CUDA OFF)
 if(NOT SPOOL_CUDA AND NOT (SPOOL_TESTS AND SPOOL_CUDA_EMULATOR))
@@ -29,11 +29,35 @@ if(CUDAToolkit_FOUND AND CUBLAS_INCLUDE_DIR AND CUBLAS_LIBRARY)
     list(APPEND SPOOL_CUDA_DEFINITIONS SPOOL_CUDNN_FOLDER="${cudnn_folder}")
     list(APPEND SPOOL_CUDA_INCLUDES ${CUDNN_INCLUDE_DIR})
   endif()
+
+  file(GLOB SPOOL_CUDA_HOST_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cpp)
+  if(SPOOL_HAS_CUDNN)
+    list(FILTER SPOOL_CUDA_HOST_SOURCES EXCLUDE REGEX "/(absent|cudnn_absent)\\.cpp$")
+  else()
+    list(FILTER SPOOL_CUDA_HOST_SOURCES EXCLUDE REGEX "/(absent|cudnn)\\.cpp$")
+  endif()
+
+  if(SPOOL_HAS_DISTRIBUTED)
+    list(PREPEND hints ${NCCL_ROOT} $ENV{NCCL_ROOT})
+    find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include)
+    find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${hints} PATH_SUFFIXES lib)
+  endif()
+  if(SPOOL_HAS_DISTRIBUTED AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+    set(SPOOL_HAS_NCCL ON)
+    cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+    set(SPOOL_NCCL_DEFINITIONS SPOOL_NCCL_FOLDER="${nccl_folder}")
+  endif()
 endif()
 
 if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
-  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler")
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # The same settings as CMake's own CUDA language takes.
+  set(host_compilers ${CMAKE_CUDA_HOST_COMPILER} $ENV{CUDAHOSTCXX} ${CMAKE_CXX_COMPILER})
+  list(GET host_compilers 0 host_compiler)
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+  if(NOT architectures)
+    set(architectures $ENV{CUDAARCHS})
+  endif()
+  if(NOT architectures)
     # This machine's GPUs; or with none, the H100, whose PTX later ones can run too.
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
       OUTPUT_VARIABLE capabilities ERROR_QUIET)
@@ -43,28 +67,30 @@ if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
     if(NOT architectures)
       set(architectures 90)
     endif()
-    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
   endif()
+
+  separate_arguments(own_flags NATIVE_COMMAND "${CMAKE_CUDA_FLAGS}")
+  set(SPOOL_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${host_compiler} -std=c++20
+    -forward-unknown-to-host-compiler ${own_flags})
+  foreach(architecture IN LISTS architectures)
+    if(NOT architecture MATCHES "^([0-9]+[a-z]?)(-real|-virtual)?$")
+      list(APPEND SPOOL_NVCC -arch=${architecture}) # native, all or all-major
+      continue()
+    endif()
+    if(NOT CMAKE_MATCH_2 STREQUAL "-virtual")
+      list(APPEND SPOOL_NVCC -gencode=arch=compute_${CMAKE_MATCH_1},code=sm_${CMAKE_MATCH_1})
+    endif()
+    if(NOT CMAKE_MATCH_2 STREQUAL "-real")
+      list(APPEND SPOOL_NVCC -gencode=arch=compute_${CMAKE_MATCH_1},code=compute_${CMAKE_MATCH_1})
+    endif()
+  endforeach()
+
   # A toolkit may refuse this compiler or this GPU. The rest of Spool should then still build.
-  list(GET CMAKE_CUDA_ARCHITECTURES 0 probed)
-  string(REGEX REPLACE "^([0-9]+).*" "sm_\\1" probed "${probed}")
-  if(NOT DEFINED CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
-    set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
-  elseif(DEFINED ENV{CUDAHOSTCXX})
-    set(CMAKE_CUDA_HOST_COMPILER $ENV{CUDAHOSTCXX})
-  endif()
-  execute_process(
-    COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++20 -arch=${probed}
-      -x cu -c /dev/null -o ${PROJECT_BINARY_DIR}/nvcc-probe.o
+  execute_process(COMMAND ${SPOOL_NVCC} -x cu -c /dev/null -o ${PROJECT_BINARY_DIR}/nvcc-probe.o
     RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE complaint)
   if(refused)
     message(WARNING "nvcc does not work here, so Spool is built without CUDA:\n${complaint}")
   else()
-    set(CMAKE_CUDA_RUNTIME_LIBRARY None) # It is linked by name, which an installed Spool can repeat.
-    enable_language(CUDA)
-    # CMake knows nvcc's flag for C++20 only from 3.25.2.
-    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     set(SPOOL_HAS_CUDA ON)
   endif()
 endif()

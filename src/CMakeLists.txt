@@ -1,41 +1,54 @@
-find_package(fmt 9 REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-
-# The library is made of object libraries, which the tests link again around the CUDA emulator.
-
+# Kernels are compiled for the chosen CPU, and all else for any. They come last, so that where both
+# have a copy of an inline function the linker keeps the one that any CPU can run.
+file(GLOB sources CONFIGURE_DEPENDS
+  core/*.cpp autograd/*.cpp inspect/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp data/*.cpp io/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp data/*.cpp io/*.cpp)
-add_library(spool_common OBJECT ${kernel_sources} ${sources})
-spool_set_library_flags(spool_common)
-target_link_libraries(spool_common PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB
-  Eigen3::Eigen nlohmann_json::nlohmann_json)
-set_source_files_properties(${kernel_sources} PROPERTIES
-  COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}"
-  # Eigen's "fast math" square root is approximate, and wrong at infinity.
-  COMPILE_DEFINITIONS EIGEN_FAST_MATH=0)
+foreach(name IN ITEMS cpu_backend memory parallel)
+  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/cpu/${name}.cpp)
+endforeach()
+list(REMOVE_ITEM kernel_sources ${sources})
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}")
 
-add_library(spool $<TARGET_OBJECTS:spool_common>)
-add_library(spool::spool ALIAS spool)
-spool_set_library_flags(spool)
-set_target_properties(spool PROPERTIES LINKER_LANGUAGE CXX)
-target_link_libraries(spool PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB)
+spool_add_library(spool spool ${sources})
+target_link_libraries(spool PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Threads::Threads
+  $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+include(cuda/sources.cmake)
+target_sources(spool PRIVATE ${kernel_sources})
 
-add_subdirectory(cuda)
+if(SPOOL_FETCHED_ZLIB)
+  set(zlib_sources adler32 crc32 inffast inflate inftrees zutil)
+  list(TRANSFORM zlib_sources REPLACE ".+" "${SPOOL_FETCHED_ZLIB}/\\0.c")
+  set_source_files_properties(${zlib_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -w)
+  target_sources(spool PRIVATE ${zlib_sources})
+  target_compile_definitions(spool PRIVATE Z_PREFIX)
+  target_include_directories(spool SYSTEM PRIVATE ${SPOOL_FETCHED_ZLIB})
+else()
+  target_link_libraries(spool PRIVATE ZLIB::ZLIB)
+endif()
 
-if(SPOOL_VISION)
-  find_package(PNG REQUIRED)
-  find_package(JPEG REQUIRED)
-  find_package(TIFF 4.5 REQUIRED)
-  find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
-  file(GLOB vision_sources CONFIGURE_DEPENDS vision/*.cpp)
-  add_library(spool_vision ${vision_sources})
-  add_library(spool::vision ALIAS spool_vision)
-  set_target_properties(spool_vision PROPERTIES EXPORT_NAME vision)
-  spool_set_library_flags(spool_vision)
-  target_link_libraries(spool_vision PUBLIC spool PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF)
+# spool_add_component(NAME HELPER...). A shared core exports only the public API, so a component then
+# has its own copy of the helpers that it needs. They must have no state.
+function(spool_add_component name)
+  file(GLOB own CONFIGURE_DEPENDS ${name}/*.cpp)
+  spool_add_library(spool_${name} ${name} ${own} "$<$<BOOL:${BUILD_SHARED_LIBS}>:${ARGN}>")
+  target_link_libraries(spool_${name} PUBLIC spool)
+endfunction()
+
+if(SPOOL_HAS_VISION)
+  spool_add_component(vision core/fail.cpp io/file.cpp)
+  target_link_libraries(spool_vision PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF)
   target_include_directories(spool_vision SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+endif()
+
+if(SPOOL_HAS_DISTRIBUTED)
+  spool_add_component(distributed core/fail.cpp cuda/library.cpp)
+  target_link_libraries(spool_distributed PUBLIC MPI::MPI_CXX PRIVATE ${CMAKE_DL_LIBS})
+  if(SPOOL_HAS_CUDA AND SPOOL_HAS_NCCL)
+    target_sources(spool_distributed PRIVATE distributed/nccl/nccl.cpp)
+    target_include_directories(spool_distributed SYSTEM PRIVATE ${SPOOL_CUDA_INCLUDES} ${NCCL_INCLUDE_DIR})
+    target_compile_definitions(spool_distributed PRIVATE ${SPOOL_NCCL_DEFINITIONS})
+    target_link_libraries(spool_distributed PRIVATE CUDA::cudart_static)
+  else()
+    target_sources(spool_distributed PRIVATE distributed/nccl/absent.cpp)
+  endif()
 endif()

@@ -1,6 +1,5 @@
 #include "progress.hpp"
 
-#include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <cmath>
 #include <cstdio>
 #include <string>
+#include "spool/format.hpp"
 
 namespace examples {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <sstream>
 #include <stdexcept>
 
@@ -21,6 +22,14 @@ std::string message_of(const std::exception& error) {
     if (!line.starts_with("  at  ")) message += (message.empty() ? "" : "\n") + line;
   }
   return message;
+}
+
+int launched_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* count = std::getenv(name))
+      return static_cast<int>(std::strtol(count, nullptr, 10));
+  }
+  return 1;
 }
 
 Device chosen_device(const std::string& name) {

@@ -17,6 +17,9 @@ int predict(const PredictOptions& options);
 /// An error's text without its op and line, which mean nothing to someone who runs the program.
 std::string message_of(const std::exception& error);
 
+/// How many ranks `mpirun` or `srun` has started, or 1.
+int launched_ranks();
+
 /// Refuses an unusable one before any work.
 spool::Device chosen_device(const std::string& name);
 void make_folder(const std::filesystem::path& folder);

@@ -1,12 +1,11 @@
 #include "files.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cctype>
 #include <set>
 #include <spool/vision.hpp>
 #include <stdexcept>
+#include "spool/format.hpp"
 
 namespace segment {
 namespace {

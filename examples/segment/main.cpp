@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#include <exception>
+#include <stdexcept>
 
 #include "commands.hpp"
 
@@ -91,8 +91,9 @@ int run(int argc, char** argv) {
                    "Replace files that are not earlier predictions");
 
   CLI11_PARSE(app, argc, argv);
-  if (check.parsed()) return segment::check(training);
-  return train.parsed() ? segment::train(training) : segment::predict(predicting);
+  if (train.parsed()) return segment::train(training);
+  if (segment::launched_ranks() > 1) throw std::runtime_error("only train can use several ranks");
+  return check.parsed() ? segment::check(training) : segment::predict(predicting);
 }
 
 }  // namespace

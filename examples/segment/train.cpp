@@ -10,6 +10,7 @@
 #include "common/progress.hpp"
 #include "model.hpp"
 #include "report.hpp"
+#include "team.hpp"
 
 namespace segment {
 namespace {
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t crop_size = 64;
 constexpr int batch_size = 16;
+constexpr int least_share = 4;  ///< Of a rank. With more than four ranks, the batch grows.
 constexpr double learning_rate = 2e-3;
 constexpr std::int64_t default_steps = 600;
 constexpr const char* run_file = "unfinished.safetensors";
@@ -40,30 +42,48 @@ struct Batch {
   Tensor labels;
 };
 
-Batch random_crop(const Sample& sample) {
-  const std::int64_t height = std::min(crop_size, sample.height());
-  const std::int64_t width = std::min(crop_size, sample.width());
-  const std::int64_t top = random_below(sample.height() - height + 1);
-  const std::int64_t left = random_below(sample.width() - width + 1);
+struct Crop {
+  const Sample* sample;
+  std::int64_t top;
+  std::int64_t left;
   Dims flips;
+};
+
+Crop random_crop(const std::vector<Sample>& samples) {
+  const Sample& sample = samples[random_below(std::ssize(samples))];
+  const auto random_start = [](std::int64_t side) {
+    return random_below(side - std::min(crop_size, side) + 1);
+  };
+  Crop crop = {&sample, random_start(sample.height()), random_start(sample.width()), {}};
   for (const int dim : {-1, -2}) {
-    if (random_below(2) == 1) flips.push_back(dim);
+    if (random_below(2) == 1) crop.flips.push_back(dim);
   }
-  const Tensor labels = sample.labels.slice(0, top, top + height).slice(1, left, left + width);
-  const Dims border = {0, crop_size - width, 0, crop_size - height};
-  return {
-      flip(pad(sample.standardized(top, left, height, width), border, {.mode = PadMode::replicate}),
-           flips),
-      flip(pad(labels, border, {.value = unlabelled}), flips)};
+  return crop;
 }
 
-Batch random_batch(const std::vector<Sample>& samples, Device device) {
+Batch cut_out(const Crop& crop) {
+  const auto& [sample, top, left, flips] = crop;
+  const std::int64_t height = std::min(crop_size, sample->height());
+  const std::int64_t width = std::min(crop_size, sample->width());
+  const Tensor image = sample->standardized(top, left, height, width);
+  const Tensor labels = sample->labels.slice(0, top, top + height).slice(1, left, left + width);
+  const Dims border = {0, crop_size - width, 0, crop_size - height};
+  return {flip(pad(image, border, {.mode = PadMode::replicate}), flips),
+          flip(pad(labels, border, {.value = unlabelled}), flips)};
+}
+
+/// Every rank draws the whole batch, so that one saved generator serves all, and cuts out its
+/// share.
+Batch random_batch(const std::vector<Sample>& samples, data::Shard shard, Device device) {
+  const int share = std::max(least_share, (batch_size + shard.count - 1) / shard.count);
   Tensors images;
   Tensors labels;
-  for (int i = 0; i < batch_size; ++i) {
-    const Batch crop = random_crop(samples[random_below(std::ssize(samples))]);
-    images.push_back(crop.images);
-    labels.push_back(crop.labels);
+  for (int i = 0; i < share * shard.count; ++i) {
+    const Crop crop = random_crop(samples);
+    if (i % shard.count != shard.index) continue;
+    const Batch cut = cut_out(crop);
+    images.push_back(cut.images);
+    labels.push_back(cut.labels);
   }
   return {stack(images).to(device), stack(labels).to(device)};
 }
@@ -129,7 +149,8 @@ void resume(const fs::path& file, Model& model, Training& training, const TrainO
 }
 
 /// Trains until the last step, or a signal to stop.
-void fit(Model& model, Training& training, const Dataset& data, const TrainOptions& options) {
+void fit(Team& team, Model& model, Training& training, const Dataset& data,
+         const TrainOptions& options) {
   const fs::path out = options.out;
   const std::int64_t steps = training.run.steps;
   const double earlier_seconds = training.run.train_seconds;
@@ -140,21 +161,23 @@ void fit(Model& model, Training& training, const Dataset& data, const TrainOptio
   catch_stop_signals();
   examples::Progress progress(steps, schedule.steps());
   for (bool stops = false; !stops && schedule.steps() < steps;) {
-    const Batch batch = random_batch(data.train, model.net.head.weight.device());
+    const Batch batch = random_batch(data.train, team.shard(), model.net.head.weight.device());
     Tape tape;
     const Tensor logits = model.net(batch.images);
     const Tensor loss = cross_entropy(logits, batch.labels, {.ignore_index = unlabelled}) +
                         dice_loss(softmax(logits, 1), batch.labels, {.ignore_index = unlabelled});
-    training.adam.step(tape.backward(loss));
+    training.adam.step(team.average(tape.backward(loss)));
     schedule.step();
-    training.losses.push_back(loss.item<double>());
+    training.losses.push_back(team.mean(loss.item<double>()));
     training.run.train_seconds = earlier_seconds + progress.seconds();
 
-    stops = stop_signal != 0;
+    stops = team.mean(stop_signal) != 0;
     if (stops || schedule.steps() % options.save_every == 0 || schedule.steps() == steps) {
-      Tensor losses = tensor(training.losses);
-      parts_of(model, training, losses).save(out / run_file);
-      model.save(out / "model.safetensors");
+      team.on_root([&] {
+        Tensor losses = tensor(training.losses);
+        parts_of(model, training, losses).save(out / run_file);
+        model.save(out / "model.safetensors");
+      });
     }
     progress.step_done(training.losses.back());
   }
@@ -197,7 +220,8 @@ void evaluate(const Model& model, const Training& training, const Dataset& data,
 }  // namespace
 
 int train(const TrainOptions& options) {
-  const Device device = chosen_device(options.device);
+  Team team;
+  const Device device = chosen_device(team.device_name(options.device));
   const fs::path out = options.out;
   const bool is_unfinished = fs::exists(out / run_file);
   if (is_unfinished && !options.resume) {
@@ -214,23 +238,26 @@ int train(const TrainOptions& options) {
   if (options.images.empty())
     fmt::print("No --images or --masks were given, so the images are synthetic.\n");
   const Dataset data = options.images.empty() ? synthetic_dataset() : read_dataset(options);
-  make_folder(out);
+  team.on_root([&] { make_folder(out); });
   manual_seed(options.seed);
   Model model(data.classes);
   model.net.to(device);
   Training training(model, data, options);
-  fmt::print("Training on {} images with {} classes, holding out {}, on {}.\n", data.train.size(),
-             data.classes.count(), data.held_out.size(), device);
+  fmt::print("Training on {} images with {} classes, holding out {}, on {}{}.\n", data.train.size(),
+             data.classes.count(), data.held_out.size(), device,
+             team.shard().count > 1 ? fmt::format(" in {} ranks", team.shard().count) : "");
   if (is_unfinished) resume(out / run_file, model, training, options);
 
-  fit(model, training, data, options);
+  fit(team, model, training, data, options);
   if (std::ssize(training.losses) < training.run.steps) {
     fmt::print("Stopped after step {}, and saved. To go on, run the same command with --resume.\n",
                training.losses.size());
     return 128 + stop_signal;
   }
-  evaluate(model, training, data, out);
-  fs::remove(out / run_file);
+  if (team.shard().index == 0) {
+    evaluate(model, training, data, out);
+    fs::remove(out / run_file);
+  }
   return 0;
 }
 

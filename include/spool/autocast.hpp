@@ -5,6 +5,7 @@
 #include "spool/dtype.hpp"
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `Autocast`.
@@ -34,3 +35,4 @@ class Autocast {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "spool/detail/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -53,3 +54,4 @@ template <class F>
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

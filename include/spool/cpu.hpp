@@ -5,6 +5,7 @@
 #include "spool/location.hpp"
 #include "spool/memory.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// Sets how many threads CPU kernels use, in the whole process. The default is OpenMP's:
@@ -24,3 +25,4 @@ void empty_cache();
 
 }  // namespace cpu
 }  // namespace spool
+#pragma GCC visibility pop

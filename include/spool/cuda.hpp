@@ -10,6 +10,7 @@
 /// What a `cudaStream_t` points to.
 struct CUstream_st;
 
+#pragma GCC visibility push(default)
 namespace spool::cuda {
 
 /// Whether there is a GPU, with the driver and cuBLAS. If not, asking for `Device::cuda()` throws a
@@ -49,3 +50,4 @@ void set_cudnn_enabled(bool enabled);
 [[nodiscard]] bool cudnn_enabled();
 
 }  // namespace spool::cuda
+#pragma GCC visibility pop

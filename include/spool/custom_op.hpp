@@ -5,6 +5,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// What the function of a `custom_op` returns.
@@ -33,3 +34,4 @@ struct CustomOpOptions {
                                 Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -10,7 +10,14 @@
 #include "spool/operand.hpp"
 #include "spool/state_dict.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::data {
+
+/// One of `count` equal parts of the data, for one rank of a data-parallel job.
+struct Shard {
+  int index = 0;  ///< Which part, from 0.
+  int count = 1;  ///< How many there are.
+};
 
 /// The options of `DataLoader`.
 struct LoaderOptions {
@@ -23,12 +30,16 @@ struct LoaderOptions {
   std::function<Tensor(const Tensors&)> collate_fn = nullptr;
   /// Leaves out a last batch that is short.
   bool drop_last = false;
-  /// Decides the order and the samples' random draws. By default drawn from `default_generator()`.
+  /// Decides the order and the samples' random draws. By default drawn from `default_generator()`,
+  /// or 0 with a `shard`, since all shards need the same.
   std::optional<std::uint64_t> seed = std::nullopt;
   /// How many batches each worker may be ahead.
   int prefetch_factor = 2;
   /// Where batches are delivered. By default, where the samples are.
   std::optional<Device> device = std::nullopt;
+  /// Gives this shard's `batch_size` samples of each batch of `count * batch_size`. All shards get
+  /// as many: a last batch that does not divide is filled up with the epoch's first samples.
+  std::optional<Shard> shard = std::nullopt;
 };
 
 /// The part of `DataLoader` that does not depend on the type of a sample.
@@ -174,3 +185,4 @@ template <class... Each>
 TensorDataset(const Each&...) -> TensorDataset<sizeof...(Each)>;
 
 }  // namespace spool::data
+#pragma GCC visibility pop

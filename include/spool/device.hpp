@@ -6,6 +6,7 @@
 
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// Where a tensor lives. Nothing moves between devices except by `to()`.
@@ -51,3 +52,4 @@ class Device {
 [[nodiscard]] std::string to_string(Device device);
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <string>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The type of a tensor's elements.
@@ -60,3 +61,4 @@ inline constexpr DType dtype_of = [] {
 }();
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The base of all that Spool throws. The call that throws one has changed nothing.
@@ -61,3 +62,4 @@ struct MemoryError : Error {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -3,7 +3,11 @@
 // Printing: `fmt::format("{}", x)` and `stream << x` work for tensors, parameters, shapes, dtypes,
 // devices, tapes and profilers. `{:.2f}` or `{:.2}` gives a tensor two decimals.
 
-#include <fmt/core.h>
+#if __has_include(<fmt/base.h>)
+#include <fmt/format.h>
+#else
+#include <fmt/core.h>  // Before fmt 11 this is enough, and much lighter.
+#endif
 
 #include <concepts>
 #include <iosfwd>
@@ -14,6 +18,7 @@
 #include "spool/tape.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `to_string` for a tensor.
@@ -99,3 +104,4 @@ template <>
 struct fmt::formatter<spool::Tape> : spool::detail::PlainFormatter<spool::Tape> {};
 template <>
 struct fmt::formatter<spool::Profiler> : spool::detail::PlainFormatter<spool::Profiler> {};
+#pragma GCC visibility pop

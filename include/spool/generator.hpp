@@ -4,6 +4,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -40,3 +41,4 @@ class Generator {
 void manual_seed(std::uint64_t seed);
 
 }  // namespace spool
+#pragma GCC visibility pop

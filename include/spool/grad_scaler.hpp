@@ -4,6 +4,7 @@
 
 #include "spool/optim/optimizer.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `GradScaler`, with PyTorch's meanings.
@@ -48,3 +49,4 @@ class GradScaler {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -9,10 +9,14 @@
 #include "spool/detail/call.hpp"
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 class GradScaler;
 class Tape;
+namespace distributed {
+class Group;
+}
 namespace optim {
 class Optimizer;
 }
@@ -70,6 +74,7 @@ class [[nodiscard]] Gradients {
   friend class GradScaler;
   friend class Tape;
   friend class optim::Optimizer;
+  friend class distributed::Group;
 
   /// A watched tensor's identity, or (0, serial number) for a parameter.
   using Key = std::pair<std::uint64_t, std::uint64_t>;
@@ -92,3 +97,4 @@ class [[nodiscard]] Gradients {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

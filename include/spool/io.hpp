@@ -5,6 +5,7 @@
 
 #include "spool/state_dict.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::io {
 
 /// Text that is stored beside the tensors. Keys that start with "spool." are the library's.
@@ -49,3 +50,4 @@ Tensor load_idx(const std::string& path, const LoadOptions& options = {},
 /// @}
 
 }  // namespace spool::io
+#pragma GCC visibility pop

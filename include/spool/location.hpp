@@ -7,6 +7,7 @@
 #define SPOOL_CALLER_FILE __builtin_FILE()
 #endif
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// A line of user code. Functions take one as their last, defaulted argument.
@@ -38,3 +39,4 @@ class Location {
 }  // namespace spool
 
 #undef SPOOL_CALLER_FILE
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// What a device's allocator holds.
@@ -14,3 +15,4 @@ struct MemoryStats {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "spool/memory.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::meta {
 
 /// What the tensors on `Device::meta()` would take on a real device, without its kernels' own
@@ -11,3 +12,4 @@ namespace spool::meta {
 void reset_peak_memory_stats();
 
 }  // namespace spool::meta
+#pragma GCC visibility pop

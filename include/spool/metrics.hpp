@@ -9,6 +9,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::metrics {
 
 /// The options of a metric.
@@ -47,3 +48,4 @@ Tensor dice(const Tensor& confusion, Location where = Location::current());
 /// @}
 
 }  // namespace spool::metrics
+#pragma GCC visibility pop

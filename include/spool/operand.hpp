@@ -7,6 +7,7 @@
 #include "spool/scalar.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -55,3 +56,4 @@ struct Operand : detail::Argument {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "spool/detail/ref.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -143,4 +144,14 @@ class Parameter {
   detail::Ref<detail::Cell> cell_;
 };
 
+/// The values of `parameters` end to end, each in logical order, as `Gradients::flatten` has
+/// theirs.
+Tensor parameters_to_vector(const std::vector<Parameter>& parameters,
+                            Location where = Location::current());
+
+/// The reverse: assigns each parameter its part of `vector`, in the parameter's own dtype.
+void vector_to_parameters(const Tensor& vector, const std::vector<Parameter>& parameters,
+                          Location where = Location::current());
+
 }  // namespace spool
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -62,3 +63,4 @@ class [[nodiscard]] Profiler {
 [[nodiscard]] std::string to_string(const Profiler& profiler);
 
 }  // namespace spool
+#pragma GCC visibility pop

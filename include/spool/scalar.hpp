@@ -6,6 +6,7 @@
 
 #include "spool/dtype.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// Any C++ number, kept exactly. It mixes with tensors on every device.
@@ -41,3 +42,4 @@ class Scalar {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

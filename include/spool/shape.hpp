@@ -9,6 +9,7 @@
 
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -101,3 +102,4 @@ using Dims = Shape;
 [[nodiscard]] std::string to_string(const Shape& shape);
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole of the core library. Image files are in <spool/vision.hpp>.
+// The whole of the core library. <spool/vision.hpp>, <spool/distributed.hpp>, <spool/eigen.hpp> and
+// <spool/dlpack.hpp> need other libraries, so you include them yourself.
 
 #include "spool/autocast.hpp"
 #include "spool/checkpoint.hpp"
@@ -51,3 +52,4 @@
 #include "spool/tensor.hpp"
 #include "spool/training_state.hpp"
 #include "spool/transforms.hpp"
+#include "spool/version.hpp"

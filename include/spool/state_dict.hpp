@@ -5,6 +5,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// Tensors by name: a snapshot of a module or an optimiser, or the contents of a file.
@@ -17,3 +18,4 @@ using StateDict = std::map<std::string, Tensor>;
 [[nodiscard]] StateDict strip_prefix(const StateDict& state, const std::string& prefix);
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 
 #include "spool/gradients.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -129,3 +130,4 @@ class CheckNumerics {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

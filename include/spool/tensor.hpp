@@ -15,6 +15,7 @@
 #include "spool/scalar.hpp"
 #include "spool/shape.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -195,3 +196,4 @@ class [[nodiscard]] Tensor {
 using Tensors = std::vector<Tensor>;
 
 }  // namespace spool
+#pragma GCC visibility pop

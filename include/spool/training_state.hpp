@@ -11,6 +11,7 @@
 #include "spool/ops/creation.hpp"
 #include "spool/parameter.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::io {
 
 /// All that a run needs to go on, in one safetensors file. It refers to its parts, which must
@@ -91,3 +92,4 @@ class TrainingState {
 };
 
 }  // namespace spool::io
+#pragma GCC visibility pop

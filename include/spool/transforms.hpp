@@ -11,6 +11,7 @@
 #include "spool/detail/function.hpp"
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
@@ -98,3 +99,4 @@ bool gradcheck(const UnaryFunction& f, const TensorArg& input,
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include <optional>
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::vision {
 
 /// The channels that `read_image` gives.
@@ -77,3 +78,4 @@ struct Mask {
 void write_mask(const std::string& path, const Mask& mask, Location where = Location::current());
 
 }  // namespace spool::vision
+#pragma GCC visibility pop

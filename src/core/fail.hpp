@@ -10,8 +10,6 @@
 //     at      train.cpp:42
 //     fix     move the input with .to(Device::cuda(0))   <- Details::fix
 
-#include <fmt/core.h>
-
 #include <cstdint>
 #include <string>
 #include <string_view>

@@ -26,17 +26,29 @@ void require_within(const char* name, std::int64_t value, std::int64_t least, st
 }  // namespace
 
 struct LoaderBase::State {
+  /// The samples in a batch of all shards together.
+  [[nodiscard]] std::int64_t stride() const { return options.batch_size * shard.count; }
+
   [[nodiscard]] std::int64_t batches_in(std::int64_t length) const {
-    return options.drop_last ? length / options.batch_size : ceil_div(length, options.batch_size);
+    return options.drop_last ? length / stride() : ceil_div(length, stride());
+  }
+
+  /// This shard's samples of the batch that starts at `start` in `order`.
+  [[nodiscard]] std::vector<std::int64_t> share_of(std::span<const std::int64_t> order,
+                                                   std::int64_t start) const {
+    const std::int64_t length = std::min(stride(), std::ssize(order) - start);
+    std::vector<std::int64_t> indices(ceil_div(length, shard.count));
+    for (std::int64_t i = 0; i < std::ssize(indices); ++i)
+      indices[i] = order[(start + (i * shard.count) + shard.index) % std::ssize(order)];
+    return indices;
   }
 
   [[nodiscard]] std::int64_t checked_count() const {
     const std::int64_t found = count();
     if (found <= 0) fail<ValueError>("the source has no samples");
     if (batches_in(found) == 0) {
-      fail<ValueError>(
-          fmt::format("the source's {} samples fill no batch of {}", found, options.batch_size),
-          {.fix = "lower batch_size, or leave out drop_last"});
+      fail<ValueError>(fmt::format("the source's {} samples fill no batch of {}", found, stride()),
+                       {.fix = "lower batch_size, or leave out drop_last"});
     }
     return found;
   }
@@ -49,8 +61,7 @@ struct LoaderBase::State {
     const Tensor order =
         options.shuffle ? randperm(samples, {.generator = &shuffler}) : arange(samples);
     const auto make = [this, order, epoch_seed, where, first = position](std::int64_t batch) {
-      const auto rest = order.data<std::int64_t>().subspan(first + (batch * options.batch_size));
-      return make_batch(fetch, rest.first(std::min(options.batch_size, std::ssize(rest))),
+      return make_batch(fetch, share_of(order.data<std::int64_t>(), first + (batch * stride())),
                         epoch_seed, options, where);
     };
     batches.emplace(make, batches_in(samples - position), options.num_workers,
@@ -71,17 +82,18 @@ struct LoaderBase::State {
       return {};
     }
     if (!batches) open(where);
-    position = std::min(position + options.batch_size, samples);
+    position = std::min(position + stride(), samples);
     return batches->take();  // NOLINT(bugprone-unchecked-optional-access)
   }
 
   std::function<std::int64_t()> count;
   Fetch fetch;
   LoaderOptions options;
+  Shard shard;
 
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
-  std::int64_t position = 0;  ///< In samples.
+  std::int64_t position = 0;  ///< In samples, of all shards.
   std::int64_t samples = 0;   ///< Of the epoch under way.
   bool goes_on = false;       ///< Whether a new loop takes up the epoch under way.
   std::uint64_t loop = 0;
@@ -97,11 +109,15 @@ LoaderBase::LoaderBase(std::function<std::int64_t()> count, Fetch fetch,
   require_within("prefetch_factor", options.prefetch_factor, 1, 1024);
   if (options.device) backend_for(*options.device);
   State& s = *state_;
+  s.shard = options.shard.value_or(Shard());
+  require_within("shard.count", s.shard.count, 1, INT32_MAX);
+  require_within("shard.index", s.shard.index, 0, s.shard.count - 1);
   s.count = std::move(count);
   s.fetch = std::move(fetch);
   s.options = options;
   s.samples = s.checked_count();
-  s.seed = options.seed ? *options.seed : randint(0, INT64_MAX, {}).item<std::uint64_t>();
+  s.seed = options.seed || options.shard ? options.seed.value_or(0)
+                                         : randint(0, INT64_MAX, {}).item<std::uint64_t>();
 }
 
 LoaderBase::LoaderBase(LoaderBase&&) noexcept = default;

@@ -2,8 +2,6 @@
 
 #include "spool/profiler.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>

@@ -71,7 +71,7 @@ Raster decode_bmp_or_gif(InputFile& file, bool is_gif) {
       stbi_load_from_callbacks(&callbacks, &feed, &width, &height, &channels, 0), stbi_image_free);
   if (feed.ran_out) refuse("it is cut short");
   if (!pixels) refuse(reason());
-  const Tensor samples = allocate({channels, height, width}, DType::uint8, Device::cpu());
+  const Tensor samples = blank({channels, height, width}, DType::uint8);
   for (std::int64_t y = 0; y < height; ++y) {
     const stbi_uc* const row = pixels.get() + (y * width * channels);
     store_row(address<std::uint8_t>(samples), samples.shape(), y,

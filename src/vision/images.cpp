@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/op.hpp"
+#include "core/fail.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -72,26 +72,38 @@ Tensor as_levels(const std::string& path, const Tensor& samples) {
   return levels;
 }
 
-void require_levels(const Op& op, const char* name, const Tensor& t, std::int32_t most) {
-  const Outliers outliers = op.backend().find_outliers(t, {0, static_cast<double>(most)});
-  if (outliers.count == 0) return;
-  op.fail<ValueError>(fmt::format("{}{} is outside what the file can hold (0 to {})", name,
-                                  index_of(outliers.first, t.shape()), most));
+void require_defined(const char* name, const Tensor& t) {
+  if (!t.defined()) {
+    fail<ValueError>(fmt::format("{} is undefined", name),
+                     {.fix = "it was never given a value, or was moved from"});
+  }
+}
+
+void require_levels(const char* name, const Tensor& t, std::int32_t most) {
+  if (amin(t).item<std::int64_t>() >= 0 && amax(t).item<std::int64_t>() <= most) return;
+  const Tensor levels = t.to(DType::int64);
+  auto first = argmax((levels < 0 || levels > most).to(DType::uint8)).item<std::int64_t>();
+  Shape index = t.shape();
+  for (std::size_t d = index.size(); d-- > 0; first /= t.shape()[d])
+    index[d] = first % t.shape()[d];
+  fail<ValueError>(
+      fmt::format("{}{} is outside what the file can hold (0 to {})", name, index, most),
+      {{{name, t}}});
 }
 
 /// The largest value that a mask of this format can hold.
-std::int32_t checked_limit(const Op& op, const MaskFormat& format) {
+std::int32_t checked_limit(const MaskFormat& format) {
   const bool is_gray = format.kind == MaskFormat::Kind::gray;
   const int bits = format.bits;
   if (bits != 8 && !(is_gray && (bits == 1 || bits == 2 || bits == 4 || bits == 16))) {
-    op.fail<ValueError>(
+    fail<ValueError>(
         fmt::format("bits is {}, but must be {}", bits, is_gray ? "1, 2, 4, 8 or 16" : "8"));
   }
   if (format.kind != MaskFormat::Kind::palette) return is_gray ? (1 << bits) - 1 : last_color;
   const auto is_color = [](std::int32_t c) { return c >= 0 && c <= last_color; };
   if (format.palette.empty() || format.palette.size() > 256 ||
       !std::ranges::all_of(format.palette, is_color)) {
-    op.fail<ValueError>("a palette must have 1 to 256 colours, each from 0x000000 to 0xFFFFFF");
+    fail<ValueError>("a palette must have 1 to 256 colours, each from 0x000000 to 0xFFFFFF");
   }
   return static_cast<std::int32_t>(format.palette.size()) - 1;
 }
@@ -125,17 +137,20 @@ Tensor read_image(const std::string& path, const ReadImageOptions& options, Loca
 }
 
 void write_png(const std::string& path, const Tensor& image, Location where) {
-  const Op op("write_png", where, {{"image", image}});
+  const Call call("write_png", where);
+  require_defined("image", image);
+  const std::vector<Shown> shown = {{"image", image}};
   if (image.dtype() != DType::uint8 && image.dtype() != DType::int32) {
-    op.fail<DTypeError>(
+    fail<DTypeError>(
         fmt::format("image is {}, but must be uint8, or int32 for 16 bits", image.dtype()),
-        "scale it to the range 0 to 255, then convert it with .to(DType::uint8)");
+        {shown, "scale it to the range 0 to 255, then convert it with .to(DType::uint8)"});
   }
   const Tensor planes = image.dim() == 2 ? image.unsqueeze(0) : image;
   if (planes.dim() != 3 || planes.size(0) > 4 || planes.numel() == 0) {
-    op.fail<ShapeError>("image must be [H, W], or [C, H, W] with 1 to 4 channels, and not empty");
+    fail<ShapeError>("image must be [H, W], or [C, H, W] with 1 to 4 channels, and not empty",
+                     {shown});
   }
-  if (image.dtype() == DType::int32) require_levels(op, "image", image, 65535);
+  if (image.dtype() == DType::int32) require_levels("image", image, 65535);
   encode_png(path, {planes.contiguous().to(Device::cpu()), image.dtype() == DType::uint8 ? 8 : 16});
 }
 
@@ -167,12 +182,14 @@ Mask read_mask(const std::string& path, Location where) {
 }
 
 void write_mask(const std::string& path, const Mask& mask, Location where) {
-  const Op op("write_mask", where, {{"values", mask.values}});
+  const Call call("write_mask", where);
+  require_defined("values", mask.values);
+  const Details shown = {{{"values", mask.values}}};
   if (is_floating_point(mask.values.dtype()))
-    op.fail<DTypeError>("values must be integers or booleans");
-  op.require_rank("values", mask.values, 2, "[H, W]");
-  if (mask.values.numel() == 0) op.fail<ShapeError>("values is empty");
-  require_levels(op, "values", mask.values, checked_limit(op, mask.format));
+    fail<DTypeError>("values must be integers or booleans", shown);
+  if (mask.values.dim() != 2) fail<ShapeError>("values must be [H, W]", shown);
+  if (mask.values.numel() == 0) fail<ShapeError>("values is empty", shown);
+  require_levels("values", mask.values, checked_limit(mask.format));
 
   Tensor samples = mask.values.to(Device::cpu()).to(DType::int32).unsqueeze(0);
   if (mask.format.kind == MaskFormat::Kind::color) {

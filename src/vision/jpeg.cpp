@@ -101,9 +101,8 @@ Raster decode_jpeg(InputFile& file) {
 
   decoder.run([&] { jpeg_start_decompress(&info); });
   const bool has_inks = info.out_color_space == JCS_CMYK;
-  const Tensor samples =
-      allocate({has_inks ? 3 : info.output_components, info.output_height, info.output_width},
-               DType::uint8, Device::cpu());
+  const Tensor samples = blank(
+      {has_inks ? 3 : info.output_components, info.output_height, info.output_width}, DType::uint8);
   std::vector<std::uint8_t> row(std::size_t{info.output_width} * info.output_components);
   // Adobe stores the light that an ink lets through, and others the ink.
   const auto light = [&](std::int64_t i) {

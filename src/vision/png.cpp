@@ -150,11 +150,11 @@ Raster decode_png(InputFile& file, bool as_colors) {
     png_read_update_info(png, info);
   });
 
-  raster.samples = allocate({png_get_channels(png, info), height, width},
-                            raster.bits == 16 ? DType::int32 : DType::uint8, Device::cpu());
+  raster.samples = blank({png_get_channels(png, info), height, width},
+                         raster.bits == 16 ? DType::int32 : DType::uint8);
   // An interlaced image's rows are finished only by its last pass, so they are all kept until then.
   const std::size_t row_bytes = png_get_rowbytes(png, info);
-  const Tensor rows = allocate({passes > 1 ? height : 1, row_bytes}, DType::uint8, Device::cpu());
+  const Tensor rows = blank({passes > 1 ? height : 1, row_bytes}, DType::uint8);
   for (int pass = 1; pass <= passes; ++pass) {
     for (std::uint64_t y = 0; y < height; ++y) {
       png_byte* const row = address<png_byte>(rows) + (passes > 1 ? y * row_bytes : 0);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "io/file.hpp"
-#include "spool/tensor.hpp"
+#include "spool/ops/creation.hpp"
 
 namespace spool::detail {
 
@@ -36,6 +36,9 @@ void encode_png(const std::string& path, const Raster& raster);
 /// bytes gave `pixels_per_byte`.
 void require_plausible(const InputFile& file, std::uint64_t width, std::uint64_t height,
                        double pixels_per_byte);
+
+/// A host tensor for a decoder to write to.
+inline Tensor blank(const Shape& shape, DType dtype) { return zeros(shape, {.dtype = dtype}); }
 
 /// Copies one row of whole pixels into the planes [C, H, W]. `sample(i)` is its number `i`.
 template <class T, class Sample>

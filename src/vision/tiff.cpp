@@ -168,7 +168,7 @@ Tensor read_samples(const Tiff& tiff, const Coding& coding, std::int64_t channel
   const std::int64_t row_bytes = ((columns * together * coding.bits) + 7) / 8;
   tiff.require((is_tiled ? TIFFTileSize(tiff) : TIFFScanlineSize(tiff)) == rows * row_bytes);
 
-  Tensor samples = allocate({channels, height, width}, coding.dtype, Device::cpu());
+  Tensor samples = blank({channels, height, width}, coding.dtype);
   const Tensor buffer = zeros({rows * row_bytes}, {DType::uint8});
   auto* const piece = address<std::uint8_t>(buffer);
   const auto read_piece = [&](std::int64_t plane, std::int64_t top, std::int64_t left) {
@@ -212,7 +212,7 @@ Raster in_colors(const Raster& raster) {
   if (raster.palette.empty())
     return raster.bits >= 8 ? raster : Raster{raster.samples * (255 / ((1 << raster.bits) - 1))};
   const Tensor index = raster.samples.select(0, 0);
-  const Tensor colors = allocate({3, index.size(0), index.size(1)}, DType::uint8, Device::cpu());
+  const Tensor colors = blank({3, index.size(0), index.size(1)}, DType::uint8);
   const auto* const from = address<std::uint8_t>(index);
   auto* to = address<std::uint8_t>(colors);
   for (const int shift : {16, 8, 0})

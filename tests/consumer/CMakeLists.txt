@@ -1,12 +1,63 @@
-# A project of a user's. scripts/check-install copies it, with first_program.cpp, out of the checkout.
+# A project of a user's. scripts/check-consumer copies it, with first_program.cpp, out of the checkout.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
-find_package(spool 0.1 REQUIRED COMPONENTS vision)
+# The host's own Eigen, which need not be Spool's.
+set(HOST_EIGEN /usr/include/eigen3 CACHE PATH "")
+set(HOST_MARCH "" CACHE STRING "")
+
+function(settings_of_host result)
+  get_directory_property(options COMPILE_OPTIONS)
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  set(${result} "${options}|${languages}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_FLAGS}|${CMAKE_CXX_STANDARD}|${BUILD_SHARED_LIBS}|${BUILD_TESTING}|${CMAKE_CUDA_ARCHITECTURES}|${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" PARENT_SCOPE)
+endfunction()
+
+function(targets_under folder result)
+  get_directory_property(found DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    targets_under(${child} more)
+    list(APPEND found ${more})
+  endforeach()
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+settings_of_host(before)
+if(FROM_GIT)
+  include(FetchContent)
+  FetchContent_Declare(spool GIT_REPOSITORY ${FROM_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(spool)
+elseif(FROM_FOLDER)
+  add_subdirectory(${FROM_FOLDER} spool)
+else()
+  find_package(spool 0.1 REQUIRED COMPONENTS vision ${COMPONENTS})
+endif()
+settings_of_host(after)
+if(NOT before STREQUAL after)
+  message(FATAL_ERROR "Spool changed the host's settings from\n${before}\nto\n${after}")
+endif()
+targets_under(${PROJECT_SOURCE_DIR} targets)
+list(FILTER targets EXCLUDE REGEX "^(spool|fmt|fmt-header-only)$")
+if(targets)
+  message(FATAL_ERROR "Spool added the targets ${targets}")
+endif()
+
 add_compile_options(-Wall -Wextra -Wpedantic -Werror)
 
 add_executable(first_program first_program.cpp)
 target_link_libraries(first_program PRIVATE spool::spool)
 
-add_executable(read_back read_back.cpp)
-target_link_libraries(read_back PRIVATE spool::vision)
+# Unoptimised, it has a copy of each of Eigen's functions that it uses, for the linker to mix up.
+add_executable(host_eigen host_eigen.cpp)
+target_include_directories(host_eigen SYSTEM PRIVATE ${HOST_EIGEN})
+target_compile_options(host_eigen PRIVATE -O0 $<$<BOOL:${HOST_MARCH}>:-march=${HOST_MARCH}>)
+target_link_libraries(host_eigen PRIVATE spool::spool)
+
+if(TARGET spool::vision)
+  add_executable(read_back read_back.cpp)
+  target_link_libraries(read_back PRIVATE spool::vision)
+endif()
+if(TARGET spool::distributed)
+  add_executable(alone alone.cpp)
+  target_link_libraries(alone PRIVATE spool::distributed)
+endif()

@@ -226,4 +226,30 @@ TEST_CASE(
   CHECK(epoch_of(loader) == Integers{1, 2});
 }
 
+TEST_CASE("shards split each batch of one loader evenly, whatever each rank's seed") {
+  const Source numbers{11, [](int i) { return std::int64_t{i}; }};
+  const auto shard = [&](int index, data::LoaderOptions options) {
+    manual_seed(index);
+    options.shard = {index, 3};
+    return DataLoader(numbers, options);
+  };
+  // PyTorch's DistributedSampler gives these three.
+  const std::vector<Integers> expected = {{0, 3, 6, 9}, {1, 4, 7, 10}, {2, 5, 8, 0}};
+  DataLoader whole(numbers, {.batch_size = 6, .shuffle = true, .seed = 0});
+  const Tensor first = whole.next();
+  for (int i = 0; i < 3; ++i) {
+    auto ordered = shard(i, {.batch_size = 3, .num_workers = i});
+    CHECK(ordered.size() == 2);
+    CHECK(epoch_of(ordered) == expected[i]);
+    CHECK(shard(i, {.batch_size = 2, .drop_last = true}).size() == 1);
+
+    auto shuffled = shard(i, {.batch_size = 2, .shuffle = true});
+    CHECK(integers(shuffled.next()) == integers(first.slice(0, i, 6, 3)));
+    // One state serves every shard, and any number of them.
+    CHECK(reals(flat(shuffled.state_dict())) == reals(flat(whole.state_dict())));
+  }
+  REFUSES(ValueError, "shard.index is 3, but must be from 0 to 2", shard(3, {}));
+  REFUSES(ValueError, "fill no batch of 12", shard(0, {.batch_size = 4, .drop_last = true}));
+}
+
 TEST_SUITE_END();

@@ -9,21 +9,27 @@ endif()
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
-file(GLOB planted_sources CONFIGURE_DEPENDS ../emulated/*.cu)
+file(GLOB planted_sources CONFIGURE_DEPENDS ../emulated/*.cu ${PROJECT_SOURCE_DIR}/examples/embed/*.cu)
 
+# The library's own objects, with the kernels compiled for the host and a stand-in for CUDA.
 add_library(spool_emulator OBJECT ${emulator_sources} ${kernel_sources})
+if(NOT SPOOL_HAS_CUDA)
+  target_sources(spool_emulator PRIVATE ${SPOOL_CUDA_HOST_SOURCES})
+endif()
 spool_set_library_flags(spool_emulator)
 target_include_directories(spool_emulator PRIVATE ..)
+target_include_directories(spool_emulator SYSTEM PUBLIC ${SPOOL_CUDA_INCLUDES})
+target_compile_definitions(spool_emulator PUBLIC ${SPOOL_CUDA_DEFINITIONS})
 target_compile_options(spool_emulator PRIVATE -fopenmp-simd)
-target_link_libraries(spool_emulator PUBLIC spool_cuda_host Boost::context)
+target_link_libraries(spool_emulator PUBLIC fmt::fmt Boost::context OpenMP::OpenMP_CXX ZLIB::ZLIB ${CMAKE_DL_LIBS}
+  INTERFACE "$<FILTER:$<TARGET_OBJECTS:spool>,EXCLUDE,/(kernels\\.cu|absent\\.cpp)\\.o$>")
+target_link_options(spool_emulator INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 
 add_executable(spool_emulated_tests ${planted_sources})
 spool_set_test_flags(spool_emulated_tests)
 spool_add_suites(spool_emulated_tests emulated)
-target_link_libraries(spool_emulated_tests PRIVATE
-  spool_common spool_cuda_host spool_emulator spool_test_cases spool_test_support
-  OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_link_options(spool_emulated_tests PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
+add_dependencies(spool_emulated_tests spool)
+target_link_libraries(spool_emulated_tests PRIVATE spool_emulator spool_test_cases spool_test_support)
 
 set(device_flags -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.hpp -Wno-unknown-pragmas
   -fno-strict-aliasing -fwrapv)

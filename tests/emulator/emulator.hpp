@@ -5,7 +5,7 @@
 // it can and cannot catch. It reads two variables:
 //
 //   SPOOL_EMULATOR_SEED      runs blocks, warps and lanes in an order shuffled by this number
-//   SPOOL_EMULATOR_MISSING   driver, new-driver, gpu, kernels, cublas, cudnn or bfloat16
+//   SPOOL_EMULATOR_MISSING   driver, new-driver, gpu, kernels, cublas, cudnn, nccl or bfloat16
 
 #include <cstddef>
 #include <cstdint>

@@ -53,7 +53,8 @@ extern "C" void* __wrap_dlopen(const char* file, int mode) {
 extern "C" void* __wrap_dlsym(void* library, const char* name) {
   if (library == &driver()) return driver().at(name);
   void* real = __real_dlsym(library, name);
-  for (const auto& stand_ins : {emulator::cublas_stand_ins(), emulator::cudnn_stand_ins()}) {
+  for (const auto& stand_ins :
+       {emulator::cublas_stand_ins(), emulator::cudnn_stand_ins(), emulator::more_stand_ins()}) {
     if (real != nullptr && stand_ins.contains(name)) return stand_ins.at(name);
   }
   return real;
@@ -61,6 +62,11 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace emulator {
+
+Functions& more_stand_ins() {
+  static auto* const functions = new Functions;
+  return *functions;
+}
 
 void* real_function(const char* name) {
   for (void* library : loaded()) {

@@ -17,6 +17,8 @@ using Functions = std::map<std::string, void*>;
 /// The functions that need a GPU. All others stay the installed library's own.
 Functions cublas_stand_ins();
 Functions cudnn_stand_ins();
+/// Those that a test program brings itself, such as NCCL's.
+Functions& more_stand_ins();
 
 /// An installed library's own function.
 void* real_function(const char* name);

@@ -78,6 +78,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   });
 }
 
+cudaError_t cudaDeviceGetPCIBusId(char* text, int length, int device) {
+  std::snprintf(text, length, "0000:%02x:00.0", device);
+  return is_device(device) ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
 cudaError_t cudaGetDevice(int* device) {
   *device = current_device;
   return cudaSuccess;
@@ -112,6 +117,15 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     machine.run(*stream, stream->queued());
     return cudaSuccess;
   });
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (stream->tasks.empty()) return cudaSuccess;
+  const cudaError_t status = runtime_call([&](Machine& machine) {
+    machine.run(*stream, stream->finished + 1);
+    return cudaSuccess;
+  });
+  return status == cudaSuccess ? cudaErrorNotReady : status;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {

@@ -17,9 +17,11 @@ struct Outcome {
 };
 
 /// Runs segment inside `dir`.
-inline Outcome segment(const TempDir& dir, const std::string& arguments) {
+inline Outcome segment(const TempDir& dir, const std::string& arguments,
+                       const std::string& launcher = "") {
   const int status = std::system(
-      fmt::format("cd '{}' && '{}' {} >log 2>&1", dir / "", SPOOL_SEGMENT, arguments).c_str());
+      fmt::format("cd '{}' && {} '{}' {} >log 2>&1", dir / "", launcher, SPOOL_SEGMENT, arguments)
+          .c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(dir / "log")};
 }
 

@@ -6,6 +6,7 @@
 #include "spool/detail/ref.hpp"
 #include "spool/location.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 
 /// A module's place in its tree. It is shared, since a tape may outlive the module.
@@ -56,3 +57,4 @@ struct Located {
 };
 
 }  // namespace spool::detail
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 
 /// A module is given no line, so that errors cite the user's and not this header's.
@@ -83,3 +84,4 @@ class ListFunction {
 };
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "spool/detail/call.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 class Module;
 }
@@ -62,3 +63,4 @@ class LayerCall {
 };
 
 }  // namespace spool::detail
+#pragma GCC visibility pop

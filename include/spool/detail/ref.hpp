@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 
 /// The base of objects that a `Ref` shares.
@@ -61,3 +62,4 @@ class Ref {
 };
 
 }  // namespace spool::detail
+#pragma GCC visibility pop

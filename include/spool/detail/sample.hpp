@@ -10,6 +10,7 @@
 
 #include "spool/ops/creation.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 
 template <class T>
@@ -101,3 +102,4 @@ using SampleOf =
     std::decay_t<decltype(unwrapped(std::declval<std::decay_t<Source>&>())[std::size_t()])>;
 
 }  // namespace spool::detail
+#pragma GCC visibility pop

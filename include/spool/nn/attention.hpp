@@ -10,6 +10,7 @@
 #include "spool/nn/normalization.hpp"
 #include "spool/nn/stateless.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of `MultiheadAttention`.
@@ -123,3 +124,4 @@ class TransformerEncoderLayer : public Layer {
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 
 /// Children named 0, 1, ...: the part that `ModuleList` and `Sequential` share.
@@ -99,3 +100,4 @@ class Sequential : public Layer, public detail::Numbered {
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "spool/ops/convolution.hpp"
 #include "spool/ops/rearrange.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of a convolution layer: those of `conv2d`, and two more.
@@ -75,3 +76,4 @@ struct ConvTranspose3d : ConvTransposeNd<3> { using ConvTransposeNd::ConvTranspo
 /// @}
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

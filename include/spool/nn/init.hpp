@@ -7,6 +7,7 @@
 
 #include "spool/parameter.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn::init {
 
 /// What follows a layer, which decides the gain.
@@ -89,3 +90,4 @@ void orthogonal_(const Parameter& parameter, const GainOptions& options = {},
                  Location where = Location::current());
 
 }  // namespace spool::nn::init
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "spool/nn/module.hpp"
 #include "spool/ops/indexing.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of `Linear`.
@@ -48,3 +49,4 @@ class Embedding : public Layer {
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "spool/parameter.hpp"
 #include "spool/state_dict.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// What decides a module's `training()`.
@@ -147,3 +148,4 @@ using Layer = LayerOf<Tensor(Tensor)>;
 namespace spool {
 using nn::Mode;
 }
+#pragma GCC visibility pop

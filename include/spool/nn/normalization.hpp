@@ -5,6 +5,7 @@
 
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of a batch norm layer.
@@ -143,3 +144,4 @@ class RMSNorm : public Layer {
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

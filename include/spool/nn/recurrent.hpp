@@ -8,6 +8,7 @@
 
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of `LSTM` and `GRU`.
@@ -129,3 +130,4 @@ class GRUCell : public LayerOf<Tensor(const Tensor&, const Tensor&)>, public Rec
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

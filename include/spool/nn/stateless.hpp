@@ -10,6 +10,7 @@
 #include "spool/ops/interpolation.hpp"
 #include "spool/ops/pooling.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// @name Layers with no options. `Identity` returns its input.
@@ -186,3 +187,4 @@ struct AdaptiveAvgPool3d : AdaptiveAvgPoolNd<3> { using AdaptiveAvgPoolNd::Adapt
 /// @}
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 class Journal;
 }
@@ -28,3 +29,4 @@ class Substitute {
 };
 
 }  // namespace spool::nn
+#pragma GCC visibility pop

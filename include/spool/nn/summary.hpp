@@ -9,6 +9,7 @@
 #include "spool/format.hpp"
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::nn {
 
 /// The options of `summary`.
@@ -75,3 +76,4 @@ using spool::operator<<;
 
 template <>
 struct fmt::formatter<spool::nn::Summary> : spool::detail::PlainFormatter<spool::nn::Summary> {};
+#pragma GCC visibility pop

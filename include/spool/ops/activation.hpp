@@ -4,6 +4,7 @@
 
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `leaky_relu`.
@@ -59,3 +60,4 @@ Tensor softmax(const Tensor& input, std::int64_t dim, Location where = Location:
 Tensor log_softmax(const Tensor& input, std::int64_t dim, Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

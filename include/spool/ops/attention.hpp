@@ -5,6 +5,7 @@
 #include "spool/generator.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `scaled_dot_product_attention`.
@@ -38,3 +39,4 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

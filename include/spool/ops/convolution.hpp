@@ -8,6 +8,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `conv1d`, `conv2d` and `conv3d`.
@@ -90,3 +91,4 @@ Tensor conv_transpose3d(const Tensor& input, const Tensor& weight,
 /// @}
 
 }  // namespace spool
+#pragma GCC visibility pop

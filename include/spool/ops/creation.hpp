@@ -13,6 +13,7 @@
 #include "spool/generator.hpp"
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The dtype and device of a new tensor.
@@ -153,6 +154,16 @@ Tensor build(const Shape& shape, Fill&& fill, Location where = Location::current
   return result;
 }
 
+/// The same on any device, for a kernel of your own: `fill` is handed a `T*` into that device's
+/// memory. On a GPU it should queue its work on `cuda::stream(device)`, and need not wait for it.
+template <Element T, class Fill>
+Tensor build(const Shape& shape, Device device, Fill&& fill, Location where = Location::current()) {
+  Tensor result = zeros(shape, {dtype_of<T>, device}, where);
+  if (device != Device::meta())
+    std::forward<Fill>(fill)(const_cast<T*>(result.device_data<T>(where)));
+  return result;
+}
+
 /// A tensor over the caller's memory, with no copy. Spool never writes to it, and a tape copies
 /// what it saves from it. The memory must outlive the tensor and its views, or have an `owner`.
 template <class T, std::size_t N>
@@ -164,3 +175,4 @@ Tensor borrow(std::span<T, N> values, const Shape& shape, const BorrowOptions& o
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

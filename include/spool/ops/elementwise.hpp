@@ -7,6 +7,7 @@
 
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// What `nan_to_num` puts in place of each kind of value.
@@ -174,3 +175,4 @@ Tensor isclose(const Tensor& input, const Tensor& other, const CloseOptions& opt
                             const CloseOptions& options = {}, Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

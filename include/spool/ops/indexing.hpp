@@ -8,6 +8,7 @@
 
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `index_add`.
@@ -56,3 +57,4 @@ Tensor masked_select(const Tensor& input, const Tensor& mask, Location where = L
 Tensor nonzero(const Tensor& input, Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// How `interpolate` finds a value between pixels.
@@ -44,3 +45,4 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options,
                    Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

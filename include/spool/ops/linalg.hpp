@@ -4,6 +4,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The matrix product over the last two dims, broadcast over the others. An operand of rank 1 is
@@ -21,3 +22,4 @@ Tensor einsum(std::string_view equation, const Tensors& operands,
               Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

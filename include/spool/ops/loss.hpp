@@ -13,6 +13,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// How a loss combines its positions. `batchmean` is the sum over the size of dim 0.
@@ -150,3 +151,4 @@ Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& opt
               Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `batch_norm`.
@@ -72,3 +73,4 @@ Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor
                 const RmsNormOptions& options = {}, Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

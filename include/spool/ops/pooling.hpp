@@ -5,6 +5,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of max pooling.
@@ -62,3 +63,4 @@ Tensor adaptive_avg_pool3d(const Tensor& input, const Dims& output_size,
 /// @}
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "spool/ops/creation.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of `bernoulli`.
@@ -67,3 +68,4 @@ Tensor dropout2d(const Tensor& input, const DropoutOptions& options = {},
                  Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "spool/operand.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// What `pad` puts in the border.
@@ -77,3 +78,4 @@ Tensor diagonal(const Tensor& input, std::int64_t offset = 0, std::int64_t dim1 
                 std::int64_t dim2 = 1, Location where = Location::current());
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// The options of most reductions.
@@ -149,3 +150,4 @@ Tensor argmin(const Tensor& input, const ReduceOptions& options = {},
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "spool/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool {
 
 /// Values, and the int64 positions that they came from.
@@ -54,3 +55,4 @@ Sorted topk(const Tensor& input, std::int64_t k, const TopkOptions& options = {}
 }
 
 }  // namespace spool
+#pragma GCC visibility pop

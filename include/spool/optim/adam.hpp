@@ -7,6 +7,7 @@
 
 #include "spool/optim/optimizer.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::optim {
 
 /// The options of `Adam`, with PyTorch's meanings.
@@ -70,3 +71,4 @@ class AdamW final : public Adam {
 };
 
 }  // namespace spool::optim
+#pragma GCC visibility pop

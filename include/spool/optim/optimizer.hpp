@@ -12,6 +12,7 @@
 #include "spool/gradients.hpp"
 #include "spool/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::detail {
 struct Trainee;
 }
@@ -114,3 +115,4 @@ class Optimizer {
 };
 
 }  // namespace spool::optim
+#pragma GCC visibility pop

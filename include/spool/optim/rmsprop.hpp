@@ -6,6 +6,7 @@
 
 #include "spool/optim/optimizer.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::optim {
 
 /// The options of `RMSprop`, with PyTorch's meanings.
@@ -53,3 +54,4 @@ class RMSprop final : public Optimizer {
 };
 
 }  // namespace spool::optim
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "spool/optim/optimizer.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::optim {
 
 /// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and stay
@@ -128,3 +129,4 @@ class SequentialLR final : public LRScheduler {
 };
 
 }  // namespace spool::optim
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "spool/optim/optimizer.hpp"
 
+#pragma GCC visibility push(default)
 namespace spool::optim {
 
 /// The options of `SGD`, with PyTorch's meanings.
@@ -49,3 +50,4 @@ class SGD final : public Optimizer {
 };
 
 }  // namespace spool::optim
+#pragma GCC visibility pop

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <set>
+
+#include "distributed/link.hpp"
+#include "distributed/transport.hpp"
+
+namespace spool::distributed {
+
+struct __attribute__((visibility("hidden"))) Group::State {
+  State(MPI_Comm communicator, const GroupOptions& options)
+      : link(communicator, options.timeout), bucket_bytes(options.bucket_bytes) {}
+
+  /// A plan's first line for a call that fills buckets.
+  [[nodiscard]] std::string with_buckets(const std::string& call) const {
+    const bool is_usual = bucket_bytes == GroupOptions().bucket_bytes;
+    return is_usual ? call : call + " with bucket_bytes of " + std::to_string(bucket_bytes);
+  }
+
+  detail::Link link;
+  detail::Transport transport{link};
+  std::int64_t bucket_bytes;
+  std::set<std::vector<std::string>> compared;  ///< The plans whose parameters were found equal.
+};
+
+}  // namespace spool::distributed
