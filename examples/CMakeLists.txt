@@ -15,6 +15,12 @@ spool_add_example(classify classify.cpp)
 spool_add_example(gpt gpt/main.cpp gpt/text.cpp)
 set(with_progress classify gpt)
 
+file(GLOB chapters CONFIGURE_DEPENDS course/*.cpp)
+foreach(chapter IN LISTS chapters)
+  string(REGEX REPLACE ".*/([0-9])_[a-z_]+\\.cpp" "course_\\1" name ${chapter})
+  spool_add_example(${name} ${chapter})
+endforeach()
+
 if(SPOOL_HAS_VISION)
   file(GLOB segment_sources CONFIGURE_DEPENDS segment/*.cpp)
   spool_add_example(segment ${segment_sources})
@@ -31,4 +37,4 @@ foreach(example IN LISTS with_progress)
 endforeach()
 
 # Their own code needs no speed, and the parser of flags takes long to optimise.
-set_source_files_properties(classify.cpp gpt/main.cpp segment/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${chapters} classify.cpp gpt/main.cpp segment/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

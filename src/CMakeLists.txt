@@ -15,6 +15,17 @@ target_link_libraries(spool PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Threads::
 include(cuda/sources.cmake)
 target_sources(spool PRIVATE ${kernel_sources})
 
+# The page of `Tape::to_html` is kept as HTML, CSS and JavaScript, and compiled in as text.
+block()
+  foreach(part IN ITEMS html css js)
+    file(READ inspect/page/page.${part} ${part})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inspect/page/page.${part})
+  endforeach()
+  string(CONFIGURE "${html}" page @ONLY)
+  file(CONFIGURE OUTPUT generated/page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+endblock()
+target_include_directories(spool PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 if(SPOOL_FETCHED_ZLIB)
   set(zlib_sources adler32 crc32 inffast inflate inftrees zutil)
   list(TRANSFORM zlib_sources REPLACE ".+" "${SPOOL_FETCHED_ZLIB}/\\0.c")

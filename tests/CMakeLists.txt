@@ -1,5 +1,5 @@
 # Each folder holds one doctest suite of the same name. These run again on each kind of CUDA device.
-set(device_suites core autograd ops kernels nn optim data io)
+set(device_suites core autograd inspect ops kernels nn optim data io)
 
 function(spool_set_test_flags target)
   spool_set_flags(${target})
@@ -84,6 +84,11 @@ spool_add_test(heap spool_heap_tests heap)
 # scripts/fuzz builds this. The target only tells the linter how.
 add_library(spool_fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz/parsers.cpp)
 spool_set_test_flags(spool_fuzz_target)
+
+# scripts/check-docs opens what this writes in a browser.
+add_executable(make_pages page/make_pages.cpp)
+spool_set_test_flags(make_pages)
+target_link_libraries(make_pages PRIVATE spool::spool)
 
 if(TARGET pinn AND NOT SPOOL_SANITIZE)
   add_test(NAME pinn COMMAND pinn)

@@ -10,7 +10,7 @@ namespace spool {
 
 /// What the function of a `custom_op` returns.
 struct CustomResult {
-  Tensors outputs;
+  Tensors outputs;  ///< The results of the op.
   /// From the gradient of each output, that of each input. It is given contiguous tensors: zeros
   /// for an output that was not used, and an undefined one for an output that is not
   /// floating-point. It runs later, so it should capture by value.

@@ -20,8 +20,8 @@ struct Shard {
 };
 
 /// The options of `DataLoader`.
-struct LoaderOptions {
-  std::int64_t batch_size = 1;
+struct DataLoaderOptions {
+  std::int64_t batch_size = 1;  ///< The samples in a batch.
   /// Gives each epoch an order of its own.
   bool shuffle = false;
   /// Threads that make batches ahead of time. With 0, the caller makes each when it asks.
@@ -43,13 +43,15 @@ struct LoaderOptions {
 };
 
 /// The part of `DataLoader` that does not depend on the type of a sample.
-class LoaderBase {
+class DataLoaderBase {
  public:
-  LoaderBase(LoaderBase&&) noexcept;
-  LoaderBase& operator=(LoaderBase&&) & noexcept;
-  LoaderBase(const LoaderBase&) = delete;
-  LoaderBase& operator=(const LoaderBase&) = delete;
-  ~LoaderBase();
+  /// Takes over the workers and the position.
+  DataLoaderBase(DataLoaderBase&&) noexcept;
+  /// Stops its own workers, and takes over those of the other.
+  DataLoaderBase& operator=(DataLoaderBase&&) & noexcept;
+  DataLoaderBase(const DataLoaderBase&) = delete;
+  DataLoaderBase& operator=(const DataLoaderBase&) = delete;
+  ~DataLoaderBase();
 
   /// The number of batches in an epoch.
   [[nodiscard]] std::int64_t size() const;
@@ -66,8 +68,8 @@ class LoaderBase {
   friend class DataLoader;
   struct State;
 
-  LoaderBase(std::function<std::int64_t()> count, std::function<Tensors(std::size_t)> fetch,
-             const LoaderOptions& options, Location where);
+  DataLoaderBase(std::function<std::int64_t()> count, std::function<Tensors(std::size_t)> fetch,
+                 const DataLoaderOptions& options, Location where);
   [[nodiscard]] State& state() const;
   /// Starts a loop, and returns its number.
   std::uint64_t start_loop(Location where);
@@ -87,7 +89,7 @@ class LoaderBase {
 /// exception reaches the caller in its batch's turn, as an `Error` with the sample's index and the
 /// original nested in it, and that batch is then behind.
 template <class Sample>
-class DataLoader : public LoaderBase {
+class DataLoader : public DataLoaderBase {
  public:
   /// `Sample`, or if that has numbers in it, a `std::array` of tensors.
   using Batch = decltype(detail::batch_from<Sample>({}));
@@ -95,8 +97,8 @@ class DataLoader : public LoaderBase {
   /// The source is copied or moved in, or referred to if it can be neither or is given as
   /// `std::cref`. Workers call it at the same time. Its size is read when an epoch begins.
   template <class Source>
-    requires(!std::is_base_of_v<LoaderBase, std::decay_t<Source>>)
-  explicit DataLoader(Source&& source, const LoaderOptions& options = {},
+    requires(!std::is_base_of_v<DataLoaderBase, std::decay_t<Source>>)
+  explicit DataLoader(Source&& source, const DataLoaderOptions& options = {},
                       Location where = Location::current())
       : DataLoader(where, detail::keep_function(std::forward<Source>(source)), options) {}
 
@@ -108,13 +110,16 @@ class DataLoader : public LoaderBase {
   /// Goes through one epoch.
   class Iterator {
    public:
+    /// The current batch.
     Batch& operator*() { return batch_; }
+    /// Waits for the next batch.
     Iterator& operator++() {
       Tensors fields = loader_->continue_loop(loop_, where_);
       is_done_ = fields.empty();
       if (!is_done_) batch_ = detail::batch_from<Sample>(std::move(fields));
       return *this;
     }
+    /// Whether the epoch has ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return is_done_; }
 
    private:
@@ -134,12 +139,14 @@ class DataLoader : public LoaderBase {
   /// Begins an epoch. One that an earlier loop left half-way is ended first, but one that was
   /// loaded, or that `next` began, is taken up.
   [[nodiscard]] Iterator begin(Location where = Location::current()) { return {*this, where}; }
+  /// The end of an epoch.
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
  private:
   template <class Source>
-  DataLoader(Location where, const std::shared_ptr<Source>& source, const LoaderOptions& options)
-      : LoaderBase(
+  DataLoader(Location where, const std::shared_ptr<Source>& source,
+             const DataLoaderOptions& options)
+      : DataLoaderBase(
             [source] { return static_cast<std::int64_t>(detail::unwrapped(*source).size()); },
             [source](std::size_t i) {
               return detail::fields_of<Sample>(detail::unwrapped(*source)[i]);
@@ -148,7 +155,7 @@ class DataLoader : public LoaderBase {
 };
 
 template <class Source>
-DataLoader(Source&&, const LoaderOptions& = {}, Location = Location::current())
+DataLoader(Source&&, const DataLoaderOptions& = {}, Location = Location::current())
     -> DataLoader<detail::SampleOf<Source>>;
 
 }  // namespace spool::data
@@ -163,6 +170,7 @@ namespace spool::data {
 template <std::size_t Count>
 class TensorDataset {
  public:
+  /// The tensors must have one size in dim 0.
   template <class... Others>
     requires(sizeof...(Others) + 1 == Count)
   explicit TensorDataset(const TensorArg& first, const Others&... others)
@@ -170,7 +178,9 @@ class TensorDataset {
     detail::require_same_length({tensors_.begin(), tensors_.end()}, first.where);
   }
 
+  /// The number of samples.
   [[nodiscard]] std::int64_t size() const { return tensors_.front().size(0); }
+  /// Views of row `i`.
   [[nodiscard]] std::array<Tensor, Count> operator[](detail::Subscript i) const {
     std::array<Tensor, Count> rows = tensors_;
     for (Tensor& row : rows) row = row.select(0, i.index, i.where);

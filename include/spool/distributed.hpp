@@ -82,7 +82,7 @@ class Group {
   [[nodiscard]] int local_rank() const;
   /// The GPU for this rank, taking those of its machine in turn; or with none, the CPU.
   [[nodiscard]] Device device() const;
-  /// This rank's part of the data, for `LoaderOptions::shard`.
+  /// This rank's part of the data, for `DataLoaderOptions::shard`.
   [[nodiscard]] data::Shard shard() const { return {rank(), size()}; }
 
   /// Returns when every rank has called it.

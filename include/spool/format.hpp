@@ -90,6 +90,7 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& s
 
 }  // namespace spool
 
+/// @cond
 template <>
 struct fmt::formatter<spool::Tensor> : spool::detail::ValuesFormatter<spool::Tensor> {};
 template <>
@@ -104,4 +105,5 @@ template <>
 struct fmt::formatter<spool::Tape> : spool::detail::PlainFormatter<spool::Tape> {};
 template <>
 struct fmt::formatter<spool::Profiler> : spool::detail::PlainFormatter<spool::Profiler> {};
+/// @endcond
 #pragma GCC visibility pop

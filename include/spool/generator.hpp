@@ -15,6 +15,7 @@ struct GeneratorAccess;
 /// and gives the same numbers on each, at any thread count. Threads may draw from one at once.
 class Generator {
  public:
+  /// One that has made no draws.
   constexpr explicit Generator(std::uint64_t seed = 0) : seed_(seed) {}
 
   /// Starts again from `seed`.

@@ -9,9 +9,9 @@ namespace spool {
 
 /// The options of `GradScaler`, with PyTorch's meanings.
 struct GradScalerOptions {
-  double init_scale = 65536;
-  double growth_factor = 2;
-  double backoff_factor = 0.5;
+  double init_scale = 65536;    ///< The scale at first.
+  double growth_factor = 2;     ///< Multiplies the scale after a run of good steps.
+  double backoff_factor = 0.5;  ///< Multiplies it after a skipped step.
   /// How many calls of `step` in a row must succeed before the scale grows.
   std::int64_t growth_interval = 2000;
   /// If false, nothing is scaled or skipped.
@@ -23,6 +23,7 @@ struct GradScalerOptions {
 /// given to an optimiser while they are scaled.
 class GradScaler {
  public:
+  /// Starts at `init_scale`.
   explicit GradScaler(const GradScalerOptions& options = {}, Location where = Location::current());
 
   /// `loss` times the scale, to give to `backward`.
@@ -40,6 +41,7 @@ class GradScaler {
 
   /// A snapshot of the scale and its count of good steps.
   [[nodiscard]] StateDict state_dict() const;
+  /// Restores a snapshot, all or nothing.
   void load_state_dict(const StateDict& state, Location where = Location::current());
 
  private:

@@ -24,8 +24,10 @@ class Optimizer;
 /// In a signature: pass a `Parameter`, or a tensor that a tape has watched.
 class Watched {
  public:
+  /// A result of `Tape::watch`.
   Watched(Tensor tensor, Location where = Location::current())
       : tensor_(std::move(tensor)), where_(where) {}
+  /// A parameter, with all its reads.
   Watched(Parameter parameter, Location where = Location::current())
       : parameter_(std::move(parameter)), where_(where) {}
 
@@ -59,8 +61,9 @@ class [[nodiscard]] Gradients {
   /// Sets the gradient of `parameter`, whose shape, dtype and device it must have.
   void set(const Parameter& parameter, const Tensor& gradient,
            Location where = Location::current()) &;
-  /// Forgets the gradient of `source`, or those of several parameters.
+  /// Forgets the gradient of `source`.
   void erase(const Watched& source) &;
+  /// Forgets those of several parameters.
   void erase(const std::vector<Parameter>& parameters) &;
 
   /// Scales the parameters' gradients so that their joint L2 norm is at most `max_norm`, and

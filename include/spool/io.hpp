@@ -13,7 +13,7 @@ using Metadata = std::map<std::string, std::string>;
 
 /// The options of `save`.
 struct SaveOptions {
-  Metadata metadata = {};
+  Metadata metadata = {};  ///< What `load_metadata` will give back.
 };
 
 /// The options of `load` and the other readers.

@@ -13,19 +13,20 @@
 namespace spool::metrics {
 
 /// The options of a metric.
-struct Options {
+struct MetricOptions {
   /// Positions with this target count for nothing. If it is a class, a mean leaves its score out.
   std::optional<std::int64_t> ignore_index = std::nullopt;
 };
 
 /// The share of positions that are predicted rightly. With none to count, it throws `ValueError`.
 [[nodiscard]] double accuracy(const Tensor& prediction, const Tensor& target,
-                              const Options& options = {}, Location where = Location::current());
+                              const MetricOptions& options = {},
+                              Location where = Location::current());
 
 /// int64 counts [classes, classes], with a row for each true class and a column for each predicted
 /// one.
 Tensor confusion_matrix(const Tensor& prediction, const Tensor& target, std::int64_t num_classes,
-                        const Options& options = {}, Location where = Location::current());
+                        const MetricOptions& options = {}, Location where = Location::current());
 
 /// `accuracy`, from a confusion matrix.
 [[nodiscard]] double accuracy(const Tensor& confusion, Location where = Location::current());
@@ -41,9 +42,9 @@ Tensor dice(const Tensor& confusion, Location where = Location::current());
 
 /// @name The means of those that are not NaN
 /// @{
-[[nodiscard]] double mean_iou(const Tensor& confusion, const Options& options = {},
+[[nodiscard]] double mean_iou(const Tensor& confusion, const MetricOptions& options = {},
                               Location where = Location::current());
-[[nodiscard]] double mean_dice(const Tensor& confusion, const Options& options = {},
+[[nodiscard]] double mean_dice(const Tensor& confusion, const MetricOptions& options = {},
                                Location where = Location::current());
 /// @}
 

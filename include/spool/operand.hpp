@@ -38,18 +38,26 @@ struct Argument {
 /// In a signature: pass a `Tensor` or a `Parameter`. The op may reuse the buffer of an rvalue.
 struct TensorArg : detail::Argument {
   TensorArg() : Argument(Location::unknown()) {}
+  /// A tensor that is left as it is.
   TensorArg(const Tensor& value, Location where = Location::current()) : Argument(value, where) {}
+  /// A tensor whose buffer may be reused.
   TensorArg(Tensor&& value, Location where = Location::current()) : Argument(&value, where) {}
+  /// A read of a parameter.
   TensorArg(const Parameter& value, Location where = Location::current())
       : Argument(value, where) {}
 };
 
 /// In a signature: pass a `Tensor`, a `Parameter` or a C++ number.
 struct Operand : detail::Argument {
+  /// A tensor that is left as it is.
   Operand(const Tensor& value, Location where = Location::current()) : Argument(value, where) {}
+  /// A tensor whose buffer may be reused.
   Operand(Tensor&& value, Location where = Location::current()) : Argument(&value, where) {}
+  /// A read of a parameter.
   Operand(const Parameter& value, Location where = Location::current()) : Argument(value, where) {}
+  /// A number, which mixes with any device.
   Operand(Scalar value, Location where = Location::current()) : Argument(value, where) {}
+  /// A number, which mixes with any device.
   template <class T>
     requires std::is_arithmetic_v<T>
   Operand(T value, Location where = Location::current()) : Argument(Scalar(value), where) {}

@@ -25,15 +25,19 @@ class Parameter {
   /// A trainable parameter that belongs to no module. `value` must be floating-point.
   Parameter(std::string name, const Tensor& value, Location where = Location::current());
 
+  /// Another handle to the same cell.
   Parameter(const Parameter&) = default;
+  /// Takes over a handle.
   Parameter(Parameter&&) noexcept = default;
   ~Parameter() = default;
   /// Points this handle at another cell. To change the value, use `assign`.
   Parameter& operator=(const Parameter&) & = default;
+  /// The same, taking over a handle.
   Parameter& operator=(Parameter&&) & noexcept = default;
 
   /// The current value.
   Tensor value(Location where = Location::current()) const;
+  /// A read of the current value.
   operator Tensor() const { return value(Location::unknown()); }
 
   /// Replaces the value, unrecorded, with one of the same shape, dtype and device.
@@ -52,6 +56,8 @@ class Parameter {
 
   /// @name `Tensor`'s const members, applied to the current value
   /// @{
+
+  /// As the member of `Tensor` with this name.
   [[nodiscard]] bool defined() const { return static_cast<bool>(cell_); }
   [[nodiscard]] Shape shape(Location where = Location::current()) const {
     return held().shape(where);

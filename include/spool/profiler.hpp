@@ -27,10 +27,10 @@ class [[nodiscard]] Profiler {
  public:
   /// The totals of one op, module or line. Each moment and each byte counts in one row of a table.
   struct Row {
-    std::string name;
-    std::int64_t calls = 0;  ///< Of ops, not counting their backward rules.
-    double forward_seconds = 0;
-    double backward_seconds = 0;
+    std::string name;                 ///< The op, the path of the module, or `file:line`.
+    std::int64_t calls = 0;           ///< Of ops, not counting their backward rules.
+    double forward_seconds = 0;       ///< In the calls themselves.
+    double backward_seconds = 0;      ///< In their backward rules.
     std::size_t allocated_bytes = 0;  ///< Of the tensors that were made, freed or not.
   };
 
@@ -46,7 +46,9 @@ class [[nodiscard]] Profiler {
   /// The totals for each op, each module and each of your lines, slowest first. A backward rule
   /// counts towards the call that recorded it.
   [[nodiscard]] std::vector<Row> by_op() const;
+  /// The same by the innermost module.
   [[nodiscard]] std::vector<Row> by_module() const;
+  /// The same by the line that made the call.
   [[nodiscard]] std::vector<Row> by_line() const;
 
   /// The time that has been measured, inside the library and outside it.

@@ -59,12 +59,16 @@ class Shape {
 
   /// One entry. A negative index counts from the end.
   [[nodiscard]] std::int64_t operator[](detail::Subscript i) const& { return values_[position(i)]; }
+  /// The same, to change it.
   std::int64_t& operator[](detail::Subscript i) & { return values_[position(i)]; }
 
   /// Iterators over the entries.
   [[nodiscard]] constexpr const std::int64_t* begin() const { return values_.data(); }
+  /// Past the last value.
   [[nodiscard]] constexpr const std::int64_t* end() const { return begin() + size_; }
+  /// The first value, to change it.
   [[nodiscard]] constexpr std::int64_t* begin() { return values_.data(); }
+  /// Past the last value.
   [[nodiscard]] constexpr std::int64_t* end() { return begin() + size_; }
 
   /// Adds an entry at the end. Throws `ShapeError` past `max_rank`.

@@ -24,6 +24,9 @@ struct TapeOptions {
   bool training = true;
   /// Whether reading a trainable parameter watches it.
   bool watch_parameters = true;
+  /// Keeps every output alive, so that `to_html` can show it. Otherwise the page has only values
+  /// that a rule saved, and host values of up to 64 elements.
+  bool keep_values = false;
 };
 
 /// One entry of a tape, as the reverse sweep reaches it.
@@ -51,10 +54,21 @@ struct GradOptions {
   Tensor seed = {};
 };
 
+/// The options of `Tape::to_html`.
+struct HtmlOptions {
+  /// The gradient of the loss itself. A loss of more than one element needs one.
+  Tensor seed = {};
+  /// The page's heading.
+  std::string title = "Tape";
+  /// Copies the lines around each call into the page, from the source files that can be read.
+  bool show_source = true;
+};
+
 /// Records the ops of this thread that depend on something watched, from its construction until
 /// `backward` or its end. Tapes nest: every open tape records.
 class Tape {
  public:
+  /// Opens the tape.
   [[nodiscard]] explicit Tape(const TapeOptions& options = {},
                               Location where = Location::current());
   Tape(const Tape&) = delete;
@@ -76,6 +90,7 @@ class Tape {
                                          Location where = Location::current()) {
     return grad_each(output, inputs, options, where);
   }
+  /// The same for a vector of tensors or of parameters.
   template <class T>
   [[nodiscard]] std::vector<Tensor> grad(const Tensor& output, const std::vector<T>& inputs,
                                          const GradOptions& options = {},
@@ -89,6 +104,14 @@ class Tape {
 
   /// The number of entries.
   [[nodiscard]] std::size_t size() const;
+
+  /// The entries as a Graphviz graph, with shapes, devices and saved values, grouped by module.
+  [[nodiscard]] std::string to_dot() const;
+
+  /// One self-contained web page that steps through the forward pass, and then the reverse sweep
+  /// from `loss`. It runs that sweep, unrecorded, and leaves the tape open and as it was.
+  [[nodiscard]] std::string to_html(const Tensor& loss, const HtmlOptions& options = {},
+                                    Location where = Location::current()) const;
 
  private:
   friend std::string to_string(const Tape& tape);

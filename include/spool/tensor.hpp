@@ -56,12 +56,15 @@ class [[nodiscard]] Tensor {
  public:
   /// An undefined tensor, which stands for an omitted argument.
   Tensor() = default;
+  /// Shares the storage, and copies no values.
   Tensor(const Tensor&) = default;
+  /// Leaves the other undefined.
   Tensor(Tensor&&) noexcept = default;
   ~Tensor() = default;
 
   /// Rebinds this variable. Assigning to a temporary view would do nothing, so it does not compile.
   Tensor& operator=(const Tensor&) & = default;
+  /// The same, leaving the other undefined.
   Tensor& operator=(Tensor&&) & noexcept = default;
 
   /// False when default-constructed or moved from. Every other member then throws `ValueError`.
@@ -72,6 +75,7 @@ class [[nodiscard]] Tensor {
   [[nodiscard]] const Shape& shape(Location where = Location::current()) const& {
     return view("shape", where).shape;
   }
+  /// A copy, since a reference would outlive this temporary.
   [[nodiscard]] Shape shape(Location where = Location::current()) const&& {
     return view("shape", where).shape;
   }
@@ -79,6 +83,7 @@ class [[nodiscard]] Tensor {
   [[nodiscard]] const Shape& strides(Location where = Location::current()) const& {
     return view("strides", where).strides;
   }
+  /// A copy, since a reference would outlive this temporary.
   [[nodiscard]] Shape strides(Location where = Location::current()) const&& {
     return view("strides", where).strides;
   }

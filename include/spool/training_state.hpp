@@ -47,7 +47,9 @@ class TrainingState {
 
     /// A tensor, which is loaded in its saved shape and dtype, to the device that it is on.
     Part(std::string name, Tensor& tensor);
+    /// A parameter that belongs to no module.
     Part(std::string name, const Parameter& parameter);
+    /// A generator of your own.
     Part(std::string name, Generator& generator);
 
    private:
@@ -73,6 +75,7 @@ class TrainingState {
     std::function<void(const StateDict&)> load_;
   };
 
+  /// The parts must outlive it, and have different names.
   TrainingState(std::initializer_list<Part> parts, Location where = Location::current());
 
   /// Adds one more part.

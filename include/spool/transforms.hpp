@@ -20,22 +20,22 @@ Tensor gradient_at(const UnaryFunction& f, const Tensor& input, Location where);
 
 /// A function's output, and the product of its Jacobian with a vector.
 struct [[nodiscard]] Product {
-  Tensor output;
-  Tensor product;
+  Tensor output;   ///< What the function returned.
+  Tensor product;  ///< The product with the Jacobian.
 };
 
 /// The same with one product for each input.
 struct [[nodiscard]] Products {
-  Tensor output;
-  Tensors products;
+  Tensor output;     ///< What the function returned.
+  Tensors products;  ///< In the order of the inputs.
 };
 
 /// The options of `gradcheck`.
 struct GradcheckOptions {
   /// The step of the central differences.
   double eps = 1e-6;
-  double atol = 1e-5;
-  double rtol = 1e-3;
+  double atol = 1e-5;  ///< The error that is always allowed.
+  double rtol = 1e-3;  ///< More is allowed, as a share of the numerical derivative.
   /// Whether a mismatch throws a `ValueError` that says where it is, or returns false.
   bool raise_exception = true;
   /// The highest order of derivative to check.

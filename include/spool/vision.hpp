@@ -22,7 +22,7 @@ enum class ImageMode : std::uint8_t {
 
 /// The options of `read_image`.
 struct ReadImageOptions {
-  ImageMode mode = ImageMode::unchanged;
+  ImageMode mode = ImageMode::unchanged;  ///< The channels to convert to.
   /// A page of a TIFF, from 0. A stack of pages of one size is refused without it.
   std::optional<std::int64_t> page = std::nullopt;
 };
@@ -49,12 +49,13 @@ struct MaskFormat {
     color     ///< Colours, as 0xRRGGBB.
   };
 
-  Kind kind = Kind::gray;
+  Kind kind = Kind::gray;  ///< What a value means.
   /// The bits of a grey level: 1, 2, 4, 8 or 16. It is 8 for the other kinds.
   int bits = 8;
   /// Colours, as 0xRRGGBB.
   std::vector<std::int32_t> palette = {};
 
+  /// Whether all fields agree.
   bool operator==(const MaskFormat&) const = default;
 };
 
@@ -62,7 +63,7 @@ struct MaskFormat {
 struct Mask {
   /// [H, W]; int32 when read.
   Tensor values;
-  MaskFormat format = {};
+  MaskFormat format = {};  ///< How the file held them.
   /// The file's "Comment" text.
   std::string comment = {};
   /// Whether it was read from JPEG compression, which changes values near edges.

@@ -7,6 +7,19 @@
 
 namespace spool::detail {
 
+void require_open(const Recording& tape) {
+  if (tape.thread != std::this_thread::get_id()) {
+    fail<TapeError>(
+        fmt::format("this tape was opened on another thread, at {}", describe(tape.opened)),
+        {.fix = "give each thread a Tape of its own"});
+  }
+  if (!tape.open) {
+    fail<TapeError>(
+        fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
+        {.fix = "open a new Tape for each step; for several gradients from one, use tape.grad"});
+  }
+}
+
 void require_differentiable(const char* name, const Tensor& t) {
   if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
   if (is_foreign(TensorAccess::identity(t))) {
@@ -18,6 +31,20 @@ void require_differentiable(const char* name, const Tensor& t) {
         fmt::format("{} is {}, but only floating-point tensors have gradients", name, t.dtype()),
         {.tensors = {{name, t}}});
   }
+}
+
+Position checked_loss(const Recording& tape, const Tensor& loss) {
+  require_open(tape);
+  require_differentiable("loss", loss);
+  const Position position = tape.find(TensorAccess::identity(loss));
+  if (position == constant) {
+    fail<TapeError>("this tape did not record loss",
+                    {.tensors = {{"loss", loss}},
+                     .fix = fmt::format("compute it after the Tape at {} opens, outside NoGrad, "
+                                        "from a trainable parameter or a watched tensor",
+                                        describe(tape.opened))});
+  }
+  return position;
 }
 
 Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) {

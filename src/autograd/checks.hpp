@@ -2,12 +2,16 @@
 
 // The checks that a tape and the transforms share.
 
-#include "spool/tensor.hpp"
+#include "autograd/recording.hpp"
 
 namespace spool::detail {
 
+/// Refuses a tape that is used up, or belongs to another thread.
+void require_open(const Recording& tape);
 /// Refuses a tensor that is undefined, not floating-point, or on another thread's tape.
 void require_differentiable(const char* name, const Tensor& t);
+/// The entry of `loss` on an open tape.
+Position checked_loss(const Recording& tape, const Tensor& loss);
 /// The gradient that a sweep starts from: `seed`, or 1 if that is undefined.
 Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed);
 /// `vector` in the dtype of `model`, whose shape and device it must have.

@@ -1,10 +1,10 @@
 #include "autograd/recorder.hpp"
 
 #include <algorithm>
-#include <mutex>
-
 #include <array>
+#include <mutex>
 #include <unordered_set>
+
 #include "autograd/journal.hpp"
 #include "autograd/recording.hpp"
 #include "core/storage.hpp"
@@ -62,6 +62,7 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   entry.module_type = origin.module_type;
 
   follow(tape, TensorAccess::identity(output), std::ssize(tape.entries) - 1);
+  entry.value = tape.values.note(output, tape.options.keep_values);
   return entry;
 }
 

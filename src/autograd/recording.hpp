@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "autograd/rule.hpp"
+#include "autograd/value_log.hpp"
 #include "core/cell.hpp"
 #include "spool/tape.hpp"
 
@@ -42,6 +43,7 @@ struct Entry {
   Shape shape;
   DType dtype = DType::float32;
   Device device;
+  ValueLog::Place value;
 
   const char* call = nullptr;  ///< The op that the user called, which may be made of several.
   Location where = Location::unknown();
@@ -66,6 +68,8 @@ struct Recording {
   std::unordered_map<const Cell*, Position> parameters;
   /// The losses that a `GradScaler` made, and their scales.
   std::vector<std::pair<Position, double>> loss_scales;
+  /// Outputs for `to_html` to show. No gradient depends on them.
+  ValueLog values;
 
   TapeOptions options;
   std::thread::id thread = std::this_thread::get_id();
@@ -81,6 +85,14 @@ struct Recording {
     const std::uint64_t index = identity.serial - first.serial;
     if (identity.run == first.run && index < positions.size()) return positions[index];
     return original != nullptr ? elsewhere(original->find(identity)) : constant;
+  }
+
+  [[nodiscard]] std::vector<Position> sources() const {
+    std::vector<Position> found;
+    for (Position at = 0; at < std::ssize(entries); ++at) {
+      if (entries[at].is_source()) found.push_back(at);
+    }
+    return found;
   }
 };
 

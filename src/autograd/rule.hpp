@@ -30,6 +30,10 @@ struct Slice {
   Dims order = {};  ///< How the dims of the whole lie, if that is known.
 };
 
+/// `total` with `part` added to one slice: in place, if nothing else holds its buffer. Like `+` and
+/// `sum`, it is an op that the sweep itself uses.
+Tensor add_to_slice(Tensor total, const Slice& slice, const Tensor& part);
+
 /// What a rule is given when the sweep reaches its entry.
 class Step {
  public:

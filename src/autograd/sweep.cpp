@@ -13,7 +13,6 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
-#include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -123,8 +122,12 @@ class Sweep final : Step {
   void give(std::size_t input, Tensor part) override {
     const Position at = entry_->inputs[input];
     const Entry& source = *node(at).entry;
-    if (part.shape() != source.shape) part = sum_to(part, source.shape);
+    if (part.shape() != source.shape) {
+      tell(input, part, Given::broadcast);
+      part = sum_to(part, source.shape);
+    }
     if (part.dtype() != source.dtype) part = part.to(source.dtype);
+    tell(input, part, Given::whole);
     // Where a tensor was used twice, its gradients add.
     update(at, [&](Tensor total) {
       if (!total.defined()) return std::move(part);
@@ -144,6 +147,7 @@ class Sweep final : Step {
       give(input, part);
       return;
     }
+    tell(input, part, Given::slice);
     update(at, [&](Tensor total) {
       if (!total.defined()) {
         total = allocate(whole.shape, whole.dtype, whole.device,
@@ -152,6 +156,10 @@ class Sweep final : Step {
       }
       return add_to_slice(std::move(total), slice, part);
     });
+  }
+
+  void tell(std::size_t input, const Tensor& part, Given given) const {
+    if (request_.on_give) request_.on_give(at_, input, part, given);
   }
 
   template <class Add>

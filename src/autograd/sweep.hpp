@@ -7,6 +7,13 @@
 
 namespace spool::detail {
 
+/// What a gradient that a rule has handed over is the gradient of.
+enum class Given : std::uint8_t {
+  whole,     ///< The input.
+  slice,     ///< A part of the input.
+  broadcast  ///< The input as the op stretched it. Its sum follows, as `whole`.
+};
+
 struct SweepRequest {
   Position output = constant;
   Tensor seed;
@@ -15,6 +22,9 @@ struct SweepRequest {
   /// Frees each entry's saved values once they have been used.
   bool consume = false;
   std::function<void(const EntryInfo&)> on_entry = nullptr;
+  /// Called with each gradient that the rule at `from` hands to one of its inputs.
+  std::function<void(Position from, std::size_t input, const Tensor& part, Given)> on_give =
+      nullptr;
 };
 
 /// The gradient of the output with respect to each target: undefined where there is no path.

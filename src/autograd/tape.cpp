@@ -16,19 +16,6 @@ using namespace detail;
 
 namespace {
 
-void require_open(const Recording& tape) {
-  if (tape.thread != std::this_thread::get_id()) {
-    fail<TapeError>(
-        fmt::format("this tape was opened on another thread, at {}", describe(tape.opened)),
-        {.fix = "give each thread a Tape of its own"});
-  }
-  if (!tape.open) {
-    fail<TapeError>(
-        fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
-        {.fix = "open a new Tape for each step; for several gradients from one, use tape.grad"});
-  }
-}
-
 /// The entry of a parameter, or `constant` if it could be watched but has not been read.
 Position find_parameter(const Recording& tape, const Parameter& parameter) {
   if (!parameter.defined()) fail<ValueError>("a parameter is undefined");
@@ -102,17 +89,8 @@ std::vector<Tensor> Tape::grad_each(const Tensor& output, const std::vector<Watc
 Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Location where) {
   const Call call("backward", where);
   Recording& tape = *recording_;
-  require_open(tape);
-  require_differentiable("loss", loss);
   SweepRequest request;
-  request.output = tape.find(TensorAccess::identity(loss));
-  if (request.output == constant) {
-    fail<TapeError>("this tape did not record loss",
-                    {.tensors = {{"loss", loss}},
-                     .fix = fmt::format("compute it after the Tape at {} opens, outside NoGrad, "
-                                        "from a trainable parameter or a watched tensor",
-                                        describe(tape.opened))});
-  }
+  request.output = checked_loss(tape, loss);
   request.seed = checked_seed("loss", loss, options.seed);
   request.consume = true;
   request.on_entry = options.on_entry;
@@ -120,9 +98,7 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
     const Position position = find_parameter(tape, parameter);
     if (position != constant) request.targets.push_back(position);
   }
-  for (Position at = 0; options.wrt.empty() && at < std::ssize(tape.entries); ++at) {
-    if (tape.entries[at].is_source()) request.targets.push_back(at);
-  }
+  if (options.wrt.empty()) request.targets = tape.sources();
 
   const std::size_t sources = request.targets.size();
   for (const auto& [position, scale] : tape.loss_scales) request.targets.push_back(position);
@@ -130,6 +106,7 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   // Closed first, so that only the tapes around this one record its sweep.
   tape.closed = where;
   close_tape(tape);
+  tape.values = {};
   std::vector<Tensor> found = sweep(tape, request);
   for (Entry& entry : tape.entries) entry.saved.clear();
 

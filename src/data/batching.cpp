@@ -89,7 +89,8 @@ std::uint64_t derived_seed(std::uint64_t seed, std::int64_t number) {
 }
 
 Tensors make_batch(const Fetch& fetch, std::span<const std::int64_t> indices,
-                   std::uint64_t epoch_seed, const data::LoaderOptions& options, Location where) {
+                   std::uint64_t epoch_seed, const data::DataLoaderOptions& options,
+                   Location where) {
   const Call call({.op = "DataLoader", .where = where});
   const WithoutTapes as_on_a_worker;
   const AutocastScope uncast;

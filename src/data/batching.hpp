@@ -14,6 +14,7 @@ std::uint64_t derived_seed(std::uint64_t seed, std::int64_t number);
 /// The samples at `indices`, joined and delivered. It gives the same on any thread. Errors cite
 /// `where`.
 Tensors make_batch(const Fetch& fetch, std::span<const std::int64_t> indices,
-                   std::uint64_t epoch_seed, const data::LoaderOptions& options, Location where);
+                   std::uint64_t epoch_seed, const data::DataLoaderOptions& options,
+                   Location where);
 
 }  // namespace spool::detail

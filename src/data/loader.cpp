@@ -25,7 +25,7 @@ void require_within(const char* name, std::int64_t value, std::int64_t least, st
 
 }  // namespace
 
-struct LoaderBase::State {
+struct DataLoaderBase::State {
   /// The samples in a batch of all shards together.
   [[nodiscard]] std::int64_t stride() const { return options.batch_size * shard.count; }
 
@@ -88,7 +88,7 @@ struct LoaderBase::State {
 
   std::function<std::int64_t()> count;
   Fetch fetch;
-  LoaderOptions options;
+  DataLoaderOptions options;
   Shard shard;
 
   std::uint64_t seed = 0;
@@ -100,8 +100,8 @@ struct LoaderBase::State {
   std::optional<Prefetcher> batches;  ///< Last, so that its threads stop first.
 };
 
-LoaderBase::LoaderBase(std::function<std::int64_t()> count, Fetch fetch,
-                       const LoaderOptions& options, Location where)
+DataLoaderBase::DataLoaderBase(std::function<std::int64_t()> count, Fetch fetch,
+                               const DataLoaderOptions& options, Location where)
     : state_(std::make_unique<State>()) {
   const Call call("DataLoader", where);
   require_within("batch_size", options.batch_size, 1, INT32_MAX);
@@ -120,27 +120,27 @@ LoaderBase::LoaderBase(std::function<std::int64_t()> count, Fetch fetch,
                                          : randint(0, INT64_MAX, {}).item<std::uint64_t>();
 }
 
-LoaderBase::LoaderBase(LoaderBase&&) noexcept = default;
-LoaderBase& LoaderBase::operator=(LoaderBase&&) & noexcept = default;
-LoaderBase::~LoaderBase() = default;
+DataLoaderBase::DataLoaderBase(DataLoaderBase&&) noexcept = default;
+DataLoaderBase& DataLoaderBase::operator=(DataLoaderBase&&) & noexcept = default;
+DataLoaderBase::~DataLoaderBase() = default;
 
-LoaderBase::State& LoaderBase::state() const {
+DataLoaderBase::State& DataLoaderBase::state() const {
   if (!state_) fail<ValueError>("this loader was moved from");
   return *state_;
 }
 
-std::int64_t LoaderBase::size() const { return state().batches_in(state().count()); }
+std::int64_t DataLoaderBase::size() const { return state().batches_in(state().count()); }
 
-std::int64_t LoaderBase::epoch() const { return state().epoch; }
+std::int64_t DataLoaderBase::epoch() const { return state().epoch; }
 
-std::uint64_t LoaderBase::start_loop(Location where) {
+std::uint64_t DataLoaderBase::start_loop(Location where) {
   const Call call("DataLoader", where);
   State& s = state();
   if (s.position > 0 && !s.goes_on) s.end_epoch();
   return ++s.loop;
 }
 
-Tensors LoaderBase::continue_loop(std::uint64_t loop, Location where) {
+Tensors DataLoaderBase::continue_loop(std::uint64_t loop, Location where) {
   const Call call("DataLoader", where);
   if (loop != state().loop) {
     fail<ValueError>("the loader was restarted in the middle of this loop",
@@ -149,7 +149,7 @@ Tensors LoaderBase::continue_loop(std::uint64_t loop, Location where) {
   return state().advance(where);
 }
 
-Tensors LoaderBase::next_fields(Location where) {
+Tensors DataLoaderBase::next_fields(Location where) {
   const Call call("DataLoader", where);
   Tensors fields = state().advance(where);
   if (fields.empty()) {
@@ -160,7 +160,7 @@ Tensors LoaderBase::next_fields(Location where) {
   return fields;
 }
 
-StateDict LoaderBase::state_dict() const {
+StateDict DataLoaderBase::state_dict() const {
   const State& s = state();
   return {
       {"format", full({}, format_version)}, {"seed", full({}, static_cast<std::int64_t>(s.seed))},
@@ -168,7 +168,7 @@ StateDict LoaderBase::state_dict() const {
       {"samples", full({}, s.samples)},     {"shuffle", full({}, s.options.shuffle)}};
 }
 
-void LoaderBase::load_state_dict(const StateDict& state, Location where) {
+void DataLoaderBase::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   State& s = this->state();
   StateReader reader(state, "loader", format_version);

@@ -172,7 +172,7 @@ Attended MultiheadAttention::forward(const Tensor& query, const Tensor& key, con
 }
 
 TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
-                                                 const TransformerLayerOptions& options,
+                                                 const TransformerEncoderLayerOptions& options,
                                                  Location where)
     : self_attn(child("self_attn", MultiheadAttention(d_model, nhead,
                                                       {.dropout = options.dropout,

@@ -156,7 +156,7 @@ Tensor LayerNorm::forward(Tensor input) const {
   return layer_norm(input, shape_, weight, bias, {eps_});
 }
 
-RMSNorm::RMSNorm(const Shape& normalized_shape, const RmsNormLayerOptions& options, Location where)
+RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormLayerOptions& options, Location where)
     : weight(has_weight("RMSNorm", normalized_shape, options.eps.value_or(0),
                         options.elementwise_affine, where)
                  ? parameter("weight", ones(normalized_shape, {}, where), where)

@@ -19,7 +19,7 @@ namespace {
 
 /// Checks both arguments, and returns the predicted labels.
 Tensor predicted_labels(const Op& op, const Tensor& prediction, const Tensor& target,
-                        std::optional<std::int64_t> classes, const Options& options) {
+                        std::optional<std::int64_t> classes, const MetricOptions& options) {
   const bool has_scores = is_floating_point(prediction.dtype());
   if (prediction.shape() == target.shape() && has_scores) {
     op.fail<DTypeError>(fmt::format("prediction is {}, but in the target's shape it must be labels",
@@ -76,7 +76,7 @@ struct ScoreOp : Op {
 
   Tensor iou() const { return both / (sizes - both); }
   Tensor dice() const { return 2 * both / sizes; }
-  [[nodiscard]] double average(const Tensor& scores, const Options& options) const {
+  [[nodiscard]] double average(const Tensor& scores, const MetricOptions& options) const {
     const Tensor counts = sizes > 0 && arange(sizes.numel(), {.device = device()}) !=
                                            options.ignore_index.value_or(-1);
     return share(*this, sum(where(counts, scores, 0)), sum(counts));
@@ -88,7 +88,7 @@ struct ScoreOp : Op {
 
 }  // namespace
 
-double accuracy(const Tensor& prediction, const Tensor& target, const Options& options,
+double accuracy(const Tensor& prediction, const Tensor& target, const MetricOptions& options,
                 Location where) {
   const Op op("accuracy", where, {{"prediction", prediction}, {"target", target}});
   const Tensor is_right = predicted_labels(op, prediction, target, std::nullopt, options) == target;
@@ -98,7 +98,7 @@ double accuracy(const Tensor& prediction, const Tensor& target, const Options& o
 }
 
 Tensor confusion_matrix(const Tensor& prediction, const Tensor& target, std::int64_t num_classes,
-                        const Options& options, Location where) {
+                        const MetricOptions& options, Location where) {
   const Op op("confusion_matrix", where, {{"prediction", prediction}, {"target", target}});
   if (num_classes < 1)
     op.fail<ValueError>(fmt::format("num_classes is {}, but must be at least 1", num_classes));
@@ -129,13 +129,13 @@ Tensor dice(const Tensor& confusion, Location where) {
   return op.dice();
 }
 
-double mean_iou(const Tensor& confusion, const Options& options, Location where) {
+double mean_iou(const Tensor& confusion, const MetricOptions& options, Location where) {
   const ScoreOp op("mean_iou", where, confusion);
   const NumericsPause nan_is_meant;
   return op.average(op.iou(), options);
 }
 
-double mean_dice(const Tensor& confusion, const Options& options, Location where) {
+double mean_dice(const Tensor& confusion, const MetricOptions& options, Location where) {
   const ScoreOp op("mean_dice", where, confusion);
   const NumericsPause nan_is_meant;
   return op.average(op.dice(), options);

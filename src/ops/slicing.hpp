@@ -14,9 +14,6 @@ Tensor sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
 Tensor copy_of_slice(const Tensor& input, std::int64_t dim, std::int64_t start,
                      std::optional<std::int64_t> end, std::int64_t step);
 
-/// `total` with `part` added to one slice: in place, if nothing else holds its buffer.
-Tensor add_to_slice(Tensor total, const Slice& slice, const Tensor& part);
-
 /// Dims counted from the front, in the order given. Refuses one that is missing or repeated.
 Dims resolve_dims(const Dims& dims, const Tensor& input);
 

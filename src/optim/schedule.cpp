@@ -157,18 +157,18 @@ void LRScheduler::load_state_dict(const StateDict& state, Location where) {
   steps_ = steps;
 }
 
-StepLR::StepLR(Optimizer& optimizer, Steps step_size, const StepOptions& options, Location where)
+StepLR::StepLR(Optimizer& optimizer, Steps step_size, const StepLROptions& options, Location where)
     : LRScheduler(optimizer, stepped(step_size, options.gamma, where), where) {}
 
 MultiStepLR::MultiStepLR(Optimizer& optimizer, const std::vector<Steps>& milestones,
-                         const StepOptions& options, Location where)
+                         const StepLROptions& options, Location where)
     : LRScheduler(optimizer, stepped(milestones, options.gamma, where), where) {}
 
 LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options, Location where)
     : LRScheduler(optimizer, linear(options, where), where) {}
 
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, Steps t_max,
-                                     const CosineAnnealingOptions& options, Location where)
+                                     const CosineAnnealingLROptions& options, Location where)
     : LRScheduler(optimizer, cosine(t_max, options.eta_min, where), where) {}
 
 LambdaLR::LambdaLR(Optimizer& optimizer, const std::function<double(Steps)>& factor, Location where)

@@ -158,7 +158,7 @@ TEST_CASE("a worker thread's exception reaches the caller in its turn, with the 
 }
 
 TEST_CASE("a loop that was left starts a new epoch, and a loaded state goes on with its own") {
-  const data::LoaderOptions options = {
+  const data::DataLoaderOptions options = {
       .batch_size = 4, .shuffle = true, .num_workers = 2, .seed = 3};
   DataLoader whole(counting(10), options);
   const Integers first = epoch_of(whole);
@@ -228,7 +228,7 @@ TEST_CASE(
 
 TEST_CASE("shards split each batch of one loader evenly, whatever each rank's seed") {
   const Source numbers{11, [](int i) { return std::int64_t{i}; }};
-  const auto shard = [&](int index, data::LoaderOptions options) {
+  const auto shard = [&](int index, data::DataLoaderOptions options) {
     manual_seed(index);
     options.shard = {index, 3};
     return DataLoader(numbers, options);

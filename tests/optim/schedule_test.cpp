@@ -34,11 +34,11 @@ void check_schedule(const char* name, const Args&... args) {
 }  // namespace
 
 TEST_CASE("twenty rates of each schedule are PyTorch's") {
-  check_schedule<optim::StepLR>("StepLR", 6, optim::StepOptions{0.5});
+  check_schedule<optim::StepLR>("StepLR", 6, optim::StepLROptions{0.5});
   check_schedule<optim::MultiStepLR>("MultiStepLR", Integers{3, 11, 11});
   check_schedule<optim::LinearLR>("LinearLR");
   check_schedule<optim::CosineAnnealingLR>("CosineAnnealingLR", 20,
-                                           optim::CosineAnnealingOptions{0.1});
+                                           optim::CosineAnnealingLROptions{0.1});
   check_schedule<optim::LambdaLR>(
       "LambdaLR", [](std::int64_t steps) { return 1 / static_cast<double>(steps + 2); });
 

@@ -59,10 +59,12 @@ namespace spool {
 /// In a signature: pass anything that can be called with a `Tensor`, and returns one.
 class UnaryFunction {
  public:
+  /// Refers to `f`, for the length of the call that it is passed to.
   template <class F>
   UnaryFunction(const F& f)
       : call_([&f](const Tensors& x) -> Tensor { return detail::call_function(f, x.front()); }) {}
 
+  /// Calls it.
   Tensor operator()(const Tensors& inputs) const { return call_(inputs); }
 
  private:
@@ -73,10 +75,12 @@ class UnaryFunction {
 /// and returns a `Tensor`.
 class ListFunction {
  public:
+  /// Refers to `f`, for the length of the call that it is passed to.
   template <class F>
   ListFunction(const F& f)
       : call_([&f](const Tensors& x) -> Tensor { return detail::call_with_list(f, x); }) {}
 
+  /// Calls it.
   Tensor operator()(const Tensors& inputs) const { return call_(inputs); }
 
  private:

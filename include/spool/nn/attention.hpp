@@ -17,10 +17,10 @@ namespace spool::nn {
 struct MultiheadAttentionOptions {
   /// Dropout on the weights, while `training()`.
   double dropout = 0;
-  bool bias = true;
+  bool bias = true;  ///< Whether there is a learned bias.
   /// The features of the keys and values, if they are not `embed_dim`.
   std::optional<std::int64_t> kdim = std::nullopt;
-  std::optional<std::int64_t> vdim = std::nullopt;
+  std::optional<std::int64_t> vdim = std::nullopt;  ///< The same for the values.
   /// Sequences are [N, L, E], and not [L, N, E].
   bool batch_first = false;
 };
@@ -29,7 +29,7 @@ struct MultiheadAttentionOptions {
 struct AttendOptions {
   /// [N, S].
   Tensor key_padding_mask = {};
-  bool need_weights = true;
+  bool need_weights = true;  ///< Whether to return them. It is faster not to.
   /// [L, S], or [N * heads, L, S].
   Tensor attn_mask = {};
   /// Gives the weights as [N, L, S], and not [N, heads, L, S].
@@ -40,21 +40,24 @@ struct AttendOptions {
 
 /// What `MultiheadAttention` returns. `weights` is undefined unless it was asked for.
 struct [[nodiscard]] Attended {
-  Tensor output;
-  Tensor weights;
+  Tensor output;   ///< In the layout of the query.
+  Tensor weights;  ///< How much each query took from each key.
 };
 
 /// Attention in several heads, between learned projections. A sequence may also lack its batch dim.
 class MultiheadAttention
     : public LayerOf<Attended(const Tensor&, const Tensor&, const Tensor&, const AttendOptions&)> {
  public:
+  /// `num_heads` must divide `embed_dim`.
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {},
                      Location where = Location::current());
 
+  /// Queries are [L, N, E], and keys and values [S, N, E], unless `batch_first`.
   Attended forward(const Tensor& query, const Tensor& key, const Tensor& value,
                    const AttendOptions& options) const override;
   using LayerOf::operator();
+  /// A call with the default options.
   Attended operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       Location where = Location::current()) const {
     return (*this)(query, key, value, {}, where);
@@ -62,11 +65,11 @@ class MultiheadAttention
 
   /// The three projections, one above the other; or, with `kdim` or `vdim`, apart.
   const Parameter in_proj_weight;
-  const Parameter q_proj_weight;
-  const Parameter k_proj_weight;
-  const Parameter v_proj_weight;
-  const Parameter in_proj_bias;
-  Linear& out_proj;
+  const Parameter q_proj_weight;  ///< The queries' own projection, if they are apart.
+  const Parameter k_proj_weight;  ///< The keys'.
+  const Parameter v_proj_weight;  ///< The values'.
+  const Parameter in_proj_bias;   ///< The three biases, end to end.
+  Linear& out_proj;               ///< Mixes the heads.
 
  private:
   [[nodiscard]] Tensors project(const Tensor& query, const Tensor& key, const Tensor& value) const;
@@ -80,47 +83,51 @@ class MultiheadAttention
 enum class Activation : std::uint8_t { relu, gelu };
 
 /// The options of `TransformerEncoderLayer`.
-struct TransformerLayerOptions {
-  std::int64_t dim_feedforward = 2048;
-  double dropout = 0.1;
-  Activation activation = Activation::relu;
-  double layer_norm_eps = 1e-5;
+struct TransformerEncoderLayerOptions {
+  std::int64_t dim_feedforward = 2048;       ///< The features between the linear layers.
+  double dropout = 0.1;                      ///< The rate of every dropout in the layer.
+  Activation activation = Activation::relu;  ///< Between the linear layers.
+  double layer_norm_eps = 1e-5;              ///< The `eps` of both norms.
   /// Sequences are [N, L, E], and not [L, N, E].
   bool batch_first = false;
   /// Normalises before each block, and not after.
   bool norm_first = false;
-  bool bias = true;
+  bool bias = true;  ///< Whether there is a learned bias.
 };
 
 /// The masks of one call of `TransformerEncoderLayer`: those of `AttendOptions`.
 struct EncoderMasks {
-  Tensor src_mask = {};
-  Tensor src_key_padding_mask = {};
-  bool is_causal = false;
+  Tensor src_mask = {};              ///< As `attn_mask`.
+  Tensor src_key_padding_mask = {};  ///< As `key_padding_mask`.
+  bool is_causal = false;            ///< Hides later positions.
 };
 
 /// Self-attention and then a feed-forward block, each with a residual and a layer norm.
 class TransformerEncoderLayer : public Layer {
  public:
+  /// `nhead` must divide `d_model`.
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
-                          const TransformerLayerOptions& options = {},
+                          const TransformerEncoderLayerOptions& options = {},
                           Location where = Location::current());
 
+  /// With no masks.
   Tensor forward(Tensor src) const final { return forward(std::move(src), {}); }
+  /// From [L, N, E] to the same, or [N, L, E] if `batch_first`.
   virtual Tensor forward(Tensor src, const EncoderMasks& masks) const;
   using Layer::operator();
+  /// A call with masks.
   Tensor operator()(Tensor src, const EncoderMasks& masks,
                     Location where = Location::current()) const;
 
-  MultiheadAttention& self_attn;
-  Linear& linear1;
-  Dropout& dropout;
-  Linear& linear2;
-  LayerNorm& norm1;
-  LayerNorm& norm2;
+  MultiheadAttention& self_attn;  ///< The attention block.
+  Linear& linear1;                ///< Into the feed-forward block.
+  Dropout& dropout;               ///< Inside it.
+  Linear& linear2;                ///< Out of it.
+  LayerNorm& norm1;               ///< The attention block's norm.
+  LayerNorm& norm2;               ///< The feed-forward block's.
 
  private:
-  TransformerLayerOptions options_;
+  TransformerEncoderLayerOptions options_;
 };
 
 }  // namespace spool::nn

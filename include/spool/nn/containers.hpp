@@ -96,6 +96,7 @@ class Sequential : public Layer, public detail::Numbered {
     return enlist(child(std::to_string(size()), std::move(layer)));
   }
 
+  /// Passes `input` through each layer in turn.
   Tensor forward(Tensor input) const override;
 };
 

@@ -18,35 +18,35 @@ enum class FanMode : std::uint8_t { fan_in, fan_out };
 
 /// The bounds of `uniform_`.
 struct UniformOptions {
-  double a = 0;
-  double b = 1;
+  double a = 0;  ///< The lower bound.
+  double b = 1;  ///< The upper bound.
 };
 
 /// The options of `normal_`.
 struct NormalOptions {
-  double mean = 0;
-  double std = 1;
+  double mean = 0;  ///< The centre.
+  double std = 1;   ///< The standard deviation.
 };
 
 /// The options of `trunc_normal_`. The bounds are values, and not counts of deviations.
 struct TruncNormalOptions {
-  double mean = 0;
-  double std = 1;
-  double a = -2;
-  double b = 2;
+  double mean = 0;  ///< The centre.
+  double std = 1;   ///< The standard deviation.
+  double a = -2;    ///< The lower bound.
+  double b = 2;     ///< The upper bound.
 };
 
 /// A factor on the values.
 struct GainOptions {
-  double gain = 1;
+  double gain = 1;  ///< See `calculate_gain`.
 };
 
 /// The options of the Kaiming forms.
 struct KaimingOptions {
   /// The slope of `leaky_relu`.
   double a = 0;
-  FanMode mode = FanMode::fan_in;
-  Nonlinearity nonlinearity = Nonlinearity::leaky_relu;
+  FanMode mode = FanMode::fan_in;                        ///< Which fan divides the variance.
+  Nonlinearity nonlinearity = Nonlinearity::leaky_relu;  ///< Decides the gain.
 };
 
 /// The gain that makes up for a nonlinearity. Only `leaky_relu` uses the slope.

@@ -36,6 +36,7 @@ using NamedParameters = std::vector<std::pair<std::string, Parameter>>;
 class Module {
  public:
   Module();
+  /// References to its children, and handles to its parameters, stay valid.
   Module(Module&&) noexcept = default;
   Module(const Module&) = delete;
   /// Assigning over a module would cut it off from its tree. Use `load_state_dict`.
@@ -45,9 +46,11 @@ class Module {
 
   /// The parameters of the whole tree, frozen ones included. A tied one appears once.
   [[nodiscard]] std::vector<Parameter> parameters() const;
+  /// `parameters`, with their keys.
   [[nodiscard]] NamedParameters named_parameters() const;
   /// The buffers of the whole tree.
   [[nodiscard]] std::vector<Parameter> buffers() const;
+  /// `buffers`, with their keys.
   [[nodiscard]] NamedParameters named_buffers() const;
 
   /// The modules that this one declared, with their names.

@@ -10,8 +10,8 @@ namespace spool::nn {
 
 /// The options of a batch norm layer.
 struct BatchNormLayerOptions {
-  double eps = 1e-5;
-  double momentum = 0.1;
+  double eps = 1e-5;      ///< Added to the variance.
+  double momentum = 0.1;  ///< A batch's share in the running statistics.
   /// Whether there is a learned weight and bias.
   bool affine = true;
   /// If false there are no buffers, and evaluation uses the input's statistics too.
@@ -20,20 +20,20 @@ struct BatchNormLayerOptions {
 
 /// The same for an instance norm layer, which by default learns and keeps nothing.
 struct InstanceNormLayerOptions {
-  double eps = 1e-5;
-  double momentum = 0.1;
-  bool affine = false;
-  bool track_running_stats = false;
+  double eps = 1e-5;                 ///< Added to the variance.
+  double momentum = 0.1;             ///< A batch's share in the running statistics.
+  bool affine = false;               ///< Whether the output has a learned scale.
+  bool track_running_stats = false;  ///< Whether evaluation uses running statistics.
 };
 
 /// What batch and instance norm layers hold: vectors with one value for each channel.
 class ChannelNorm : public Layer {
  public:
-  const Parameter weight;
-  const Parameter bias;
-  const Parameter running_mean;
-  const Parameter running_var;
-  const Parameter num_batches_tracked;
+  const Parameter weight;               ///< The scale, or undefined if it is not affine.
+  const Parameter bias;                 ///< Undefined if the layer has none.
+  const Parameter running_mean;         ///< A buffer, if statistics are tracked.
+  const Parameter running_var;          ///< Likewise.
+  const Parameter num_batches_tracked;  ///< Likewise: how many batches they have seen.
 
  private:
   template <int Axes>
@@ -52,8 +52,10 @@ class ChannelNorm : public Layer {
 template <int Axes>
 class BatchNormNd : public ChannelNorm {
  public:
+  /// For inputs of `num_features` channels.
   explicit BatchNormNd(std::int64_t num_features, const BatchNormLayerOptions& options = {},
                        Location where = Location::current());
+  /// The normalised input, in its shape.
   Tensor forward(Tensor input) const override;
 };
 
@@ -61,38 +63,48 @@ class BatchNormNd : public ChannelNorm {
 template <int Axes>
 class InstanceNormNd : public ChannelNorm {
  public:
+  /// For inputs of `num_features` channels.
   explicit InstanceNormNd(std::int64_t num_features, const InstanceNormLayerOptions& options = {},
                           Location where = Location::current());
+  /// The normalised input, in its shape.
   Tensor forward(Tensor input) const override;
 };
 
 /// @name Their usual names
 /// @{
 // clang-format off
+/// Over sequences.
 struct BatchNorm1d : BatchNormNd<1> { using BatchNormNd::BatchNormNd; };
+/// Over images.
 struct BatchNorm2d : BatchNormNd<2> { using BatchNormNd::BatchNormNd; };
+/// Over volumes.
 struct BatchNorm3d : BatchNormNd<3> { using BatchNormNd::BatchNormNd; };
+/// Over sequences.
 struct InstanceNorm1d : InstanceNormNd<1> { using InstanceNormNd::InstanceNormNd; };
+/// Over images.
 struct InstanceNorm2d : InstanceNormNd<2> { using InstanceNormNd::InstanceNormNd; };
+/// Over volumes.
 struct InstanceNorm3d : InstanceNormNd<3> { using InstanceNormNd::InstanceNormNd; };
 // clang-format on
 /// @}
 
 /// The options of `GroupNorm`.
 struct GroupNormLayerOptions {
-  double eps = 1e-5;
-  bool affine = true;
+  double eps = 1e-5;   ///< Added to the variance.
+  bool affine = true;  ///< Whether the output has a learned scale.
 };
 
 /// `group_norm` with a learned weight and bias [num_channels].
 class GroupNorm : public Layer {
  public:
+  /// `num_groups` must divide `num_channels`.
   GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
             const GroupNormLayerOptions& options = {}, Location where = Location::current());
+  /// The normalised input, in its shape.
   Tensor forward(Tensor input) const override;
 
-  const Parameter weight;
-  const Parameter bias;
+  const Parameter weight;  ///< The scale, or undefined if it is not affine.
+  const Parameter bias;    ///< Undefined if the layer has none.
 
  private:
   std::int64_t num_groups_;
@@ -101,21 +113,23 @@ class GroupNorm : public Layer {
 
 /// The options of `LayerNorm`.
 struct LayerNormLayerOptions {
-  double eps = 1e-5;
+  double eps = 1e-5;  ///< Added to the variance.
   /// Whether there is a learned weight, and so may be a bias.
   bool elementwise_affine = true;
-  bool bias = true;
+  bool bias = true;  ///< Whether there is a learned bias.
 };
 
 /// `layer_norm` with a learned weight and bias of `normalized_shape`.
 class LayerNorm : public Layer {
  public:
+  /// For inputs whose last dims are `normalized_shape`.
   explicit LayerNorm(const Shape& normalized_shape, const LayerNormLayerOptions& options = {},
                      Location where = Location::current());
+  /// The normalised input, in its shape.
   Tensor forward(Tensor input) const override;
 
-  const Parameter weight;
-  const Parameter bias;
+  const Parameter weight;  ///< The scale, or undefined if it is not affine.
+  const Parameter bias;    ///< Undefined if the layer has none.
 
  private:
   Shape shape_;
@@ -123,20 +137,22 @@ class LayerNorm : public Layer {
 };
 
 /// The options of `RMSNorm`.
-struct RmsNormLayerOptions {
+struct RMSNormLayerOptions {
   /// By default as in `rms_norm`.
   std::optional<double> eps = std::nullopt;
-  bool elementwise_affine = true;
+  bool elementwise_affine = true;  ///< Whether the output has a learned scale.
 };
 
 /// `rms_norm` with a learned weight of `normalized_shape`.
 class RMSNorm : public Layer {
  public:
-  explicit RMSNorm(const Shape& normalized_shape, const RmsNormLayerOptions& options = {},
+  /// For inputs whose last dims are `normalized_shape`.
+  explicit RMSNorm(const Shape& normalized_shape, const RMSNormLayerOptions& options = {},
                    Location where = Location::current());
+  /// The normalised input, in its shape.
   Tensor forward(Tensor input) const override;
 
-  const Parameter weight;
+  const Parameter weight;  ///< The scale, or undefined if it is not affine.
 
  private:
   Shape shape_;

@@ -13,26 +13,58 @@
 #pragma GCC visibility push(default)
 namespace spool::nn {
 
-/// @name Layers with no options. `Identity` returns its input.
-/// @{
-// clang-format off
-struct Identity : Layer { Tensor forward(Tensor input) const override; };
-struct ReLU : Layer { Tensor forward(Tensor input) const override; };
-struct SELU : Layer { Tensor forward(Tensor input) const override; };
-struct SiLU : Layer { Tensor forward(Tensor input) const override; };
-struct Sigmoid : Layer { Tensor forward(Tensor input) const override; };
-struct LogSigmoid : Layer { Tensor forward(Tensor input) const override; };
-struct Tanh : Layer { Tensor forward(Tensor input) const override; };
-// clang-format on
-/// @}
+/// Returns its input.
+struct Identity : Layer {
+  /// `input`.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `relu`.
+struct ReLU : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `selu`.
+struct SELU : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `silu`.
+struct SiLU : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `sigmoid`.
+struct Sigmoid : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `log_sigmoid`.
+struct LogSigmoid : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
+
+/// `tanh`.
+struct Tanh : Layer {
+  /// Applies the op.
+  Tensor forward(Tensor input) const override;
+};
 
 /// `leaky_relu`. The slope may be given bare, as in `LeakyReLU(0.2)`.
 class LeakyReLU : public Layer {
  public:
+  /// With the op's options.
   explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
+  /// With this slope below 0.
   template <class T>
     requires std::is_arithmetic_v<T>
   explicit LeakyReLU(T negative_slope) : options_{static_cast<double>(negative_slope)} {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -42,10 +74,13 @@ class LeakyReLU : public Layer {
 /// `elu`. So may its `alpha`.
 class ELU : public Layer {
  public:
+  /// With the op's options.
   explicit ELU(const EluOptions& options = {}) : options_(options) {}
+  /// With this depth below 0.
   template <class T>
     requires std::is_arithmetic_v<T>
   explicit ELU(T alpha) : options_{static_cast<double>(alpha)} {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -55,7 +90,9 @@ class ELU : public Layer {
 /// `gelu`.
 class GELU : public Layer {
  public:
+  /// With the op's options.
   explicit GELU(const GeluOptions& options = {}) : options_(options) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -65,7 +102,9 @@ class GELU : public Layer {
 /// `softplus`.
 class Softplus : public Layer {
  public:
+  /// With the op's options.
   explicit Softplus(const SoftplusOptions& options = {}) : options_(options) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -75,7 +114,9 @@ class Softplus : public Layer {
 /// `softmax`.
 class Softmax : public Layer {
  public:
+  /// Along `dim`.
   explicit Softmax(std::int64_t dim) : dim_(dim) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -85,7 +126,9 @@ class Softmax : public Layer {
 /// `log_softmax`.
 class LogSoftmax : public Layer {
  public:
+  /// Along `dim`.
   explicit LogSoftmax(std::int64_t dim) : dim_(dim) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -95,7 +138,9 @@ class LogSoftmax : public Layer {
 /// `dropout` while `training()`.
 class Dropout : public Layer {
  public:
+  /// Drops with probability `p`.
   explicit Dropout(double p = 0.5, Location where = Location::current());
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -105,7 +150,9 @@ class Dropout : public Layer {
 /// `dropout2d` while `training()`.
 class Dropout2d : public Layer {
  public:
+  /// Drops with probability `p`.
   explicit Dropout2d(double p = 0.5, Location where = Location::current());
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -115,8 +162,10 @@ class Dropout2d : public Layer {
 /// `Tensor::flatten`. By default it keeps the batch dim.
 class Flatten : public Layer {
  public:
+  /// Joins these dims, both included.
   explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1)
       : start_dim_(start_dim), end_dim_(end_dim) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -127,7 +176,9 @@ class Flatten : public Layer {
 /// `interpolate`.
 class Upsample : public Layer {
  public:
+  /// With the op's options.
   explicit Upsample(InterpolateOptions options) : options_(std::move(options)) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -138,8 +189,10 @@ class Upsample : public Layer {
 template <int Axes>
 class MaxPoolNd : public Layer {
  public:
+  /// With windows of `kernel_size`.
   explicit MaxPoolNd(const Dims& kernel_size, const MaxPoolOptions& options = {})
       : kernel_size_(kernel_size), options_(options) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -151,8 +204,10 @@ class MaxPoolNd : public Layer {
 template <int Axes>
 class AvgPoolNd : public Layer {
  public:
+  /// With windows of `kernel_size`.
   explicit AvgPoolNd(const Dims& kernel_size, const AvgPoolOptions& options = {})
       : kernel_size_(kernel_size), options_(options) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -164,7 +219,9 @@ class AvgPoolNd : public Layer {
 template <int Axes>
 class AdaptiveAvgPoolNd : public Layer {
  public:
+  /// To `output_size`.
   explicit AdaptiveAvgPoolNd(const Dims& output_size) : output_size_(output_size) {}
+  /// Applies the op.
   Tensor forward(Tensor input) const override;
 
  private:
@@ -174,14 +231,23 @@ class AdaptiveAvgPoolNd : public Layer {
 /// @name The pools' usual names
 /// @{
 // clang-format off
+/// Over sequences.
 struct MaxPool1d : MaxPoolNd<1> { using MaxPoolNd::MaxPoolNd; };
+/// Over images.
 struct MaxPool2d : MaxPoolNd<2> { using MaxPoolNd::MaxPoolNd; };
+/// Over volumes.
 struct MaxPool3d : MaxPoolNd<3> { using MaxPoolNd::MaxPoolNd; };
+/// Over sequences.
 struct AvgPool1d : AvgPoolNd<1> { using AvgPoolNd::AvgPoolNd; };
+/// Over images.
 struct AvgPool2d : AvgPoolNd<2> { using AvgPoolNd::AvgPoolNd; };
+/// Over volumes.
 struct AvgPool3d : AvgPoolNd<3> { using AvgPoolNd::AvgPoolNd; };
+/// Over sequences.
 struct AdaptiveAvgPool1d : AdaptiveAvgPoolNd<1> { using AdaptiveAvgPoolNd::AdaptiveAvgPoolNd; };
+/// Over images.
 struct AdaptiveAvgPool2d : AdaptiveAvgPoolNd<2> { using AdaptiveAvgPoolNd::AdaptiveAvgPoolNd; };
+/// Over volumes.
 struct AdaptiveAvgPool3d : AdaptiveAvgPoolNd<3> { using AdaptiveAvgPoolNd::AdaptiveAvgPoolNd; };
 // clang-format on
 /// @}

@@ -18,6 +18,7 @@ namespace spool::nn {
 /// module's own, so for another inner step, differentiate for the stand-ins.
 class Substitute {
  public:
+  /// Begins the scope. The keys of `state` are those of `module.state_dict()`.
   [[nodiscard]] Substitute(const Module& module, const StateDict& state,
                            Location where = Location::current());
   Substitute(const Substitute&) = delete;

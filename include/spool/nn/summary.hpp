@@ -23,12 +23,12 @@ struct SummaryOptions {
 struct [[nodiscard]] Summary {
   /// One call of one layer.
   struct Row {
-    std::string name;            ///< Its path in the model.
-    std::string type;            ///< Its class.
-    int depth = 0;               ///< How many calls it is within.
-    std::vector<Shape> outputs;  ///< None if its result is of a type that cannot be looked into.
-    std::int64_t output_bytes = 0;
-    std::int64_t parameters = 0;  ///< Those of its children too.
+    std::string name;               ///< Its path in the model.
+    std::string type;               ///< Its class.
+    int depth = 0;                  ///< How many calls it is within.
+    std::vector<Shape> outputs;     ///< None if its result is of a type that cannot be looked into.
+    std::int64_t output_bytes = 0;  ///< The size of all that it returned.
+    std::int64_t parameters = 0;    ///< Those of its children too.
   };
 
   std::vector<Row> rows;                  ///< In the order of the calls.
@@ -74,6 +74,8 @@ using spool::operator<<;
 
 }  // namespace spool::nn
 
+/// @cond
 template <>
 struct fmt::formatter<spool::nn::Summary> : spool::detail::PlainFormatter<spool::nn::Summary> {};
+/// @endcond
 #pragma GCC visibility pop

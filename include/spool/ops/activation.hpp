@@ -9,12 +9,12 @@ namespace spool {
 
 /// The options of `leaky_relu`.
 struct LeakyReluOptions {
-  double negative_slope = 0.01;
+  double negative_slope = 0.01;  ///< The slope below 0.
 };
 
 /// The options of `elu`.
 struct EluOptions {
-  double alpha = 1;
+  double alpha = 1;  ///< The depth of the curve below 0.
 };
 
 /// The two forms of `gelu`.
@@ -22,12 +22,12 @@ enum class GeluApproximation : std::uint8_t { none, tanh };
 
 /// The options of `gelu`.
 struct GeluOptions {
-  GeluApproximation approximate = GeluApproximation::none;
+  GeluApproximation approximate = GeluApproximation::none;  ///< Which form to compute.
 };
 
 /// The options of `softplus`.
 struct SoftplusOptions {
-  double beta = 1;
+  double beta = 1;  ///< The sharpness of the bend.
   /// Where `beta * input` is above this, the result is `input`.
   double threshold = 20;
 };

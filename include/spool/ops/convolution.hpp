@@ -13,7 +13,7 @@ namespace spool {
 
 /// The options of `conv1d`, `conv2d` and `conv3d`.
 struct ConvOptions {
-  Dims stride = 1;
+  Dims stride = 1;  ///< The step between windows.
   /// Zeros added on both sides.
   Dims padding = 0;
   /// The distance between the kernel's taps.
@@ -24,12 +24,12 @@ struct ConvOptions {
 
 /// The options of a transposed convolution: those of the convolution whose shapes it undoes.
 struct ConvTransposeOptions {
-  Dims stride = 1;
-  Dims padding = 0;
+  Dims stride = 1;   ///< How far apart the inputs are placed.
+  Dims padding = 0;  ///< Cut from both ends of the output.
   /// Added to the output's size, at the far end of each dim.
   Dims output_padding = 0;
-  std::int64_t groups = 1;
-  Dims dilation = 1;
+  std::int64_t groups = 1;  ///< Sets of channels that do not mix.
+  Dims dilation = 1;        ///< The step between taps.
 };
 
 /// @name Cross-correlates `input` with `weight` [out, in / groups, kernel...], and adds `bias`

@@ -20,6 +20,7 @@ namespace spool {
 struct TensorOptions {
   /// By default float32, or the type of the values given: int64 for integers.
   std::optional<DType> dtype = std::nullopt;
+  /// Where the result is made.
   Device device = Device::cpu();
   /// What a random function draws from. By default `default_generator()`.
   Generator* generator = nullptr;
@@ -27,9 +28,9 @@ struct TensorOptions {
 
 /// The same for a tensor with the shape of another, and by default its dtype and device.
 struct LikeOptions {
-  std::optional<DType> dtype = std::nullopt;
-  std::optional<Device> device = std::nullopt;
-  Generator* generator = nullptr;
+  std::optional<DType> dtype = std::nullopt;    ///< By default, the other tensor's.
+  std::optional<Device> device = std::nullopt;  ///< By default, the other tensor's.
+  Generator* generator = nullptr;               ///< By default, `default_generator()`.
 };
 
 /// How `borrow` reads the memory that it is given.

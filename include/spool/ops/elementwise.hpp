@@ -12,7 +12,7 @@ namespace spool {
 
 /// What `nan_to_num` puts in place of each kind of value.
 struct NanToNumOptions {
-  double nan = 0;
+  double nan = 0;  ///< What a NaN becomes.
   /// By default the dtype's largest finite value.
   std::optional<double> posinf = std::nullopt;
   /// By default the dtype's lowest finite value.
@@ -21,8 +21,8 @@ struct NanToNumOptions {
 
 /// When two values count as close: `abs(input - other) <= atol + rtol * abs(other)`.
 struct CloseOptions {
-  double rtol = 1e-5;
-  double atol = 1e-8;
+  double rtol = 1e-5;  ///< The tolerance, as a share of `other`.
+  double atol = 1e-8;  ///< Added to that.
   /// Whether two NaNs are close.
   bool equal_nan = false;
 };

@@ -21,12 +21,14 @@ enum class InterpolationMode : std::uint8_t {
 /// One number, or one for each spatial dim: `2` or `{1.5, 2}`.
 struct ScaleFactors {
   ScaleFactors() = default;
+  /// One factor, or one for each axis.
   template <class... T>
     requires(sizeof...(T) > 0 && (std::is_arithmetic_v<T> && ...))
   ScaleFactors(T... factors) : values{static_cast<double>(factors)...} {}
+  /// The same from a vector.
   ScaleFactors(std::vector<double> factors) : values(std::move(factors)) {}
 
-  std::vector<double> values;
+  std::vector<double> values;  ///< Empty if none was given.
 };
 
 /// The options of `interpolate`. It needs `size` or `scale_factor`, and not both.
@@ -35,6 +37,7 @@ struct InterpolateOptions {
   Dims size = {};
   /// The result's sizes are the input's times this, rounded down.
   ScaleFactors scale_factor = {};
+  /// How values between pixels are found.
   InterpolationMode mode = InterpolationMode::nearest;
   /// For the linear modes: lines up the centres of the corner pixels, and not their outer edges.
   bool align_corners = false;

@@ -21,32 +21,35 @@ enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 /// The options of a loss that has no others.
 struct LossOptions {
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
 /// The options of `cross_entropy`.
 struct CrossEntropyOptions {
   /// A factor for each class. With labels, the mean divides by the sum of their factors.
   Tensor weight = {};
+  /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
   /// The share of the target that is spread evenly over all classes.
   double label_smoothing = 0;
 };
 
 /// The options of `nll_loss`: those of `cross_entropy`.
 struct NllOptions {
-  Tensor weight = {};
+  Tensor weight = {};  ///< A factor for each class.
+  /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
 /// The options of `focal_loss`: those of `cross_entropy`, and the power.
 struct FocalOptions {
-  Tensor weight = {};
-  double gamma = 2;
+  Tensor weight = {};  ///< A factor for each class.
+  double gamma = 2;    ///< Each term is scaled by `(1 - p)^gamma`.
+  /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
 /// The options of `dice_loss`.
@@ -55,6 +58,7 @@ struct DiceOptions {
   double smooth = 1;
   /// Sums squares in the denominator.
   bool squared = false;
+  /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
 };
 
@@ -62,14 +66,14 @@ struct DiceOptions {
 struct BinaryCrossEntropyOptions {
   /// A factor for each element, which broadcasts to the input.
   Tensor weight = {};
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
 /// The options of `binary_cross_entropy_with_logits`.
 struct BinaryCrossEntropyWithLogitsOptions {
   /// A factor for each element, which broadcasts to the input.
   Tensor weight = {};
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
   /// The same for only the term of the positive class.
   Tensor pos_weight = {};
 };
@@ -78,14 +82,15 @@ struct BinaryCrossEntropyWithLogitsOptions {
 struct BinaryFocalOptions {
   /// If given, positives count `alpha` times and negatives `1 - alpha` times.
   std::optional<double> alpha = std::nullopt;
-  double gamma = 2;
+  double gamma = 2;  ///< Each term is scaled by `(1 - p)^gamma`.
+  /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
 /// The options of `smooth_l1_loss`.
 struct SmoothL1Options {
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the terms are joined.
   /// The size of difference at which it turns from a parabola to a line.
   double beta = 1;
 };

@@ -22,18 +22,18 @@ struct BatchNormOptions {
 struct InstanceNormOptions {
   /// Normalises by each sample's own statistics, and not by the running ones.
   bool use_input_stats = true;
-  double momentum = 0.1;
-  double eps = 1e-5;
+  double momentum = 0.1;  ///< A batch's share in the running statistics.
+  double eps = 1e-5;      ///< Added to the variance.
 };
 
 /// The options of `layer_norm`.
 struct LayerNormOptions {
-  double eps = 1e-5;
+  double eps = 1e-5;  ///< Added to the variance.
 };
 
 /// The options of `group_norm`.
 struct GroupNormOptions {
-  double eps = 1e-5;
+  double eps = 1e-5;  ///< Added to the variance.
 };
 
 /// The options of `rms_norm`.

@@ -17,7 +17,7 @@ struct BernoulliOptions {
 struct MultinomialOptions {
   /// Whether one position can be drawn twice.
   bool replacement = false;
-  Generator* generator = nullptr;
+  Generator* generator = nullptr;  ///< By default, `default_generator()`.
 };
 
 /// The options of `dropout`.
@@ -26,7 +26,7 @@ struct DropoutOptions {
   double p = 0.5;
   /// If false, the input is returned as it is. In a module, pass `training()`.
   bool training = true;
-  Generator* generator = nullptr;
+  Generator* generator = nullptr;  ///< By default, `default_generator()`.
 };
 
 /// Uniform numbers in [0, 1).

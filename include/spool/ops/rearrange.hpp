@@ -17,7 +17,7 @@ enum class PadMode : std::uint8_t {
 
 /// The options of `pad`.
 struct PadOptions {
-  PadMode mode = PadMode::constant;
+  PadMode mode = PadMode::constant;  ///< What the new positions hold.
   /// The border's value in constant mode.
   Scalar value = 0;
 };

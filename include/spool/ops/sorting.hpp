@@ -12,13 +12,13 @@ namespace spool {
 
 /// Values, and the int64 positions that they came from.
 struct [[nodiscard]] Sorted {
-  Tensor values;
-  Tensor indices;
+  Tensor values;   ///< The elements, in order.
+  Tensor indices;  ///< Where each was, as int64.
 };
 
 /// The options of `sort` and `argsort`.
 struct SortOptions {
-  bool descending = false;
+  bool descending = false;  ///< Puts the largest first.
 };
 
 /// The options of `topk`.

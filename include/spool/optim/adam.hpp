@@ -12,9 +12,10 @@ namespace spool::optim {
 
 /// The options of `Adam`, with PyTorch's meanings.
 struct AdamOptions {
-  double lr = 1e-3;
+  double lr = 1e-3;  ///< The learning rate.
+  /// What each step keeps of the gradient's mean and mean square.
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
+  double eps = 1e-8;  ///< Added to the denominator.
   /// An L2 penalty, added to the gradient.
   double weight_decay = 0;
   /// Skips a trainable parameter that has no gradient, instead of refusing the step.
@@ -23,16 +24,18 @@ struct AdamOptions {
 
 /// The options of `Adam::add_group`. One that is left out is taken from group 0.
 struct AdamGroupOptions {
-  std::optional<double> lr = std::nullopt;
+  std::optional<double> lr = std::nullopt;  ///< The learning rate.
+  /// What each step keeps of the gradient's mean and mean square.
   std::array<std::optional<double>, 2> betas = {};
-  std::optional<double> eps = std::nullopt;
-  std::optional<double> weight_decay = std::nullopt;
-  std::optional<bool> allow_unused = std::nullopt;
+  std::optional<double> eps = std::nullopt;           ///< Added to the denominator.
+  std::optional<double> weight_decay = std::nullopt;  ///< The weight decay.
+  std::optional<bool> allow_unused = std::nullopt;    ///< Skips a parameter that has no gradient.
 };
 
 /// Adam (Kingma and Ba).
 class Adam : public Optimizer {
  public:
+  /// Makes `parameters` group 0.
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {},
                 Location where = Location::current());
 
@@ -55,17 +58,19 @@ class Adam : public Optimizer {
 
 /// The options of `AdamW`: those of `Adam`, with another meaning and default for the decay.
 struct AdamWOptions {
-  double lr = 1e-3;
+  double lr = 1e-3;  ///< The learning rate.
+  /// What each step keeps of the gradient's mean and mean square.
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
+  double eps = 1e-8;  ///< Added to the denominator.
   /// Each step shrinks a parameter by this times the rate.
   double weight_decay = 1e-2;
-  bool allow_unused = false;
+  bool allow_unused = false;  ///< Skips a parameter that has no gradient.
 };
 
 /// Adam with a weight decay that bypasses the gradient's statistics (Loshchilov and Hutter).
 class AdamW final : public Adam {
  public:
+  /// Makes `parameters` group 0.
   explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {},
                  Location where = Location::current());
 };

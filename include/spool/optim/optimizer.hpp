@@ -22,9 +22,13 @@ namespace spool::optim {
 /// In a signature: pass a module, `{encoder, decoder}`, a vector of parameters, or `{w, b}`.
 class Parameters {
  public:
+  /// All the parameters of a module.
   Parameters(const nn::Module& module) : named_(module.named_parameters()) {}
+  /// Those of several modules.
   Parameters(std::initializer_list<std::reference_wrapper<const nn::Module>> modules);
+  /// These parameters.
   Parameters(const std::vector<Parameter>& parameters);
+  /// The same, in braces.
   Parameters(std::initializer_list<Parameter> parameters)
       : Parameters(std::vector<Parameter>(parameters)) {}
 
@@ -54,7 +58,9 @@ struct Update {
 /// Updates parameters from `Gradients`. For an optimiser of your own, override `update`.
 class Optimizer {
  public:
+  /// Takes over the parameters and their state.
   Optimizer(Optimizer&&) noexcept;
+  /// The same, giving up its own.
   Optimizer& operator=(Optimizer&&) & noexcept;
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;

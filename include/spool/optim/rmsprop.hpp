@@ -11,12 +11,12 @@ namespace spool::optim {
 
 /// The options of `RMSprop`, with PyTorch's meanings.
 struct RMSpropOptions {
-  double lr = 1e-2;
+  double lr = 1e-2;  ///< The learning rate.
   /// The share of the mean square that each step keeps.
   double alpha = 0.99;
-  double eps = 1e-8;
-  double weight_decay = 0;
-  double momentum = 0;
+  double eps = 1e-8;        ///< Added to the denominator.
+  double weight_decay = 0;  ///< An L2 penalty, added to the gradient.
+  double momentum = 0;      ///< What each step keeps of the last one.
   /// Divides by the gradient's deviation, and not by its root mean square.
   bool centered = false;
   /// Skips a trainable parameter that has no gradient, instead of refusing the step.
@@ -25,18 +25,19 @@ struct RMSpropOptions {
 
 /// The options of `RMSprop::add_group`. One that is left out is taken from group 0.
 struct RMSpropGroupOptions {
-  std::optional<double> lr = std::nullopt;
-  std::optional<double> alpha = std::nullopt;
-  std::optional<double> eps = std::nullopt;
-  std::optional<double> weight_decay = std::nullopt;
-  std::optional<double> momentum = std::nullopt;
-  std::optional<bool> centered = std::nullopt;
-  std::optional<bool> allow_unused = std::nullopt;
+  std::optional<double> lr = std::nullopt;            ///< The learning rate.
+  std::optional<double> alpha = std::nullopt;         ///< What each step keeps of the mean square.
+  std::optional<double> eps = std::nullopt;           ///< Added to the denominator.
+  std::optional<double> weight_decay = std::nullopt;  ///< The weight decay.
+  std::optional<double> momentum = std::nullopt;      ///< What each step keeps of the last one.
+  std::optional<bool> centered = std::nullopt;        ///< Divides by the gradient's deviation.
+  std::optional<bool> allow_unused = std::nullopt;    ///< Skips a parameter that has no gradient.
 };
 
 /// Divides each gradient by its running root mean square (Hinton).
 class RMSprop final : public Optimizer {
  public:
+  /// Makes `parameters` group 0.
   explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {},
                    Location where = Location::current());
 

@@ -53,7 +53,7 @@ class LRScheduler {
 };
 
 /// The options of `StepLR` and `MultiStepLR`.
-struct StepOptions {
+struct StepLROptions {
   /// What each drop multiplies the rate by.
   double gamma = 0.1;
 };
@@ -61,33 +61,36 @@ struct StepOptions {
 /// Drops the rate after every `step_size` steps.
 class StepLR final : public LRScheduler {
  public:
-  StepLR(Optimizer& optimizer, std::int64_t step_size, const StepOptions& options = {},
+  /// Sets the rates of step 0.
+  StepLR(Optimizer& optimizer, std::int64_t step_size, const StepLROptions& options = {},
          Location where = Location::current());
 };
 
 /// Drops the rate at each of `milestones`.
 class MultiStepLR final : public LRScheduler {
  public:
+  /// Sets the rates of step 0.
   MultiStepLR(Optimizer& optimizer, const std::vector<std::int64_t>& milestones,
-              const StepOptions& options = {}, Location where = Location::current());
+              const StepLROptions& options = {}, Location where = Location::current());
 };
 
 /// The options of `LinearLR`.
 struct LinearLROptions {
-  double start_factor = 1.0 / 3;
-  double end_factor = 1;
-  std::int64_t total_iters = 5;
+  double start_factor = 1.0 / 3;  ///< The factor at step 0.
+  double end_factor = 1;          ///< The factor from `total_iters` on.
+  std::int64_t total_iters = 5;   ///< The steps between the two.
 };
 
 /// A warm-up: scales the rate by a factor that moves along a line, and then stays.
 class LinearLR final : public LRScheduler {
  public:
+  /// Sets the rates of step 0.
   explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {},
                     Location where = Location::current());
 };
 
 /// The options of `CosineAnnealingLR`.
-struct CosineAnnealingOptions {
+struct CosineAnnealingLROptions {
   /// The rate at the end.
   double eta_min = 0;
 };
@@ -96,14 +99,16 @@ struct CosineAnnealingOptions {
 /// rises again if stepped further.
 class CosineAnnealingLR final : public LRScheduler {
  public:
+  /// Sets the rates of step 0.
   CosineAnnealingLR(Optimizer& optimizer, std::int64_t t_max,
-                    const CosineAnnealingOptions& options = {},
+                    const CosineAnnealingLROptions& options = {},
                     Location where = Location::current());
 };
 
 /// Scales the initial rate by `factor(steps)`.
 class LambdaLR final : public LRScheduler {
  public:
+  /// Sets the rates of step 0.
   LambdaLR(Optimizer& optimizer, const std::function<double(std::int64_t steps)>& factor,
            Location where = Location::current());
 };
@@ -114,11 +119,14 @@ class SequentialLR final : public LRScheduler {
  public:
   /// In a signature: pass any schedule, even a temporary one.
   struct Part {
+    /// Refers to it.
     Part(const LRScheduler& schedule) : schedule(&schedule) {}
-    const LRScheduler* schedule;
+    const LRScheduler* schedule;  ///< Read only by the constructor.
   };
+  /// In the order in which they are followed.
   using Schedules = std::vector<Part>;
 
+  /// `milestones` are the steps at which each schedule after the first takes over.
   SequentialLR(Optimizer& optimizer, const Schedules& schedules,
                const std::vector<std::int64_t>& milestones, Location where = Location::current());
 

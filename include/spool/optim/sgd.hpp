@@ -11,28 +11,30 @@ namespace spool::optim {
 
 /// The options of `SGD`, with PyTorch's meanings.
 struct SGDOptions {
-  double lr = 1e-3;
-  double momentum = 0;
-  double dampening = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
+  double lr = 1e-3;         ///< The learning rate.
+  double momentum = 0;      ///< What each step keeps of the last one.
+  double dampening = 0;     ///< The share of the gradient that momentum ignores.
+  double weight_decay = 0;  ///< An L2 penalty, added to the gradient.
+  bool nesterov = false;    ///< Looks one step of momentum ahead.
   /// Skips a trainable parameter that has no gradient, instead of refusing the step.
   bool allow_unused = false;
 };
 
 /// The options of `SGD::add_group`. One that is left out is taken from group 0.
 struct SGDGroupOptions {
-  std::optional<double> lr = std::nullopt;
-  std::optional<double> momentum = std::nullopt;
+  std::optional<double> lr = std::nullopt;        ///< The learning rate.
+  std::optional<double> momentum = std::nullopt;  ///< What each step keeps of the last one.
+  /// The share of the gradient that momentum ignores.
   std::optional<double> dampening = std::nullopt;
-  std::optional<double> weight_decay = std::nullopt;
-  std::optional<bool> nesterov = std::nullopt;
-  std::optional<bool> allow_unused = std::nullopt;
+  std::optional<double> weight_decay = std::nullopt;  ///< The weight decay.
+  std::optional<bool> nesterov = std::nullopt;        ///< Looks one step of momentum ahead.
+  std::optional<bool> allow_unused = std::nullopt;    ///< Skips a parameter that has no gradient.
 };
 
 /// Stochastic gradient descent, with momentum if asked.
 class SGD final : public Optimizer {
  public:
+  /// Makes `parameters` group 0.
   explicit SGD(const Parameters& parameters, const SGDOptions& options = {},
                Location where = Location::current());
 

@@ -3,35 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "autograd/recording.hpp"
 #include "core/fail.hpp"
+#include "inspect/entry_text.hpp"
 
 namespace spool {
 
 using namespace detail;
-
-namespace {
-
-std::string call_text(const Entry& entry) {
-  if (entry.parameter.defined()) return "parameter " + one_line(entry.parameter.name());
-  std::string inputs;
-  for (const Position input : entry.inputs) {
-    inputs += inputs.empty() ? "" : ", ";
-    inputs += input == constant ? "_" : fmt::format("%{}", input);
-  }
-  return fmt::format("{}({})", entry.op, inputs);
-}
-
-std::string saved_text(const Entry& entry) {
-  std::string text;
-  for (const Saved& saved : entry.saved) {
-    if (!saved.tensor.defined()) continue;
-    text += (text.empty() ? "saves " : ", ") + describe(saved.tensor.dtype(), saved.tensor.shape());
-  }
-  return text;
-}
-
-}  // namespace
 
 std::string to_string(const Tape& tape) {
   constexpr std::size_t columns = 7;
@@ -42,8 +19,7 @@ std::string to_string(const Tape& tape) {
     rows.push_back(
         {fmt::format("%{}", rows.size()), call_text(entry), describe(entry.dtype, entry.shape),
          to_string(entry.device), entry.where.known() ? describe(entry.where) : "",
-         entry.module && !entry.module->text.empty() ? "in " + one_line(entry.module->text) : "",
-         saved_text(entry)});
+         module_text(entry).empty() ? "" : "in " + module_text(entry), saved_text(entry)});
     for (std::size_t c = 0; c < columns; ++c)
       widths[c] = std::max(widths[c], rows.back()[c].size());
   }
