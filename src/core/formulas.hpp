@@ -320,20 +320,21 @@ struct IsNan : Is<1, Kind::predicate> {
 struct IsFinite : Is<1, Kind::predicate> {
   template <class T> SPOOL_SHARED bool operator()(T x) const { return x * 0 == 0; }
 };
-// clang-format on
 
-/// Those from `FirstLong` on need many registers, so a GPU compiles them into a kernel of their
-/// own.
-using Any =
-    std::variant<Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
-                 Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round, Relu,
-                 Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope, Chain,
-                 ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient, Equal, NotEqual,
-                 Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite, Power,
-                 Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh,
-                 Asinh, Acosh, Atanh, Erf, Erfc, Fmod, Remainder, FloorDivide, LogSigmoid, Softplus,
-                 Gelu, GeluSlope, TanhGelu, TanhGeluSlope, Through<SiluSlope>, Through<GeluSlope>,
-                 Through<TanhGeluSlope>, BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
+/// The formulas that the backends compile. Those from `FirstLong` on need many registers, so a GPU
+/// has them in a kernel of their own.
+using Any = std::variant<
+    Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
+    Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round,
+    Relu, Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope,
+    Chain, ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
+    Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite,
+    Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide,
+    Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh,
+    LogSigmoid, Softplus, Gelu, GeluSlope, TanhGelu, TanhGeluSlope,
+    Through<SiluSlope>, Through<GeluSlope>, Through<TanhGeluSlope>,
+    BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
+// clang-format on
 using FirstLong = Power;
 
 inline Kind kind_of(const Any& formula) {

@@ -9,6 +9,11 @@ namespace spool::cpu::depthwise {
 namespace {
 
 constexpr int pixels_at_once = 8;
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+constexpr int registers = 32;
+#else
+constexpr int registers = 16;
+#endif
 
 /// Neighbouring outputs of one row or column, which have the same taps. Pointers are to the first
 /// tap.
@@ -47,12 +52,40 @@ void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
   for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
 }
 
+/// The same where each output's window is one tap on from the last one's. The inputs then slide
+/// through registers, so that each is loaded once for a row of taps. It needs 32 registers.
+template <int Pixels, class T>
+void slide_packet(const Run<T>& r, std::int64_t c, auto count) {
+  std::array<Packet<T>, Pixels> sums;
+  sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
+  for (std::int64_t i = 0; i < r.taps[0]; ++i) {
+    const T* weights = r.filters + (i * r.filter_strides[0]) + c;
+    const T* source = r.in + (i * r.in_strides[0]) + c;
+    std::array<Packet<T>, Pixels> seen;
+    for (int p = 1; p < Pixels; ++p, source += r.in_step) seen[p] = load(source, count);
+    for (std::int64_t j = 0; j < r.taps[1];
+         ++j, weights += r.filter_strides[1], source += r.in_step) {
+      const Packet<T> weight = load(weights, count);
+#pragma GCC unroll 8
+      for (int p = 0; p < Pixels; ++p) {
+        seen[p] = p + 1 < Pixels ? seen[p + 1] : load(source, count);
+        sums[p] += weight * seen[p];
+      }
+    }
+  }
+  for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
+}
+
 /// Takes `Pixels` outputs at a time while there are that many, and then fewer.
 template <int Pixels, class T>
 [[gnu::flatten]] void convolve_run(Run<T> r, std::int64_t pixels) {
   for (; pixels >= Pixels; pixels -= Pixels) {
-    for_each_packet<T>(r.channels,
-                       [&](std::int64_t c, auto count) { convolve_packet<Pixels>(r, c, count); });
+    for_each_packet<T>(r.channels, [&](std::int64_t c, auto count) {
+      if constexpr (2 * Pixels < registers && Pixels == pixels_at_once) {
+        if (r.in_step == r.in_strides[1]) return slide_packet<Pixels>(r, c, count);
+      }
+      convolve_packet<Pixels>(r, c, count);
+    });
     r.in += Pixels * r.in_step;
     r.out += Pixels * r.out_step;
   }

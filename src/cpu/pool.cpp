@@ -23,14 +23,29 @@ struct TapNumbers {
     return std::min(static_cast<std::size_t>(count) * 4, sizeof(Stored));
   }
 
+  /// Whether part of a packet can be moved by a mask, which is far quicker than a call of `memcpy`.
+#ifdef EIGEN_VECTORIZE_AVX2
+  static constexpr bool has_masks = std::is_same_v<T, float>;
+#else
+  static constexpr bool has_masks = false;
+#endif
+
   static Packet<T> load(const std::int32_t* from, auto count) {
     Stored stored{};
-    std::memcpy(&stored, from, bytes(count));
+    if constexpr (has_masks) {
+      stored = std::bit_cast<Stored>(cpu::load(reinterpret_cast<const T*>(from), count));
+    } else {
+      std::memcpy(&stored, from, bytes(count));
+    }
     return __builtin_convertvector(stored, Packet<T>);
   }
   static void store(std::int32_t* to, Packet<T> taps, auto count) {
     const Stored stored = __builtin_convertvector(taps, Stored);
-    std::memcpy(to, &stored, bytes(count));
+    if constexpr (has_masks) {
+      cpu::store(reinterpret_cast<T*>(to), std::bit_cast<Packet<T>>(stored), count);
+    } else {
+      std::memcpy(to, &stored, bytes(count));
+    }
   }
 };
 

@@ -80,6 +80,7 @@ std::string Tape::to_dot() const {
     ++at;
   }
   std::string text = R"(digraph tape {
+  newrank=true;
   graph [fontname="sans-serif", fontsize=11, labeljust=l, style=rounded, color="#999999"];
   node [fontname="sans-serif", fontsize=10, shape=box, style="rounded,filled"];
 )";

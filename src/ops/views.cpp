@@ -129,7 +129,9 @@ Tensor Tensor::to(DType dtype, Location where) const {
 
 Tensor Tensor::detach(Location where) const {
   if (!defined()) refuse_undefined("detach", where);
-  return TensorAccess::make(view_);
+  Tensor out = TensorAccess::make(view_);
+  // Inside a custom op's backward, the op's outputs are known by their views.
+  return identity_of(out).run == 0 ? out : view_of(out, shape(), strides());
 }
 
 Tensor Tensor::contiguous(Location where) const {

@@ -121,4 +121,18 @@ TEST_CASE("a higher-order op may not capture what is watched either") {
           custom_op("scale", {tape.watch(ones({1}))}, scale, {.higher_order = true}));
 }
 
+TEST_CASE("an output that its backward detaches is a constant there") {
+  for (const bool detaches : {false, true}) {
+    const auto f = [detaches](const Tensors& in) {
+      const Tensor y = exp(in[0]);
+      return CustomResult{
+          {y}, [=](const Tensors& g) { return Tensors{g[0] * (detaches ? y.detach() : y)}; }};
+    };
+    const auto op = [&](const Tensor& x) {
+      return custom_op("exp", {x}, f, {.higher_order = true})[0];
+    };
+    CHECK(hessian(op, zeros({})).item<double>() == (detaches ? 0 : 1));
+  }
+}
+
 TEST_SUITE_END();

@@ -15,7 +15,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
-MARKUP = '</script><img src=x onerror="window.ran=1"><!-- &amp; \\N " }'
+MARKUP = '</script><img src=x onerror="ran=1"><!-- &amp; \\N " }'
 
 
 class Page(unittest.TestCase):
@@ -126,7 +126,7 @@ class Page(unittest.TestCase):
             seen += self.text("#detail")
             self.assertEqual(self.find("img, b"), [])
             self.press(Keys.RIGHT)
-        for part in (f"parameter {MARKUP}.weight", f"= {MARKUP}(%2)", f"in {MARKUP} (Linear)", "<b>source</b>"):
+        for part in (f"parameter {MARKUP}.weight", f"= {MARKUP}(%3)", f"in {MARKUP} (Linear)", "<b>source</b>"):
             self.assertIn(part, seen)
         self.assertIsNone(self.browser.execute_script("return window.ran"))
 

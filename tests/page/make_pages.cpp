@@ -39,7 +39,7 @@ void long_page() {
   write("long", tape, x, "A long tape");
 }
 
-constexpr const char* markup = R"(</script><img src=x onerror="window.ran=1"><!-- &amp; \N " })";
+constexpr const char* markup = R"(</script><img src=x onerror="ran=1"><!-- &amp; \N " })";
 
 struct Marked : nn::Layer {
   nn::Linear& inner = child(markup, nn::Linear(2, 2));

@@ -189,7 +189,8 @@ function drawDetail() {
   const at = entryAt(now);
   const entry = entries[at];
   const visit = sweep[now - turn];
-  const module = [entry.module, entry.moduleType && `(${entry.moduleType})`].filter(Boolean).join(" ");
+  const module = [entry.module, entry.moduleType && (entry.module ? `(${entry.moduleType})` : entry.moduleType)]
+    .filter(Boolean).join(" ");
   const facts = [`${entry.type} on ${entry.device}`, entry.partOf && `part of ${entry.partOf}`,
     module && `in ${module}`, entry.where && `at ${entry.where}`];
   const input = (from) => card(link(from), entries[from].value);
