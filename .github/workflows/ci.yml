@@ -17,6 +17,12 @@ jobs:
     container: nvidia/cuda:13.0.1-cudnn-devel-ubuntu24.04
     steps:
       - uses: actions/checkout@v4
+      # Ubuntu's Chromium is a snap, which a container cannot run.
+      - run: apt-get update && apt-get install -y unzip
+      - uses: browser-actions/setup-chrome@v2
+        with:
+          install-chromedriver: true
+          install-dependencies: true
       - run: .ci/run
 
   package:

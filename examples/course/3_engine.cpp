@@ -14,7 +14,8 @@ void lesson() {
   const Tensor x = tensor<float>({1, 2, 0, -1, 0.5, 0}, {3, 2});
 
   Tape tape;
-  const Tensor h = matmul(x, w) + b;
+  const Tensor product = matmul(x, w);
+  const Tensor h = product + b;
   const Tensor y = h + tanh(h);  // A fork: h is used twice.
   const Tensor loss = mean(y * y);
 
