@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build/manual"
-PEER = ROOT / ".peer/bin/python"
+PEER = Path(os.environ.get("PEER_PYTHON", ROOT / ".peer/bin/python"))
 BLOCK = re.compile(r"^((?:<!--(?:(?!-->).)*-->\n)*)```(\w*)\n(.*?)^```$", re.M | re.S)
 NOTES = {"given", "then", "from", "edit", "output", "exits", "not run"}
 PRELUDE = "#include <fstream>\n#include <spool/spool.hpp>\nusing namespace spool;\n"
@@ -79,12 +79,12 @@ def edited(block: Block, text: str) -> str:
 
 def require_within(shown: str, whole: str) -> None:
     """A line of three dots stands for any text, and spacing does not count."""
-    rest = " ".join(whole.split())
-    for part in re.split(r"^\s*(?:// )?\.\.\.$", shown, flags=re.M):
-        _, found, after = rest.partition(" ".join(part.split()) or " ")
-        if part.strip() and not found:
+    rest = " " + " ".join(whole.split()) + " "
+    for part in filter(str.strip, re.split(r"^\s*\.\.\.$", shown, flags=re.M)):
+        _, found, after = rest.partition(" " + " ".join(part.split()) + " ")
+        if not found:
             raise Untrue(f"this was not found:\n{part}\nin:\n{whole[:3000]}")
-        rest = after if part.strip() else rest
+        rest = " " + after
 
 
 def program_of(block: Block) -> str | None:
@@ -152,7 +152,7 @@ def check_block(block: Block, folder: Path, last_output: str) -> str:
         require_within(block.text, last_output)
     elif block.language == "sh":
         flags = "-nc" if "not run" in block.notes else "-ec"
-        return run(["bash", flags, block.text], folder, int(block.notes.get("exits", "0"))) or last_output
+        return run(["bash", "-o", "pipefail", flags, block.text], folder, int(block.notes.get("exits", "0")))
     elif block.language == "cmake":
         build(folder, f"add_executable(app {ROOT}/examples/first_program.cpp)\n{block.text}")
         return run(["out/app"], folder)

@@ -17,6 +17,10 @@ class Device {
 
   /// The CPU.
   constexpr Device() = default;
+  /// A copy.
+  constexpr Device(const Device&) = default;
+  /// Only to a variable: `x.device() = d` would move nothing.
+  constexpr Device& operator=(const Device&) & = default;
 
   /// The host's memory and cores.
   [[nodiscard]] static constexpr Device cpu() { return {}; }

@@ -11,6 +11,7 @@
 
 #include "spool/detail/foreign.hpp"
 #include "spool/ops/creation.hpp"
+#include "spool/parameter.hpp"
 
 namespace spool {
 
@@ -38,6 +39,13 @@ template <Element T>
 /// A map of a temporary would dangle.
 template <Element T>
 void eigen_matrix(const Tensor&& input, Location where = Location::current()) = delete;
+/// A parameter's value, valid until that is assigned or stepped.
+template <Element T>
+[[nodiscard]] EigenMatrixMap<T> eigen_matrix(const Parameter& parameter,
+                                             Location where = Location::current()) {
+  const Tensor value = parameter.detach(where);
+  return eigen_matrix<T>(value, where);
+}
 
 /// A host tensor of rank 1 as a column vector, on the terms of `eigen_matrix`.
 template <Element T>
@@ -49,6 +57,13 @@ template <Element T>
 /// A map of a temporary would dangle.
 template <Element T>
 void eigen_vector(const Tensor&& input, Location where = Location::current()) = delete;
+/// A parameter's value, valid until that is assigned or stepped.
+template <Element T>
+[[nodiscard]] EigenVectorMap<T> eigen_vector(const Parameter& parameter,
+                                             Location where = Location::current()) {
+  const Tensor value = parameter.detach(where);
+  return eigen_vector<T>(value, where);
+}
 
 /// A host tensor with a copy of any matrix, array or expression. A type that is always a vector,
 /// such as `VectorXd`, gives rank 1, and any other gives rank 2.

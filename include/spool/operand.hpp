@@ -14,6 +14,7 @@ namespace detail {
 
 /// A tensor or number on its way into an op. It carries the caller's line, which an operator
 /// cannot take as an argument, and leaves an rvalue untouched until the op's checks have passed.
+/// Only the constructors of the classes made from it are API.
 struct Argument {
   Argument(const Tensor& value, Location where) : tensor(&value), where(where) {}
   Argument(Tensor* value, Location where) : tensor(value), expiring(value), where(where) {}

@@ -29,6 +29,20 @@ struct Subscript {
 
 }  // namespace detail
 
+/// In a signature: pass any integer. Unlike `std::int64_t`, it does not take a `{}` that was meant
+/// as options.
+class IntArg {
+ public:
+  /// From any type but `bool`.
+  template <detail::Integer I>
+  constexpr IntArg(I value) : value_(static_cast<std::int64_t>(value)) {}
+  /// The integer.
+  constexpr operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_;
+};
+
 /// A short list of 64-bit integers, held inline: the sizes of a tensor, or its strides.
 class Shape {
  public:
@@ -37,6 +51,10 @@ class Shape {
 
   /// The shape of a rank-0 tensor.
   constexpr Shape() = default;
+  /// A copy.
+  constexpr Shape(const Shape&) = default;
+  /// Only to a variable, since assigning to a result would do nothing.
+  constexpr Shape& operator=(const Shape&) & = default;
 
   /// From integers of any types. An `initializer_list` here would let g++ read
   /// `{.keepdim = true}` as `{1}`.
@@ -62,13 +80,13 @@ class Shape {
   /// The same, to change it.
   std::int64_t& operator[](detail::Subscript i) & { return values_[position(i)]; }
 
-  /// Iterators over the entries.
+  /// The first entry.
   [[nodiscard]] constexpr const std::int64_t* begin() const { return values_.data(); }
-  /// Past the last value.
+  /// Past the last entry.
   [[nodiscard]] constexpr const std::int64_t* end() const { return begin() + size_; }
-  /// The first value, to change it.
+  /// The first entry, to change it.
   [[nodiscard]] constexpr std::int64_t* begin() { return values_.data(); }
-  /// Past the last value.
+  /// Past the last entry.
   [[nodiscard]] constexpr std::int64_t* end() { return begin() + size_; }
 
   /// Adds an entry at the end. Throws `ShapeError` past `max_rank`.

@@ -73,37 +73,37 @@ class [[nodiscard]] Tensor {
   /// The sizes, in logical order (NCHW for images). Like `data`, a reference to them lasts only
   /// until this tensor is assigned or destroyed.
   [[nodiscard]] const Shape& shape(Location where = Location::current()) const& {
-    return view("shape", where).shape;
+    return checked_view("shape", where).shape;
   }
   /// A copy, since a reference would outlive this temporary.
   [[nodiscard]] Shape shape(Location where = Location::current()) const&& {
-    return view("shape", where).shape;
+    return checked_view("shape", where).shape;
   }
   /// The distance in elements between neighbours along each dim. The backend chooses them.
   [[nodiscard]] const Shape& strides(Location where = Location::current()) const& {
-    return view("strides", where).strides;
+    return checked_view("strides", where).strides;
   }
   /// A copy, since a reference would outlive this temporary.
   [[nodiscard]] Shape strides(Location where = Location::current()) const&& {
-    return view("strides", where).strides;
+    return checked_view("strides", where).strides;
   }
   /// The size of one dim. Here and everywhere, a negative dim counts from the end.
   [[nodiscard]] std::int64_t size(std::int64_t dim, Location where = Location::current()) const;
   /// The rank.
   [[nodiscard]] std::int64_t dim(Location where = Location::current()) const {
-    return static_cast<std::int64_t>(view("dim", where).shape.size());
+    return static_cast<std::int64_t>(checked_view("dim", where).shape.size());
   }
   /// The number of elements.
   [[nodiscard]] std::int64_t numel(Location where = Location::current()) const {
-    return view("numel", where).numel;
+    return checked_view("numel", where).numel;
   }
   /// The type of the elements.
   [[nodiscard]] DType dtype(Location where = Location::current()) const {
-    return view("dtype", where).dtype;
+    return checked_view("dtype", where).dtype;
   }
   /// Where the elements live.
   [[nodiscard]] Device device(Location where = Location::current()) const {
-    return view("device", where).device;
+    return checked_view("device", where).device;
   }
   /// Whether the elements lie in row-major order with no gaps.
   [[nodiscard]] bool is_contiguous(Location where = Location::current()) const;
@@ -181,7 +181,7 @@ class [[nodiscard]] Tensor {
  private:
   friend struct detail::TensorAccess;
 
-  [[nodiscard]] const detail::View& view(const char* op, Location where) const {
+  [[nodiscard]] const detail::View& checked_view(const char* op, Location where) const {
     if (!view_) refuse_undefined(op, where);
     return *view_;
   }

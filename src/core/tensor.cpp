@@ -23,7 +23,7 @@ std::int64_t Tensor::size(std::int64_t dim, Location where) const {
 }
 
 bool Tensor::is_contiguous(Location where) const {
-  return view("is_contiguous", where).is_row_major;
+  return checked_view("is_contiguous", where).is_row_major;
 }
 
 Scalar Tensor::scalar_item(Location where) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/cell.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "distributed/buckets.hpp"
@@ -71,11 +72,11 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
   const NoGrad unrecorded;
   State& s = *state_;
   std::vector<Parameter> parameters;
-  Plan plan;
+  std::vector<std::uint64_t> serials;
   Buckets buckets;
   const std::vector<double> weights = s.link.agree([&] {
     parameters = chosen(gradients, options);
-    plan = {{s.with_buckets("average")}, options.weight};
+    Plan plan = {{s.with_buckets("average")}, options.weight};
     plan.fix = "build the same model on every rank; if a loss may skip layers, pass .parameters";
     if (gradients.excess_ != 1)
       plan.lines.push_back(fmt::format("a loss scale of {}", gradients.excess_));
@@ -87,11 +88,13 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
                            (std::ranges::is_sorted(order) ? "" : " in order " + to_string(order)));
       parts.push_back(share_of(gradients, parameter, options.weight));
       is_reached.push_back(gradients.contains(parameter) ? 1 : 0);
+      serials.push_back(cell_of(parameter).serial);
     }
     if (options.parameters) {
       plan.lines.emplace_back("a list of .parameters");
       parts.push_back(tensor(is_reached));
     }
+    if (!s.compared.contains(serials)) plan.lines.emplace_back("parameters that are new to it");
     buckets = Buckets(parts, s.bucket_bytes);
     if (options.weight != 1 && options.weight > 0)
       for (Tensor& bucket : buckets.flat) bucket = std::move(bucket) * options.weight;
@@ -100,9 +103,9 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
 
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   if (total == 0) s.link.agree([]() -> Plan { fail<ValueError>("every rank's weight is 0"); });
-  if (!s.compared.contains(plan.lines)) {
+  if (!s.compared.contains(serials)) {
     s.link.agree([&] { return checksums_of(parameters); });
-    s.compared.insert(plan.lines);
+    s.compared.insert(serials);
   }
   s.transport.exchange(buckets.flat, ReduceOp::sum);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The ranks' line to one another, on MPI. No wait on it is without an end.
+// The ranks' line to one another, on MPI. No wait on it is without an end, but that for the others
+// to finish their own work and leave.
 //
 // All that the ranks do together starts with a round, in which each says what it is about to do or
 // why it cannot. Every round has the same form, so ranks that are in different calls still meet.

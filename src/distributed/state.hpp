@@ -20,7 +20,8 @@ struct __attribute__((visibility("hidden"))) Group::State {
   detail::Link link;
   detail::Transport transport{link};
   std::int64_t bucket_bytes;
-  std::set<std::vector<std::string>> compared;  ///< The plans whose parameters were found equal.
+  /// The sets of parameters, by serial number, that were found equal on all ranks.
+  std::set<std::vector<std::uint64_t>> compared;
 };
 
 }  // namespace spool::distributed

@@ -76,9 +76,6 @@ std::vector<Tensor> outputs_of(const Recording& tape) {
         outputs[at] = saved.tensor;
     }
   }
-  for (const auto& [cell, at] : tape.parameters) {
-    if (!outputs[at].defined()) outputs[at] = cell->value;
-  }
   return outputs;
 }
 
@@ -123,7 +120,12 @@ json forward_pass(const Recording& tape, Sources* sources) {
       out["partOf"] = one_line(entry.call);
     if (entry.where.known()) out["where"] = describe(entry.where);
     if (sources != nullptr) out["excerpt"] = sources->find(entry.where);
-    if (outputs[entries.size()].defined()) out["value"] = value_json(outputs[entries.size()]);
+    if (outputs[entries.size()].defined()) {
+      out["value"] = value_json(outputs[entries.size()]);
+    } else if (entry.parameter.defined()) {
+      out["value"] = value_json(cell_of(entry.parameter).value);
+      out["value"]["note"] = "Its value when this page was made.";
+    }
     add_saved(tape, entry, counted, out);
     entries.push_back(std::move(out));
   }

@@ -25,7 +25,7 @@ json numbers_of(const Tensor& tensor) {
 
 /// Computed on the tensor's device, so that only a few numbers are read.
 json summary_of(const Tensor& tensor) {
-  const Tensor x = tensor.to(element_size(tensor.dtype()) == 8 ? DType::float64 : DType::float32);
+  const Tensor x = tensor.to(DType::float64);
   const auto text = [](const Tensor& number) { return text_of(number.item<double>()); };
   const auto count = [](const Tensor& mask) { return sum(mask).item<std::int64_t>(); };
   json summary = json::array();

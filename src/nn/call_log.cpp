@@ -48,7 +48,7 @@ void LayerCall::note(const Tensors& outputs) const {
   nn::Summary::Row& row = log_->rows[row_];
   for (const Tensor& output : outputs) {
     row.outputs.push_back(output.shape());
-    row.output_bytes += output.numel() * static_cast<std::int64_t>(element_size(output.dtype()));
+    row.output_bytes += output.numel() * element_size(output.dtype());
   }
 }
 

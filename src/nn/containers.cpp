@@ -4,7 +4,9 @@
 
 namespace spool {
 
-nn::Module& detail::Numbered::item(Subscript index) const {
+using namespace detail;
+
+nn::Module& nn::NumberedModules::item(Subscript index) const {
   const std::int64_t count = std::ssize(items_);
   if (index.index < -count || index.index >= count) {
     const Call call("ModuleList", index.where);
@@ -13,7 +15,7 @@ nn::Module& detail::Numbered::item(Subscript index) const {
   return *items_[index.index < 0 ? index.index + count : index.index];
 }
 
-void detail::Numbered::refuse_type(Subscript index, const std::type_info& wanted) const {
+void nn::NumberedModules::refuse_type(Subscript index, const std::type_info& wanted) const {
   const Call call("ModuleList", index.where);
   const nn::Module& found = item(index);
   fail<ValueError>(

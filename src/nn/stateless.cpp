@@ -1,5 +1,6 @@
 #include "spool/nn/stateless.hpp"
 
+#include "core/fail.hpp"
 #include "nn/building.hpp"
 
 namespace spool::nn {
@@ -19,6 +20,16 @@ Tensor Softmax::forward(Tensor input) const { return softmax(input, dim_); }
 Tensor LogSoftmax::forward(Tensor input) const { return log_softmax(input, dim_); }
 Tensor Flatten::forward(Tensor input) const { return input.flatten(start_dim_, end_dim_); }
 Tensor Upsample::forward(Tensor input) const { return interpolate(input, options_); }
+
+Tensor Unflatten::forward(Tensor input) const {
+  const detail::Call call("unflatten", Location::unknown());
+  const std::int64_t dim = detail::resolve_dim(dim_, input.dim(), input);
+  Shape shape;
+  for (std::int64_t d = 0; d < input.dim(); ++d) {
+    for (const std::int64_t size : d == dim ? sizes_ : Shape(input.size(d))) shape.push_back(size);
+  }
+  return input.reshape(shape);
+}
 
 Dropout::Dropout(double p, Location where) : p_(p) {
   const detail::Call call("Dropout", where);

@@ -16,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-using Forward = std::function<Tensors(const Tensor&)>;
+using Forward = std::function<Tensors(const Tensors&)>;
 
 /// "1,234,567".
 std::string grouped(std::int64_t count) {
@@ -25,7 +25,7 @@ std::string grouped(std::int64_t count) {
   return text;
 }
 
-std::string bytes_text(std::int64_t bytes) { return describe_bytes(static_cast<double>(bytes)); }
+std::string bytes_text(std::size_t bytes) { return describe_bytes(static_cast<double>(bytes)); }
 
 /// Whether the first layer that the model declares is an embedding.
 bool starts_with_tokens(const nn::Module& model) {
@@ -36,7 +36,7 @@ bool starts_with_tokens(const nn::Module& model) {
 
 /// Runs a forward and a backward pass. False if there can be none.
 bool train_once(const nn::Module& model, StateDict state, const Forward& call,
-                const Tensor& input) {
+                const Tensors& inputs) {
   Tape tape({.watch_parameters = false});
   for (const auto& [name, parameter] : model.named_parameters()) {
     if (parameter.trainable()) state[name] = tape.watch(state.at(name));
@@ -44,7 +44,7 @@ bool train_once(const nn::Module& model, StateDict state, const Forward& call,
   const nn::Substitute substitute(model, state);
   Tensor loss;
   try {
-    for (const Tensor& output : call(input)) {
+    for (const Tensor& output : call(inputs)) {
       if (is_followed(output)) loss = loss.defined() ? loss + sum(output) : sum(output);
     }
   } catch (const ValueError&) {
@@ -56,42 +56,46 @@ bool train_once(const nn::Module& model, StateDict state, const Forward& call,
 
 }  // namespace
 
-nn::Summary detail::summarize(const nn::Module& model, const Forward& call,
-                              const Shape& input_shape, const nn::SummaryOptions& options,
+Tensor detail::example_input(const nn::Module& model, const Shape& shape,
+                             const nn::SummaryOptions& options, Location where) {
+  const Call origin("summary", where);
+  const std::vector<Parameter> parameters = model.parameters();
+  const DType usual = starts_with_tokens(model)
+                          ? DType::int64
+                          : (parameters.empty() ? DType::float32 : parameters.front().dtype());
+  return zeros(shape, {options.dtype.value_or(usual), Device::meta()});
+}
+
+nn::Summary detail::summarize(const nn::Module& model, const Forward& call, const Tensors& examples,
                               Location where) {
   const Call origin("summary", where);
   const NoGrad unrecorded;
   const std::size_t before = meta::memory_stats().allocated_bytes;
-  const auto peak = [&] {
-    return static_cast<std::int64_t>(meta::memory_stats().peak_bytes - before);
-  };
+  const auto peak = [&] { return meta::memory_stats().peak_bytes - before; };
 
   nn::Summary summary;
   StateDict state;
   for (const nn::NamedParameters& named : {model.named_parameters(), model.named_buffers()}) {
     for (const auto& [name, parameter] : named) {
       state[name] = zeros_like(parameter.detach(), {.device = Device::meta()});
-      summary.state_bytes +=
-          parameter.numel() * static_cast<std::int64_t>(element_size(parameter.dtype()));
+      summary.state_bytes += parameter.numel() * element_size(parameter.dtype());
       if (parameter.trainable()) summary.trainable_parameters += parameter.numel();
     }
   }
-  const std::vector<Parameter> parameters = model.parameters();
-  summary.parameters = count_numbers(parameters);
-  const DType usual = starts_with_tokens(model)
-                          ? DType::int64
-                          : (parameters.empty() ? DType::float32 : parameters.front().dtype());
-  const Tensor input = zeros(input_shape, {options.dtype.value_or(usual), Device::meta()});
+  summary.parameters = count_numbers(model.parameters());
+  Tensors inputs;
+  for (const Tensor& example : examples)
+    inputs.push_back(example.defined() ? zeros_like(example, {.device = Device::meta()}) : example);
   {
     const nn::Substitute substitute(model, state);
     CallLog log(model);
     meta::reset_peak_memory_stats();
-    call(input);
+    call(inputs);
     summary.inference_bytes = peak();
     summary.rows = std::move(log.rows);
   }
   meta::reset_peak_memory_stats();
-  if (train_once(model, state, call, input)) summary.training_bytes = peak();
+  if (train_once(model, state, call, inputs)) summary.training_bytes = peak();
   return summary;
 }
 

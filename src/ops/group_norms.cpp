@@ -131,7 +131,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
 }
 
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
-                const RmsNormOptions& options, Location where) {
+                const RMSNormOptions& options, Location where) {
   const double epsilon =
       input.defined() && input.dtype() == DType::float64 ? DBL_EPSILON : FLT_EPSILON;
   return over_last_dims("rms_norm", input, normalized_shape, weight, {}, false,

@@ -93,7 +93,9 @@ void Op::refuse_devices(const Arg& a, const Arg& b) const {
 
   std::string fix = fmt::format("move {}{} with {}",
                                 name.size() == 1 || stray.index >= 0 ? "" : "the ", name, call);
-  if (in_module && called_by_user_) {
+  if (in_module && called_by_user_ && (move_b ? a : b).tensor->device() == Device::meta()) {
+    fix = "make new tensors with {.device = x.device()}, and declare kept ones with buffer()";
+  } else if (in_module && called_by_user_) {
     fix += "; a tensor that a module keeps moves with it only if declared with buffer()";
   } else if (in_module && is_learned(stray)) {
     fix = fmt::format("move the model with {}; a layer moves with it only if declared with child()",

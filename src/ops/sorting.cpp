@@ -29,16 +29,16 @@ Sorted first_of(const Op& op, const Tensor& input, std::optional<std::int64_t> k
 
 }  // namespace
 
-Sorted sort(const Tensor& input, std::int64_t dim, const SortOptions& options, Location where) {
+Sorted sort(const Tensor& input, IntArg dim, const SortOptions& options, Location where) {
   return first_of({"sort", where, {{"input", input}}}, input, {}, dim, options.descending);
 }
 
-Tensor argsort(const Tensor& input, std::int64_t dim, const SortOptions& options, Location where) {
+Tensor argsort(const Tensor& input, IntArg dim, const SortOptions& options, Location where) {
   return first_of({"argsort", where, {{"input", input}}}, input, {}, dim, options.descending, false)
       .indices;
 }
 
-Sorted topk(const Tensor& input, std::int64_t k, std::int64_t dim, const TopkOptions& options,
+Sorted topk(const Tensor& input, std::int64_t k, IntArg dim, const TopkOptions& options,
             Location where) {
   return first_of({"topk", where, {{"input", input}}}, input, k, dim, options.largest);
 }

@@ -17,6 +17,8 @@ void misuse(Tensor x, const Tensor& v, nn::Linear& layer, Tape& tape) {
   static_cast<void>(relu(x).data<float>());  // refused
   x = sum(x, 1, true);                       // refused
   x.shape()[0] = 1;                          // refused
+  x.device() = Device::sim();                // refused
+  layer.weight.shape() = Shape(1);           // refused
   layer = nn::Linear(1, 1);                  // refused
   layer.weight = layer.bias;                 // refused
   x = conv2d(x, v, {});

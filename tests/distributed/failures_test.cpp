@@ -99,4 +99,18 @@ TEST_CASE("a rank that leaves early breaks the group up") {
   REFUSES(GroupError, "the group has broken up", group.barrier());
 }
 
+TEST_CASE("each new model's weights are compared, though an earlier one had its names") {
+  Group group(patient);
+  for (const bool agrees : {true, false}) {
+    const Parameter w("w", full({2}, agrees ? 1.0 : group.rank()));
+    Tape tape;
+    const Gradients gradients = tape.backward(sum(w));
+    if (agrees) {
+      CHECK(reals(group.average(gradients)[w]) == Reals{1, 1});
+    } else {
+      REFUSES(GroupError, "checksum", group.average(gradients));
+    }
+  }
+}
+
 TEST_SUITE_END();

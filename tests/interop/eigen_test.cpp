@@ -69,4 +69,10 @@ TEST_CASE_TEMPLATE("element (i, j) of a matrix stays so, however it is stored", 
   CHECK(reals(borrowed)[9] == -1);
 }
 
+TEST_CASE("a parameter maps as its value does") {
+  const nn::Linear layer(2, 3);
+  CHECK(eigen_matrix<float>(layer.weight)(2, 1) == layer.weight.to_vector<float>()[5]);
+  CHECK(eigen_vector<float>(layer.bias).data() == layer.bias.data<float>().data());
+}
+
 TEST_SUITE_END();

@@ -255,4 +255,11 @@ TEST_CASE("many threads can evaluate one model") {
   for (const Tensor& result : results) CHECK(error_of(result, expected) == 0);
 }
 
+TEST_CASE("Unflatten splits one dim, and refuses sizes that do not make it up") {
+  const Tensor x = pattern({2, 6, 5});
+  CHECK(error_of(nn::Unflatten(-2, {-1, 3})(x), x.reshape({2, 2, 3, 5})) == 0);
+  REFUSES(ShapeError, "Unflatten", nn::Unflatten(1, {4, 2})(x));
+  REFUSES(ShapeError, "dim 3", nn::Unflatten(3, {1})(x));
+}
+
 TEST_SUITE_END();

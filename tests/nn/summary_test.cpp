@@ -61,4 +61,19 @@ TEST_CASE("a summary takes tokens, other signatures and huge inputs, and reports
   REFUSES(ShapeError, "1 (Linear)", summary(nn::Sequential(nn::ReLU(), nn::Linear(2, 2)), {4, 3}));
 }
 
+TEST_CASE("a summary takes examples of several inputs, and says how to make a tensor beside them") {
+  struct Pair : nn::LayerOf<Tensor(Tensor, Tensor)> {
+    nn::Embedding& words = child("words", nn::Embedding(10, 4));
+    bool strays = false;
+    Tensor forward(Tensor tokens, Tensor shift) const override {
+      return words(tokens) + (strays ? zeros({4}) : shift);
+    }
+  } pair;
+  const Tensor tokens = randint(0, 10, {2, 3});
+  CHECK(summary(pair, tokens, ones({4})).rows.at(0).outputs.at(0) == Shape(2, 3, 4));
+  CHECK(summary(pair.words, tokens).inference_bytes == summary(pair.words, {2, 3}).inference_bytes);
+  pair.strays = true;
+  REFUSES(DeviceError, "{.device = x.device()}", summary(pair, tokens, ones({4})));
+}
+
 TEST_SUITE_END();

@@ -203,4 +203,12 @@ TEST_CASE("a query that may see no key gives zeros, and has zero gradients") {
   }
 }
 
+TEST_CASE("empty braces are options, and never the number 0") {
+  const Tensor x = tensor<float>({4, 3, 2, 1}, {2, 2});
+  CHECK(reals(sort(x, {}).values) == Reals{3, 4, 1, 2});
+  CHECK(integers(argsort(x, {})) == Integers{1, 0, 1, 0});
+  CHECK(reals(topk(x, 1, {}).values) == Reals{4, 2});
+  CHECK(eye(3, {}).shape() == Shape(3, 3));
+}
+
 TEST_SUITE_END();

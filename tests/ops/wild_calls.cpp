@@ -121,6 +121,7 @@ const std::vector<WildCall>& wild_calls() {
     LAYER(Linear, w.t({2, 3}), w.small(3), w.small(2)), LAYER(Embedding, w.index({3}), w.small(3), w.small(2), {w.ignored()}),
     LAYER(GroupNorm, w.image(1), w.n(1), w.small(2)), LAYER(LayerNorm, w.t({2, 3}), w.sizes(3)), LAYER(RMSNorm, w.t({2, 3}), w.sizes(3)),
     LAYER(Dropout, w.any(), w.r(0.5)), LAYER(Dropout2d, w.image(2), w.r(0.5)), LAYER(Flatten, w.any(), w.dim(), w.dim()),
+    LAYER(Unflatten, w.any(), w.dim(), Shape(w.dim(), -1)),
     LAYER(Upsample, w.image(2), {.scale_factor = w.r(2)}), LAYER(Softmax, w.any(), w.dim()), LAYER(LogSoftmax, w.any(), w.dim()),
     LAYER(Sequential, w.any(), nn::ReLU(), nn::SELU(), nn::SiLU(), nn::Sigmoid(), nn::LogSigmoid(), nn::Tanh(), nn::GELU(),
           nn::LeakyReLU(w.r(0.1)), nn::ELU(w.r(1)), nn::Softplus({w.r(1)}), nn::Identity()),

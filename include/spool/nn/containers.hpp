@@ -9,24 +9,28 @@
 #include "spool/nn/module.hpp"
 
 #pragma GCC visibility push(default)
-namespace spool::detail {
+namespace spool::nn {
 
 /// Children named 0, 1, ...: the part that `ModuleList` and `Sequential` share.
-class Numbered {
+class NumberedModules {
  public:
   /// Iterates over the children as layers.
   class Iterator {
    public:
-    Iterator(const Numbered& list, std::size_t index) : list_(&list), index_(index) {}
-    nn::Layer& operator*() const { return (*list_)[Subscript(index_, Location::unknown())]; }
+    /// At child `index`.
+    Iterator(const NumberedModules& list, std::size_t index) : list_(&list), index_(index) {}
+    /// The child.
+    Layer& operator*() const { return (*list_)[detail::Subscript(index_, Location::unknown())]; }
+    /// Goes to the next.
     Iterator& operator++() {
       ++index_;
       return *this;
     }
+    /// Whether both are at one place.
     bool operator==(const Iterator&) const = default;
 
    private:
-    const Numbered* list_;
+    const NumberedModules* list_;
     std::size_t index_;
   };
 
@@ -34,39 +38,38 @@ class Numbered {
   [[nodiscard]] std::size_t size() const { return items_.size(); }
 
   /// One child, as its own type. A negative index counts from the end.
-  template <std::derived_from<nn::Module> M>
-  [[nodiscard]] M& at(Subscript index) const {
+  template <std::derived_from<Module> M>
+  [[nodiscard]] M& at(detail::Subscript index) const {
     auto* found = dynamic_cast<M*>(&item(index));
     if (found == nullptr) refuse_type(index, typeid(M));
     return *found;
   }
 
   /// One child, as a `Layer`.
-  [[nodiscard]] nn::Layer& operator[](Subscript index) const { return at<nn::Layer>(index); }
+  [[nodiscard]] Layer& operator[](detail::Subscript index) const { return at<Layer>(index); }
 
+  /// The first child.
   [[nodiscard]] Iterator begin() const { return {*this, 0}; }
+  /// Past the last child.
   [[nodiscard]] Iterator end() const { return {*this, size()}; }
 
- protected:
+ private:
+  friend class ModuleList;
+  friend class Sequential;
+
   template <class M>
   M& enlist(M& module) {
     items_.push_back(&module);
     return module;
   }
+  [[nodiscard]] Module& item(detail::Subscript index) const;
+  [[noreturn]] void refuse_type(detail::Subscript index, const std::type_info& wanted) const;
 
- private:
-  [[nodiscard]] nn::Module& item(Subscript index) const;
-  [[noreturn]] void refuse_type(Subscript index, const std::type_info& wanted) const;
-
-  std::vector<nn::Module*> items_;
+  std::vector<Module*> items_;
 };
 
-}  // namespace spool::detail
-
-namespace spool::nn {
-
 /// Modules of any types, named 0, 1, ... Reach one with `list[i]` or `list.at<Type>(i)`.
-class ModuleList : public Module, public detail::Numbered {
+class ModuleList : public Module, public NumberedModules {
  public:
   /// Holds `modules`, in order.
   template <std::derived_from<Module>... M>
@@ -82,7 +85,7 @@ class ModuleList : public Module, public detail::Numbered {
 };
 
 /// Layers named 0, 1, ..., each of which is given the output of the one before.
-class Sequential : public Layer, public detail::Numbered {
+class Sequential : public Layer, public NumberedModules {
  public:
   /// Holds `layers`, in order.
   template <std::derived_from<Layer>... L>

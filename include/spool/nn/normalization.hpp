@@ -22,7 +22,7 @@ struct BatchNormLayerOptions {
 struct InstanceNormLayerOptions {
   double eps = 1e-5;                 ///< Added to the variance.
   double momentum = 0.1;             ///< A batch's share in the running statistics.
-  bool affine = false;               ///< Whether the output has a learned scale.
+  bool affine = false;               ///< Whether there are learned parameters.
   bool track_running_stats = false;  ///< Whether evaluation uses running statistics.
 };
 
@@ -91,7 +91,7 @@ struct InstanceNorm3d : InstanceNormNd<3> { using InstanceNormNd::InstanceNormNd
 /// The options of `GroupNorm`.
 struct GroupNormLayerOptions {
   double eps = 1e-5;   ///< Added to the variance.
-  bool affine = true;  ///< Whether the output has a learned scale.
+  bool affine = true;  ///< Whether there are learned parameters.
 };
 
 /// `group_norm` with a learned weight and bias [num_channels].
@@ -140,7 +140,7 @@ class LayerNorm : public Layer {
 struct RMSNormLayerOptions {
   /// By default as in `rms_norm`.
   std::optional<double> eps = std::nullopt;
-  bool elementwise_affine = true;  ///< Whether the output has a learned scale.
+  bool elementwise_affine = true;  ///< Whether there are learned parameters.
 };
 
 /// `rms_norm` with a learned weight of `normalized_shape`.

@@ -71,7 +71,7 @@ class LeakyReLU : public Layer {
   LeakyReluOptions options_;
 };
 
-/// `elu`. So may its `alpha`.
+/// `elu`. Its `alpha` may be given bare.
 class ELU : public Layer {
  public:
   /// With the op's options.
@@ -171,6 +171,19 @@ class Flatten : public Layer {
  private:
   std::int64_t start_dim_;
   std::int64_t end_dim_;
+};
+
+/// The reverse of `Flatten`: one dim as several, of which one may be -1.
+class Unflatten : public Layer {
+ public:
+  /// Splits `dim` into `sizes`.
+  Unflatten(std::int64_t dim, const Shape& sizes) : dim_(dim), sizes_(sizes) {}
+  /// A view, where `reshape` gives one.
+  Tensor forward(Tensor input) const override;
+
+ private:
+  std::int64_t dim_;
+  Shape sizes_;
 };
 
 /// `interpolate`.

@@ -18,7 +18,8 @@ namespace spool {
 
 /// The dtype and device of a new tensor.
 struct TensorOptions {
-  /// By default float32, or the type of the values given: int64 for integers.
+  /// By default float32. `tensor` keeps its values' C++ type, and `full` and `arange` give int64
+  /// for integers.
   std::optional<DType> dtype = std::nullopt;
   /// Where the result is made.
   Device device = Device::cpu();
@@ -82,7 +83,7 @@ Tensor full_like(const Tensor& input, Scalar value, const LikeOptions& options =
 
 /// A matrix of `n` rows and `m` (by default `n`) columns, with ones on the diagonal.
 Tensor eye(std::int64_t n, const TensorOptions& options = {}, Location where = Location::current());
-Tensor eye(std::int64_t n, std::int64_t m, const TensorOptions& options = {},
+Tensor eye(std::int64_t n, IntArg m, const TensorOptions& options = {},
            Location where = Location::current());
 
 /// `steps` evenly spaced numbers from `start` to `end`, both included.

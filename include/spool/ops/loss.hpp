@@ -35,7 +35,7 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
-/// The options of `nll_loss`: those of `cross_entropy`.
+/// The options of `nll_loss`.
 struct NllOptions {
   Tensor weight = {};  ///< A factor for each class.
   /// Targets of this value count for nothing.
@@ -43,10 +43,10 @@ struct NllOptions {
   Reduction reduction = Reduction::mean;  ///< How the terms are joined.
 };
 
-/// The options of `focal_loss`: those of `cross_entropy`, and the power.
+/// The options of `focal_loss`.
 struct FocalOptions {
   Tensor weight = {};  ///< A factor for each class.
-  double gamma = 2;    ///< Each term is scaled by `(1 - p)^gamma`.
+  double gamma = 2;    ///< How much less an easy term counts.
   /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
   Reduction reduction = Reduction::mean;  ///< How the terms are joined.
@@ -82,7 +82,7 @@ struct BinaryCrossEntropyWithLogitsOptions {
 struct BinaryFocalOptions {
   /// If given, positives count `alpha` times and negatives `1 - alpha` times.
   std::optional<double> alpha = std::nullopt;
-  double gamma = 2;  ///< Each term is scaled by `(1 - p)^gamma`.
+  double gamma = 2;  ///< How much less an easy term counts.
   /// Targets of this value count for nothing.
   std::optional<std::int64_t> ignore_index = std::nullopt;
   Reduction reduction = Reduction::mean;  ///< How the terms are joined.

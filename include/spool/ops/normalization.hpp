@@ -37,7 +37,7 @@ struct GroupNormOptions {
 };
 
 /// The options of `rms_norm`.
-struct RmsNormOptions {
+struct RMSNormOptions {
   /// By default the machine epsilon of float32, or of float64 for that dtype.
   std::optional<double> eps = std::nullopt;
 };
@@ -70,7 +70,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
 
 /// `layer_norm` that takes no mean away, and so divides by the root of the mean square.
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
-                const RmsNormOptions& options = {}, Location where = Location::current());
+                const RMSNormOptions& options = {}, Location where = Location::current());
 
 }  // namespace spool
 #pragma GCC visibility pop

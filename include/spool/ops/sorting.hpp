@@ -28,7 +28,7 @@ struct TopkOptions {
 };
 
 /// Each line along `dim`, in order.
-Sorted sort(const Tensor& input, std::int64_t dim, const SortOptions& options = {},
+Sorted sort(const Tensor& input, IntArg dim, const SortOptions& options = {},
             Location where = Location::current());
 template <class = void>
 Sorted sort(const Tensor& input, const SortOptions& options = {},
@@ -37,7 +37,7 @@ Sorted sort(const Tensor& input, const SortOptions& options = {},
 }
 
 /// The `indices` of `sort`.
-Tensor argsort(const Tensor& input, std::int64_t dim, const SortOptions& options = {},
+Tensor argsort(const Tensor& input, IntArg dim, const SortOptions& options = {},
                Location where = Location::current());
 template <class = void>
 Tensor argsort(const Tensor& input, const SortOptions& options = {},
@@ -46,7 +46,7 @@ Tensor argsort(const Tensor& input, const SortOptions& options = {},
 }
 
 /// The `k` largest values of each line along `dim`, the largest first.
-Sorted topk(const Tensor& input, std::int64_t k, std::int64_t dim, const TopkOptions& options = {},
+Sorted topk(const Tensor& input, std::int64_t k, IntArg dim, const TopkOptions& options = {},
             Location where = Location::current());
 template <class = void>
 Sorted topk(const Tensor& input, std::int64_t k, const TopkOptions& options = {},

@@ -78,6 +78,7 @@ function row(at) {
     html("span", { class: "index" }, `%${at}`),
     html("span", { class: "call" }, entry.call),
     html("span", { class: "type" }, entry.type),
+    entry.partOf && html("span", { class: "type" }, `in ${entry.partOf}`),
     arrived > 0 && (entry.sweptAt >= now || entry.isSource) && html("span", { class: "waiting" }, waiting),
     entry.opensModule && html("span", { class: "module" }, entry.module));
   node.classList.toggle("band", entry.band);
@@ -141,7 +142,8 @@ function link(at) {
   return node;
 }
 
-const card = (caption, value) => html("div", { class: "card" }, html("p", {}, caption), contents(value));
+const card = (caption, value) => html("div", { class: "card" }, html("p", {}, caption), contents(value),
+  value?.note && html("p", {}, value.note));
 const sign = (text) => html("span", { class: "sign" }, text);
 const section = (id, heading, ...cards) =>
   html("section", { id }, html("h3", {}, heading), html("div", { class: "cards" }, ...cards));
