@@ -11,6 +11,7 @@ function(spool_fetch name hash)
   message(NOTICE "${name} is not installed, so Spool takes it from ${ARGV2}")
   FetchContent_Declare(spool_${name} URL ${ARGN} URL_HASH SHA256=${hash} SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(spool_${name})
+  string(TOLOWER ${name} name)
   set(source ${spool_${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 

@@ -66,9 +66,10 @@ def is_clean(build: Path, files: list[Path], flags: Flags) -> bool:
 def main(build: Path, files: list[Path]) -> bool:
     known = flags_by_file(build)
     groups: dict[Flags, list[Path]] = defaultdict(list)
+    # A file that this build leaves out is read with the flags of the libraries.
+    others = known[Path("src/core/call.cpp").resolve()] + known[Path("src/distributed/group.cpp").resolve()]
     for file in files:
-        # One that this build leaves out is read as a file of the library is.
-        groups[known.get(file, known[Path("src/core/call.cpp").resolve()])].append(file)
+        groups[known.get(file, others)].append(file)
     jobs = [(own[i : i + BATCH_SIZE], flags) for flags, own in groups.items() for i in range(0, len(own), BATCH_SIZE)]
     jobs.sort(key=lambda job: -len(job[0]))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

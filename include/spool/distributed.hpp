@@ -20,7 +20,7 @@
 #include "spool/nn/module.hpp"
 
 namespace spool::detail {
-class Link;
+struct GroupState;
 }
 
 #pragma GCC visibility push(default)
@@ -114,8 +114,7 @@ class Group {
             Location where = Location::current());
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::GroupState> state_;
 };
 
 }  // namespace spool::distributed

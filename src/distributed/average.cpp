@@ -70,7 +70,7 @@ Plan checksums_of(const std::vector<Parameter>& parameters) {
 Gradients Group::average(Gradients gradients, const AverageOptions& options, Location where) {
   const Call call("average", where);
   const NoGrad unrecorded;
-  State& s = *state_;
+  GroupState& s = *state_;
   std::vector<Parameter> parameters;
   std::vector<std::uint64_t> serials;
   Buckets buckets;

@@ -29,7 +29,7 @@ Group::Group(const GroupOptions& options, Location where) {
   const Call call("Group", where);
   check(options);
   Session::start();
-  state_ = std::make_unique<State>(MPI_COMM_WORLD, options);
+  state_ = std::make_unique<GroupState>(MPI_COMM_WORLD, options);
 }
 
 Group::Group(MPI_Comm communicator, const GroupOptions& options, Location where) {
@@ -43,7 +43,7 @@ Group::Group(MPI_Comm communicator, const GroupOptions& options, Location where)
   int joins_two_groups = 0;
   MPI_Comm_test_inter(communicator, &joins_two_groups);
   if (joins_two_groups != 0) fail<ValueError>("the communicator is an intercommunicator");
-  state_ = std::make_unique<State>(communicator, options);
+  state_ = std::make_unique<GroupState>(communicator, options);
 }
 
 Group::~Group() = default;

@@ -93,7 +93,7 @@ bool wait_until(const std::function<bool()>& is_done, Seconds limit) {
 }
 
 Link::Link(MPI_Comm communicator, Seconds timeout) : timeout_(timeout) {
-  const Tensor handle = host_bytes(sizeof(communicator_));
+  const Tensor handle = host_bytes(sizeof(MPI_Comm));
   complete(
       [&](MPI_Request* request) {
         return MPI_Comm_idup(communicator, address<MPI_Comm>(handle), request);

@@ -68,6 +68,7 @@ class Link {
   [[nodiscard]] Seconds timeout() const { return timeout_; }
 
  private:
+  // NOLINTNEXTLINE(performance-enum-size): a report is sent as bytes, so it has no padding.
   enum class Status : std::int32_t { ready, failed, left, unwinding };
   struct Report {
     std::uint64_t hash = 0;

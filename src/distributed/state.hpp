@@ -5,23 +5,23 @@
 #include "distributed/link.hpp"
 #include "distributed/transport.hpp"
 
-namespace spool::distributed {
+namespace spool::detail {
 
-struct __attribute__((visibility("hidden"))) Group::State {
-  State(MPI_Comm communicator, const GroupOptions& options)
+struct GroupState {
+  GroupState(MPI_Comm communicator, const distributed::GroupOptions& options)
       : link(communicator, options.timeout), bucket_bytes(options.bucket_bytes) {}
 
   /// A plan's first line for a call that fills buckets.
   [[nodiscard]] std::string with_buckets(const std::string& call) const {
-    const bool is_usual = bucket_bytes == GroupOptions().bucket_bytes;
+    const bool is_usual = bucket_bytes == distributed::GroupOptions().bucket_bytes;
     return is_usual ? call : call + " with bucket_bytes of " + std::to_string(bucket_bytes);
   }
 
-  detail::Link link;
-  detail::Transport transport{link};
+  Link link;
+  Transport transport{link};
   std::int64_t bucket_bytes;
   /// The sets of parameters, by serial number, that were found equal on all ranks.
   std::set<std::vector<std::uint64_t>> compared;
 };
 
-}  // namespace spool::distributed
+}  // namespace spool::detail

@@ -17,7 +17,7 @@ std::string Transport::line_for(const std::string& name, const Tensor& t) {
   if (t.device() == Device::meta())
     fail<DeviceError>(name + " is on meta, which has no values", {{{name, t}}});
   if (is_on_gpu(t) && !gpu_) gpu_ = t.device();
-  if (is_on_gpu(t) && gpu_ != t.device()) {
+  if (is_on_gpu(t) && gpu_ && *gpu_ != t.device()) {
     fail<DeviceError>(
         fmt::format("{} is on {}, but this rank has joined with {}", name, t.device(), *gpu_),
         {{{name, t}}, "give each GPU a rank of its own"});

@@ -89,11 +89,12 @@ Tensor eye(std::int64_t n, const TensorOptions& options, Location where) {
   return eye(n, n, options, where);
 }
 
-Tensor eye(std::int64_t n, IntArg columns, const TensorOptions& options, Location where) {
-  const std::int64_t m = columns;
+Tensor eye(std::int64_t n, IntArg m, const TensorOptions& options, Location where) {
+  const std::int64_t columns = m;
   const Call call("eye", where);
-  const Tensor out = zeros({n, m}, options);
-  backend_for(options.device).copy(ones({}, options), view_of(out, {std::min(n, m)}, {m + 1}));
+  const Tensor out = zeros({n, columns}, options);
+  backend_for(options.device)
+      .copy(ones({}, options), view_of(out, {std::min(n, columns)}, {columns + 1}));
   return out;
 }
 

@@ -12,7 +12,9 @@ Tensor numbered() { return ((arange(3, f64).unsqueeze(1) * 10) + arange(4, f64).
 template <class Matrix>
 Matrix numbered_matrix() {
   Matrix m(3, 4);
-  for (int i = 0; i < 12; ++i) m(i / 4, i % 4) = (10 * (i / 4)) + (i % 4);
+  for (int i = 0; i < 3; ++i) {
+    for (int j = 0; j < 4; ++j) m(i, j) = (10 * i) + j;
+  }
   return m;
 }
 
