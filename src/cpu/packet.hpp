@@ -213,6 +213,7 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     return x < -87.33654F ? P{} : (x <= 88.72283F ? y : x + std::numeric_limits<float>::infinity());
   }
 
+#if !defined(EIGEN_VECTORIZE_SSE2) || defined(EIGEN_VECTORIZE_SSE4_1)  // It has to round packets.
   /// Eigen's is good to a few places for a small exponent, and away from the ends of the range.
   static P pow(P x, P y) {
     const P size = y * Eigen::internal::plog(x);
@@ -221,6 +222,7 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     return Eigen::internal::predux(odd) == 0 ? Eigen::internal::generic_pow(x, y)
                                              : PacketMath::pow(x, y);
   }
+#endif
 
   /// Eigen treats a subnormal as the least normal, so those are scaled up by 2^23 first.
   static P log(P x) {
