@@ -9,11 +9,6 @@ namespace spool::cpu::depthwise {
 namespace {
 
 constexpr int pixels_at_once = 8;
-#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-constexpr int registers = 32;
-#else
-constexpr int registers = 16;
-#endif
 
 /// Neighbouring outputs of one row or column, which have the same taps. Pointers are to the first
 /// tap.

@@ -21,6 +21,13 @@ using Packet = typename Eigen::internal::packet_traits<T>::type;
 template <class T>
 inline constexpr std::int64_t lanes = Eigen::internal::packet_traits<T>::size;
 
+/// How many packets fit in the processor's registers.
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+inline constexpr int registers = 32;
+#else
+inline constexpr int registers = 16;
+#endif
+
 /// As a count of lanes: all of them, known at compile time.
 struct Full {};
 

@@ -19,11 +19,7 @@ template <class T>
 inline constexpr std::int64_t panel_width = 2 * lanes<T>;
 
 /// The rows of C that are kept in registers at once: 16 accumulators of 32 registers, or 12 of 16.
-#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-constexpr std::int64_t tile_rows = 8;
-#else
-constexpr std::int64_t tile_rows = 6;
-#endif
+constexpr std::int64_t tile_rows = registers == 32 ? 8 : 6;
 
 template <class T>
 struct PanelProduct {
