@@ -178,7 +178,7 @@ struct Plan {
 
   std::int64_t queries, keys, features, value_features, heads;
   /// A wider block makes longer sums for the keys' gradients, and a narrower one skips more.
-  std::int64_t block = (keys > 128 ? 2 : 1) * panel_width<T>;
+  std::int64_t block = (keys > 128 ? 4 : 2) * lanes<T>;
   std::int64_t blocks = ceil_div(queries, block);
 };
 

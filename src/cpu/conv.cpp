@@ -20,13 +20,10 @@ namespace {
 /// `summed` is the number of channels that the pass adds up; with few, the transforms cost more
 /// than they save. So do tiles that are mostly outside the image `tiled`.
 bool suits_winograd(const Convolution& conv, std::int64_t summed, const Tensor& tiled) {
-  constexpr Pair one = {1, 1};
-  const std::int64_t height = tiled.shape()[2];
-  const std::int64_t width = tiled.shape()[3];
-  const std::int64_t tiles =
-      ceil_div(height, winograd::output_size) * ceil_div(width, winograd::output_size);
-  return conv.kernel == Pair{3, 3} && conv.stride == one && conv.dilation == one &&
-         conv.groups == 1 && summed >= 8 && height * width > 6 * tiles;
+  if (conv.kernel != Pair{3, 3} || conv.stride != Pair{1, 1} || conv.groups != 1 || summed < 8)
+    return false;
+  const Pair size = {tiled.shape()[2], tiled.shape()[3]};
+  return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
 }
 
 /// `t` as `Images` needs it, inside a border of zeros.
@@ -75,7 +72,7 @@ void grouped_product(const Convolution& conv, const Matrix<T>& a, std::int64_t a
                      const Axis& c_rows) {
   const std::int64_t width = b.columns.size();
   if (conv.groups == 1 && a.rows.is_even() && a.columns.is_even() && b.rows.is_even() &&
-      c_rows.is_even()) {  // As with 1x1 filters.
+      b.columns.is_even() && c_rows.is_even()) {  // As with 1x1 filters.
     const auto plain = [](const Matrix<T>& m) {
       return Strided<const T>{m.data, m.rows.size(), m.columns.size(), m.rows.stride(),
                               m.columns.stride()};
@@ -92,18 +89,6 @@ void grouped_product(const Convolution& conv, const Matrix<T>& a, std::int64_t a
               bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows);
     }
   });
-}
-
-/// One product of the forward pass or of its transpose. `summed` is the dim of the weight `w` that
-/// it adds up, and `filters` points into `w`.
-template <class T>
-void filter_pixels(const Convolution& conv, const Matrix<T>& in, const Tensor& w,
-                   std::int64_t summed, const T* filters, const Axis& filter_taps, const T* bias,
-                   T* out, const Axis& out_pixels) {
-  const Pair channels = {w.shape()[0] / conv.groups, w.shape()[1]};
-  const Axis outputs(channels[1 - summed], w.strides()[1 - summed]);
-  grouped_product<T>(conv, in, channels[summed], {filters, filter_taps, outputs},
-                     channels[0] * w.strides()[0], bias, out, out_pixels);
 }
 
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
@@ -160,6 +145,12 @@ void transpose_depthwise(const Convolution& conv, const Tensor& y, const Tensor&
       });
 }
 
+/// Whether the windows lie side by side along each row of `x`, and fill it.
+bool fills_rows(const Convolution& conv, const Tensor& x, const Tensor& y) {
+  return conv.kernel[1] == conv.stride[1] && conv.dilation[1] == 1 && conv.padding[1] == 0 &&
+         x.shape()[3] == y.shape()[3] * conv.stride[1];
+}
+
 template <class T>
 void transpose_by_phases(Convolution conv, const Tensor& images, const Tensor& w, const T* bias,
                          const Tensor& x) {
@@ -177,16 +168,26 @@ void transpose_by_phases(Convolution conv, const Tensor& images, const Tensor& w
   }
   const Tensor y = zero_padded(images, before, after);
   const std::int64_t outs = w.shape()[0] / conv.groups;
+  // Where all the phases of a row read the same pixels, they are one product with more columns.
+  const std::int64_t joined = conv.groups == 1 && fills_rows(conv, x, images) ? conv.stride[1] : 1;
+  const Axis columns = {{joined, w.strides()[3]}, {w.shape()[1], w.strides()[1]}};
+  const Scratch<T> biases(bias != nullptr ? joined * x.shape()[1] : 0);
+  for (std::int64_t i = 0; i < joined && bias != nullptr; ++i)
+    std::copy_n(bias, x.shape()[1], &biases[i * x.shape()[1]]);
   for_each_phase(
       conv, x, [&](std::int64_t row, std::int64_t column, const Phase& down, const Phase& across) {
+        if (column % joined != 0) return;
         const Pair positions = {down.positions, across.positions};
         const Pair count = {down.tap_count, across.tap_count};
         const Matrix<T> in = {pixel_at<T>(y, before[0] + down.first_y, before[1] + across.first_y),
                               pixels(y, positions),
                               taps(y, count, {down.y_step, across.y_step}, 1, outs)};
-        filter_pixels<T>(conv, in, w, 0, pixel_at<T>(w, down.first_tap, across.first_tap),
-                         taps(w, count, {down.tap_step, across.tap_step}, 0, outs), bias,
-                         pixel_at<T>(x, row, column), pixels(x, positions, conv.stride));
+        const Matrix<T> filters = {pixel_at<T>(w, down.first_tap, across.first_tap),
+                                   taps(w, count, {down.tap_step, across.tap_step}, 0, outs),
+                                   columns};
+        grouped_product<T>(conv, in, outs, filters, outs * w.strides()[0],
+                           bias != nullptr ? biases.data() : nullptr, pixel_at<T>(x, row, column),
+                           pixels(x, positions, conv.stride));
       });
 }
 
@@ -216,13 +217,15 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
     }
     if (suits_winograd(conv, ins, out)) {
       winograd::convolve<T>(Images<T>(as_images(x)), {address<T>(w), s[1], s[0], s[2], s[3]},
-                            address_or_null<T>(shift), conv.padding, Images<T>(out));
+                            address_or_null<T>(shift), conv.padding, conv.dilation, Images<T>(out));
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
-    filter_pixels<T>(conv, patches<T>(conv, in, out), w, 1, address<T>(w),
-                     taps(w, conv.kernel, {1, 1}, 1, ins), address_or_null<T>(shift),
-                     address<T>(out), pixels(out, size_of(out)));
+    const std::int64_t outs = w.shape()[0] / conv.groups;
+    grouped_product<T>(conv, patches<T>(conv, in, out), ins,
+                       {address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins), Axis(outs, s[0])},
+                       outs * s[0], address_or_null<T>(shift), address<T>(out),
+                       pixels(out, size_of(out)));
   });
 }
 
@@ -243,8 +246,10 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
     const Shape& s = w.strides();
     const winograd::Filters<T> turned = {address<T>(w) + (2 * s[2]) + (2 * s[3]), s[0], s[1], -s[2],
                                          -s[3]};
-    winograd::convolve<T>(Images<T>(as_images(y)), turned, address_or_null<T>(shift),
-                          {2 - conv.padding[0], 2 - conv.padding[1]}, Images<T>(out));
+    winograd::convolve<T>(
+        Images<T>(as_images(y)), turned, address_or_null<T>(shift),
+        {(2 * conv.dilation[0]) - conv.padding[0], (2 * conv.dilation[1]) - conv.padding[1]},
+        conv.dilation, Images<T>(out));
   });
 }
 
@@ -264,7 +269,7 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     }
     if (suits_winograd(conv, ins, y)) {
       winograd::filter_gradient<T>(Images<T>(as_images(x)), Images<T>(as_images(y)), conv.padding,
-                                   address<T>(w));
+                                   conv.dilation, address<T>(w));
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <optional>
 
+#include "cpu/folded_panel.hpp"
 #include "cpu/memory.hpp"
-#include "cpu/panel.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 
@@ -31,24 +31,37 @@ void Axis::offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) co
     for (std::int64_t i = 0; i < count; ++i) out[i] = (begin + i) * inner.stride;
     return;
   }
-  for (std::int64_t done = 0; done < count;) {
-    std::int64_t start = 0;
-    std::int64_t rest = begin + done;
-    const std::int64_t run = std::min(count - done, inner.size - (rest % inner.size));
-    for (int d = 0; d < depth_; ++d) {
-      start += rest % loops_[d].size * loops_[d].stride;
-      rest /= loops_[d].size;
+  std::array<std::int64_t, 4> at{};
+  std::int64_t start = 0;  // Of the innermost loop.
+  for (int d = 0; d < depth_ && begin > 0; ++d) {
+    at[d] = begin % loops_[d].size;
+    begin /= loops_[d].size;
+    if (d > 0) start += at[d] * loops_[d].stride;
+  }
+  for (std::int64_t first = at[0]; count > 0; first = 0) {
+    const std::int64_t run = std::min(count, inner.size - first);
+    for (std::int64_t i = 0; i < run; ++i) out[i] = start + ((first + i) * inner.stride);
+    out += run;
+    count -= run;
+    for (int d = 1; d < depth_; ++d) {
+      start += loops_[d].stride;
+      if (++at[d] < loops_[d].size) break;
+      start -= at[d] * loops_[d].stride;
+      at[d] = 0;
     }
-    for (std::int64_t i = 0; i < run; ++i) out[done + i] = start + (i * inner.stride);
-    done += run;
   }
 }
 
 namespace {
 
-// One panel of B (depth_block x panel_width) stays in L1 while a block of A (row_block x
-// depth_block) passes over it, and all the panels of a column block stay in L2.
-constexpr std::int64_t depth_block = 192;
+// A block of A (row_block x depth_block) passes over one panel of B (depth_block x panel_width) at
+// a time, and all the panels of a column block stay in L2.
+constexpr std::int64_t depth_block = registers == 32 ? 256 : 192;
+/// For no more rows of A than this, copying B takes longer than reading it where it lies.
+constexpr std::int64_t few_rows = 6 * tile_rows;
+/// A larger B is then taken so few rows at a time that the processor foresees each.
+constexpr std::int64_t cached_size = 128L * 1024;
+constexpr std::int64_t streams = 32;
 constexpr std::int64_t row_block = 96;
 constexpr std::int64_t column_block = 512;
 
@@ -98,7 +111,7 @@ template <class T>
   }
   const auto copy_rows = [=, first = data + columns[0]](auto size) {
     for (std::int64_t k = 0; k < depth; ++k) {
-      prefetch(first + rows[k], 2 * panel_width<T>);
+      prefetch(first + rows[k], 4 * lanes<T>);
       for_each_packet<T>(size, [=](std::int64_t j, auto count) {
         store(out + (k * stride) + j, load(first + rows[k] + j, count));
       });
@@ -116,18 +129,27 @@ class Part {
       : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows) {}
 
   void run(Span rows, Span columns, Span depth) {
-    // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
+    const std::int64_t height = rows.end - rows.begin;
     const std::int64_t length = depth.end - depth.begin;
-    const std::int64_t blocks = std::max<std::int64_t>(ceil_div(length, depth_block), 1);
-    const std::int64_t step = std::min(depth_block, round_up(ceil_div(length, blocks), lanes<T>));
+    const std::int64_t breadth = columns.end - columns.begin;
+    if (std::is_same_v<T, float> && length >= 16 && height >= 16)
+      folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
+    reads_in_place_ = (height <= few_rows || folding_.folds()) && length > 0 && b_.rows.is_even() &&
+                      b_.columns.run() == b_.columns.size();
+    // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
+    const bool is_streamed =
+        reads_in_place_ && breadth > panel_width<T> && length * breadth > cached_size;
+    const std::int64_t blocks = ceil_div(length, is_streamed ? streams : depth_block);
+    const std::int64_t step = blocks == 0 ? 0 : round_up(ceil_div(length, blocks), 16);
     // With one block of rows, each panel is used once, so all can be in one place.
-    const bool keeps_panels = rows.end - rows.begin > row_block;
+    const bool keeps_panels = height > row_block;
     const std::int64_t width =
-        std::min(keeps_panels ? column_block : 3 * lanes<T>, columns.end - columns.begin);
+        std::min(keeps_panels ? column_block : widest_packets * lanes<T>, breadth);
     const std::int64_t room = step * round_up(width, lanes<T>);
     Block<T> nearby;  // A small product would notice the allocator.
     std::optional<Scratch<T>> allocated;
     panels_ = room <= block_size ? nearby.data() : allocated.emplace(room).data();
+    if (folding_.folds()) folded_.emplace(folding_.room(step));
     for (std::int64_t column = columns.begin; column < columns.end; column += column_block) {
       const Span band = {column, std::min(column + column_block, columns.end)};
       b_.columns.offsets(band.begin, band.end - band.begin, b_columns_.data());
@@ -141,11 +163,6 @@ class Part {
   }
 
  private:
-  /// The width of the next panel, when `left` columns are.
-  static std::int64_t width_of(std::int64_t left) {
-    return left <= 3 * lanes<T> ? left : panel_width<T>;
-  }
-
   void multiply_band(Span rows, Span band, std::int64_t k, std::int64_t depth, bool accumulate,
                      bool keeps_panels) {
     a_.columns.offsets(k, depth, a_columns_.data());
@@ -162,20 +179,36 @@ class Part {
                            .accumulate = accumulate};
       a_.rows.offsets(row, p.rows, a_rows_.data());
       c_rows_.offsets(row, p.rows, c_offsets_.data());
-      if (width >= 4 * panel_width<T>) gather_if_far_apart(p);
+      if (width >= 8 * lanes<T>) gather_if_far_apart(p);
       for (std::int64_t column = 0; column < width; column += p.width) {
-        T* const panel = panels_ + (keeps_panels ? column * depth : 0);
-        p.width = width_of(width - column);
-        if (row == rows.begin)
-          pack(b_.data, b_rows_.data(), depth, b_rows_are_a_run, &b_columns_[column], p.width,
-               panel);
-        p.b = panel;
-        p.b_stride = round_up(p.width, lanes<T>);
+        p.width = next_panel<T>(width - column);
         p.c = c_ + band.begin + column;
         p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
-        multiply(p);
+        if (reads_in_place_ && (p.width % lanes<T> == 0 || folding_.folds())) {
+          p.b = b_.data + b_rows_[0] + b_columns_[column];
+          p.b_stride = b_.rows.stride();
+        } else {
+          T* const panel = panels_ + (keeps_panels ? column * depth : 0);
+          if (row == rows.begin)
+            pack(b_.data, b_rows_.data(), depth, b_rows_are_a_run, &b_columns_[column], p.width,
+                 panel);
+          p.b = panel;
+          p.b_stride = round_up(p.width, lanes<T>);
+        }
+        multiply_panel(p, row == rows.begin);
       }
     }
+  }
+
+  void multiply_panel(const PanelProduct<T>& p, bool is_new) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (folding_.folds()) {
+        if (is_new) fold_panel(p, folding_, folded_->data());
+        multiply_folded(p, folding_, folded_->data());
+        return;
+      }
+    }
+    multiply(p);
   }
 
   /// A block of a transposed A is short runs far apart, which would crowd a few sets of the cache.
@@ -202,6 +235,9 @@ class Part {
   T* c_;
   const Axis& c_rows_;
   T* panels_ = nullptr;
+  bool reads_in_place_ = false;
+  Folding folding_;
+  std::optional<Scratch<float>> folded_;
   std::optional<Scratch<T>> gathered_;
   std::optional<Offsets> gathered_columns_;
   std::array<std::int64_t, row_block> a_rows_;
@@ -220,11 +256,13 @@ void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, co
   const std::int64_t depth = a.columns.size();
   const Scratch<T> partial(parts * m * n);
   const Axis partial_rows(m, n);
+  const auto start = [&](std::int64_t part) {
+    return std::min(round_up(part_begin(depth, parts, part), largest_fold), depth);
+  };
   parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
       Part<T>(a, b, part == 0 ? bias : nullptr, &partial[part * m * n], partial_rows)
-          .run({0, m}, {0, n},
-               {part_begin(depth, parts, part), part_begin(depth, parts, part + 1)});
+          .run({0, m}, {0, n}, {start(part), start(part + 1)});
     }
   });
   for (std::int64_t row = 0; row < m; ++row) {
@@ -256,15 +294,15 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axi
           : std::min(available_threads(), depth / grain_for(m * padded_n, products_per_thread));
   if (depth_parts > 1) {
     split_depth(a, b, bias, c, c_rows, depth_parts);
-  } else if (m >= 2 * n || n <= panel_width<T>) {
-    parallel_for(ceil_div(m, tile_rows),
-                 grain_for(tile_rows * padded_n * depth, products_per_thread),
+  } else if (m >= 2 * n || n <= 2 * lanes<T>) {
+    constexpr std::int64_t height = std::lcm(tile_rows, largest_fold);
+    parallel_for(ceil_div(m, height), grain_for(height * padded_n * depth, products_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
                    Part<T>(a, b, bias, c, c_rows)
-                       .run({begin * tile_rows, std::min(end * tile_rows, m)}, {0, n}, {0, depth});
+                       .run({begin * height, std::min(end * height, m)}, {0, n}, {0, depth});
                  });
   } else {
-    constexpr std::int64_t width = panel_width<T>;
+    constexpr std::int64_t width = 2 * lanes<T>;
     parallel_for(ceil_div(n, width), grain_for(m * width * depth, products_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
                    Part<T>(a, b, bias, c, c_rows)

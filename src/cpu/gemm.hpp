@@ -25,6 +25,8 @@ class Axis {
   /// Whether it is one loop, and that loop's stride.
   [[nodiscard]] bool is_even() const { return depth_ == 1; }
   [[nodiscard]] std::int64_t stride() const { return loops_[0].stride; }
+  /// Positions come in contiguous runs of this length.
+  [[nodiscard]] std::int64_t run() const { return stride() == 1 ? loops_[0].size : 1; }
 
   /// The offsets of positions [begin, begin + count).
   void offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) const;

@@ -1,25 +1,34 @@
 #pragma once
 
 // The one inner product under matmul and every convolution: C (+)= A * B, for a B that is at most
-// three packets wide.
+// a few packets wide.
 //
 // A is read where it lies, one broadcast number at a time, through two tables of offsets:
 // A(r, k) = a[a_rows[r] + a_columns[k]]. That covers a transposed matrix, and also the patches of
 // an image (a pixel's offset plus a tap's), so a convolution needs no im2col buffer.
 
 #include <cstdint>
-#include <span>
 
 #include "cpu/packet.hpp"
 
 namespace spool::cpu {
 
-/// The usual width of B. A last panel may have one packet more, which alone would be slow.
+/// The usual width of B, and the most. With 16 registers a last panel may have one packet more,
+/// which alone would be slow.
+constexpr int panel_packets = registers == 32 ? 4 : 2;
+constexpr int widest_packets = registers == 32 ? 4 : 3;
 template <class T>
-inline constexpr std::int64_t panel_width = 2 * lanes<T>;
+inline constexpr std::int64_t panel_width = panel_packets * lanes<T>;
 
-/// The rows of C that are kept in registers at once: 16 accumulators of 32 registers, or 12 of 16.
-constexpr std::int64_t tile_rows = registers == 32 ? 8 : 6;
+/// The rows of C that are kept in registers at once, for a panel of the usual width.
+constexpr std::int64_t tile_rows = 6;
+
+/// The width of the next panel, when `left` columns are.
+template <class T>
+constexpr std::int64_t next_panel(std::int64_t left) {
+  if (left <= widest_packets * lanes<T>) return left;
+  return left <= panel_width<T> + lanes<T> ? panel_width<T> - lanes<T> : panel_width<T>;
+}
 
 template <class T>
 struct PanelProduct {
@@ -42,10 +51,6 @@ struct PanelProduct {
   /// The product is added to C, or else to `bias` if there is one.
   bool accumulate = false;
   const T* bias = nullptr;
-
-  /// Memory that the next product will read. It is fetched a little at a time, all through this
-  /// one.
-  std::span<const T> upcoming = {};
 };
 
 template <class T>

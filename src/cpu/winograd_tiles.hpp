@@ -5,9 +5,7 @@
 #include <cstdint>
 
 #include "cpu/image.hpp"
-#include "cpu/memory.hpp"
-#include "cpu/parallel.hpp"
-#include "cpu/winograd_transforms.hpp"
+#include "cpu/winograd_planes.hpp"
 
 namespace spool::cpu::winograd {
 
@@ -17,30 +15,30 @@ struct Span {
   std::int64_t count;
 };
 
-/// The 4x4 tiles that cover a batch of output images, numbered row by row.
-struct Tiling {
-  template <class T>
-  explicit Tiling(const Images<T>& y)
-      : rows(ceil_div(y.height, output_size)),
-        columns(ceil_div(y.width, output_size)),
-        count(y.count * rows * columns) {}
+/// The tiles along one axis of the output. A tile's four pixels are `step` apart, like the taps of
+/// a dilated filter, so that many tiles interleave.
+struct Tiled {
+  Tiled(std::int64_t size, std::int64_t step)
+      : size(size),
+        step(step),
+        count((size / step / output_size * step) +
+              std::min(step, size - (size / step / output_size * output_size * step))) {}
 
-  std::int64_t rows;
-  std::int64_t columns;
+  std::int64_t size;
+  std::int64_t step;
   std::int64_t count;
 };
 
-/// 36 matrices, one for each position of a transformed tile. Rows are padded to whole packets.
-template <class T>
-struct Planes {
-  T* data;
-  std::int64_t row_stride;
-  std::int64_t plane_stride;
+/// The tiles that cover a batch of output images, numbered row by row.
+struct Tiling {
+  Tiling(std::int64_t images, Pair size, Pair dilation)
+      : down(size[0], dilation[0]),
+        across(size[1], dilation[1]),
+        count(images * down.count * across.count) {}
 
-  [[nodiscard]] T* plane(std::int64_t index) const { return data + (index * plane_stride); }
-  [[nodiscard]] Planes from_row(std::int64_t row) const {
-    return {data + (row * row_stride), row_stride, plane_stride};
-  }
+  Tiled down;
+  Tiled across;
+  std::int64_t count;
 };
 
 /// A 3x3 filter bank with any strides, negative ones included.
@@ -68,20 +66,17 @@ struct Tiles {
                                         Span channels, Planes<T> to);
   static void transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
 
-  /// Starts to load a tile's columns of `rows` rows, the first of them `above` rows over it.
-  static void prefetch_tile(const Images<T>& images, const Tiling& tiling, std::int64_t tile,
-                            std::int64_t above, std::int64_t rows, Span channels);
-
-  /// Starts to load one of 36 parts of some filters. They are short runs far apart, which the
-  /// processor
-  /// would not foresee.
-  static void prefetch_filters(const Filters<T>& filters, Span in, Span out, int part);
-
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
-                             const T* bias, Images<T> y);
+                             const T* bias, const Images<T>& y);
   /// The output channels of `filters` must be contiguous.
   static void restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
                                       Filters<T> filters);
+
+  /// Puts the pixels of some tiles on an agenda, from `lower` rows further down. Tiles past the end
+  /// are left out.
+  static void plan_pixels(Agenda& agenda, const Images<T>& images, const Tiling& tiling, Span tiles,
+                          Span channels, std::int64_t lower);
+  static void plan_filters(Agenda& agenda, const Filters<T>& filters, Span in, Span out);
 };
 
 }  // namespace spool::cpu::winograd

@@ -48,6 +48,15 @@ TEST_CASE("Winograd convolution, in all three passes") {
   });
 }
 
+TEST_CASE("Winograd convolution with dilation, whose tiles interleave") {
+  for_each_round(30, [](const Round& round) {
+    const std::int64_t in = between(8, 40);
+    check_convolution(round, {between(1, 2), in, 10 + size_to(40), 10 + size_to(40)},
+                      {size_to(40), in, 3, 3},
+                      {.padding = pair_between(0, 12), .dilation = pair_between(1, 5)});
+  });
+}
+
 TEST_CASE("Winograd convolution with many channels") {
   for_each_round(6, [](const Round& round) {
     const std::int64_t in = between(65, 130);
@@ -72,6 +81,16 @@ TEST_CASE("convolution to a single pixel, whose transpose spreads it") {
     };
     check_convolution(round, {2, 5, side(0), side(1)}, {size_to(20), 5, kernel[0], kernel[1]},
                       options);
+  });
+}
+
+TEST_CASE("convolution by windows side by side, whose transpose is one product for each row") {
+  for_each_round(30, [](const Round& round) {
+    const Dims kernel = pair_between(1, 4);
+    const std::int64_t in = size_to(24);
+    check_convolution(round, {2, in, kernel[0] + size_to(12), kernel[1] * size_to(12)},
+                      {size_to(40), in, kernel[0], kernel[1]},
+                      {.stride = {between(1, 4), kernel[1]}, .padding = {between(0, 2), 0}});
   });
 }
 
@@ -107,6 +126,17 @@ TEST_CASE("matmul") {
     const Tensor a = round.random({sizes[0], sizes[1], sizes[2]});
     const Tensor b = round.random({sizes[0], sizes[2], sizes[3]});
     CHECK(error_of(matmul(a, b), reference::matmul(a, b)) < round.tolerance);
+  });
+}
+
+TEST_CASE("matmul of every narrow width, whose lanes are folded by depth or by rows") {
+  std::int64_t columns = 0;
+  for_each_round(100, [&](const Round& round) {
+    const auto size = [] { return (between(0, 1) == 0 ? 2 : 4) * (8 + size_to(300)); };
+    const Tensor square = round.random({size(), size()}).contiguous();
+    const Tensor a = between(0, 1) == 0 ? square : square.transpose(0, 1);
+    const Tensor b = round.random({1, a.size(1), 1 + (columns++ % 25)});
+    CHECK(error_of(matmul(a, b), reference::matmul(a.unsqueeze(0), b)) < round.tolerance);
   });
 }
 
