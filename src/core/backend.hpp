@@ -85,8 +85,9 @@ struct BatchNorm {
   Tensor bias;
   Tensor running_mean;
   Tensor running_var;
-  double momentum;
-  double eps;
+  double momentum = 0;
+  double eps = 0;
+  bool rectifies = false;  ///< Whether ReLU is applied to the result.
 };
 
 /// What batch norm learns from a batch.
@@ -160,6 +161,8 @@ class Backend {
   /// Copies within a device, broadcasting and converting. `to` may have gaps, and `from` may have
   /// negative strides. Floats become integers by truncation, and NaN becomes 0.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
+  /// Copies `parts` end to end along `dim`. Unless it is overridden, it calls `copy` for each.
+  virtual void join(std::span<const Tensor> parts, std::int64_t dim, const Tensor& out);
 
   // New values. Outputs are row-major, except for `fill`.
 
@@ -241,7 +244,7 @@ class Backend {
   virtual void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
                           const Tensor& y) = 0;
   /// The gradients of a batch norm in training. `dx` may be undefined, or may be `g` itself.
-  virtual void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+  virtual void batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                                    const BatchStatistics& statistics, const Tensor& dx,
                                    const Tensor& dweight, const Tensor& dbias) = 0;
 

@@ -54,7 +54,7 @@ class MetaBackend final : public Backend {
   void gather_taps(const Window&, T, T, T) override {}
   void scatter_taps(const Window&, T, T, T) override {}
   void batch_norm(T, const BatchNorm&, const BatchStatistics*, T) override {}
-  void batch_norm_gradient(T, T, T, const BatchStatistics&, T, T, T) override {}
+  void batch_norm_gradient(T, T, const BatchNorm&, const BatchStatistics&, T, T, T) override {}
   void group_norm(const GroupNorm&, T, T, T) override {}
   void group_norm_gradient(const GroupNorm&, T, T, T, T, T) override {}
   void softmax(T, const Lines&, bool, T) override {}

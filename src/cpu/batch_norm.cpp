@@ -29,6 +29,41 @@ void update_running(const BatchNorm& norm, const Totals& batch, Table table,
   write_values(variance, out.running_var);
 }
 
+/// What is applied to each channel. The gradient applies it again, to see where ReLU was flat.
+template <class T>
+struct Line {
+  /// Fills `room`, which has two values for each channel.
+  Line(const BatchNorm& norm, std::int64_t channels, const T* mean, const T* inverse_deviation,
+       T* room)
+      : mean(mean), scale(room), shift(room + channels), rectifies(norm.rectifies) {
+    const std::vector<double> weight = values_of(norm.weight, channels, 1);
+    const std::vector<double> bias = values_of(norm.bias, channels, 0);
+    for (std::int64_t c = 0; c < channels; ++c) {
+      room[c] = static_cast<T>(weight[c] * inverse_deviation[c]);
+      room[channels + c] = static_cast<T>(bias[c]);
+    }
+  }
+
+  Packet<T> centred(const T* x, std::int64_t c, auto count) const {
+    return load(x, count) - load(mean + c, count);
+  }
+  Packet<T> before_relu(Packet<T> centred, std::int64_t c, auto count) const {
+    return Eigen::internal::pmadd(centred, load(scale + c, count), load(shift + c, count));
+  }
+  Packet<T> output(Packet<T> centred, std::int64_t c, auto count) const {
+    const Packet<T> y = before_relu(centred, c, count);
+    return rectifies ? formula::Relu()(y) : y;
+  }
+  Packet<T> through_relu(Packet<T> g, Packet<T> centred, std::int64_t c, auto count) const {
+    return rectifies ? formula::ReluGradient()(g, before_relu(centred, c, count)) : g;
+  }
+
+  const T* mean;
+  const T* scale;
+  const T* shift;
+  bool rectifies;
+};
+
 }  // namespace
 
 void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
@@ -37,80 +72,68 @@ void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
     const Table table(x);
     const Tensor input = widened(x, channels_last(x.shape().size()));
     const T* in = address<T>(input);
+    const Scratch<T> room(4 * table.channels);
+    T* mean = &room[2 * table.channels];
+    T* inverse_deviation = &room[3 * table.channels];
     Totals used(0);
     if (statistics != nullptr) {
       used = moments(table, in);
       if (norm.running_mean.defined()) update_running(norm, used, table, *statistics);
+      mean = address<T>(statistics->mean);
+      inverse_deviation = address<T>(statistics->inverse_deviation);
     } else {
       used.first = norm.running_mean.to_vector<double>();
       used.second = norm.running_var.to_vector<double>();
     }
-
-    const std::vector<double> weight = values_of(norm.weight, table.channels, 1);
-    const std::vector<double> bias = values_of(norm.bias, table.channels, 0);
-    const Scratch<T> line(3 * table.channels);
-    T* const mean = line.data();
-    T* const scale = mean + table.channels;
-    T* const shift = scale + table.channels;
     for (std::int64_t c = 0; c < table.channels; ++c) {
-      const double inverse_deviation = 1 / std::sqrt(used.second[c] + norm.eps);
       mean[c] = static_cast<T>(used.first[c]);
-      scale[c] = static_cast<T>(weight[c] * inverse_deviation);
-      shift[c] = static_cast<T>(bias[c]);
-      if (statistics == nullptr) continue;
-      address<T>(statistics->mean)[c] = mean[c];
-      address<T>(statistics->inverse_deviation)[c] = static_cast<T>(inverse_deviation);
+      inverse_deviation[c] = static_cast<T>(1 / std::sqrt(used.second[c] + norm.eps));
     }
+    const Line<T> line(norm, table.channels, mean, inverse_deviation, room.data());
     apply_rows(table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
-      return ((load(in + at, count) - load(mean + c, count)) * load(scale + c, count)) +
-             load(shift + c, count);
+      return line.output(line.centred(in + at, c, count), c, count);
     });
   });
 }
 
 // With n rows, s the inverse deviation and d = x - mean:
 //   dbias = sum(g),  dweight = s sum(g d),  dx = weight s (g - dbias / n - d s dweight / n)
-void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                                      const BatchStatistics& statistics, const Tensor& dx,
                                      const Tensor& dweight, const Tensor& dbias) {
   const Table table(x);
   const Tensor input = widened(x, channels_last(x.shape().size()));
   const Tensor gradient = widened(g, channels_last(x.shape().size()));
-  Totals totals(0);
   with_real(x.dtype(), [&]<class T>(T) {
-    const auto terms = [in = address<T>(input), dy = address<T>(gradient),
-                        mean = address<T>(statistics.mean)](std::int64_t at, std::int64_t c,
-                                                            auto count) {
-      return std::pair(load(dy + at, count), load(in + at, count) - load(mean + c, count));
+    const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
+    const Scratch<T> room(4 * table.channels);
+    const Line<T> line(norm, table.channels, address<T>(statistics.mean), inverse_deviation,
+                       room.data());
+    const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
+                           std::int64_t at, std::int64_t c, auto count) {
+      const Packet<T> d = line.centred(in + at, c, count);
+      return std::pair(line.through_relu(load(dy + at, count), d, c, count), d);
     };
-    totals = sum_with_products<T>(table, terms);
-    for (std::int64_t c = 0; c < table.channels; ++c)
-      totals.second[c] *= address<T>(statistics.inverse_deviation)[c];
-  });
-  write_values(totals.first, dbias);
-  write_values(totals.second, dweight);
-  if (!dx.defined()) return;
-
-  produce(dx, [&]<class T>(T, const Tensor& out) {
-    const std::vector<double> weights = values_of(weight, table.channels, 1);
-    const Scratch<T> line(3 * table.channels);
-    T* const scale = line.data();
-    T* const slope = scale + table.channels;
-    T* const level = slope + table.channels;
+    Totals totals = sum_with_products<T>(table, terms);
+    T* const slope = &room[2 * table.channels];
+    T* const level = &room[3 * table.channels];
+    const auto n = static_cast<double>(table.rows);
     for (std::int64_t c = 0; c < table.channels; ++c) {
-      const double s = address<T>(statistics.inverse_deviation)[c];
-      scale[c] = static_cast<T>(weights[c] * s);
-      slope[c] = static_cast<T>(s * totals.second[c] / static_cast<double>(table.rows));
-      level[c] = static_cast<T>(totals.first[c] / static_cast<double>(table.rows));
+      totals.second[c] *= inverse_deviation[c];
+      slope[c] = static_cast<T>(inverse_deviation[c] * totals.second[c] / n);
+      level[c] = static_cast<T>(totals.first[c] / n);
     }
-    apply_rows(
-        table, address<T>(out),
-        [=, in = address<T>(input), dy = address<T>(gradient), mean = address<T>(statistics.mean)](
-            std::int64_t at, std::int64_t c, auto count) {
-          const Packet<T> d = load(in + at, count) - load(mean + c, count);
-          return (load(dy + at, count) - load(level + c, count) - (d * load(slope + c, count))) *
-                 load(scale + c, count);
-        });
+    write_values(totals.first, dbias);
+    write_values(totals.second, dweight);
+    if (!dx.defined()) return;
+
+    const Tensor wide = dx.dtype() == dtype_of<T> ? dx : allocate_like(dx, dtype_of<T>);
+    apply_rows(table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
+      const auto [passed, d] = terms(at, c, count);
+      return (passed - load(level + c, count) - (d * load(slope + c, count))) *
+             load(line.scale + c, count);
+    });
+    if (dx.dtype() != dtype_of<T>) copy(wide, dx);
   });
 }
 

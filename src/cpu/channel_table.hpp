@@ -76,7 +76,9 @@ Totals sum_blocks(Table table, const Add& add) {
   parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
     const Scratch<T> sums(table.channels);
     const Scratch<T> products(table.channels);
-    for (std::int64_t piece = first; piece < last; ++piece) {
+    // Backwards: the end was written last, and the next pass starts at the front, so both may be in
+    // the cache.
+    for (std::int64_t piece = last - 1; piece >= first; --piece) {
       const std::int64_t end = part_begin(table.rows, pieces, piece + 1);
       for (std::int64_t row = part_begin(table.rows, pieces, piece); row < end;
            row += rows_per_block) {

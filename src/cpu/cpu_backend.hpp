@@ -22,6 +22,8 @@ class CpuBackend final : public Backend {
   void fill(Scalar value, const Tensor& out) override;
   void arange(Scalar start, Scalar step, const Tensor& out) override;
   void random(const Draw& draw, const Tensor& out) override;
+  // join.cpp
+  void join(std::span<const Tensor> parts, std::int64_t dim, const Tensor& out) override;
   // elementwise.cpp
   void elementwise(const formula::Any& formula, DType dtype, std::span<const Input> inputs,
                    const Tensor& out) override;
@@ -63,7 +65,7 @@ class CpuBackend final : public Backend {
   // batch_norm.cpp
   void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
                   const Tensor& y) override;
-  void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+  void batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                            const BatchStatistics& statistics, const Tensor& dx,
                            const Tensor& dweight, const Tensor& dbias) override;
   // group_norm.cpp

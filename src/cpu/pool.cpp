@@ -137,6 +137,21 @@ void add_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T tap
   }
 }
 
+/// Writes a row of windows that lie side by side, whose first tap in it is `first_tap`.
+template <class T>
+void spread_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T first_tap,
+                   std::int64_t taps_across, T* x, std::int64_t windows, std::int64_t channels) {
+  for (std::int64_t p = 0; p < windows; ++p, y += y_step, taps += channels) {
+    for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
+      const Packet<T> value = load(y + c, count);
+      Packet<T> further = TapNumbers<T>::load(taps + c, count) - first_tap;
+      for (std::int64_t j = 0; j < taps_across; ++j, further -= 1)
+        store(x + (j * channels) + c, further == 0 ? value : Packet<T>{}, count);
+    });
+    x += taps_across * channels;
+  }
+}
+
 }  // namespace
 
 void CpuBackend::max_pool(const Window& window, const Tensor& x, const Tensor& y,
@@ -182,8 +197,17 @@ void CpuBackend::scatter_taps(const Window& window, const Tensor& y, const Tenso
     const Images<T> in(values);
     const Images<T> out(target);
     const Images<std::int32_t> chosen(taps);
+    const bool is_tiled = window.kernel == window.stride && window.padding == Pair{} &&
+                          window.dilation == Pair{1, 1} && in.width * window.kernel[1] == out.width;
     const Slides slides = slides_of(window, x);
     for_each_row(out, [&](std::int64_t image, std::int64_t row) {
+      if (is_tiled && row < in.height * window.kernel[0]) {
+        const std::int64_t from = row / window.kernel[0];
+        spread_chosen(in.pixel(image, from, 0), in.pixel_stride, chosen.pixel(image, from, 0),
+                      static_cast<T>(row % window.kernel[0] * window.kernel[1]), window.kernel[1],
+                      out.pixel(image, row, 0), in.width, out.channels);
+        return;
+      }
       std::fill_n(out.pixel(image, row, 0), out.width * out.channels, T{0});
       for (std::int64_t i = slides[0].taps - 1; i >= 0; --i) {
         const std::int64_t reach = row - slides[0].at(0, i);

@@ -29,6 +29,46 @@ struct Table {
   Grid grid;
 };
 
+/// The vectors that turn x into y.
+struct Line {
+  Array mean;
+  Array spread = {};  ///< The inverse deviation or, if `eps` is not 0, the variance.
+  double eps = 0;
+  Array weight = {};
+  Array bias = {};
+  bool rectifies = false;
+};
+
+/// One pack of a line. The gradient applies it again, to see where ReLU was flat.
+template <class T>
+struct LinePack {
+  __device__ LinePack(const Line& line, std::int64_t c, int count) : rectifies(line.rectifies) {
+    const auto load_or = [&](const Array& vector, T otherwise) {
+      return vector.present() && count > 0 ? vector.load<T>(c, count) : pack_of(otherwise);
+    };
+    mean = load_or(line.mean, 0);
+    spread = load_or(line.spread, 1);
+    scale = load_or(line.weight, 1);
+    shift = load_or(line.bias, 0);
+    for (int i = 0; i < pack_size; ++i)
+      scale[i] *=
+          line.eps == 0 ? spread[i] : static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps));
+  }
+
+  [[nodiscard]] __device__ T before_relu(int i, T x) const {
+    return ((x - mean[i]) * scale[i]) + shift[i];
+  }
+  [[nodiscard]] __device__ T output(int i, T x) const {
+    return rectifies ? formula::Relu()(before_relu(i, x)) : before_relu(i, x);
+  }
+  [[nodiscard]] __device__ T through_relu(int i, T g, T x) const {
+    return rectifies ? formula::ReluGradient()(g, before_relu(i, x)) : g;
+  }
+
+  Pack<T> mean, spread, scale, shift;
+  bool rectifies;
+};
+
 /// With d the distance of x from a centre, the sums of a and of a d.
 struct Sums {
   double plain;
@@ -41,21 +81,22 @@ struct AddSums {
   }
 };
 
-/// Writes `partial` [channels, pieces]. `a` is `g` if that is present, and otherwise d.
+/// Writes `partial` [channels, pieces]. `a` is `g` if that is present, and otherwise d. The
+/// centres are the means of `line`.
 template <class T>
-__global__ void sum_pieces(Table table, Array x, Array centres, Array g, Sums* partial) {
+__global__ void sum_pieces(Table table, Array x, Line line, Array g, Sums* partial) {
   for (const std::int64_t pack : table.teams.results(table.packs)) {
     const std::int64_t c = pack * pack_size;
     const int count = lanes_from(c, table.channels);
-    const Pack<T> centre = count > 0 ? centres.load<T>(c, count) : Pack<T>{};
+    const LinePack<T> own(line, c, count);
     Sums sums[pack_size] = {};
     for (const std::int64_t row : table.teams.share_of_piece(count > 0 ? table.rows : 0)) {
       const std::int64_t at = (row * table.channels) + c;
       const Pack<T> values = x.load<T>(at, count);
       const Pack<T> slopes = g.present() ? g.load<T>(at, count) : Pack<T>{};
       for (int i = 0; i < pack_size; ++i) {
-        const double d = static_cast<double>(values[i]) - centre[i];
-        const double a = g.present() ? slopes[i] : d;
+        const double d = static_cast<double>(values[i]) - own.mean[i];
+        const double a = g.present() ? own.through_relu(i, slopes[i], values[i]) : d;
         sums[i] = AddSums()(sums[i], {a, a * d});
       }
     }
@@ -81,11 +122,11 @@ __global__ void finish_channels(Table table, Teams teams, const Sums* partial, F
 }
 
 template <class Finish>
-void sum_channels(const Tensor& x, const Tensor& centres, const Tensor& g, const Finish& finish) {
+void sum_channels(const Tensor& x, const Line& line, const Tensor& g, const Finish& finish) {
   const Table table(x);
   const Tensor partial = scratch<Sums>(table.channels * table.grid.pieces, x.device());
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), sum_pieces<T>, table.grid, table, Array(x), Array(centres), Array(g),
+    launch(x.device(), sum_pieces<T>, table.grid, table, Array(x), line, Array(g),
            address<Sums>(partial));
   });
   const Teams teams(table.grid.pieces);
@@ -124,36 +165,16 @@ struct FinishGradients {
   Array inverse_deviation, dweight, dbias;
 };
 
-/// The vectors that turn x into y.
-struct Line {
-  Array mean;
-  Array spread;  ///< The inverse deviation or, if `eps` is not 0, the variance.
-  double eps;
-  Array weight;
-  Array bias;
-};
-
-template <class T>
-__device__ Pack<T> load_or(const Array& vector, std::int64_t c, int count, T otherwise) {
-  return vector.present() ? vector.load<T>(c, count) : pack_of(otherwise);
-}
-
 template <class T>
 __global__ void normalize(Table table, Array x, Line line, Array y) {
   for (const std::int64_t pack : table.teams.results(table.packs)) {
     const std::int64_t c = pack * pack_size;
     const int count = lanes_from(c, table.channels);
     if (count <= 0) continue;
-    const Pack<T> mean = line.mean.load<T>(c, count);
-    const Pack<T> spread = line.spread.load<T>(c, count);
-    const Pack<T> shift = load_or<T>(line.bias, c, count, 0);
-    Pack<T> scale = load_or<T>(line.weight, c, count, 1);
-    for (int i = 0; i < pack_size; ++i)
-      scale[i] *=
-          line.eps == 0 ? spread[i] : static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps));
+    const LinePack<T> own(line, c, count);
     for (const std::int64_t row : table.teams.share_of_piece(table.rows)) {
       Pack<T> values = x.load<T>((row * table.channels) + c, count);
-      for (int i = 0; i < pack_size; ++i) values[i] = ((values[i] - mean[i]) * scale[i]) + shift[i];
+      for (int i = 0; i < pack_size; ++i) values[i] = own.output(i, values[i]);
       y.store((row * table.channels) + c, values, count);
     }
   }
@@ -168,22 +189,21 @@ __global__ void input_gradient(Table table, Array x, Array g, Line line, Array d
     const std::int64_t c = pack * pack_size;
     const int count = lanes_from(c, table.channels);
     if (count <= 0) continue;
-    const Pack<T> mean = line.mean.load<T>(c, count);
-    const Pack<T> s = line.spread.load<T>(c, count);
-    Pack<T> scale = load_or<T>(line.weight, c, count, 1);
+    const LinePack<T> own(line, c, count);
     Pack<T> slope = dweight.load<T>(c, count);
     Pack<T> level = dbias.load<T>(c, count);
     for (int i = 0; i < pack_size; ++i) {
-      scale[i] *= s[i];
-      slope[i] *= s[i] / static_cast<T>(table.rows);
+      slope[i] *= own.spread[i] / static_cast<T>(table.rows);
       level[i] /= static_cast<T>(table.rows);
     }
     for (const std::int64_t row : table.teams.share_of_piece(table.rows)) {
       const std::int64_t at = (row * table.channels) + c;
       const Pack<T> values = x.load<T>(at, count);
       Pack<T> out = g.load<T>(at, count);
-      for (int i = 0; i < pack_size; ++i)
-        out[i] = (out[i] - level[i] - ((values[i] - mean[i]) * slope[i])) * scale[i];
+      for (int i = 0; i < pack_size; ++i) {
+        const T passed = own.through_relu(i, out[i], values[i]);
+        out[i] = (passed - level[i] - ((values[i] - own.mean[i]) * slope[i])) * own.scale[i];
+      }
       dx.store(at, out, count);
     }
   }
@@ -200,12 +220,14 @@ void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
   const Tensor bias = laid_out(norm.bias, row_major(1));
   const Tensor running_mean = laid_out(norm.running_mean, row_major(1));
   const Tensor running_var = laid_out(norm.running_var, row_major(1));
-  Line line = {Array(running_mean), Array(running_var), norm.eps, Array(weight), Array(bias)};
+  Line line = {Array(running_mean), Array(running_var), norm.eps,
+               Array(weight),       Array(bias),        norm.rectifies};
   if (statistics != nullptr) {
-    line = {Array(statistics->mean), Array(statistics->inverse_deviation), 0, line.weight,
-            line.bias};
+    line = {
+        Array(statistics->mean), Array(statistics->inverse_deviation), 0, line.weight, line.bias,
+        norm.rectifies};
     sum_channels(
-        input, input, {},
+        input, {Array(input)}, {},
         FinishStatistics{static_cast<double>(table.rows), norm.eps,
                          RunningStatistics(norm.momentum, table.rows, x.dtype()), Array(input),
                          Array(running_mean), Array(running_var), line.mean, line.spread,
@@ -216,18 +238,19 @@ void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
   });
 }
 
-void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                                       const BatchStatistics& statistics, const Tensor& dx,
                                       const Tensor& dweight, const Tensor& dbias) {
   const Tensor input = laid_out(x, channels_last(x.shape().size()));
   const Tensor gradient = laid_out(g, channels_last(x.shape().size()));
-  sum_channels(input, statistics.mean, gradient,
-               FinishGradients{Array(statistics.inverse_deviation), Array(dweight), Array(dbias)});
+  const Tensor weight = laid_out(norm.weight, row_major(1));
+  const Tensor bias = laid_out(norm.bias, row_major(1));
+  const Line line = {
+      Array(statistics.mean), Array(statistics.inverse_deviation), 0, Array(weight), Array(bias),
+      norm.rectifies};
+  sum_channels(input, line, gradient, FinishGradients{line.spread, Array(dweight), Array(dbias)});
   if (!dx.defined()) return;
   const Table table(x);
-  const Tensor scale = laid_out(weight, row_major(1));
-  const Line line = {
-      Array(statistics.mean), Array(statistics.inverse_deviation), 0, Array(scale), {}};
   with_real(x.dtype(), [&]<class T>(T) {
     launch(x.device(), input_gradient<T>, table.grid, table, Array(input), Array(gradient), line,
            Array(dweight), Array(dbias), Array(dx));

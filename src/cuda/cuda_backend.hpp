@@ -66,7 +66,7 @@ class CudaBackend final : public Backend {
   // batch_norm.cu
   void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
                   const Tensor& y) override;
-  void batch_norm_gradient(const Tensor& g, const Tensor& x, const Tensor& weight,
+  void batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                            const BatchStatistics& statistics, const Tensor& dx,
                            const Tensor& dweight, const Tensor& dbias) override;
   // group_norm.cu

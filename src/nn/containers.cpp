@@ -1,10 +1,25 @@
 #include "spool/nn/containers.hpp"
 
 #include "core/fail.hpp"
+#include "spool/nn/normalization.hpp"
+#include "spool/nn/stateless.hpp"
 
 namespace spool {
 
 using namespace detail;
+
+namespace {
+
+/// The axes of `layer` if it is a batch norm, and otherwise 0. A subclass may do something else.
+int batch_norm_axes(const nn::Module& layer) {
+  if (typeid(layer) == typeid(nn::BatchNorm2d)) return 2;
+  if (typeid(layer) == typeid(nn::BatchNorm1d)) return 1;
+  return typeid(layer) == typeid(nn::BatchNorm3d) ? 3 : 0;
+}
+
+bool is_relu(const nn::Module& layer) { return typeid(layer) == typeid(nn::ReLU); }
+
+}  // namespace
 
 nn::Module& nn::NumberedModules::item(Subscript index) const {
   const std::int64_t count = std::ssize(items_);
@@ -25,7 +40,20 @@ void nn::NumberedModules::refuse_type(Subscript index, const std::type_info& wan
 }
 
 Tensor nn::Sequential::forward(Tensor input) const {
-  for (const Layer& layer : *this) input = layer(std::move(input));
+  for (std::size_t i = 0; i < items_.size(); ++i) {
+    const Module& layer = *items_[i];
+    const int axes = i + 1 < items_.size() && is_relu(*items_[i + 1]) ? batch_norm_axes(layer) : 0;
+    if (axes == 0) {
+      input = static_cast<const Layer&>(layer)(std::move(input));
+      continue;
+    }
+    {
+      const LayerCall call(layer, Location::unknown());
+      input = static_cast<const ChannelNorm&>(layer).by_batch(input, axes, true);
+      call.show(input);
+    }
+    LayerCall(*items_[++i], Location::unknown()).show(input);  // For a summary.
+  }
   return input;
 }
 

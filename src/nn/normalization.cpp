@@ -1,6 +1,7 @@
 #include "spool/nn/normalization.hpp"
 
 #include "nn/building.hpp"
+#include "ops/batch_norm.hpp"
 #include "ops/window.hpp"
 #include "spool/ops/normalization.hpp"
 
@@ -89,14 +90,19 @@ BatchNormNd<Axes>::BatchNormNd(std::int64_t num_features, const BatchNormLayerOp
 
 template <int Axes>
 Tensor BatchNormNd<Axes>::forward(Tensor input) const {
-  require_features("batch_norm", input, Axes == 1 && has_rank(input, 2) ? 0 : Axes, num_features_);
+  return by_batch(input, Axes, false);
+}
+
+Tensor ChannelNorm::by_batch(const Tensor& input, int axes, bool rectifies) const {
+  require_features("batch_norm", input, axes == 1 && has_rank(input, 2) ? 0 : axes, num_features_);
   const bool is_training = training();
   const Tensor batches =
       is_training && options_.track_running_stats ? num_batches_tracked + 1 : Tensor();
-  Tensor out = batch_norm(input, running_mean, running_var, weight, bias,
-                          {.training = is_training || !options_.track_running_stats,
-                           .momentum = options_.momentum,
-                           .eps = options_.eps});
+  Tensor out = normalize_batch(input, running_mean, running_var, weight, bias,
+                               {.training = is_training || !options_.track_running_stats,
+                                .momentum = options_.momentum,
+                                .eps = options_.eps},
+                               rectifies);
   if (batches.defined()) num_batches_tracked.assign(batches);
   return out;
 }

@@ -1,6 +1,9 @@
+#include "ops/batch_norm.hpp"
+
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
 #include "ops/channel_norm_op.hpp"
+#include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -15,14 +18,21 @@ constexpr std::size_t weight_arg = 1;
 constexpr std::size_t bias_arg = 2;
 
 /// The training rule in public ops, for when it is itself being recorded.
-void differentiable_gradients(Step& step, const Tensor& input, const Tensor& weight, double eps) {
+void differentiable_gradients(Step& step, const Tensor& input, const BatchNorm& norm) {
+  const Tensor& weight = norm.weight;
   const Tensor x = input.to(arithmetic_type(input.dtype()));
-  const Tensor g = step.gradient.to(x.dtype());
   const Dims others = without(row_major(x.shape().size()), 1);
   const auto average = [&](const Tensor& t) { return mean(t, others, {.keepdim = true}); };
   const Tensor centred = x - average(x);
-  const Tensor inverse_deviation = rsqrt(average(square(centred)) + eps);
+  const Tensor inverse_deviation = rsqrt(average(square(centred)) + norm.eps);
   const Tensor normal = centred * inverse_deviation;
+  Tensor g = step.gradient.to(x.dtype());
+  if (norm.rectifies) {
+    Tensor y = normal.detach();
+    if (weight.defined()) y *= per_channel(weight.detach(), x);
+    if (norm.bias.defined()) y += per_channel(norm.bias.detach(), x);
+    g = where(y <= 0, 0, g);
+  }
   if (step.wants(input_arg)) {
     const Tensor dx = (g - average(g) - (normal * average(g * normal))) * inverse_deviation;
     step.give(input_arg, weight.defined() ? dx * per_channel(weight, x) : dx);
@@ -31,7 +41,7 @@ void differentiable_gradients(Step& step, const Tensor& input, const Tensor& wei
   if (step.wants(bias_arg)) step.give(bias_arg, sum(g, others));
 }
 
-void fused_gradients(Step& step, const Tensor& x, const Tensor& weight,
+void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
                      const BatchStatistics& statistics) {
   const Dims order = channels_last(x.shape().size());
   const Tensor g = std::move(step.gradient);
@@ -42,7 +52,7 @@ void fused_gradients(Step& step, const Tensor& x, const Tensor& weight,
   }
   Tensor dweight = allocate_like(statistics.mean, statistics.mean.dtype());
   Tensor dbias = allocate_like(statistics.mean, statistics.mean.dtype());
-  backend_for(x.device()).batch_norm_gradient(g, x, weight, statistics, dx, dweight, dbias);
+  backend_for(x.device()).batch_norm_gradient(g, x, norm, statistics, dx, dweight, dbias);
   if (step.wants(input_arg)) step.give(input_arg, std::move(dx));
   if (step.wants(weight_arg)) step.give(weight_arg, std::move(dweight));
   if (step.wants(bias_arg)) step.give(bias_arg, std::move(dbias));
@@ -60,15 +70,16 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
   }
   Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
   op.backend().batch_norm(input, norm, &statistics, out);
+  const Tensor bias = norm.rectifies ? norm.bias : Tensor();  // Only ReLU's slope depends on it.
   Tensor result = op.record_jointly(
-      out, {input, norm.weight, statistics.mean, statistics.inverse_deviation},
-      [eps = norm.eps](Step& step) {
+      out, {input, norm.weight, bias, statistics.mean, statistics.inverse_deviation},
+      [eps = norm.eps, rectifies = norm.rectifies](Step& step) {
         const Tensor& x = step.saved[0];
-        const Tensor& weight = step.saved[1];
-        if (is_followed(step.gradient) || is_followed(x) || is_followed(weight)) {
-          differentiable_gradients(step, x, weight, eps);
+        const BatchNorm used = {step.saved[1], step.saved[2], {}, {}, 0, eps, rectifies};
+        if (is_followed(step.gradient) || is_followed(x) || is_followed(used.weight)) {
+          differentiable_gradients(step, x, used);
         } else {
-          fused_gradients(step, x, weight, {step.saved[2], step.saved[3], {}, {}});
+          fused_gradients(step, x, used, {step.saved[3], step.saved[4], {}, {}});
         }
       });
   if (norm.running_mean.defined()) {
@@ -90,17 +101,20 @@ Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm&
   Tensor out = (in_arithmetic_type(input) - per_channel(norm.running_mean, input)) *
                per_channel(scale, input);
   if (norm.bias.defined()) out += per_channel(norm.bias, input);
-  return out.to(input.dtype());
+  out = out.to(input.dtype());
+  return norm.rectifies ? relu(std::move(out)) : out;
 }
 
 }  // namespace
 
-Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
-                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
-                  Location where) {
+Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mean,
+                               const TensorArg& running_var, const Tensor& weight,
+                               const Tensor& bias, const BatchNormOptions& options, bool rectifies,
+                               Location where) {
   const ChannelNormOp op("batch_norm", where, input, running_mean, running_var, weight, bias,
                          options);
-  const BatchNorm& norm = op.norm;
+  BatchNorm norm = op.norm;
+  norm.rectifies = rectifies;
   if (!options.training) return by_running_statistics(op, input, norm);
 
   const std::int64_t channels = input.shape()[1];
@@ -110,7 +124,20 @@ Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const Tens
                     input.numel() / channels),
         "use a larger batch or larger images, or drop a last batch of one");
   }
-  return by_batch(op, input, norm, running_mean.parameter, running_var.parameter);
+  if (!rectifies) return by_batch(op, input, norm, running_mean.parameter, running_var.parameter);
+  const Op both("batch_norm_relu", Location::unknown(),
+                {{"input", input},
+                 optional_arg("weight", weight),
+                 optional_arg("bias", bias),
+                 optional_arg("running_mean", norm.running_mean),
+                 optional_arg("running_var", norm.running_var)});
+  return by_batch(both, input, norm, running_mean.parameter, running_var.parameter);
+}
+
+Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
+                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
+                  Location where) {
+  return normalize_batch(input, running_mean, running_var, weight, bias, options, false, where);
 }
 
 }  // namespace spool

@@ -99,7 +99,8 @@ class Sequential : public Layer, public NumberedModules {
     return enlist(child(std::to_string(size()), std::move(layer)));
   }
 
-  /// Passes `input` through each layer in turn.
+  /// Passes `input` through each layer in turn. A batch norm and a `ReLU` right after it run as one
+  /// op, which a tape lists as `batch_norm_relu`.
   Tensor forward(Tensor input) const override;
 };
 
