@@ -153,6 +153,7 @@ void apply_rows(Table table, T* out, const Line& line) {
     T* const to = out;
     for (std::int64_t at = begin * channels; at < end * channels; at += channels) {
       for_each_packet<T>(channels, [&](std::int64_t c, auto count) {
+        prepare_to_write(to + at + c);
         store(to + at + c, own(at + c, c, count), count);
       });
     }

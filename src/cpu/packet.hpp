@@ -113,6 +113,13 @@ void prefetch(const T* from, std::int64_t ahead) {
   prefetch(reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T)));
 }
 
+/// For a loop that writes in sequence: asks for the memory a little past `to`. The processor
+/// foresees reads better than writes, which must fetch their lines too.
+inline void prepare_to_write(const void* to) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(to) + 2048), 1);
+}
+
 /// Calls `visit(start, count)` for each packet of `size` values. Pass `count` to `load` and
 /// `store`.
 template <class T, class Visit>

@@ -145,8 +145,10 @@ void spread_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T 
     for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
       const Packet<T> value = load(y + c, count);
       Packet<T> further = TapNumbers<T>::load(taps + c, count) - first_tap;
-      for (std::int64_t j = 0; j < taps_across; ++j, further -= 1)
+      for (std::int64_t j = 0; j < taps_across; ++j, further -= 1) {
+        prepare_to_write(x + (j * channels) + c);
         store(x + (j * channels) + c, further == 0 ? value : Packet<T>{}, count);
+      }
     });
     x += taps_across * channels;
   }
