@@ -1,3 +1,5 @@
+// The entries that a backend may leave to its others.
+
 #include "core/backend.hpp"
 
 #include "core/storage.hpp"
@@ -10,6 +12,12 @@ void Backend::join(std::span<const Tensor> parts, std::int64_t dim, const Tensor
     copy(part, narrowed(out, dim, start, part.shape()[dim]));
     start += part.shape()[dim];
   }
+}
+
+void Backend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                             const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
+  conv_transpose(conv, dy, weight, {}, dx);
+  conv_weight_gradient(conv, x, dy, dweight);
 }
 
 }  // namespace spool::detail

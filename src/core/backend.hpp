@@ -225,6 +225,9 @@ class Backend {
                               const Tensor& bias, const Tensor& x) = 0;
   virtual void conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
                                     const Tensor& weight) = 0;
+  /// The last two passes at once. Unless it is overridden, it calls one and then the other.
+  virtual void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                              const Tensor& dy, const Tensor& dx, const Tensor& dweight);
 
   // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window.
 

@@ -26,6 +26,12 @@ bool suits_winograd(const Convolution& conv, std::int64_t summed, const Tensor& 
   return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
 }
 
+template <class T>
+winograd::Filters<T> filters_of(const Tensor& w) {
+  const Shape& s = w.strides();
+  return {address<T>(w), s[1], s[0], s[2], s[3]};
+}
+
 /// `t` as `Images` needs it, inside a border of zeros.
 Tensor zero_padded(const Tensor& t, Pair before, Pair after) {
   if (before == Pair{} && after == Pair{}) return as_images(t);
@@ -216,8 +222,9 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
       return;
     }
     if (suits_winograd(conv, ins, out)) {
-      winograd::convolve<T>(Images<T>(as_images(x)), {address<T>(w), s[1], s[0], s[2], s[3]},
-                            address_or_null<T>(shift), conv.padding, conv.dilation, Images<T>(out));
+      winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
+                                    address_or_null<T>(shift), conv.padding, conv.dilation,
+                                    Images<T>(out));
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
@@ -242,14 +249,9 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
       transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
       return;
     }
-    // The forward pass again, with each filter turned by half a circle and its channels swapped.
-    const Shape& s = w.strides();
-    const winograd::Filters<T> turned = {address<T>(w) + (2 * s[2]) + (2 * s[3]), s[0], s[1], -s[2],
-                                         -s[3]};
-    winograd::convolve<T>(
-        Images<T>(as_images(y)), turned, address_or_null<T>(shift),
-        {(2 * conv.dilation[0]) - conv.padding[0], (2 * conv.dilation[1]) - conv.padding[1]},
-        conv.dilation, Images<T>(out));
+    winograd::Passes<T>::input_gradient(Images<T>(as_images(y)), filters_of<T>(w),
+                                        address_or_null<T>(shift), conv.padding, conv.dilation,
+                                        Images<T>(out));
   });
 }
 
@@ -268,8 +270,8 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
       return;
     }
     if (suits_winograd(conv, ins, y)) {
-      winograd::filter_gradient<T>(Images<T>(as_images(x)), Images<T>(as_images(y)), conv.padding,
-                                   conv.dilation, address<T>(w));
+      winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
+                                           conv.padding, conv.dilation, address<T>(w));
       return;
     }
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
@@ -278,6 +280,23 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     grouped_product<T>(conv, {seen.data, seen.columns, seen.rows}, ins,
                        {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
                        address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins));
+  });
+}
+
+void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                                const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
+  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx)) {
+    Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
+    return;
+  }
+  produce(dx, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = widened(weight);
+    const Tensor wide =
+        dweight.dtype() == dtype_of<T> ? dweight : allocate_like(dweight, dtype_of<T>);
+    winograd::Passes<T>::both_gradients(Images<T>(as_images(x)), filters_of<T>(w),
+                                        Images<T>(as_images(dy)), conv.padding, conv.dilation,
+                                        Images<T>(out), address<T>(wide));
+    if (dweight.dtype() != dtype_of<T>) copy(wide, dweight);
   });
 }
 

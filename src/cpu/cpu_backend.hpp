@@ -55,6 +55,8 @@ class CpuBackend final : public Backend {
                       const Tensor& bias, const Tensor& x) override;
   void conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
                             const Tensor& weight) override;
+  void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                      const Tensor& dy, const Tensor& dx, const Tensor& dweight) override;
   // pool.cpp
   void max_pool(const Window& window, const Tensor& x, const Tensor& y,
                 const Tensor& taps) override;

@@ -25,6 +25,13 @@ constexpr std::int64_t channels_per_chunk = 32;
 constexpr std::int64_t channels_per_gradient_chunk = 32;
 /// No more filters than this are sure to stay in the cache, with the tiles that they meet.
 constexpr std::int64_t cached_filters = 32L * 32;
+/// With no more than this, their gradient fits there too.
+constexpr std::int64_t shared_filters = 64L * 64;
+
+/// The padding of the convolution that goes back from the output to the input.
+Pair opposite(Pair padding, Pair dilation) {
+  return {(2 * dilation[0]) - padding[0], (2 * dilation[1]) - padding[1]};
+}
 
 Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {index * size, std::min(size, total - (index * size))};
@@ -33,15 +40,21 @@ Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
 /// What all passes know.
 template <class T>
 struct Problem {
-  Problem(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation)
+  Problem(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
+          std::int64_t widest = most_columns<T>)
       : x(x),
         y(y),
         padding(padding),
         tiling(y.count, {y.height, y.width}, dilation),
-        width(std::min(most_columns<T>, y.channels)),
+        width(std::min(widest, y.channels)),
         panels(ceil_div(y.channels, width)) {}
 
   [[nodiscard]] Span panel(std::int64_t index) const { return piece(index, width, y.channels); }
+
+  /// The fewest tiles that repay a thread.
+  [[nodiscard]] std::int64_t tile_grain() const {
+    return grain_for(planes * x.channels * y.channels, products_per_thread);
+  }
 
   /// The top two rows that a tile reads were read by the tile above it.
   void plan_input(Agenda& agenda, Span tiles, Span channels) const {
@@ -101,43 +114,118 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters, co
                });
 }
 
+/// All the filters in the transformed domain, a set of planes for each panel.
+template <class T>
+struct TransformedFilters {
+  TransformedFilters(const Problem<T>& p, const Filters<T>& filters)
+      : panels(p.x.channels, p.width, p.panels) {
+    parallel_for(p.panels, grain_for(planes * p.x.channels * p.width),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t panel = begin; panel < end; ++panel)
+                     Tiles<T>::transform_filters(filters, {0, p.x.channels}, p.panel(panel),
+                                                 panels.get(panel));
+                 });
+  }
+
+  /// Gives some tiles of the output, from those of the input in `v`.
+  void apply(const Problem<T>& p, Span tiles, Planes<T> v, Planes<T> m, const T* bias,
+             Agenda& agenda) const {
+    const bool streams = p.x.channels * p.y.channels > cached_filters;
+    for (std::int64_t panel = 0; panel < p.panels; ++panel) {
+      const Planes<T> u = panels.get(panel);
+      multiply<T>({.a = v,
+                   .b = u,
+                   .c = m,
+                   .rows = tiles.count,
+                   .depth = p.x.channels,
+                   .width = p.panel(panel).count,
+                   .streamed = streams ? &u : nullptr},
+                  agenda);
+      Tiles<T>::restore_output(m, p.tiling, tiles, p.panel(panel), bias, p.y);
+    }
+  }
+
+  PlaneBuffer<T> panels;
+};
+
 /// Many tiles: the filters are transformed once, and the blocks of tiles stream past them.
 template <class T>
 void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias) {
-  const Span in = {0, p.x.channels};
-  const PlaneBuffer<T> all_u(in.count, p.width, p.panels);
-  parallel_for(p.panels, grain_for(planes * in.count * p.width),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t panel = begin; panel < end; ++panel)
-                   Tiles<T>::transform_filters(filters, in, p.panel(panel), all_u.get(panel));
-               });
-  const bool streams = in.count * p.y.channels > cached_filters;
+  const TransformedFilters<T> u(p, filters);
   // Threads divide tiles, not blocks, so that their shares are even.
-  const std::int64_t grain = grain_for(planes * in.count * p.y.channels, products_per_thread);
-  parallel_for(p.tiling.count, grain, [&](std::int64_t begin, std::int64_t end) {
-    const PlaneBuffer<T> v(tiles_per_block, in.count);
+  parallel_for(p.tiling.count, p.tile_grain(), [&](std::int64_t begin, std::int64_t end) {
+    const PlaneBuffer<T> v(tiles_per_block, p.x.channels);
     const PlaneBuffer<T> m(tiles_per_block, p.width);
     Agenda agenda;
     for (std::int64_t first = begin; first < end; first += tiles_per_block) {
       const Span tiles = {first, std::min(tiles_per_block, end - first)};
-      Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, in, v.get());
+      Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, {0, p.x.channels}, v.get());
       agenda.clear();
       p.plan_output(agenda, tiles, {0, p.y.channels});
-      p.plan_input(agenda, {first + tiles.count, tiles.count}, in);
-      for (std::int64_t panel = 0; panel < p.panels; ++panel) {
-        const Planes<T> u = all_u.get(panel);
-        multiply<T>({.a = v.get(),
-                     .b = u,
-                     .c = m.get(),
-                     .rows = tiles.count,
-                     .depth = in.count,
-                     .width = p.panel(panel).count,
-                     .streamed = streams ? &u : nullptr},
-                    agenda);
-        Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
-      }
+      p.plan_input(agenda, {first + tiles.count, tiles.count}, {0, p.x.channels});
+      u.apply(p, tiles, v.get(), m.get(), bias, agenda);
     }
   });
+}
+
+/// Calls `sum(tiles, gradient)` for each worker's share of the tiles, with filters [3, 3, ins,
+/// outs] of its own to write, and adds those up.
+template <class T, class Sum>
+void sum_shares(std::int64_t tiles, std::int64_t workers, std::int64_t ins, std::int64_t outs,
+                T* gradient, const Sum& sum) {
+  const std::int64_t size = 9 * ins * outs;
+  const Scratch<T> partial((workers - 1) * size);
+  parallel_for(workers, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t worker = begin; worker < end; ++worker) {
+      const std::int64_t first = part_begin(tiles, workers, worker);
+      sum(Span{first, part_begin(tiles, workers, worker + 1) - first},
+          Filters<T>{worker == 0 ? gradient : &partial[(worker - 1) * size], outs, 1,
+                     3 * ins * outs, ins * outs});
+    }
+  });
+  parallel_for(workers > 1 ? size : 0, grain_for(workers),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t worker = 1; worker < workers; ++worker) {
+                   const T* part = &partial[(worker - 1) * size];
+                   for (std::int64_t i = begin; i < end; ++i) gradient[i] += part[i];
+                 }
+               });
+}
+
+/// One worker's part of `both_gradients`. Here `p` goes from the output's gradient to the input's.
+template <class T>
+void share_of_both(const Problem<T>& p, const TransformedFilters<T>& u, const Images<T>& x,
+                   Span share, const Filters<T>& gradient) {
+  const Span ins = {0, x.channels};
+  const std::int64_t outs = p.x.channels;
+  const PlaneBuffer<T> v(tiles_per_block, outs);
+  const PlaneBuffer<T> m(tiles_per_block, ins.count);
+  const PlaneBuffer<T> sums(ins.count, outs);
+  Agenda agenda;
+  const std::int64_t end = share.begin + share.count;
+  for (std::int64_t first = share.begin; first < end; first += tiles_per_block) {
+    const Span tiles = {first, std::min(tiles_per_block, end - first)};
+    const Span following = {first + tiles.count, tiles.count};
+    agenda.clear();
+    p.plan_output(agenda, tiles, ins);
+    p.plan_input(agenda, following, {0, outs});
+    Tiles<T>::plan_pixels(agenda, x, p.tiling, following, ins, 0);
+    Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, {0, outs}, v.get());
+    Tiles<T>::transform_output_gradient(x, p.tiling, tiles, ins, m.get());
+    for (std::int64_t out = 0; out < outs; out += most_columns<T>) {
+      multiply<T>({.a = m.get(),
+                   .b = v.get().from_column(out),
+                   .c = sums.get().from_column(out),
+                   .rows = ins.count,
+                   .depth = tiles.count,
+                   .width = std::min(most_columns<T>, outs - out),
+                   .transposes_a = true,
+                   .accumulate = first > share.begin},
+                  agenda);
+    }
+    u.apply(p, tiles, v.get(), m.get(), nullptr, agenda);
+  }
+  Tiles<T>::restore_filter_gradient(sums.get(), ins, {0, outs}, false, gradient.turned());
 }
 
 /// Adds one block's part of the filters' gradient, or with `accumulate` false, sets it. A chunk of
@@ -191,57 +279,69 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
 }  // namespace
 
 template <class T>
-void convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
-              Pair dilation, const Images<T>& y) {
-  const Problem<T> p(x, y, padding, dilation);
-  const std::int64_t count = p.tiling.count;
-  if (count > few_tiles && x.channels * y.channels < many_filters)
-    return convolve_many(p, filters, bias);
+void Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
+                         Pair dilation, const Images<T>& y) {
+  const Problem<T> whole(x, y, padding, dilation);
+  const std::int64_t count = whole.tiling.count;
+  if (count > few_tiles && x.channels * y.channels < many_filters) {
+    convolve_many(whole, filters, bias);
+    return;
+  }
+  // Panels are narrower where threads would go short of them, and where their filters lie so far
+  // apart that a wide one's would share a few sets of the cache.
+  const bool is_narrow = whole.panels < 2 * available_threads() - 1 || filters.out_stride >= 1024;
+  const Problem<T> p(x, y, padding, dilation, is_narrow ? 2 * lanes<T> : most_columns<T>);
   const std::int64_t blocks = ceil_div(count, few_tiles);
   for (std::int64_t block = 0; block < blocks; ++block)
     convolve_few(p, piece(block, ceil_div(count, blocks), count), filters, bias);
 }
 
 template <class T>
-void filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
-                     T* gradient) {
+void Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
+                                T* gradient) {
   const Problem<T> p(x, y, padding, dilation);
   const std::int64_t block = std::min(tiles_per_gradient_block, p.tiling.count);
-  const std::int64_t tap = x.channels * y.channels;
-  const std::int64_t size = 9 * tap;
   // Each worker sums its blocks into a gradient of its own, unless the chunks give threads enough
   // to do.
   const std::int64_t threads = available_threads();
   const std::int64_t workers = x.channels >= 5 * threads * channels_per_gradient_chunk
                                    ? 1
                                    : std::min(threads, ceil_div(p.tiling.count, block));
-  const Scratch<T> partial((workers - 1) * size);
-  parallel_for(workers, 1, [&](std::int64_t begin, std::int64_t end) {
-    const PlaneBuffer<T> m(block, p.width, p.panels);
-    for (std::int64_t worker = begin; worker < end; ++worker) {
-      const Filters<T> own = {worker == 0 ? gradient : &partial[(worker - 1) * size], y.channels, 1,
-                              3 * tap, tap};
-      const std::int64_t first = part_begin(p.tiling.count, workers, worker);
-      const std::int64_t last = part_begin(p.tiling.count, workers, worker + 1);
-      for (std::int64_t at = first; at < last; at += block) {
-        add_block_gradient(p, {at, std::min(block, last - at)}, m, at != first, own);
-      }
-    }
-  });
-  parallel_for(workers > 1 ? size : 0, grain_for(workers),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t worker = 1; worker < workers; ++worker) {
-                   const T* part = &partial[(worker - 1) * size];
-                   for (std::int64_t i = begin; i < end; ++i) gradient[i] += part[i];
-                 }
-               });
+  sum_shares(p.tiling.count, workers, x.channels, y.channels, gradient,
+             [&](Span share, const Filters<T>& own) {
+               const PlaneBuffer<T> m(block, p.width, p.panels);
+               for (std::int64_t done = 0; done < share.count; done += block)
+                 add_block_gradient(p, {share.begin + done, std::min(block, share.count - done)}, m,
+                                    done > 0, own);
+             });
 }
 
-template void convolve(const Images<float>&, const Filters<float>&, const float*, Pair, Pair,
-                       const Images<float>&);
-template void convolve(const Images<double>&, const Filters<double>&, const double*, Pair, Pair,
-                       const Images<double>&);
-template void filter_gradient(const Images<float>&, const Images<float>&, Pair, Pair, float*);
-template void filter_gradient(const Images<double>&, const Images<double>&, Pair, Pair, double*);
+template <class T>
+void Passes<T>::input_gradient(const Images<T>& y, const Filters<T>& filters, const T* bias,
+                               Pair padding, Pair dilation, const Images<T>& x) {
+  convolve(y, filters.turned().swapped(), bias, opposite(padding, dilation), dilation, x);
+}
+
+// The filters' gradient is also that of the convolution from y to x, turned back. That way round it
+// takes the same transformed tiles of y as the input's gradient does.
+template <class T>
+void Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, const Images<T>& y,
+                               Pair padding, Pair dilation, const Images<T>& dx, T* gradient) {
+  const Problem<T> p(y, dx, opposite(padding, dilation), dilation);
+  if (p.tiling.count <= few_tiles || x.channels > most_rows ||
+      x.channels * y.channels > shared_filters) {
+    input_gradient(y, filters, nullptr, padding, dilation, dx);
+    filter_gradient(x, y, padding, dilation, gradient);
+    return;
+  }
+  const TransformedFilters<T> u(p, filters.turned().swapped());
+  const std::int64_t workers = std::clamp<std::int64_t>(
+      p.tiling.count / std::max(p.tile_grain(), tiles_per_block), 1, available_threads());
+  sum_shares(p.tiling.count, workers, x.channels, y.channels, gradient,
+             [&](Span share, const Filters<T>& own) { share_of_both(p, u, x, share, own); });
+}
+
+template struct Passes<float>;
+template struct Passes<double>;
 
 }  // namespace spool::cpu::winograd

@@ -4,14 +4,19 @@
 
 namespace spool::cpu::winograd {
 
-/// A 3x3 convolution with stride 1. `padding` may be negative, and `bias` may be null.
+/// The passes of a 3x3 convolution with stride 1, from x to y. A `bias` may be null, and the
+/// filters' `gradient` is written as [3, 3, in, out].
 template <class T>
-void convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
-              Pair dilation, const Images<T>& y);
-
-/// Its filters' gradient, written as [3, 3, in, out].
-template <class T>
-void filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
-                     T* gradient);
+struct Passes {
+  static void convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
+                       Pair dilation, const Images<T>& y);
+  static void input_gradient(const Images<T>& y, const Filters<T>& filters, const T* bias,
+                             Pair padding, Pair dilation, const Images<T>& x);
+  static void filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
+                              T* gradient);
+  /// The last two at once, which saves a transform.
+  static void both_gradients(const Images<T>& x, const Filters<T>& filters, const Images<T>& y,
+                             Pair padding, Pair dilation, const Images<T>& dx, T* gradient);
+};
 
 }  // namespace spool::cpu::winograd

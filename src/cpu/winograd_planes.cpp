@@ -9,12 +9,15 @@ namespace {
 template <class T, int Rows, int Packets, bool Transposed>
 [[gnu::flatten]] void tile(const PlaneProducts<T>& p, const T* a, const T* b, T* c, Fetcher first,
                            Fetcher second) {
-  const std::int64_t b_next = lanes<T> < slab_width ? lanes<T> : p.b.slab_stride;
-  const std::int64_t c_next = lanes<T> < slab_width ? lanes<T> : p.c.slab_stride;
+  const auto packet = [](int j, std::int64_t slab_stride) {
+    return (j * lanes<T> / slab_width * slab_stride) + (j * lanes<T> % slab_width);
+  };
+  const std::int64_t b_slab = p.b.slab_stride;
+  const std::int64_t c_slab = p.c.slab_stride;
   Packet<T> sums[Rows][Packets] = {};
   const auto add_term = [&] {
     Packet<T> row[Packets];
-    for (int j = 0; j < Packets; ++j) row[j] = load_once(b + (j * b_next));
+    for (int j = 0; j < Packets; ++j) row[j] = load_once(b + packet(j, b_slab));
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       const Packet<T> factor = broadcast(a[Transposed ? r : r * slab_width]);
@@ -44,7 +47,7 @@ template <class T, int Rows, int Packets, bool Transposed>
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       for (int j = 0; j < Packets; ++j) {
-        T* const to = c + (j * c_next) + (r * slab_width);
+        T* const to = c + packet(j, c_slab) + (r * slab_width);
         store(to, start(sums[r][j], to));
       }
     }
@@ -68,7 +71,7 @@ struct Strip {
 /// number.
 template <class T, int Packets, bool Transposed>
 std::int64_t cut(const PlaneProducts<T>& p, Strip<T>* strips) {
-  constexpr int highest = Packets == 2 && registers < 32 ? 6 : 8;
+  constexpr int highest = Packets * 8 > registers / 2 ? 6 : 8;
   constexpr int tall = Packets == 1 && registers == 32 ? 16 : highest;
   static constexpr auto tiles = []<int... Less>(std::integer_sequence<int, Less...>) {
     return std::array{&tile<T, Less + 1, Packets, Transposed>...};
@@ -92,9 +95,12 @@ std::int64_t cut(const PlaneProducts<T>& p, Strip<T>* strips) {
 template <class T>
 void multiply(const PlaneProducts<T>& p, Agenda& agenda) {
   std::array<Strip<T>, most_rows / 4> strips;
-  const auto cutter = p.width > lanes<T> ? (p.transposes_a ? cut<T, 2, true> : cut<T, 2, false>)
-                                         : (p.transposes_a ? cut<T, 1, true> : cut<T, 1, false>);
-  const std::int64_t count = cutter(p, strips.data());
+  constexpr int most_packets = most_columns<T> / lanes<T>;
+  static constexpr auto cutters = []<int... Less>(std::integer_sequence<int, Less...>) {
+    return std::array{std::array{&cut<T, Less + 1, false>, &cut<T, Less + 1, true>}...};
+  }(std::make_integer_sequence<int, most_packets>());
+  const std::int64_t count =
+      cutters[(p.width - 1) / lanes<T>][p.transposes_a ? 1 : 0](p, strips.data());
   const std::int64_t fetches = (p.depth + 1) / 2;  // By each tile, from each of two sources.
   const std::int64_t plane_bytes = p.streamed != nullptr ? p.streamed->plane_stride * sizeof(T) : 0;
   const auto step = static_cast<std::uintptr_t>(

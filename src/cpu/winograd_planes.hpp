@@ -23,6 +23,10 @@ struct Planes {
   [[nodiscard]] T* at(std::int64_t row, std::int64_t column) const {
     return data + (column / slab_width * slab_stride) + (row * slab_width) + (column % slab_width);
   }
+  /// For a product, whose columns must start a slab or end in the one where they start.
+  [[nodiscard]] Planes from_column(std::int64_t column) const {
+    return {at(0, column), slab_stride, plane_stride};
+  }
 
   T* data;
   std::int64_t slab_stride;
@@ -52,7 +56,7 @@ class PlaneBuffer {
 /// The most rows and columns of a product.
 constexpr std::int64_t most_rows = 128;
 template <class T>
-inline constexpr std::int64_t most_columns = 2 * lanes<T>;
+inline constexpr std::int64_t most_columns = (registers == 32 ? 4 : 2) * lanes<T>;
 
 /// `c (+)= a * b` in each plane. Whole packets of columns are read and written.
 template <class T>

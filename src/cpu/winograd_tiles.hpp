@@ -54,6 +54,14 @@ struct Filters {
     return data + (in * in_stride) + (out * out_stride) + (row * row_stride) +
            (column * column_stride);
   }
+  /// Each filter turned by half a circle.
+  [[nodiscard]] Filters turned() const {
+    return {at(0, 0, 2, 2), in_stride, out_stride, -row_stride, -column_stride};
+  }
+  /// The inputs as outputs, and the outputs as inputs.
+  [[nodiscard]] Filters swapped() const {
+    return {data, out_stride, in_stride, row_stride, column_stride};
+  }
 };
 
 /// The conversions for one number type. In `Planes`, a row is a tile or an input channel, counted

@@ -27,17 +27,49 @@ struct Plan {
 Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& bias = {});
 Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y);
 
-constexpr auto sum_each_channel = [](const Tensor& g) { return sum(g, {0, 2, 3}); };
+enum Argument : std::uint8_t { image_arg, weight_arg, bias_arg };
+
+/// `t` if a tape follows `other`, whose gradient needs it.
+Tensor if_followed(const Tensor& other, const Tensor& t) {
+  return is_followed(other) ? t : Tensor();
+}
+
+/// A gradient that each pass will read. A few channels cut from more, as `cat` gives, would drag
+/// the others through the cache every time.
+Tensor without_narrow_gaps(const Tensor& g) {
+  constexpr std::size_t fetched_together = 128;
+  const bool is_cut = g.strides()[1] == 1 && g.strides()[3] > g.size(1);
+  return is_cut && g.size(1) * element_size(g.dtype()) < fetched_together && !is_followed(g)
+             ? packed(g, channels_last(4), g.dtype())
+             : g;
+}
+
+void give_gradients_of_y(Step& step, const Plan& plan) {
+  const Tensor& x = step.saved[image_arg];
+  const Tensor& w = step.saved[weight_arg];
+  const Tensor g = without_narrow_gaps(step.gradient);
+  if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
+  if (step.wants(image_arg) && step.wants(weight_arg) && !is_followed(g) && !is_followed(x) &&
+      !is_followed(w)) {
+    Backend& backend = backend_for(g.device());
+    Tensor dx = allocate(plan.x, g.dtype(), g.device(), channels_last(4));
+    Tensor dw = allocate(plan.w, g.dtype(), g.device(), backend.filter_order());
+    backend.conv_gradients(plan.conv, x, w, g, dx, dw);
+    step.give(image_arg, std::move(dx));
+    step.give(weight_arg, std::move(dw));
+    return;
+  }
+  if (step.wants(image_arg)) step.give(image_arg, x_from(plan, g, w));
+  if (step.wants(weight_arg)) step.give(weight_arg, w_from(plan, x, g));
+}
 
 Tensor y_from(const Plan& plan, const Tensor& x, const Tensor& w, const Tensor& bias = {}) {
   const Op op("conv2d", Location::unknown(),
               {{"input", x}, {"weight", w}, optional_arg("bias", bias)});
   Tensor y = op.allocate(plan.y, x.dtype(), channels_last(4));
   op.backend().conv(plan.conv, x, w, bias, y);
-  return op.record(
-      y, rule({w}, [plan](const Tensor& g, const Tensor& w) { return x_from(plan, g, w); }),
-      rule({x}, [plan](const Tensor& g, const Tensor& x) { return w_from(plan, x, g); }),
-      rule(sum_each_channel));
+  return op.record_jointly(y, {if_followed(w, x), if_followed(x, w)},
+                           [plan](Step& step) { give_gradients_of_y(step, plan); });
 }
 
 Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& bias) {
@@ -45,10 +77,12 @@ Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& 
               {{"input", y}, {"weight", w}, optional_arg("bias", bias)});
   Tensor x = op.allocate(plan.x, y.dtype(), channels_last(4));
   op.backend().conv_transpose(plan.conv, y, w, bias, x);
-  return op.record(
-      x, rule({w}, [plan](const Tensor& g, const Tensor& w) { return y_from(plan, g, w); }),
-      rule({y}, [plan](const Tensor& g, const Tensor& y) { return w_from(plan, g, y); }),
-      rule(sum_each_channel));
+  return op.record_jointly(x, {if_followed(w, y), if_followed(y, w)}, [plan](Step& step) {
+    const Tensor g = without_narrow_gaps(step.gradient);
+    if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
+    if (step.wants(image_arg)) step.give(image_arg, y_from(plan, g, step.saved[weight_arg]));
+    if (step.wants(weight_arg)) step.give(weight_arg, w_from(plan, g, step.saved[image_arg]));
+  });
 }
 
 Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y) {

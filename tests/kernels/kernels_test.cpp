@@ -21,11 +21,14 @@ void check_convolution(const Round& round, const Shape& input, const Shape& filt
   const Tensor bias = round.random({filters[0]});
   const Tensor y = conv2d(x, w, bias, options);
   const Tensor g = round.random(y.shape());
+  const Tensors one_by_one = tape.grad(y, {x, w}, {.seed = g});  // Recorded, so not fused.
   const Gradients gradients = tape.backward(y, {.seed = g});
   const reference::Convolved expected = reference::conv2d(x, w, bias, g, options);
   CHECK(error_of(y, expected.y) < round.tolerance);
   CHECK(error_of(gradients[x], expected.dx) < round.tolerance);
   CHECK(error_of(gradients[w], expected.dw) < round.tolerance);
+  CHECK(error_of(one_by_one[0], expected.dx) < round.tolerance);
+  CHECK(error_of(one_by_one[1], expected.dw) < round.tolerance);
 }
 
 double total_of(const Reals& values) {
@@ -155,6 +158,34 @@ TEST_CASE("max pooling and its gradient") {
     const reference::Pooled expected = reference::max_pool2d(x, g, kernel, options);
     CHECK(error_of(y, expected.y) == 0);
     CHECK(error_of(tape.backward(y, {.seed = g})[x], expected.dx) < round.tolerance);
+  });
+}
+
+TEST_CASE("max pooling by windows side by side, whose gradient is written in one pass") {
+  for_each_round(30, [](const Round& round) {
+    const Dims kernel = pair_between(1, 4);
+    const MaxPoolOptions options = {kernel, {0, 0}, {1, 1}, between(0, 1) == 0};
+    Tape tape;
+    const Tensor x =
+        tape.watch(round.random({2, size_to(40), 3 + size_to(20), kernel[1] * size_to(9)}));
+    const Tensor y = max_pool2d(x, kernel, options);
+    const Tensor g = round.random(y.shape());
+    CHECK(error_of(tape.backward(y, {.seed = g})[x],
+                   reference::max_pool2d(x, g, kernel, options).dx) == 0);
+  });
+}
+
+TEST_CASE("cat puts each part in its place, whether or not their layouts agree") {
+  for_each_round(60, [](const Round& round) {
+    const Shape shape = {size_to(40), size_to(30), size_to(60)};
+    const std::int64_t dim = between(0, 2);
+    const Tensor whole = round.random(shape);
+    const std::int64_t first = between(0, shape[dim]);
+    const std::int64_t second = between(0, shape[dim] - first);
+    Tensors parts = split(whole, {first, second, shape[dim] - first - second}, dim);
+    const bool agree = between(0, 2) > 0;
+    for (Tensor& part : parts) part = agree ? part.contiguous() : scrambled(part);
+    CHECK(error_of(cat(parts, dim), whole) == 0);
   });
 }
 
