@@ -14,6 +14,15 @@ void Backend::join(std::span<const Tensor> parts, std::int64_t dim, const Tensor
   }
 }
 
+void Backend::resample_twice(const Resampling& map, const Resampling& inner_map,
+                             const Tensor& input, const Lines& lines, const Tensor& out) {
+  const Tensor between =
+      detail::allocate({lines.outer, map.rows(), lines.inner}, out.dtype(), out.device());
+  resample(map, input, lines, between);
+  resample(inner_map, between,
+           {lines.outer * map.rows(), inner_map.columns(), lines.inner / inner_map.columns()}, out);
+}
+
 void Backend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                              const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
   conv_transpose(conv, dy, weight, {}, dx);

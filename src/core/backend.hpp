@@ -203,6 +203,10 @@ class Backend {
   /// Multiplies each floating line by the matrix `map`.
   virtual void resample(const Resampling& map, const Tensor& input, const Lines& lines,
                         const Tensor& out) = 0;
+  /// The same, and then multiplies the next dim in by `inner_map`. Unless it is overridden, it
+  /// calls `resample` twice.
+  virtual void resample_twice(const Resampling& map, const Resampling& inner_map,
+                              const Tensor& input, const Lines& lines, const Tensor& out);
 
   // Checks on values: with `transfer`, the only entries that make the host wait for a device
 

@@ -223,17 +223,13 @@ struct SiluSlope : Is<1, Kind::floating> {
   }
 };
 
-/// `x` times the normal distribution's mass below it. `1 + erf` would cancel in the lower tail.
+/// `x` times the normal distribution's mass below it.
 struct Gelu : Is<1, Kind::floating> {
   static constexpr double peak = 0.3989422804014327;  // The density at 0.
-  template <class T> SPOOL_SHARED static T mass(T x) { return Real<T>(0.5) * Math<T>::erfc(Real<T>(-0.7071067811865476) * x); }
-  template <class T> SPOOL_SHARED T operator()(T x) const { return x * mass(x); }
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x * Math<T>::normal_mass(x); }
 };
 struct GeluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T x) const {
-    const T z = Real<T>(-0.7071067811865476) * x;  // As in `mass`, so that the two can share an `exp`.
-    return Gelu::mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::exp(-z * z));
-  }
+  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::normal_mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::bell(x)); }
 };
 /// `x sigmoid(a x + b x^3)`, which is the usual formula in tanh, rearranged.
 struct TanhGelu : Is<1, Kind::floating> {

@@ -28,6 +28,9 @@ struct Math {
   SPOOL_SHARED static T cos(T x) { return std::cos(x); }
   SPOOL_SHARED static T erf(T x) { return std::erf(x); }
   SPOOL_SHARED static T erfc(T x) { return std::erfc(x); }
+  /// `exp(-x^2 / 2)`, and the normal distribution's mass below `x`. `1 + erf` would cancel.
+  SPOOL_SHARED static T bell(T x) { return std::exp(T(-0.5) * x * x); }
+  SPOOL_SHARED static T normal_mass(T x) { return T(0.5) * std::erfc(T(-0.7071067811865476) * x); }
   SPOOL_SHARED static T fmod(T x, T y) { return std::fmod(x, y); }
   SPOOL_SHARED static T pow(T x, T y) { return std::pow(x, y); }
 };

@@ -38,6 +38,7 @@ struct Resampling {
 
   /// The length of the result.
   [[nodiscard]] SPOOL_SHARED std::int64_t rows() const { return transposed ? inputs : outputs; }
+  [[nodiscard]] std::int64_t columns() const { return transposed ? outputs : inputs; }
 
   /// The columns in which a row is not zero.
   [[nodiscard]] SPOOL_SHARED Span band(std::int64_t row) const {

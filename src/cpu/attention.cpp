@@ -8,7 +8,7 @@
 
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
-#include "cpu/packet.hpp"
+#include "cpu/packet_math.hpp"
 #include "cpu/panel.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/patch.hpp"
@@ -22,16 +22,28 @@ namespace {
 template <class T>
 class Sheet {
  public:
-  Sheet(std::int64_t rows, std::int64_t columns)
+  /// With a `lent_stride` it has no memory, and `show` points it at rows that far apart.
+  Sheet(std::int64_t rows, std::int64_t columns, std::int64_t lent_stride = 0)
       : columns_(columns),
-        stride_(round_up(columns, lanes<T>)),
-        memory_(rows * stride_),
+        stride_(lent_stride != 0 ? lent_stride : round_up(columns, lanes<T>)),
+        is_lent_(lent_stride != 0),
+        memory_(is_lent_ ? 0 : rows * stride_),
         rows_(rows, stride_),
         across_(columns, 1) {
-    std::fill_n(memory_.data(), rows * stride_, T{0});
+    if (!is_lent_) std::fill_n(data_, rows * stride_, T{0});
   }
 
-  [[nodiscard]] T* row(std::int64_t r) const { return &memory_[r * stride_]; }
+  [[nodiscard]] T* row(std::int64_t r) const { return data_ + (r * stride_); }
+
+  /// Becomes all of a matrix, which is then only read.
+  void show(Strided<T> matrix) {
+    if (is_lent_) {
+      data_ = matrix.data;
+    } else {
+      read({matrix.data, matrix.rows, matrix.columns, matrix.row_stride, matrix.column_stride}, 0,
+           matrix.rows);
+    }
+  }
 
   /// Copies `count` rows from `first` on into the corner, as rows or as columns.
   void read(Strided<const T> from, std::int64_t first, std::int64_t count,
@@ -72,7 +84,9 @@ class Sheet {
  private:
   std::int64_t columns_;
   std::int64_t stride_;
+  bool is_lent_;
   Scratch<T> memory_;
+  T* data_ = memory_.data();
   Offsets rows_;
   Offsets across_;
   PatchCopy copy_ = patch_copy(dtype_of<T>, dtype_of<T>);
@@ -90,8 +104,8 @@ template <class T>
 class Head {
  public:
   Head(const Attention& attention, std::int64_t block)
-      : keys(attention.key.shape()[-2], attention.key.shape()[-1]),
-        values(attention.value.shape()[-2], attention.value.shape()[-1]),
+      : keys(sheet_for(attention.key, attention.query.shape()[-2] <= 2 * block)),
+        values(sheet_for(attention.value, attention.query.shape()[-2] <= 2 * block)),
         weights(attention.key.shape()[-2], block),
         attention_(attention),
         block_(block),
@@ -103,8 +117,8 @@ class Head {
     const Strided<const T> query = matrix_at<const T>(attention_.query, head);
     const std::int64_t all_keys = attention_.key.shape()[-2];
     if (std::exchange(head_, head) != head) {
-      keys.read(matrix_at<const T>(attention_.key, head), 0, all_keys);
-      values.read(matrix_at<const T>(attention_.value, head), 0, all_keys);
+      keys.show(matrix_at<T>(attention_.key, head));
+      values.show(matrix_at<T>(attention_.value, head));
     }
     const std::int64_t first = block * block_;
     const std::int64_t count = std::min(block_, query.rows - first);
@@ -117,11 +131,17 @@ class Head {
     return part;
   }
 
-  const Sheet<T> keys;
-  const Sheet<T> values;
+  Sheet<T> keys;
+  Sheet<T> values;
   const Sheet<T> weights;
 
  private:
+  /// Rows of whole packets are read where they lie, if that is done too seldom to repay a copy.
+  static Sheet<T> sheet_for(const Tensor& t, bool is_seldom_read) {
+    const bool lends = is_seldom_read && t.strides()[-1] == 1 && t.shape()[-1] % lanes<T> == 0;
+    return {t.shape()[-2], t.shape()[-1], lends ? t.strides()[-2] : 0};
+  }
+
   [[gnu::flatten]] void softmax(Queries part, std::int64_t lane) const {
     const Packet<T> hidden = broadcast(-std::numeric_limits<T>::infinity());
     const Packet<T> numbers = Eigen::internal::plset<Packet<T>>(0);

@@ -42,6 +42,8 @@ class CpuBackend final : public Backend {
   // resample.cpp
   void resample(const Resampling& map, const Tensor& input, const Lines& lines,
                 const Tensor& out) override;
+  void resample_twice(const Resampling& map, const Resampling& inner_map, const Tensor& input,
+                      const Lines& lines, const Tensor& out) override;
   // scan.cpp
   Outliers find_outliers(const Tensor& input, const Range& range) override;
   std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;

@@ -5,7 +5,7 @@
 
 #include "cpu/cpu_backend.hpp"
 #include "cpu/nest.hpp"
-#include "cpu/packet.hpp"
+#include "cpu/packet_math.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 

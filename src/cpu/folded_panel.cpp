@@ -1,7 +1,8 @@
 #include "cpu/folded_panel.hpp"
 
 #include <algorithm>
-#include <utility>
+
+#include "cpu/shuffle.hpp"
 
 namespace spool::cpu {
 namespace {
@@ -9,18 +10,8 @@ namespace {
 using P = Packet<float>;
 constexpr int width = lanes<float>;
 
-/// Lane `i` is lane `Source(i)` of `a` and `b` laid end to end.
-template <auto Source>
-P shuffled(P a, P b) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return P(__builtin_shufflevector(a, b, Source(I)...));
-  }(std::make_integer_sequence<int, width>());
-}
-
 constexpr int low_zipped(int i) { return (i / 2) + (i % 2 * width); }
 constexpr int high_zipped(int i) { return low_zipped(i) + (width / 2); }
-constexpr int even(int i) { return 2 * i; }
-constexpr int odd(int i) { return (2 * i) + 1; }
 
 enum class Keep : std::uint8_t { evens, odds, sums };
 

@@ -6,6 +6,7 @@
 
 #include "cpu/folded_panel.hpp"
 #include "cpu/memory.hpp"
+#include "cpu/pack.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 
@@ -70,57 +71,6 @@ struct Span {
   std::int64_t end;
 };
 
-bool is_run(const std::int64_t* offsets, std::int64_t count) {
-  std::int64_t differences = 0;
-  for (std::int64_t i = 0; i < count; ++i) differences |= offsets[i] - offsets[0] - i;
-  return differences == 0;
-}
-
-/// Copies a matrix of at most one packet's width, whose columns are not neighbours, to rows that
-/// are `stride` apart.
-template <class T>
-void pack_across(const T* data, const std::int64_t* rows, std::int64_t depth, bool rows_are_a_run,
-                 const std::int64_t* columns, std::int64_t width, T* out, std::int64_t stride) {
-  std::int64_t k = 0;
-  while (k < depth) {
-    if (k + lanes<T> > depth || !(rows_are_a_run || is_run(rows + k, lanes<T>))) {
-      store(out + (k * stride), Packet<T>{});
-      for (std::int64_t j = 0; j < width; ++j) out[(k * stride) + j] = data[rows[k] + columns[j]];
-      ++k;
-      continue;
-    }
-    Square<T> square;
-    for (int j = 0; j < lanes<T>; ++j)
-      square.packet[j] = j < width ? load(data + rows[k] + columns[j]) : Packet<T>{};
-    Eigen::internal::ptranspose(square);
-    for (int i = 0; i < lanes<T>; ++i, ++k) store(out + (k * stride), square.packet[i]);
-  }
-}
-
-/// Copies one panel to rows of whole packets, padded with zeros.
-template <class T>
-[[gnu::flatten]] void pack(const T* data, const std::int64_t* rows, std::int64_t depth,
-                           bool rows_are_a_run, const std::int64_t* columns, std::int64_t width,
-                           T* out) {
-  const std::int64_t stride = round_up(width, lanes<T>);
-  if (!is_run(columns, width)) {
-    for (std::int64_t j = 0; j < width; j += lanes<T>)
-      pack_across(data, rows, depth, rows_are_a_run, columns + j, std::min(lanes<T>, width - j),
-                  out + j, stride);
-    return;
-  }
-  const auto copy_rows = [=, first = data + columns[0]](auto size) {
-    for (std::int64_t k = 0; k < depth; ++k) {
-      prefetch(first + rows[k], 4 * lanes<T>);
-      for_each_packet<T>(size, [=](std::int64_t j, auto count) {
-        store(out + (k * stride) + j, load(first + rows[k] + j, count));
-      });
-    }
-  };
-  width == panel_width<T> ? copy_rows(std::integral_constant<std::int64_t, panel_width<T>>())
-                          : copy_rows(width);
-}
-
 /// One thread's part of a product.
 template <class T>
 class Part {
@@ -132,14 +82,13 @@ class Part {
     const std::int64_t height = rows.end - rows.begin;
     const std::int64_t length = depth.end - depth.begin;
     const std::int64_t breadth = columns.end - columns.begin;
-    if (std::is_same_v<T, float> && length >= 16 && height >= 16)
+    if (std::is_same_v<T, float> && length >= 16 && height * length >= 512)
       folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
     reads_in_place_ = (height <= few_rows || folding_.folds()) && length > 0 && b_.rows.is_even() &&
                       b_.columns.run() == b_.columns.size();
     // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
-    const bool is_streamed =
-        reads_in_place_ && breadth > panel_width<T> && length * breadth > cached_size;
-    const std::int64_t blocks = ceil_div(length, is_streamed ? streams : depth_block);
+    is_streamed_ = reads_in_place_ && breadth > panel_width<T> && length * breadth > cached_size;
+    const std::int64_t blocks = ceil_div(length, is_streamed_ ? streams : depth_block);
     const std::int64_t step = blocks == 0 ? 0 : round_up(ceil_div(length, blocks), 16);
     // With one block of rows, each panel is used once, so all can be in one place.
     const bool keeps_panels = height > row_block;
@@ -182,6 +131,9 @@ class Part {
       if (width >= 8 * lanes<T>) gather_if_far_apart(p);
       for (std::int64_t column = 0; column < width; column += p.width) {
         p.width = next_panel<T>(width - column);
+        if (is_streamed_ && p.rows > tile_rows &&
+            p.rows <= 8)  // One tile then, and one pass over B.
+          p.width = std::min(p.width, 3 * lanes<T>);
         p.c = c_ + band.begin + column;
         p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
         if (reads_in_place_ && (p.width % lanes<T> == 0 || folding_.folds())) {
@@ -236,6 +188,7 @@ class Part {
   const Axis& c_rows_;
   T* panels_ = nullptr;
   bool reads_in_place_ = false;
+  bool is_streamed_ = false;
   Folding folding_;
   std::optional<Scratch<float>> folded_;
   std::optional<Scratch<T>> gathered_;

@@ -6,7 +6,7 @@
 // is a table of channels, as a batch is for batch norm.
 
 #include "cpu/channel_table.hpp"
-#include "cpu/cpu_backend.hpp"
+#include "cpu/norm_rows.hpp"
 
 namespace spool::cpu {
 
@@ -17,44 +17,9 @@ T sum_of(std::int64_t size, const Term& term) {
   return Eigen::internal::predux(sum_of_packets<T>(0, size, term));
 }
 
-template <class T>
-struct Problem {
-  Problem(const GroupNorm& norm, const Tensor& input, const Tensor& statistics)
-      : samples(input.shape()[0]),
-        channels(input.shape()[1]),
-        positions(input.shape()[2]),
-        groups(norm.groups),
-        centred(norm.centred),
-        eps(norm.eps),
-        x(address<T>(input)),
-        statistics(address<T>(statistics)),
-        weights(vector_or(norm.weight, input, 1)),
-        biases(vector_or(norm.bias, input, 0)),
-        weight(address<T>(weights)),
-        bias(address<T>(biases)) {}
-
-  static Tensor vector_or(const Tensor& given, const Tensor& input, Scalar otherwise) {
-    if (given.defined()) return given;
-    Tensor same = allocate({input.shape()[1]}, input.dtype(), input.device());
-    cpu_backend().fill(otherwise, same);
-    return same;
-  }
-
-  std::int64_t samples, channels, positions, groups;
-  std::int64_t width = channels / groups;  ///< A group's channels.
-  std::int64_t size = width * positions;   ///< A group's elements.
-  bool centred;
-  double eps;
-  const T* x;
-  T* statistics;
-  Tensor weights, biases;
-  const T* weight;
-  const T* bias;
-};
-
 /// Row-major groups are numbered through all samples.
 template <class T>
-[[gnu::flatten]] void normalize_run(const Problem<T>& p, std::int64_t group, T* out) {
+[[gnu::flatten]] void normalize_run(const NormProblem<T>& p, std::int64_t group, T* out) {
   const T* const x = p.x + (group * p.size);
   const T* const weight = p.weight + (group % p.groups * p.width);
   const T* const bias = p.bias + (group % p.groups * p.width);
@@ -86,7 +51,7 @@ template <class T>
 
 /// Adds to `daffine` [2, C].
 template <class T>
-[[gnu::flatten]] void run_gradient(const Problem<T>& p, std::int64_t group, const T* gradient,
+[[gnu::flatten]] void run_gradient(const NormProblem<T>& p, std::int64_t group, const T* gradient,
                                    T* out, T* daffine) {
   const T* const x = p.x + (group * p.size);
   const T* const g = gradient + (group * p.size);
@@ -146,7 +111,7 @@ template <class T>
 /// For each channel of a channels-last sample, the numbers that normalise it.
 template <class T>
 struct Normalizer {
-  Normalizer(const Problem<T>& p, std::int64_t sample)
+  Normalizer(const NormProblem<T>& p, std::int64_t sample)
       : x(p.x + (sample * p.channels * p.positions)),
         base(p.channels),
         mean(p.channels),
@@ -171,7 +136,7 @@ struct Normalizer {
 };
 
 template <class T>
-void normalize_table(const Problem<T>& p, std::int64_t sample, T* out) {
+void normalize_table(const NormProblem<T>& p, std::int64_t sample, T* out) {
   const Table table(p.channels, p.positions);
   const T* const x = p.x + (sample * p.channels * p.positions);
   const Totals each = moments(table, x);
@@ -195,7 +160,7 @@ void normalize_table(const Problem<T>& p, std::int64_t sample, T* out) {
 }
 
 template <class T>
-void table_gradient(const Problem<T>& p, std::int64_t sample, const T* gradient, T* out,
+void table_gradient(const NormProblem<T>& p, std::int64_t sample, const T* gradient, T* out,
                     T* daffine) {
   const Table table(p.channels, p.positions);
   const Normalizer<T> normalizer(p, sample);
@@ -229,7 +194,7 @@ void table_gradient(const Problem<T>& p, std::int64_t sample, const T* gradient,
 
 /// Threads take whole samples if there are enough, and otherwise share each one.
 template <class T, class Visit>
-void for_each_sample(const Problem<T>& p, const Visit& visit) {
+void for_each_sample(const NormProblem<T>& p, const Visit& visit) {
   parallel_for(p.samples,
                p.samples < available_threads() ? p.samples : grain_for(p.channels * p.positions),
                [&](std::int64_t begin, std::int64_t end) {
@@ -242,14 +207,16 @@ void for_each_sample(const Problem<T>& p, const Visit& visit) {
 void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
                             const Tensor& y) {
   with_real(x.dtype(), [&]<class T>(T) {
-    const Problem<T> p(norm, x, statistics);
+    const NormProblem<T> p(norm, x, statistics);
     if (!x.is_contiguous())
       return for_each_sample(
           p, [&](std::int64_t sample) { normalize_table(p, sample, address<T>(y)); });
     parallel_for(p.samples * p.groups, grain_for(2 * p.size),
                  [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t group = begin; group < end; ++group)
-                     normalize_run(p, group, address<T>(y));
+                   const bool are_short = p.has_short_rows();
+                   for (std::int64_t group = begin; group < end; group += are_short ? lanes<T> : 1)
+                     are_short ? normalize_rows(p, group, end, address<T>(y))
+                               : normalize_run(p, group, address<T>(y));
                  });
   });
 }
@@ -258,7 +225,7 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
                                      const Tensor& statistics, const Tensor& dx,
                                      const Tensor& daffine) {
   with_real(x.dtype(), [&]<class T>(T) {
-    const Problem<T> p(norm, x, statistics);
+    const NormProblem<T> p(norm, x, statistics);
     // The affine gradients are summed over a few samples at a time, and then over those pieces.
     const std::int64_t each =
         x.is_contiguous() ? std::clamp<std::int64_t>(p.samples / 16, 1, 32) : 1;
@@ -273,10 +240,15 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
                    [&](std::int64_t begin, std::int64_t end) {
                      for (std::int64_t task = begin; task < end; ++task) {
                        const std::int64_t piece = task / p.groups;
-                       for (std::int64_t sample = piece * each;
-                            sample < std::min((piece + 1) * each, p.samples); ++sample)
-                         run_gradient(p, (sample * p.groups) + (task % p.groups), address<T>(g),
-                                      address<T>(dx), sums_of(piece));
+                       const std::int64_t last = std::min((piece + 1) * each, p.samples);
+                       const bool are_short = p.has_short_rows();
+                       for (std::int64_t sample = piece * each; sample < last;
+                            sample += are_short ? lanes<T> : 1) {
+                         are_short ? rows_gradient(p, sample, last, address<T>(g), address<T>(dx),
+                                                   sums_of(piece))
+                                   : run_gradient(p, (sample * p.groups) + (task % p.groups),
+                                                  address<T>(g), address<T>(dx), sums_of(piece));
+                       }
                      }
                    });
     } else {

@@ -56,6 +56,17 @@ void gather_run(const T* from, std::int64_t step, const std::int64_t* positions,
   }
 }
 
+/// Each position picks a contiguous row that is so short that a loop over it would be most of the
+/// work.
+template <int Width, class T>
+void gather_short_rows(const T* from, std::int64_t step, const std::int64_t* positions, Pair down,
+                       T* __restrict to, std::int64_t rows) {
+  for (std::int64_t r = 0; r < rows; ++r) {
+    const T* const row = from + (r * down[0]) + (positions[r * down[1]] * step);
+    for (int i = 0; i < Width; ++i) to[(r * Width) + i] = row[i];
+  }
+}
+
 /// `nest` runs over the index, and over the input but for the dim that has the stride `step`.
 template <class T>
 void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const std::int64_t* index,
@@ -64,6 +75,13 @@ void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const s
     T* to = out + begin;
     nest.for_each_patch(
         begin, end, size, [&](const auto& at, std::int64_t rows, std::int64_t count) {
+          if (nest[0].strides == Pair{1, 0} && count >= 2 && count <= 4) {
+            constexpr std::array of_width = {gather_short_rows<2, T>, gather_short_rows<3, T>,
+                                             gather_short_rows<4, T>};
+            of_width[count - 2](input + at[0], step, index + at[1], nest[1].strides, to, rows);
+            to += rows * count;
+            return;
+          }
           for (std::int64_t r = 0; r < rows; ++r, to += count)
             gather_run(input + at[0] + (r * nest[1].strides[0]), step,
                        index + at[1] + (r * nest[1].strides[1]), nest[0].strides, to, count);
@@ -104,6 +122,22 @@ void for_each_place(std::int64_t size, std::int64_t inner, std::int64_t width, c
   }
 }
 
+/// Whether no position gets so many values that adding them one by one would lose accuracy. It is
+/// only found out where all of a band's columns go to the same positions.
+bool is_spread_out(const Index& index, Band band, std::int64_t size, std::uint8_t* counts) {
+  constexpr std::uint8_t most = 16;
+  if (band.width > 1 && index.step != 0) return false;
+  const std::int64_t* const positions = index.row(band.outer, 0, band.first);
+  const std::int64_t length = index.lines.length;
+  const std::int64_t apart = index.between_rows;
+  if (length <= most) return true;
+  std::fill_n(counts, size, 0);
+  for (std::int64_t i = 0; i < length; ++i) {
+    if (++counts[positions[i * apart]] > most) return false;
+  }
+  return true;
+}
+
 /// A null `base` is zeros.
 template <class T>
 void scatter_rows(const T* base, const Lined<T>& values, const Index& index, Collision collision,
@@ -122,7 +156,9 @@ void scatter_rows(const T* base, const Lined<T>& values, const Index& index, Col
       if (base == nullptr) for_each_place(size, inner, width, [=](Int at, Int) { to[at] = 0; });
       const auto each = [&](auto visit) { for_each_value(values, index, band, visit); };
       const auto add = [=](Int i, Int c, T value) { totals[(i * width) + c] += value; };
-      if (sums && size <= 4 * index.lines.length) {
+      const bool is_plain =
+          !sums || is_spread_out(index, band, size, reinterpret_cast<std::uint8_t*>(totals));
+      if (!is_plain && size <= 4 * index.lines.length) {
         for_each_place(size, inner, width,
                        [=](Int at, Int own) { totals[own] = Total<T>::of(from[at]); });
         each(add);
@@ -131,6 +167,7 @@ void scatter_rows(const T* base, const Lined<T>& values, const Index& index, Col
       }
       if (from != to) for_each_place(size, inner, width, [=](Int at, Int) { to[at] = from[at]; });
       if (!sums) return each([=](Int i, Int c, T value) { to[(i * inner) + c] = value; });
+      if (is_plain) return each([=](Int i, Int c, T value) { to[(i * inner) + c] += value; });
       // Of a large table, only the totals that the index names are touched.
       each([=](Int i, Int c, T) { totals[(i * width) + c] = Total<T>::of(to[(i * inner) + c]); });
       each(add);

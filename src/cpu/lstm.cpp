@@ -1,6 +1,6 @@
 #include "core/lstm_cell.hpp"
 #include "cpu/cpu_backend.hpp"
-#include "cpu/packet.hpp"
+#include "cpu/packet_math.hpp"
 #include "cpu/parallel.hpp"
 
 namespace spool::cpu {

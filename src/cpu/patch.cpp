@@ -58,6 +58,19 @@ void copy_short_rows(const T* from, std::int64_t from_stride, T* to, std::int64_
     store(to + (r * to_stride), load(from + (r * from_stride), columns), columns);
 }
 
+/// Each row repeats one value.
+template <class T>
+void fill_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+               std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t r = 0; r < rows; ++r, to += to_stride) {
+    const Packet<T> value = broadcast(from[r * from_stride]);
+    for_each_packet<T>(columns, [=](std::int64_t i, auto count) {
+      prepare_to_write(to + i);
+      store(to + i, value, count);
+    });
+  }
+}
+
 /// With the step known, the compiler uses shuffles.
 template <int Step, class T>
 bool copy_every(const T* __restrict from, T* __restrict to, std::int64_t count) {
@@ -82,6 +95,10 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
   constexpr std::int64_t short_row = 8;
   const auto* const first = static_cast<const From*>(source.data);
   auto* const first_target = static_cast<To*>(const_cast<void*>(target.data));
+  if constexpr (has_packets) {
+    if (source.column_stride == 0 && target.column_stride == 1 && columns > 1)
+      return fill_rows(first, source.row_stride, first_target, target.row_stride, rows, columns);
+  }
   // The longer loop goes inside, or else the one that writes in sequence.
   if (columns < short_row
           ? rows > columns
@@ -108,6 +125,7 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
     } else if (target.column_stride == 1 && source.column_stride == 0) {
       std::fill_n(to, columns, converted<To>(*from));
     } else {
+#pragma GCC unroll 4
       for (std::int64_t c = 0; c < columns; ++c)
         to[c * target.column_stride] = converted<To>(from[c * source.column_stride]);
     }

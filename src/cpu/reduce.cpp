@@ -9,6 +9,7 @@
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/patch.hpp"
+#include "cpu/shuffle.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
@@ -154,6 +155,43 @@ void reduce_short(const Problem& p) {
   });
 }
 
+/// For contiguous lines of a few packets: a packet of results at a time.
+template <class T, class Combine>
+[[gnu::flatten]] void combine_short_lines(const T* values, std::int64_t lines, std::int64_t length,
+                                          T* results) {
+  constexpr bool is_sum = std::is_same_v<Combine, formula::Add>;
+  for_each_packet<T>(lines, [=](std::int64_t first, auto count) {
+    const auto line = [=](std::int64_t r) {
+      const T* const own = values + ((first + r) * length);
+      if constexpr (is_sum)
+        return short_sum_of_packets<T>(0, length,
+                                       [=](std::int64_t i, auto n) { return load(own + i, n); });
+      if (length < lanes<T>) return first_lanes<T>(load(own, length), length, broadcast(*own));
+      Packet<T> best = load(own + length - lanes<T>);
+      for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>)
+        best = Combine()(best, load(own + i));
+      return best;
+    };
+    store(results + first, combine_each<T, Combine>(std::min(lanes<T>, lines - first), line),
+          count);
+  });
+}
+
+template <class T, class Combine>
+void reduce_short_lines(const Problem& p) {
+  const std::int64_t step = block_size / p.rows / lanes<T> * lanes<T>;
+  parallel_for(p.outer, grain_for(p.rows), [&](std::int64_t begin, std::int64_t end) {
+    Block<T> buffer;
+    Block<T> results;
+    for (std::int64_t at = begin; at < end; at += step) {
+      const std::int64_t count = std::min(step, end - at);
+      combine_short_lines<T, Combine>(p.input.fetch(at * p.rows, count * p.rows, buffer.data()),
+                                      count, p.rows, results.data());
+      p.output.write(at, count, dtype_of<T>, results.data());
+    }
+  });
+}
+
 /// Writes `result_of(task, buffer)` for each of `tasks`.
 template <class T, class ResultOf>
 void for_each_result(const Walk& output, std::int64_t tasks, std::int64_t cost,
@@ -197,7 +235,9 @@ void reduce_pieces(const Problem& p, std::int64_t pieces) {
               part_begin(p.rows, pieces, piece + 1) - part_begin(p.rows, pieces, piece);
           const std::int64_t width = std::min(most_columns, p.inner - column);
           // Narrow rows are taken several at a time, and the results folded together afterwards.
-          std::int64_t fold = std::clamp<std::int64_t>(most_columns / 4 / p.inner, 1, rows);
+          std::int64_t fold = p.inner >= lanes<float> && rows <= 4 * short_run
+                                  ? 1
+                                  : std::clamp<std::int64_t>(most_columns / 4 / p.inner, 1, rows);
           combine_runs<T, Combine>(p.input, (first * p.inner) + column, (first + rows) * p.inner,
                                    fold * p.inner, fold * width, results.data());
           for (; fold > 1; fold -= fold / 2) {
@@ -212,6 +252,10 @@ void reduce_pieces(const Problem& p, std::int64_t pieces) {
 template <class T, class Combine>
 void reduce_rows(const Problem& p) {
   const bool few_tasks = p.outer * ceil_div(p.inner, most_columns) < long_pieces;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (p.inner == 1 && p.rows > 3 && p.rows * lanes<T> <= block_size)
+      return reduce_short_lines<T, Combine>(p);
+  }
   if (p.rows <= short_run && p.inner <= short_run / 2) {
     reduce_short<T, Combine>(p);
   } else if (few_tasks && p.rows >= 64 * long_pieces &&

@@ -5,7 +5,7 @@
 #include "cpu/bands.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
-#include "cpu/packet.hpp"
+#include "cpu/packet_math.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 
@@ -149,10 +149,13 @@ void softmax_columns(const T* x, const Lines lines, bool logarithm, T* y) {
     std::array<Packet<T>, longest_side_by_side> powers;
     Packet<T> largest = load(x + first, count);
     for (std::int64_t i = 0; i < lines.length; ++i) {
+      prefetch(
+          x, first + (i * lines.inner) + (2 * lanes<T>));  // There may be too many rows to foresee.
       powers[i] = load(x + first + (i * lines.inner), count);
       largest = Larger()(powers[i], largest);
     }
     const Packet<T> total = sum_down(0, lines.length, 1, [&](std::int64_t i) {
+      prefetch(y, first + (i * lines.inner) + lanes<T>);
       const Packet<T> power = M::exp(powers[i] - largest);
       if (!logarithm) powers[i] = power;
       return power;

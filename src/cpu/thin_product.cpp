@@ -53,6 +53,14 @@ void by_dots(Strided<const T> a, Strided<const T> b, Strided<const T> bias, Stri
     for (std::int64_t k = 0; k < a.columns; ++k) copy[(r * a.columns) + k] = a.at(r, k);
   }
   const T* const rows = is_packed ? a.data : copy.data();
+  if (c.rows * c.columns == 1) {
+    const Packet<T> sums =
+        sum_of_packets<T>(0, b.rows, [rows, column = b.data](std::int64_t k, auto count) {
+          return load(rows + k, count) * load(column + k, count);
+        });
+    *c.data = Eigen::internal::predux(sums) + (bias.data != nullptr ? *bias.data : 0);
+    return;
+  }
   parallel_for(ceil_div(b.columns, 3), grain_for(3 * a.rows * a.columns, enough_for_a_thread),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t column = 3 * begin; column < 3 * end; column += 3) {
@@ -74,6 +82,7 @@ void add_rows(const T* factors, std::int64_t factor_stride, const T* rows, std::
   for_each_packet<T>(size, [&](std::int64_t i, auto count) {
     Packet<T> sum = factor[0] * load(rows + i, count);
     for (int k = 1; k < Depth; ++k) sum += factor[k] * load(rows + (k * row_stride) + i, count);
+    prepare_to_write(to + i);
     store(to + i, start != nullptr ? sum + load(start + i, count) : sum, count);
   });
 }
@@ -97,7 +106,13 @@ void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c
   if (a.rows > a.columns) {
     parallel_for(a.rows, grain_for(b.rows * b.columns, enough_for_a_thread),
                  [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t r = begin; r < end; ++r) part(r, r + 1, 0, b.columns);
+                   // A few rows at a time take a part of `b` that stays in L1.
+                   constexpr std::int64_t height = 8;
+                   constexpr std::int64_t width = 512;
+                   for (std::int64_t r = begin; r < end; r += height) {
+                     for (std::int64_t left = 0; left < b.columns; left += width)
+                       part(r, std::min(r + height, end), left, std::min(left + width, b.columns));
+                   }
                  });
     return;
   }
@@ -130,7 +145,7 @@ bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided
   const bool is_thin = (a.rows <= 3 && a.columns <= 8 * longest_sum) || a.columns <= 2 ||
                        (a.columns <= 10 && b.columns >= 1024);
   if (!is_thin || (is_turned && bias != nullptr) || b.column_stride != 1 || c.column_stride != 1 ||
-      b.columns < long_enough)
+      b.columns < (a.rows == 1 ? long_enough / 2 : long_enough))
     return false;
   by_rows(a, b, bias, c);
   return true;

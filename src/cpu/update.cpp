@@ -1,7 +1,7 @@
 // The optimisers' step: one pass over each parameter, its gradient and its buffers.
 
 #include "cpu/cpu_backend.hpp"
-#include "cpu/packet.hpp"
+#include "cpu/packet_math.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/walk.hpp"
 

@@ -135,6 +135,19 @@ Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t dep
                    }));
 }
 
+/// Where each channel has a few filters of its own, a copy of it for each. The convolution is then
+/// a depthwise one.
+Tensor repeated_for(const Tensor& x, const Tensor& w) {
+  constexpr std::int64_t most_copies = 4;
+  const std::int64_t channels = x.size(1);
+  const std::int64_t copies = w.size(0) / channels;
+  if (w.size(1) != 1 || channels == 1 || copies < 2 || copies > most_copies ||
+      element_size(x.dtype()) == 2)
+    return x;
+  const Tensor pixels = x.permute({0, 2, 3, 1}).unsqueeze(4);
+  return pixels.expand(with_size(pixels.shape(), 4, copies)).flatten(3).permute({0, 3, 1, 2});
+}
+
 /// Images [N, C, H, W] with other channels, and the last two of `size`.
 Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
   return {images.size(0), channels, size.size() > 1 ? size[-2] : 1, size[-1]};
@@ -145,7 +158,8 @@ Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
 Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
                 const Sliding& sliding, std::int64_t groups, const Dims& size) {
   Sliding own = sliding;
-  const auto planes = [&](const Tensor& x, const Tensor& w, const Tensor& b) {
+  const auto planes = [&](const Tensor& images, const Tensor& w, const Tensor& b) {
+    const Tensor x = repeated_for(images, w);
     return y_from(
         plan_for(own, x.size(1) / w.size(1), x.shape(), w.shape(), resized(x, w.size(0), size)), x,
         w, b);

@@ -73,6 +73,16 @@ TEST_CASE("exp and pow agree with the C library at many points, and at the ends 
   }
 }
 
+TEST_CASE("gelu and its slope agree with float64 at many points, far into the lower tail") {
+  const Tensor x = tested(arange(-12, 12, 0.0013, {.dtype = DType::float32}));
+  const Tensor wide = x.to(DType::float64);
+  // Rounding the square of x, as any float32 formula must, has an effect that grows with it.
+  const Tensor allowed = 4e-7 * (2 + square(wide));
+  const auto slope = grad([](const Tensor& t) { return sum(gelu(t)); });
+  CHECK(all(abs(gelu(x) - gelu(wide)) <= allowed * abs(gelu(wide))).item<bool>());
+  CHECK(amax(abs(slope(x) - slope(wide))).item<double>() < 4e-7);
+}
+
 TEST_CASE("long float32 sums lose nothing, in any layout") {
   const Tensor tenth = tested(full({1, 1}, 0.1F));
   CHECK(sum(tested(ones({1})).expand({20'000'000})).item<double>() == 20'000'000);

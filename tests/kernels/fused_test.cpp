@@ -46,7 +46,9 @@ TEST_CASE("attention, with any mask") {
     const std::int64_t queries = 3 + size_to(50);
     const std::int64_t keys = size_to(between(0, 3) == 0 ? 200 : 50);
     const std::int64_t heads = between(1, 3);
-    const std::int64_t features = size_to(40);
+    // Whole packets of features may be read where they lie.
+    const auto some_features = [] { return between(0, 1) == 0 ? size_to(40) : 16 * between(1, 3); };
+    const std::int64_t features = some_features();
     const bool is_causal = between(0, 1) == 0;
     Tensor mask;
     if (between(0, 1) == 0) mask = round.random({2, 1, between(0, 1) == 0 ? 1 : queries, keys});
@@ -66,7 +68,7 @@ TEST_CASE("attention, with any mask") {
                   formula,
                   {round.random({2, heads, queries, features}),
                    round.random({between(1, 2), heads, keys, features}),
-                   round.random({2, heads, keys, size_to(40)})});
+                   round.random({2, heads, keys, some_features()})});
   });
 }
 
@@ -164,6 +166,61 @@ TEST_CASE("fused attention and LSTM have second derivatives") {
         return y.output + sum(y.state.c);
       },
       {4, 2, 3});
+}
+
+TEST_CASE("a batch norm and the ReLU after it in a Sequential give what they give apart") {
+  for_each_round(24, [](const Round& round) {
+    const std::int64_t channels = size_to(70);
+    const bool affine = between(0, 3) > 0;
+    const Mode mode = between(0, 3) > 0 ? Mode::train : Mode::eval;
+    const Tensors inputs = {round.random({2 + size_to(3), channels, size_to(20), 1 + size_to(20)}),
+                            round.random({channels}), round.random({channels})};
+    const Tensor seed = round.random(inputs[0].shape());
+    const auto results = [&](bool together) {
+      nn::Sequential net(nn::BatchNorm2d(channels, {.affine = affine}), nn::ReLU());
+      net.to(round.dtype);
+      net.to(seed.device());
+      net.set_mode(mode);
+      const Function f = [&](const Tensors& x) {
+        const nn::Substitute scope(
+            net, affine ? StateDict{{"0.weight", x[1]}, {"0.bias", x[2]}} : StateDict());
+        return together ? net(x[0]) : relu(net[0](x[0]));
+      };
+      Tensors found = with_gradients(f, inputs, seed);
+      found.push_back(f(inputs));  // Not recorded.
+      const Function slope = [&](const Tensors& x) {
+        return vjp([&](const Tensor& t) { return f({t, x[1], x[2]}); }, x[0], seed).product * x[0];
+      };
+      for (const Tensor& second : with_gradients(slope, inputs, seed)) found.push_back(second);
+      found.push_back(net.state_dict().at("0.running_var"));
+      return found;
+    };
+    const Tensors together = results(true);
+    const Tensors apart = results(false);
+    for (std::size_t i = 0; i < together.size(); ++i) {
+      INFO("result ", i);
+      CHECK(error_of(together[i], apart[i]) < round.tolerance);
+    }
+  });
+}
+
+TEST_CASE("a tape lists a batch norm and its ReLU as one op, unless either is a subclass") {
+  struct Leaky : nn::ReLU {
+    Tensor forward(Tensor input) const override { return leaky_relu(input); }
+  };
+  const Tensor x = noise({4, 3}, 1).to(DType::float32);
+  const auto listing = [&](const nn::Sequential& net) {
+    const Tape tape;
+    const Tensor y = net(x);
+    return fmt::format("{}", tape);
+  };
+  const nn::Sequential usual(nn::BatchNorm1d(3), nn::ReLU());
+  CHECK(has(listing(usual), "batch_norm_relu"));
+  CHECK(has(listing(nn::Sequential(nn::BatchNorm1d(3), Leaky())), "leaky_relu"));
+  CHECK(isnan(usual(x * NAN)).to_vector<int>() == std::vector<int>(12, 1));
+  const nn::Summary summary = nn::summary(usual, x);
+  CHECK(summary.rows.back().type == "ReLU");
+  CHECK(summary.rows.back().outputs == std::vector<Shape>{x.shape()});
 }
 
 TEST_CASE("group norm and layer norm, with weights and biases") {

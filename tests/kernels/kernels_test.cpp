@@ -122,6 +122,33 @@ TEST_CASE("depthwise convolution, in all three passes") {
   });
 }
 
+TEST_CASE("convolution with a few filters for each channel") {
+  for_each_round(20, [](const Round& round) {
+    const ConvOptions options = {pair_between(1, 2), pair_between(0, 2), pair_between(1, 2),
+                                 1 + size_to(20)};
+    check_convolution(round, {2, options.groups, 5 + size_to(20), 5 + size_to(20)},
+                      {options.groups * between(2, 5), 1, between(1, 3), between(1, 3)}, options);
+  });
+}
+
+TEST_CASE("a linear layer on a small batch, whose weight is read where it lies") {
+  for_each_round(60, [](const Round& round) {
+    const Tensor x = round.random({1, size_to(70), 1 + size_to(600)});
+    const Tensor w = round.random({size_to(600), x.size(2)});
+    const Tensor bias = round.random({w.size(0)});
+    CHECK(error_of(linear(x, w, bias) - bias,
+                   reference::matmul(x, w.transpose(0, 1).unsqueeze(0))) < round.tolerance);
+  });
+}
+
+TEST_CASE("a batch of tiny products") {
+  for_each_round(60, [](const Round& round) {
+    const Tensor a = round.random({size_to(50), between(1, 9), between(1, 9)});
+    const Tensor b = round.random({a.size(0), a.size(2), between(1, 17)});
+    CHECK(error_of(matmul(a, b), reference::matmul(a, b)) < round.tolerance);
+  });
+}
+
 TEST_CASE("matmul") {
   for_each_round(120, [](const Round& round) {
     Shape sizes = {between(1, 3), size_to(100), size_to(100), size_to(100)};
