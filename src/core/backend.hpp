@@ -132,6 +132,31 @@ struct LstmStep {
   Tensor next_cell;
 };
 
+/// All that an LSTM goes through. The states are [L + 1, N, size] in order of time, so the first
+/// state is at the front, or in reverse at the back.
+struct LstmHistory {
+  [[nodiscard]] std::int64_t length() const { return gates.shape()[0]; }
+  [[nodiscard]] std::int64_t time(std::int64_t turn) const {
+    return reverse ? length() - 1 - turn : turn;
+  }
+  [[nodiscard]] std::int64_t before(std::int64_t time) const { return reverse ? time + 1 : time; }
+  [[nodiscard]] std::int64_t after(std::int64_t time) const { return reverse ? time : time + 1; }
+
+  Tensor gates;  ///< [L, N, 4 * size]
+  Tensor hiddens;
+  Tensor cells;
+  bool reverse;
+};
+
+/// `hidden` and `cell` [N, size] go in place from the gradients of the last state to those of the
+/// first.
+struct LstmGradients {
+  Tensor outputs;  ///< [L, N, size], which is only read.
+  Tensor hidden;
+  Tensor cell;
+  Tensor gates;
+};
+
 /// One parameter's part in an optimiser's step. All four tensors have one layout, and all but the
 /// gradient are overwritten. A buffer that the rule does not use is undefined.
 struct ParameterUpdate {
@@ -296,6 +321,14 @@ class Backend {
   virtual void lstm_step_gradient(const LstmStep& step, const Tensor& doutput,
                                   const Tensor& dhidden, const Tensor& dcell,
                                   const Tensor& dgates) = 0;
+
+  /// Fills `history` from its first state and the input's part of the gates, where `weight` is
+  /// [size, 4 * size]. Unless they are overridden, this and the next call `matmul` and a step in
+  /// turn.
+  virtual void lstm(const LstmHistory& history, const Tensor& of_input, const Tensor& weight);
+  /// Here `weight` is [4 * size, size].
+  virtual void lstm_gradient(const LstmHistory& history, const Tensor& weight,
+                             const LstmGradients& gradients);
 
   // Optimisers
 

@@ -42,6 +42,11 @@ class Agenda {
       append({{start + at, static_cast<std::uintptr_t>(apart * size)}, count});
   }
 
+  template <class T>
+  void add(const T* data, std::int64_t length) {
+    add(data, 0, 1, length, length);
+  }
+
   /// The next `count` addresses, or one that is in the cache already if there are no more.
   Fetcher take(std::int64_t count) {
     if (next_ == size_) return {reinterpret_cast<std::uintptr_t>(this), 0};

@@ -96,6 +96,9 @@ class CpuBackend final : public Backend {
   void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;
   void lstm_step_gradient(const LstmStep& step, const Tensor& doutput, const Tensor& dhidden,
                           const Tensor& dcell, const Tensor& dgates) override;
+  void lstm(const LstmHistory& history, const Tensor& of_input, const Tensor& weight) override;
+  void lstm_gradient(const LstmHistory& history, const Tensor& weight,
+                     const LstmGradients& gradients) override;
 
   // update.cpp
   void update(std::span<const ParameterUpdate> updates) override;

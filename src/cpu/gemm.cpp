@@ -75,8 +75,9 @@ struct Span {
 template <class T>
 class Part {
  public:
-  Part(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows)
-      : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows) {}
+  Part(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
+       Agenda* agenda = nullptr)
+      : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows), agenda_(agenda) {}
 
   void run(Span rows, Span columns, Span depth) {
     const std::int64_t height = rows.end - rows.begin;
@@ -125,10 +126,11 @@ class Part {
                            .a_rows = a_rows_.data(),
                            .a_columns = a_columns_.data(),
                            .c_rows = c_offsets_.data(),
-                           .accumulate = accumulate};
+                           .accumulate = accumulate,
+                           .agenda = agenda_};
       a_.rows.offsets(row, p.rows, a_rows_.data());
       c_rows_.offsets(row, p.rows, c_offsets_.data());
-      if (width >= 8 * lanes<T>) gather_if_far_apart(p);
+      if (width >= 4 * panel_width<T>) gather_if_far_apart(p);
       for (std::int64_t column = 0; column < width; column += p.width) {
         p.width = next_panel<T>(width - column);
         if (is_streamed_ && p.rows > tile_rows &&
@@ -186,6 +188,7 @@ class Part {
   const T* bias_;
   T* c_;
   const Axis& c_rows_;
+  Agenda* agenda_;
   T* panels_ = nullptr;
   bool reads_in_place_ = false;
   bool is_streamed_ = false;
@@ -233,14 +236,15 @@ void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, co
 }  // namespace
 
 template <class T>
-void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows) {
+void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
+          Agenda* agenda) {
   const std::int64_t m = a.rows.size();
   const std::int64_t n = b.columns.size();
   const std::int64_t depth = a.columns.size();
   if (m == 0 || n == 0) return;
   const std::int64_t padded_n = round_up(n, lanes<T>);
-  if (m * padded_n <= products_per_thread / std::max<std::int64_t>(depth, 1))
-    return Part<T>(a, b, bias, c, c_rows).run({0, m}, {0, n}, {0, depth});
+  if (agenda != nullptr || m * padded_n <= products_per_thread / std::max<std::int64_t>(depth, 1))
+    return Part<T>(a, b, bias, c, c_rows, agenda).run({0, m}, {0, n}, {0, depth});
   const std::int64_t depth_parts =
       depth < 8 * std::max(m, n)
           ? 1
@@ -264,8 +268,9 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axi
   }
 }
 
-template void gemm(const Matrix<float>&, const Matrix<float>&, const float*, float*, const Axis&);
+template void gemm(const Matrix<float>&, const Matrix<float>&, const float*, float*, const Axis&,
+                   Agenda*);
 template void gemm(const Matrix<double>&, const Matrix<double>&, const double*, double*,
-                   const Axis&);
+                   const Axis&, Agenda*);
 
 }  // namespace spool::cpu

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "cpu/agenda.hpp"
+
 namespace spool::cpu {
 
 /// The rows or the columns of a matrix: nested loops, each with a stride in elements.
@@ -44,8 +46,10 @@ struct Matrix {
   Axis columns;
 };
 
-/// `c = a * b + bias`. Each row of `c` is contiguous, and `bias` may be null.
+/// `c = a * b + bias`. Each row of `c` is contiguous, and `bias` may be null. With an
+/// `agenda`, it runs on this thread alone, and fetches that as it goes.
 template <class T>
-void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows);
+void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
+          Agenda* agenda = nullptr);
 
 }  // namespace spool::cpu

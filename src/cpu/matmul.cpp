@@ -42,9 +42,12 @@ Matrix<T> whole(Strided<const T> m) {
   return {m.data, Axis(m.rows, m.row_stride), Axis(m.columns, m.column_stride)};
 }
 
-/// As in a linear layer's small batch: `gemm` would transpose all of `b` to use it for a few rows.
+/// Whether the large operand would be copied, or read across its grain, for little work. A linear
+/// layer's weight is so for a small batch, and its output's gradient for a few features.
 template <class T>
 bool is_better_turned(Strided<const T> a, Strided<const T> b) {
+  const bool has_few_columns = b.columns <= 36 && 4 * b.columns <= std::min(a.rows, a.columns);
+  if (a.row_stride == 1 && a.rows >= 4 * lanes<T> && has_few_columns) return true;
   const std::int64_t idle_lanes = round_up(a.rows, lanes<T>) - a.rows;
   return b.row_stride == 1 && b.column_stride > 1 &&
          a.rows * (a.columns + b.columns) * 2 <= a.columns * b.columns && a.rows <= 64 &&

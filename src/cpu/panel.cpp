@@ -7,7 +7,7 @@ namespace spool::cpu {
 namespace {
 
 /// `Rows` x `Packets` of C, starting at row `first`, summed in registers over the whole depth.
-template <class T, int Rows, int Packets, class Count>
+template <class T, int Rows, int Packets, bool Fetches, class Count>
 [[gnu::always_inline]] inline void tile(const PanelProduct<T>& p, std::int64_t first,
                                         Count last_count) {
   const T* a[Rows];
@@ -16,9 +16,15 @@ template <class T, int Rows, int Packets, class Count>
 
   Packet<T> sums[Rows][Packets] = {};
   const T* b = p.b;
+  [[maybe_unused]] Fetcher fetcher = {};
+  if constexpr (Fetches) {  // Each line is asked for twice, which is cheaper than skipping a turn.
+    fetcher = p.agenda->take((p.depth + 1) / 2);
+    fetcher.step /= 2;
+  }
 #pragma GCC unroll 2
   for (std::int64_t k = 0; k < p.depth; ++k, b += p.b_stride) {
     const std::int64_t column = p.a_columns[k];
+    if constexpr (Fetches) fetcher.fetch();
     Packet<T> row[Packets];
     for (int j = 0; j < Packets; ++j) row[j] = load_once(b + (j * lanes<T>));
 #pragma GCC unroll 8
@@ -51,18 +57,18 @@ template <class T, int Rows, int Packets, class Count>
   }
 }
 
-template <class T, int Packets, class Count>
+template <class T, int Packets, bool Fetches = false, class Count>
 [[gnu::flatten, gnu::noinline]] void tiles(const PanelProduct<T>& product, Count last_count) {
   const PanelProduct<T> p = product;  // A local copy, which no store can change.
   // A tile of one or two rows would wait for its own sums, so it borrows from the one before.
   std::int64_t row = 0;
   constexpr int most = std::min(8, (registers - 1 - Packets) / Packets);
   for (; row + most + (most > 4 ? 3 : 0) <= p.rows || row + most == p.rows; row += most)
-    tile<T, most, Packets>(p, row, last_count);
-  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets>(p, row, last_count);
-  if (p.rows - row == 3) tile<T, 3, Packets>(p, row, last_count);
-  if (p.rows - row == 2) tile<T, 2, Packets>(p, row, last_count);
-  if (p.rows - row == 1) tile<T, 1, Packets>(p, row, last_count);
+    tile<T, most, Packets, Fetches>(p, row, last_count);
+  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets, Fetches>(p, row, last_count);
+  if (p.rows - row == 3) tile<T, 3, Packets, Fetches>(p, row, last_count);
+  if (p.rows - row == 2) tile<T, 2, Packets, Fetches>(p, row, last_count);
+  if (p.rows - row == 1) tile<T, 1, Packets, Fetches>(p, row, last_count);
 }
 
 }  // namespace
@@ -70,6 +76,8 @@ template <class T, int Packets, class Count>
 template <class T>
 void multiply(const PanelProduct<T>& product) {
   const std::int64_t width = product.width;
+  if (width == panel_width<T> && product.agenda != nullptr)
+    return tiles<T, panel_packets, true>(product, Full());
   if (width == panel_width<T>) return tiles<T, panel_packets>(product, Full());
   if (width == 2 * lanes<T>) return tiles<T, 2>(product, Full());
   if (width <= lanes<T>) return tiles<T, 1>(product, width);

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "cpu/agenda.hpp"
 #include "cpu/packet.hpp"
 
 namespace spool::cpu {
@@ -51,6 +52,9 @@ struct PanelProduct {
   /// The product is added to C, or else to `bias` if there is one.
   bool accumulate = false;
   const T* bias = nullptr;
+
+  /// What to fetch meanwhile, if anything. Only a panel of the usual width does.
+  Agenda* agenda = nullptr;
 };
 
 template <class T>

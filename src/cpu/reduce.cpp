@@ -155,28 +155,6 @@ void reduce_short(const Problem& p) {
   });
 }
 
-/// For contiguous lines of a few packets: a packet of results at a time.
-template <class T, class Combine>
-[[gnu::flatten]] void combine_short_lines(const T* values, std::int64_t lines, std::int64_t length,
-                                          T* results) {
-  constexpr bool is_sum = std::is_same_v<Combine, formula::Add>;
-  for_each_packet<T>(lines, [=](std::int64_t first, auto count) {
-    const auto line = [=](std::int64_t r) {
-      const T* const own = values + ((first + r) * length);
-      if constexpr (is_sum)
-        return short_sum_of_packets<T>(0, length,
-                                       [=](std::int64_t i, auto n) { return load(own + i, n); });
-      if (length < lanes<T>) return first_lanes<T>(load(own, length), length, broadcast(*own));
-      Packet<T> best = load(own + length - lanes<T>);
-      for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>)
-        best = Combine()(best, load(own + i));
-      return best;
-    };
-    store(results + first, combine_each<T, Combine>(std::min(lanes<T>, lines - first), line),
-          count);
-  });
-}
-
 template <class T, class Combine>
 void reduce_short_lines(const Problem& p) {
   const std::int64_t step = block_size / p.rows / lanes<T> * lanes<T>;

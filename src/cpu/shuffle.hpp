@@ -1,9 +1,10 @@
-// Moving numbers between the lanes of packets.
+// Moving numbers between the lanes of packets, and the reductions of short lines that do so.
 
 #pragma once
 
 #include <utility>
 
+#include "core/formulas.hpp"
 #include "cpu/packet.hpp"
 
 namespace spool::cpu {
@@ -35,6 +36,28 @@ Packet<T> combine_each(std::int64_t rows, const Row& row) {
     }
   }
   return parts[0];
+}
+
+/// The sum or an extreme of each of some contiguous lines, which are at most a few packets long.
+template <class T, class Combine>
+[[gnu::flatten]] void combine_short_lines(const T* values, std::int64_t lines, std::int64_t length,
+                                          T* results) {
+  constexpr bool is_sum = std::is_same_v<Combine, detail::formula::Add>;
+  for_each_packet<T>(lines, [=](std::int64_t first, auto count) {
+    const auto line = [=](std::int64_t r) {
+      const T* const own = values + ((first + r) * length);
+      if constexpr (is_sum)
+        return short_sum_of_packets<T>(0, length,
+                                       [=](std::int64_t i, auto n) { return load(own + i, n); });
+      if (length < lanes<T>) return first_lanes<T>(load(own, length), length, broadcast(*own));
+      Packet<T> best = load(own + length - lanes<T>);
+      for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>)
+        best = Combine()(best, load(own + i));
+      return best;
+    };
+    store(results + first, combine_each<T, Combine>(std::min(lanes<T>, lines - first), line),
+          count);
+  });
 }
 
 }  // namespace spool::cpu

@@ -7,10 +7,21 @@
 #include "cpu/memory.hpp"
 #include "cpu/packet_math.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/shuffle.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
 namespace {
+
+/// Calls `run(count)` with a constant, if `count` is so small that the compiler can then vectorise
+/// across rows. Returns whether it was.
+template <class Run>
+bool with_few(std::int64_t count, const Run& run) {
+  if (count == 2) run(std::integral_constant<int, 2>());
+  if (count == 3) run(std::integral_constant<int, 3>());
+  if (count == 4) run(std::integral_constant<int, 4>());
+  return count >= 2 && count <= 4;
+}
 
 /// A block of rows, with `powers = exp(x - largest)` and each row's `total` of them.
 template <class T>
@@ -32,28 +43,34 @@ struct Rows {
   void write(T* __restrict out, const Value value) const {
     const std::int64_t width = classes;
     const std::int64_t height = count;
+    const auto by_rows = [=](auto size) {
+      for (std::int64_t r = 0; r < height; ++r) {
+        for (std::int64_t c = 0; c < size; ++c) out[(r * size) + c] = value(r, (r * size) + c);
+      }
+    };
+    if (with_few(width, by_rows)) return;
     if (width < lanes<T>) {
       for (std::int64_t c = 0; c < width; ++c) {
         for (std::int64_t r = 0; r < height; ++r) out[(r * width) + c] = value(r, (r * width) + c);
       }
       return;
     }
-    for (std::int64_t r = 0; r < height; ++r) {
-      for (std::int64_t at = r * width; at < (r + 1) * width; ++at) out[at] = value(r, at);
-    }
+    by_rows(width);
   }
 
   /// Combines each row of `values` into one result.
   template <class Combine>
   void combine(const T* values, T* __restrict results) const {
-    if (classes < lanes<T>) {
-      for (std::int64_t r = 0; r < count; ++r) results[r] = values[r * classes];
-      for (std::int64_t c = 1; c < classes; ++c) {
-        for (std::int64_t r = 0; r < count; ++r)
-          results[r] = Combine()(results[r], values[(r * classes) + c]);
+    const auto one_by_one = [=, height = count](auto size) {
+      for (std::int64_t r = 0; r < height; ++r) {
+        T result = values[r * size];
+        for (int c = 1; c < size; ++c) result = Combine()(result, values[(r * size) + c]);
+        results[r] = result;
       }
-      return;
-    }
+    };
+    if (with_few(classes, one_by_one)) return;
+    if (classes <= 2 * lanes<T>)
+      return combine_short_lines<T, Combine>(values, count, classes, results);
     const std::int64_t whole = classes / lanes<T>;
     for (std::int64_t r = 0; r < count; ++r) {
       const T* row = values + (r * classes);

@@ -64,7 +64,7 @@ struct Patch {
     return bits;
   }
 
-  [[nodiscard]] bool has(int i, int j) const { return ((rows >> i) & (columns >> j) & 1) != 0; }
+  static bool has(unsigned bits, int i) { return ((bits >> i) & 1) != 0; }
   [[nodiscard]] std::int64_t offset(int i, int j) const {
     return first + (i * row_stride) + (j * column_stride);
   }
@@ -84,11 +84,22 @@ template <template <class> class Transform, class T, class Count>
 [[gnu::noinline]] void into_planes(const T* data, const Patch& where, Count count, T* to,
                                    std::int64_t plane_stride) {
   static constexpr std::array<T, lanes<T>> zeros = {};
+  constexpr bool is_whole = std::is_same_v<Count, Full>;
+  constexpr int size = Transform<T>::from;
   const Patch patch = where;
+  // A row outside the image is the same zeros in every column.
+  std::array<const T*, size> starts;
+  std::array<std::int64_t, size> masks;
+  for (int i = 0; i < size; ++i) {
+    const bool is_inside = is_whole || Patch::has(patch.rows, i);
+    starts[i] = is_inside ? data : zeros.data();
+    masks[i] = is_inside ? -1 : 0;
+  }
   transform_square<T, Transform>(
       [&](int i, int j) {
-        const bool is_inside = std::is_same_v<Count, Full> || patch.has(i, j);
-        return load(is_inside ? data + patch.offset(i, j) : zeros.data(), count);
+        return is_whole || Patch::has(patch.columns, j)
+                   ? load(starts[i] + (patch.offset(i, j) & masks[i]), count)
+                   : Packet<T>{};
       },
       [&](int, int, Packet<T> value) {
         store(to, value);
@@ -115,7 +126,8 @@ template <class T, class Count>
   transform_square<T, OutputTransform>(
       [&](int i, int j) { return load(from + (((i * input_size) + j) * plane_stride)); },
       [&](int i, int j, Packet<T> value) {
-        if (std::is_same_v<Count, Full> || patch.has(i, j))
+        if (std::is_same_v<Count, Full> ||
+            (Patch::has(patch.rows, i) && Patch::has(patch.columns, j)))
           store(data + patch.offset(i, j), value + shift, count);
       });
 }

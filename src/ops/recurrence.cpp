@@ -40,32 +40,13 @@ Unrolled composed_lstm(const Tensors& x, bool reverse) {
       });
 }
 
-/// The matrix at `index` of a row-major [count, rows, columns].
-Tensor matrix_at(const Tensor& t, std::int64_t index) {
-  return view_of(t, {t.shape()[1], t.shape()[2]}, {t.shape()[2], 1},
-                 index * t.shape()[1] * t.shape()[2]);
+/// One of the states [L + 1, N, size].
+Tensor state_at(const Tensor& states, std::int64_t index) {
+  return view_of(states, without(states.shape(), 0), without(states.strides(), 0),
+                 index * states.strides()[0]);
 }
 
-/// All that a fused LSTM went through. The states are [L + 1, N, size] in order of time, so the
-/// first state is at the front, or in reverse at the back.
-struct History {
-  [[nodiscard]] std::int64_t length() const { return gates.shape()[0]; }
-  [[nodiscard]] std::int64_t time(std::int64_t turn) const {
-    return reverse ? length() - 1 - turn : turn;
-  }
-  [[nodiscard]] std::int64_t before(std::int64_t time) const { return reverse ? time + 1 : time; }
-  [[nodiscard]] std::int64_t after(std::int64_t time) const { return reverse ? time : time + 1; }
-  [[nodiscard]] LstmStep step(std::int64_t time) const {
-    return {matrix_at(gates, time), matrix_at(cells, before(time)), matrix_at(cells, after(time))};
-  }
-
-  Tensor gates;
-  Tensor hiddens;
-  Tensor cells;
-  bool reverse;
-};
-
-void give_lstm_gradients(Step& step, const History& history, const Tensor& of_last_cell) {
+void give_lstm_gradients(Step& step, const LstmHistory& history, const Tensor& of_last_cell) {
   const Tensor& weight = step.saved[weight_arg];
   const Tensor& first = step.saved[hidden_arg];
   Backend& backend = backend_for(weight.device());
@@ -76,13 +57,7 @@ void give_lstm_gradients(Step& step, const History& history, const Tensor& of_la
   const Tensor dhidden = zeros(first.shape(), {weight.dtype(), weight.device()});
   const Tensor dcell = allocate_like(dhidden, weight.dtype());
   backend.copy(of_last_cell.defined() ? of_last_cell : dhidden, dcell);
-  for (std::int64_t turn = history.length() - 1; turn >= 0; --turn) {
-    const std::int64_t time = history.time(turn);
-    backend.lstm_step_gradient(history.step(time), matrix_at(doutputs, time), dhidden, dcell,
-                               matrix_at(dgates, time));
-    if (turn > 0 || step.wants(hidden_arg))
-      backend.matmul(matrix_at(dgates, time), weight, {}, dhidden);
-  }
+  backend.lstm_gradient(history, weight, {doutputs, dhidden, dcell, dgates});
   if (step.wants(weight_arg)) {
     const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
     step.give(weight_arg, matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
@@ -102,22 +77,16 @@ Unrolled fused_lstm(const Tensors& x, bool reverse) {
   const std::int64_t length = of_input.shape()[0];
   const DType dtype = of_input.dtype();
   const Shape states = with_inserted(x[hidden_arg].shape(), 0, length + 1);
-  const History history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
-                           op.allocate(states, dtype), reverse};
-  op.backend().copy(x[hidden_arg], matrix_at(history.hiddens, history.before(history.time(0))));
-  op.backend().copy(x[cell_arg], matrix_at(history.cells, history.before(history.time(0))));
+  const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
+                               op.allocate(states, dtype), reverse};
+  op.backend().copy(x[hidden_arg], state_at(history.hiddens, history.before(history.time(0))));
+  op.backend().copy(x[cell_arg], state_at(history.cells, history.before(history.time(0))));
   Tensor weight = x[weight_arg].detach().transpose(0, 1);
   if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
-  for (std::int64_t turn = 0; turn < length; ++turn) {
-    const std::int64_t time = history.time(turn);
-    const LstmStep step = history.step(time);
-    op.backend().matmul(matrix_at(history.hiddens, history.before(time)), weight, {}, step.gates);
-    op.backend().lstm_step(step, matrix_at(of_input, time),
-                           matrix_at(history.hiddens, history.after(time)));
-  }
+  op.backend().lstm(history, of_input, weight);
 
   Tensor outputs = narrowed(history.hiddens, 0, history.after(0), length);
-  Tensor last_cell = copy_of(matrix_at(history.cells, history.after(history.time(length - 1))));
+  Tensor last_cell = copy_of(state_at(history.cells, history.after(history.time(length - 1))));
   op.record_jointly(
       std::array{&outputs, &last_cell},
       {x[0], x[1], x[2], x[3], history.gates, history.hiddens, history.cells},
