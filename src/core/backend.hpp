@@ -79,6 +79,13 @@ struct Convolution : Window {
   std::int64_t groups;
 };
 
+/// How a convolution of volumes goes along their depth.
+struct Depthwards {
+  std::int64_t stride;
+  std::int64_t padding;
+  std::int64_t dilation;
+};
+
 /// Batch norm's vectors, each with one value for each channel. Any may be undefined.
 struct BatchNorm {
   Tensor weight;
@@ -257,6 +264,13 @@ class Backend {
   /// The last two passes at once. Unless it is overridden, it calls one and then the other.
   virtual void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                               const Tensor& dy, const Tensor& dx, const Tensor& dweight);
+  /// Whether `conv3d` is there, and is quicker than folding the depth into channels for `conv`.
+  [[nodiscard]] virtual bool prefers_conv3d(const Convolution& /*conv*/, const Shape& /*weight*/,
+                                            const Shape& /*y*/) const {
+    return false;
+  }
+  virtual void conv3d(const Convolution& /*conv*/, Depthwards /*depthwards*/, const Tensor& /*x*/,
+                      const Tensor& /*weight*/, const Tensor& /*bias*/, const Tensor& /*y*/) {}
 
   // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window.
 

@@ -40,9 +40,8 @@ struct Totals {
 
 /// The same while blocks are being added to them.
 struct Running {
-  explicit Running(std::int64_t channels) : first(channels), second(channels) {}
-  std::vector<Total<double>> first;
-  std::vector<Total<double>> second;
+  Total<double>* first;
+  Total<double>* second;
 };
 
 /// Sums `a` and `a * b` down a block of rows, where `terms(offset, channel, count)` gives (a, b).
@@ -72,7 +71,11 @@ template <class T, class Add>
 Totals sum_blocks(Table table, const Add& add) {
   const std::int64_t pieces =
       std::clamp<std::int64_t>(table.rows * table.channels / elements_per_thread, 1, most_pieces);
-  std::vector<Running> partial(pieces, Running(table.channels));
+  const Scratch<Total<double>> room(2 * pieces * table.channels);
+  std::fill_n(room.data(), 2 * pieces * table.channels, Total<double>{});
+  const auto partial = [&](std::int64_t piece) {
+    return Running{&room[2 * piece * table.channels], &room[((2 * piece) + 1) * table.channels]};
+  };
   parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
     const Scratch<T> sums(table.channels);
     const Scratch<T> products(table.channels);
@@ -82,7 +85,7 @@ Totals sum_blocks(Table table, const Add& add) {
       const std::int64_t end = part_begin(table.rows, pieces, piece + 1);
       for (std::int64_t row = part_begin(table.rows, pieces, piece); row < end;
            row += rows_per_block) {
-        add(row, std::min(row + rows_per_block, end), sums.data(), products.data(), partial[piece]);
+        add(row, std::min(row + rows_per_block, end), sums.data(), products.data(), partial(piece));
       }
     }
   });
@@ -90,9 +93,9 @@ Totals sum_blocks(Table table, const Add& add) {
   for (std::int64_t c = 0; c < table.channels; ++c) {
     Total<double> first{};
     Total<double> second{};
-    for (const Running& piece : partial) {
-      first += piece.first[c].value();
-      second += piece.second[c].value();
+    for (std::int64_t piece = 0; piece < pieces; ++piece) {
+      first += partial(piece).first[c].value();
+      second += partial(piece).second[c].value();
     }
     totals.first[c] = first.value();
     totals.second[c] = second.value();
@@ -104,14 +107,14 @@ Totals sum_blocks(Table table, const Add& add) {
 /// (a, b).
 template <class T, class Terms>
 Totals sum_with_products(Table table, const Terms& terms) {
-  return sum_blocks<T>(
-      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* products, Running& to) {
-        sum_block(table, begin, end, terms, sums, products);
-        for (std::int64_t c = 0; c < table.channels; ++c) {
-          to.first[c] += sums[c];
-          to.second[c] += products[c];
-        }
-      });
+  return sum_blocks<T>(table,
+                       [&](std::int64_t begin, std::int64_t end, T* sums, T* products, Running to) {
+                         sum_block(table, begin, end, terms, sums, products);
+                         for (std::int64_t c = 0; c < table.channels; ++c) {
+                           to.first[c] += sums[c];
+                           to.second[c] += products[c];
+                         }
+                       });
 }
 
 /// Each channel's mean and biased variance. Squares are taken around a block's own first row and
@@ -119,7 +122,7 @@ Totals sum_with_products(Table table, const Terms& terms) {
 template <class T>
 Totals moments(Table table, const T* x) {
   Totals totals = sum_blocks<T>(
-      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* squares, Running& to) {
+      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* squares, Running to) {
         const T* centre = x + (begin * table.channels);
         sum_block(
             table, begin, end,

@@ -4,14 +4,13 @@
 //     x[pixel, in]  = y[pixel, (tap, out)] * w[(tap, out), in]     for each phase of the stride
 //     w[(tap, in), out] = x[pixel, (tap, in)]' * y[pixel, out]
 //
-// The matrices are only strides over the tensors, once zero padding has been written out.
+// The matrices are only strides over the tensors, once zero padding is written out or cut away.
 
 #include <algorithm>
 #include <numeric>
 
 #include "cpu/depthwise.hpp"
-#include "cpu/gemm.hpp"
-#include "cpu/thin_product.hpp"
+#include "cpu/direct_conv.hpp"
 #include "cpu/winograd.hpp"
 
 namespace spool::cpu {
@@ -19,10 +18,10 @@ namespace {
 
 /// `summed` is the number of channels that the pass adds up; with few, the transforms cost more
 /// than they save. So do tiles that are mostly outside the image `tiled`.
-bool suits_winograd(const Convolution& conv, std::int64_t summed, const Tensor& tiled) {
+bool suits_winograd(const Convolution& conv, std::int64_t summed, const Shape& tiled) {
   if (conv.kernel != Pair{3, 3} || conv.stride != Pair{1, 1} || conv.groups != 1 || summed < 8)
     return false;
-  const Pair size = {tiled.shape()[2], tiled.shape()[3]};
+  const Pair size = {tiled[-2], tiled[-1]};
   return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
 }
 
@@ -30,26 +29,6 @@ template <class T>
 winograd::Filters<T> filters_of(const Tensor& w) {
   const Shape& s = w.strides();
   return {address<T>(w), s[1], s[0], s[2], s[3]};
-}
-
-/// `t` as `Images` needs it, inside a border of zeros.
-Tensor zero_padded(const Tensor& t, Pair before, Pair after) {
-  if (before == Pair{} && after == Pair{}) return as_images(t);
-  const Shape& size = t.shape();
-  const Shape shape = {size[0], size[1], before[0] + size[2] + after[0],
-                       before[1] + size[3] + after[1]};
-  Tensor out = allocate(shape, arithmetic_type(t.dtype()), t.device(), channels_last(4));
-  const Tensor zero = allocate({}, out.dtype(), t.device());
-  cpu_backend().fill(0, zero);
-  Tensor inside = out;
-  for (const int axis : {0, 1}) {
-    const int dim = 2 + axis;
-    cpu_backend().copy(zero, narrowed(inside, dim, 0, before[axis]));
-    cpu_backend().copy(zero, narrowed(inside, dim, before[axis] + size[dim], after[axis]));
-    inside = narrowed(inside, dim, before[axis], size[dim]);
-  }
-  cpu_backend().copy(t, inside);
-  return out;
 }
 
 /// The pixels of `t`: `count` of them along each axis, `step` apart.
@@ -70,31 +49,35 @@ bool is_depthwise(const Convolution& conv, const Tensor& w) {
   return conv.groups > 1 && conv.groups == w.shape()[0] && w.shape()[1] == 1;
 }
 
-/// `c = a * b + bias` for each group, where the arguments are those of group 0. A group's channels
-/// follow the last one's in `a` and `c`, and its filters are `b_step` further on.
+/// Images as volumes of one slice.
+Tensor as_volumes(const Tensor& t) {
+  return view_of(t, with_inserted(t.shape(), 2, 1), with_inserted(t.strides(), 2, 0));
+}
+
+/// Some slices of one sample of `volumes`, as a batch of images.
+Tensor slices_of(const Tensor& volumes, std::int64_t sample, std::int64_t first, std::int64_t count,
+                 std::int64_t step) {
+  const Shape& s = volumes.strides();
+  return view_of(volumes, with_size(without(volumes.shape(), 2), 0, count),
+                 {step * s[2], s[1], s[3], s[4]}, (sample * s[0]) + (first * s[2]));
+}
+
+/// Each tap along the depth adds a convolution of slices.
 template <class T>
-void grouped_product(const Convolution& conv, const Matrix<T>& a, std::int64_t a_step,
-                     const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
-                     const Axis& c_rows) {
-  const std::int64_t width = b.columns.size();
-  if (conv.groups == 1 && a.rows.is_even() && a.columns.is_even() && b.rows.is_even() &&
-      b.columns.is_even() && c_rows.is_even()) {  // As with 1x1 filters.
-    const auto plain = [](const Matrix<T>& m) {
-      return Strided<const T>{m.data, m.rows.size(), m.columns.size(), m.rows.stride(),
-                              m.columns.stride()};
-    };
-    if (thin_product<T>(plain(a), plain(b), bias, {c, c_rows.size(), width, c_rows.stride(), 1}))
-      return;
-  }
-  // Threads take whole groups if there are enough, and otherwise share each product.
-  const std::int64_t grain = conv.groups < available_threads() ? conv.groups : 1;
-  parallel_for(conv.groups, grain, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t group = begin; group < end; ++group) {
-      gemm<T>({a.data + (group * a_step), a.rows, a.columns},
-              {b.data + (group * b_step), b.rows, b.columns},
-              bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows);
+void depthwise_volumes(const VolumeSlides& slides, const Tensor& x, const Tensor& w,
+                       const Tensor& y) {
+  const Slide& deep = slides[0];
+  for (std::int64_t sample = 0; sample < y.shape()[0]; ++sample) {
+    for (std::int64_t tap = 0; tap < deep.taps; ++tap) {
+      const Interval outputs = deep.outputs_of(tap, y.shape()[2]);
+      if (outputs.size() == 0) continue;
+      depthwise::convolve<T>(
+          Images<T>(slices_of(x, sample, deep.at(outputs.begin, tap), outputs.size(), deep.stride)),
+          {slides[1], slides[2]}, address<T>(w) + (tap * w.strides()[2]),
+          {w.strides()[3], w.strides()[4]}, nullptr,
+          Images<T>(slices_of(y, sample, outputs.begin, outputs.size(), 1)), true);
     }
-  });
+  }
 }
 
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
@@ -191,7 +174,7 @@ void transpose_by_phases(Convolution conv, const Tensor& images, const Tensor& w
         const Matrix<T> filters = {pixel_at<T>(w, down.first_tap, across.first_tap),
                                    taps(w, count, {down.tap_step, across.tap_step}, 0, outs),
                                    columns};
-        grouped_product<T>(conv, in, outs, filters, outs * w.strides()[0],
+        grouped_product<T>(conv.groups, in, outs, filters, outs * w.strides()[0],
                            bias != nullptr ? biases.data() : nullptr, pixel_at<T>(x, row, column),
                            pixels(x, positions, conv.stride));
       });
@@ -221,18 +204,38 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
                              {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out));
       return;
     }
-    if (suits_winograd(conv, ins, out)) {
+    if (suits_winograd(conv, ins, out.shape())) {
       winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
                                     address_or_null<T>(shift), conv.padding, conv.dilation,
                                     Images<T>(out));
       return;
     }
-    const Tensor in = zero_padded(x, conv.padding, conv.padding);
-    const std::int64_t outs = w.shape()[0] / conv.groups;
-    grouped_product<T>(conv, patches<T>(conv, in, out), ins,
-                       {address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins), Axis(outs, s[0])},
-                       outs * s[0], address_or_null<T>(shift), address<T>(out),
-                       pixels(out, size_of(out)));
+    const Slides slides = slides_of(conv, x);
+    convolve_directly<T>({Slide{1, 0, 1, 1, 1}, slides[0], slides[1]}, conv.groups, as_volumes(x),
+                         as_volumes(w), address_or_null<T>(shift), as_volumes(out));
+  });
+}
+
+bool CpuBackend::prefers_conv3d(const Convolution& conv, const Shape& weight,
+                                const Shape& y) const {
+  return !suits_winograd(conv, weight[1] * weight[2], y);
+}
+
+void CpuBackend::conv3d(const Convolution& conv, Depthwards depthwards, const Tensor& x,
+                        const Tensor& weight, const Tensor& bias, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    const Slides planar = slides_of(conv, x);
+    const VolumeSlides slides = {Slide{x.shape()[2], -depthwards.padding, depthwards.stride,
+                                       depthwards.dilation, weight.shape()[2]},
+                                 planar[0], planar[1]};
+    const Tensor shift = widened(bias, row_major(1));
+    if (!is_depthwise(conv, weight)) {
+      convolve_directly<T>(slides, conv.groups, x, widened(weight), address_or_null<T>(shift), out);
+      return;
+    }
+    shift.defined() ? copy(view_of(shift, {shift.numel(), 1, 1, 1}, {1, 0, 0, 0}), out)
+                    : fill(0, out);
+    depthwise_volumes<T>(slides, as_images(x), widened(weight, {2, 3, 4, 1, 0}), out);
   });
 }
 
@@ -245,7 +248,7 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
       transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out);
       return;
     }
-    if (!suits_winograd(conv, w.shape()[0], out)) {
+    if (!suits_winograd(conv, w.shape()[0], out.shape())) {
       transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
       return;
     }
@@ -269,7 +272,7 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
                                     Images<T>(as_images(y)), address<T>(w));
       return;
     }
-    if (suits_winograd(conv, ins, y)) {
+    if (suits_winograd(conv, ins, y.shape())) {
       winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
                                            conv.padding, conv.dilation, address<T>(w));
       return;
@@ -277,7 +280,7 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     const Tensor in = zero_padded(x, conv.padding, conv.padding);
     const Tensor g = as_images(y);
     const Matrix<T> seen = patches<T>(conv, in, g);
-    grouped_product<T>(conv, {seen.data, seen.columns, seen.rows}, ins,
+    grouped_product<T>(conv.groups, {seen.data, seen.columns, seen.rows}, ins,
                        {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
                        address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins));
   });
@@ -285,7 +288,7 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
 
 void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                                 const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
-  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx)) {
+  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape())) {
     Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
     return;
   }

@@ -59,6 +59,10 @@ class CpuBackend final : public Backend {
                             const Tensor& weight) override;
   void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                       const Tensor& dy, const Tensor& dx, const Tensor& dweight) override;
+  [[nodiscard]] bool prefers_conv3d(const Convolution& conv, const Shape& weight,
+                                    const Shape& y) const override;
+  void conv3d(const Convolution& conv, Depthwards depthwards, const Tensor& x, const Tensor& weight,
+              const Tensor& bias, const Tensor& y) override;
   // pool.cpp
   void max_pool(const Window& window, const Tensor& x, const Tensor& y,
                 const Tensor& taps) override;

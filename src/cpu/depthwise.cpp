@@ -24,13 +24,21 @@ struct Run {
   std::int64_t in_step;  ///< From output to output, like the next.
   std::int64_t out_step;
   std::int64_t channels;
+  bool accumulate;
+
+  template <int Pixels>
+  void start(std::array<Packet<T>, Pixels>& sums, std::int64_t c, auto count) const {
+    sums.fill(bias != nullptr ? load(bias + c, count) : Packet<T>{});
+    if (!accumulate) return;
+    for (int p = 0; p < Pixels; ++p) sums[p] = load(out + (p * out_step) + c, count);
+  }
 };
 
 /// One packet of channels of `Pixels` outputs. Their sums are independent, and share each weight.
 template <int Pixels, class T>
 void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
   std::array<Packet<T>, Pixels> sums;
-  sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
+  r.template start<Pixels>(sums, c, count);
   for (std::int64_t i = 0; i < r.taps[0]; ++i) {
     const T* weights = r.filters + (i * r.filter_strides[0]) + c;
     const T* source = r.in + (i * r.in_strides[0]) + c;
@@ -52,7 +60,7 @@ void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
 template <int Pixels, class T>
 void slide_packet(const Run<T>& r, std::int64_t c, auto count) {
   std::array<Packet<T>, Pixels> sums;
-  sums.fill(r.bias != nullptr ? load(r.bias + c, count) : Packet<T>{});
+  r.template start<Pixels>(sums, c, count);
   for (std::int64_t i = 0; i < r.taps[0]; ++i) {
     const T* weights = r.filters + (i * r.filter_strides[0]) + c;
     const T* source = r.in + (i * r.in_strides[0]) + c;
@@ -111,7 +119,7 @@ void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_st
 
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out) {
+              const T* bias, const Images<T>& out, bool accumulate) {
   const std::vector<Stretch> bands = slides[0].stretches(out.height, pixels_at_once);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
   const auto convolve_block = [&](std::int64_t image, const Stretch& down, const Stretch& across) {
@@ -133,7 +141,8 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
            filter_strides,
            in_step,
            is_column ? out.row_stride : out.pixel_stride,
-           out.channels},
+           out.channels,
+           accumulate},
           pixels);
     };
     // Borders, and what is left of the rows, go by columns if those are longer.
@@ -192,9 +201,9 @@ void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>&
 }
 
 template void convolve(const Images<float>&, const Slides&, const float*, Pair, const float*,
-                       const Images<float>&);
+                       const Images<float>&, bool);
 template void convolve(const Images<double>&, const Slides&, const double*, Pair, const double*,
-                       const Images<double>&);
+                       const Images<double>&, bool);
 template void filter_gradient(const Images<float>&, const Slides&, const Images<float>&, float*);
 template void filter_gradient(const Images<double>&, const Slides&, const Images<double>&, double*);
 

@@ -8,10 +8,10 @@
 namespace spool::cpu::depthwise {
 
 /// `out[y, x, c] = bias[c] + the sum over taps (i, j) of in[..., c] * filters[i, j, c]`, where
-/// `filter_strides` are those of i and j.
+/// `filter_strides` are those of i and j. With `accumulate`, `out` takes the place of the bias.
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out);
+              const T* bias, const Images<T>& out, bool accumulate = false);
 
 /// `filters[i, j, c] = the sum over pixels of in[..., c] * out[y, x, c]`.
 template <class T>

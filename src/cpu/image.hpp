@@ -32,7 +32,7 @@ struct Images {
 inline Tensor as_images(const Tensor& t) {
   const bool fits =
       t.dtype() == arithmetic_type(t.dtype()) && (t.shape()[1] == 1 || t.strides()[1] == 1);
-  return fits ? t : widened(t, channels_last(4));
+  return fits ? t : widened(t, channels_last(t.shape().size()));
 }
 
 }  // namespace spool::cpu

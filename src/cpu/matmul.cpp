@@ -75,8 +75,9 @@ void multiply_matrices(const Strided<const T>& a, const Strided<const T>& b, con
   if (c.columns > 1 && c.columns <= lanes<T> && b.column_stride == 1 && c.rows * a.columns <= tiny)
     return row_by_row(a, b, bias, c);
   if (a.columns <= tiny && c.rows * c.columns * a.columns <= tiny) return one_by_one(a, b, bias, c);
-  if (thin_product(a, b, bias, c)) return;
-  if (is_better_turned(a, b)) return turned_product(a, b, bias, c);
+  const bool turns = is_better_turned(a, b);
+  if ((!turns || a.rows <= 4 || b.columns < 4) && thin_product(a, b, bias, c)) return;
+  if (turns) return turned_product(a, b, bias, c);
   gemm<T>(whole(a), whole(b), bias, c.data, Axis(c.rows, c.row_stride));
 }
 

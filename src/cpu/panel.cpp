@@ -65,6 +65,8 @@ template <class T, int Packets, bool Fetches = false, class Count>
   constexpr int most = std::min(8, (registers - 1 - Packets) / Packets);
   for (; row + most + (most > 4 ? 3 : 0) <= p.rows || row + most == p.rows; row += most)
     tile<T, most, Packets, Fetches>(p, row, last_count);
+  if (most > 5 && p.rows - row == 5)
+    return tile<T, std::min(most, 5), Packets, Fetches>(p, row, last_count);
   for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets, Fetches>(p, row, last_count);
   if (p.rows - row == 3) tile<T, 3, Packets, Fetches>(p, row, last_count);
   if (p.rows - row == 2) tile<T, 2, Packets, Fetches>(p, row, last_count);

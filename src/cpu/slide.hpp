@@ -70,10 +70,12 @@ struct Slide {
 
 /// Down, and across.
 using Slides = std::array<Slide, 2>;
+/// Deep, down, and across.
+using VolumeSlides = std::array<Slide, 3>;
 
 inline Slides slides_of(const detail::Window& window, const Tensor& x) {
   const auto along = [&](std::size_t axis) {
-    return Slide{x.shape()[2 + axis], -window.padding[axis], window.stride[axis],
+    return Slide{x.shape()[x.shape().size() - 2 + axis], -window.padding[axis], window.stride[axis],
                  window.dilation[axis], window.kernel[axis]};
   };
   return {along(0), along(1)};

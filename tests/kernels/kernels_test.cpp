@@ -122,6 +122,26 @@ TEST_CASE("depthwise convolution, in all three passes") {
   });
 }
 
+TEST_CASE("convolution of volumes gives the same with a tape as without, by another kernel") {
+  for_each_round(60, [](const Round& round) {
+    const auto three = [](std::int64_t least, std::int64_t most) {
+      return Dims(between(least, most), between(least, most), between(least, most));
+    };
+    const ConvOptions options = {three(1, 3), three(0, 3), three(1, 2), size_to(20)};
+    const bool is_depthwise = options.groups > 4;
+    const Dims kernel = three(1, 3);
+    const Tensor w =
+        round.random({options.groups * (is_depthwise ? 1 : size_to(30)),
+                      is_depthwise ? 1 : size_to(12), kernel[0], kernel[1], kernel[2]});
+    const Tensor x = round.random(
+        {between(1, 3), w.size(1) * options.groups, between(5, 9), between(5, 9), between(5, 20)});
+    const Tensor bias = between(0, 1) == 0 ? round.random({w.size(0)}) : Tensor();
+    const Tensor direct = conv3d(x, w, bias, options);
+    Tape tape;
+    CHECK(error_of(direct, conv3d(tape.watch(x), w, bias, options)) < round.tolerance);
+  });
+}
+
 TEST_CASE("convolution with a few filters for each channel") {
   for_each_round(20, [](const Round& round) {
     const ConvOptions options = {pair_between(1, 2), pair_between(0, 2), pair_between(1, 2),
