@@ -289,15 +289,15 @@ class Backend {
   /// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
   virtual void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
                           const Tensor& y) = 0;
-  /// The gradients of a batch norm in training. `dx` may be undefined, or may be `g` itself.
+  /// The gradients of a batch norm in training, for which `norm` needs no running statistics. `dx`
+  /// may be undefined, or may be `g` itself.
   virtual void batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                                    const BatchStatistics& statistics, const Tensor& dx,
                                    const Tensor& dweight, const Tensor& dbias) = 0;
 
   /// Here and in the gradient, images are float32 or float64 [N, C, S] in one order: row-major or,
-  /// if
-  /// the norm is centred, channels-last. `statistics` [N, groups, 2] gets each group's mean, less
-  /// its first value, and its inverse deviation.
+  /// if the norm is centred, channels-last. `statistics` [N, groups, 2] gets each group's mean,
+  /// less its first value, and its inverse deviation.
   virtual void group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
                           const Tensor& y) = 0;
 

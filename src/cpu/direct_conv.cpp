@@ -32,7 +32,7 @@ bool is_quicker_by_boxes(const VolumeSlides& slides, const Stretches& stretches,
     real *= static_cast<double>(uses);
     starts *= static_cast<double>(taps);
     padded *= static_cast<double>(stretches[axis].back().outputs.end * slides[axis].taps);
-    copied *= static_cast<double>(slides[axis].size);
+    copied *= static_cast<double>(slides[axis].size - (2 * slides[axis].first));
   }
   return real + starts < padded + copied;
 }

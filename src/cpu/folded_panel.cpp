@@ -8,10 +8,10 @@ namespace spool::cpu {
 namespace {
 
 using P = Packet<float>;
-constexpr int width = lanes<float>;
+constexpr std::int64_t width = lanes<float>;
 
-constexpr int low_zipped(int i) { return (i / 2) + (i % 2 * width); }
-constexpr int high_zipped(int i) { return low_zipped(i) + (width / 2); }
+constexpr int low_zipped(int i) { return (i / 2) + (i % 2 * int{width}); }
+constexpr int high_zipped(int i) { return low_zipped(i) + (int{width} / 2); }
 
 enum class Keep : std::uint8_t { evens, odds, sums };
 
@@ -92,14 +92,14 @@ struct Folded {
 
   /// The sums of `Rows` broadcasts, from rows of A that are `row_step` apart.
   template <int Rows>
-  static void tile(const PanelProduct<float>& p, std::int64_t first, int row_step, const float* b,
-                   P* out) {
+  static void tile(const PanelProduct<float>& p, std::int64_t first, std::int64_t row_step,
+                   const float* b, P* out) {
     const float* a[Rows];
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r)
       a[r] = p.a + p.a_rows[std::min(first + (r * row_step), p.rows - row_step)];
     P sums[Rows][Packets] = {};
-    const int step = row_step == 1 ? Fold : 1;
+    const std::int64_t step = row_step == 1 ? Fold : 1;
     for (std::int64_t k = 0; k < p.depth; k += step, b += Packets * width) {
       const std::int64_t column = p.a_columns[k];
       P row[Packets];
@@ -120,7 +120,7 @@ struct Folded {
                                         const float* b) {
     const PanelProduct<float> p = product;  // A local copy, which no store can change.
     constexpr int most = Packets == 1 ? 8 : std::min(6, (registers - 1 - Packets) / Packets);
-    const int row_step = by_rows ? Fold : 1;
+    const std::int64_t row_step = by_rows ? Fold : 1;
     for (std::int64_t first = 0; first < p.rows; first += most * row_step) {
       const std::int64_t end = std::min(first + (most * row_step), p.rows);
       P all[most * Packets];

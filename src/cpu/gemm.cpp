@@ -87,8 +87,8 @@ class Part {
       folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
     reads_in_place_ = (height <= few_rows || folding_.folds()) && length > 0 && b_.rows.is_even() &&
                       b_.columns.run() == b_.columns.size();
-    // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
     is_streamed_ = reads_in_place_ && breadth > panel_width<T> && length * breadth > cached_size;
+    // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
     const std::int64_t blocks = ceil_div(length, is_streamed_ ? streams : depth_block);
     const std::int64_t step = blocks == 0 ? 0 : round_up(ceil_div(length, blocks), 16);
     // With one block of rows, each panel is used once, so all can be in one place.
@@ -133,8 +133,8 @@ class Part {
       if (width >= 4 * panel_width<T>) gather_if_far_apart(p);
       for (std::int64_t column = 0; column < width; column += p.width) {
         p.width = next_panel<T>(width - column);
-        if (is_streamed_ && p.rows > tile_rows &&
-            p.rows <= 8)  // One tile then, and one pass over B.
+        // With three packets, 8 rows are one tile, which reads B once.
+        if (is_streamed_ && p.rows > tile_rows && p.rows <= 8)
           p.width = std::min(p.width, 3 * lanes<T>);
         p.c = c_ + band.begin + column;
         p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
@@ -156,7 +156,7 @@ class Part {
 
   void multiply_panel(const PanelProduct<T>& p, bool is_new) {
     if constexpr (std::is_same_v<T, float>) {
-      if (folding_.folds()) {
+      if (folded_) {
         if (is_new) fold_panel(p, folding_, folded_->data());
         multiply_folded(p, folding_, folded_->data());
         return;

@@ -27,7 +27,7 @@ void one_by_one(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T
   }
 }
 
-/// The same where a row of `b` is at most a packet.
+/// A tiny product in which a row of `b` is at most a packet.
 template <class T>
 void row_by_row(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
   for (std::int64_t row = 0; row < c.rows; ++row) {

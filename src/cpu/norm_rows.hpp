@@ -1,5 +1,4 @@
-// What the kernels of group norm share, and those for a layer norm's short rows. These take up to a
-// packet of rows from `first` on, whose sums are then finished together.
+// What the kernels of group norm share, and the two that take a layer norm's short rows.
 
 #pragma once
 
@@ -47,6 +46,8 @@ struct NormProblem {
   const T* bias;
 };
 
+/// Here and in the gradient: up to a packet of rows from `first` on, whose sums are finished
+/// together.
 template <class T>
 void normalize_rows(const NormProblem<T>& p, std::int64_t first, std::int64_t end, T* out);
 

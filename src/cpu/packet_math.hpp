@@ -138,6 +138,7 @@ struct spool::detail::Math<spool::cpu::Packet<float>> : spool::cpu::PacketMath<f
     const P shifted = power + rounder;
     const P near_one = polynomial(
         power - (shifted - rounder),
+        // NOLINTNEXTLINE(modernize-use-std-numbers): one is near log(2), but fitted.
         {0.00132761108F, 0.00967547721F, 0.0555071374F, 0.240221211F, 0.693146967F, 1.00000007F});
     return power >= -125 ? doubled(near_one, shifted) : P{};
   }

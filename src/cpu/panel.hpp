@@ -24,7 +24,7 @@ inline constexpr std::int64_t panel_width = panel_packets * lanes<T>;
 /// The rows of C that are kept in registers at once, for a panel of the usual width.
 constexpr std::int64_t tile_rows = 6;
 
-/// The width of the next panel, when `left` columns are.
+/// The width of the next panel, when `left` columns remain.
 template <class T>
 constexpr std::int64_t next_panel(std::int64_t left) {
   if (left <= widest_packets * lanes<T>) return left;

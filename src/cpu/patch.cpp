@@ -90,6 +90,23 @@ bool copy_row(const T* from, std::int64_t step, T* to, std::int64_t count) {
 }
 
 template <class From, class To>
+[[gnu::always_inline]] inline void convert_row(const From* __restrict from, std::int64_t from_step,
+                                               To* __restrict to, std::int64_t to_step,
+                                               std::int64_t count) {
+  if constexpr (std::is_same_v<From, To> && std::is_floating_point_v<To>) {
+    if (to_step == 1 && copy_row(from, from_step, to, count)) return;
+  }
+  if (to_step == 1 && from_step == 1) {
+    for (std::int64_t c = 0; c < count; ++c) to[c] = converted<To>(from[c]);
+  } else if (to_step == 1 && from_step == 0) {
+    std::fill_n(to, count, converted<To>(*from));
+  } else {
+#pragma GCC unroll 4
+    for (std::int64_t c = 0; c < count; ++c) to[c * to_step] = converted<To>(from[c * from_step]);
+  }
+}
+
+template <class From, class To>
 void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t columns) {
   constexpr bool has_packets = std::is_same_v<From, To> && std::is_floating_point_v<To>;
   constexpr std::int64_t short_row = 8;
@@ -115,20 +132,8 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
                              columns);
   }
   for (std::int64_t r = 0; r < rows; ++r) {
-    const From* __restrict from = first + (r * source.row_stride);
-    To* __restrict to = first_target + (r * target.row_stride);
-    if constexpr (has_packets) {
-      if (target.column_stride == 1 && copy_row(from, source.column_stride, to, columns)) continue;
-    }
-    if (target.column_stride == 1 && source.column_stride == 1) {
-      for (std::int64_t c = 0; c < columns; ++c) to[c] = converted<To>(from[c]);
-    } else if (target.column_stride == 1 && source.column_stride == 0) {
-      std::fill_n(to, columns, converted<To>(*from));
-    } else {
-#pragma GCC unroll 4
-      for (std::int64_t c = 0; c < columns; ++c)
-        to[c * target.column_stride] = converted<To>(from[c * source.column_stride]);
-    }
+    convert_row(first + (r * source.row_stride), source.column_stride,
+                first_target + (r * target.row_stride), target.column_stride, columns);
   }
 }
 

@@ -231,7 +231,7 @@ template <class T, class Combine>
 void reduce_rows(const Problem& p) {
   const bool few_tasks = p.outer * ceil_div(p.inner, most_columns) < long_pieces;
   if constexpr (std::is_floating_point_v<T>) {
-    if (p.inner == 1 && p.rows > 3 && p.rows * lanes<T> <= block_size)
+    if (p.inner == 1 && p.rows > 3 && p.rows <= std::min(8 * lanes<T>, block_size / lanes<T>))
       return reduce_short_lines<T, Combine>(p);
   }
   if (p.rows <= short_run && p.inner <= short_run / 2) {

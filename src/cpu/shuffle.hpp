@@ -38,7 +38,8 @@ Packet<T> combine_each(std::int64_t rows, const Row& row) {
   return parts[0];
 }
 
-/// The sum or an extreme of each of some contiguous lines, which are at most a few packets long.
+/// The sum or an extreme of each of some short contiguous lines. A line's packets are added in
+/// turn.
 template <class T, class Combine>
 [[gnu::flatten]] void combine_short_lines(const T* values, std::int64_t lines, std::int64_t length,
                                           T* results) {

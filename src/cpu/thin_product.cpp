@@ -3,6 +3,7 @@
 #include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/slide.hpp"
 
 namespace spool::cpu {
 
@@ -87,22 +88,26 @@ void add_rows(const T* factors, std::int64_t factor_stride, const T* rows, std::
   });
 }
 
-/// Each row of `c` is a sum of the contiguous rows of `b`, which are read eight at a time.
+/// Some rows and columns of `c`. Each row is a sum of the contiguous rows of `b`, which are read
+/// eight at a time.
+template <class T>
+void sum_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c, Interval rows,
+              Interval columns) {
+  const std::int64_t left = columns.begin;
+  for (std::int64_t k = 0; k < b.rows;) {
+    const std::int64_t depth = b.rows - k >= 8 ? 8 : std::min<std::int64_t>(b.rows - k, 2);
+    const auto add = depth == 8 ? add_rows<8, T> : (depth == 2 ? add_rows<2, T> : add_rows<1, T>);
+    for (std::int64_t r = rows.begin; r < rows.end; ++r) {
+      const T* start = k > 0 ? &c.at(r, left) : (bias != nullptr ? bias + left : nullptr);
+      add(&a.at(r, k), a.column_stride, &b.at(k, left), b.row_stride, start, &c.at(r, left),
+          columns.size());
+    }
+    k += depth;
+  }
+}
+
 template <class T>
 void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
-  const auto part = [&](std::int64_t top, std::int64_t bottom, std::int64_t left,
-                        std::int64_t right) {
-    for (std::int64_t k = 0; k < b.rows;) {
-      const std::int64_t depth = b.rows - k >= 8 ? 8 : std::min<std::int64_t>(b.rows - k, 2);
-      const auto add = depth == 8 ? add_rows<8, T> : (depth == 2 ? add_rows<2, T> : add_rows<1, T>);
-      for (std::int64_t r = top; r < bottom; ++r) {
-        const T* start = k > 0 ? &c.at(r, left) : (bias != nullptr ? bias + left : nullptr);
-        add(&a.at(r, k), a.column_stride, &b.at(k, left), b.row_stride, start, &c.at(r, left),
-            right - left);
-      }
-      k += depth;
-    }
-  };
   if (a.rows > a.columns) {
     parallel_for(a.rows, grain_for(b.rows * b.columns, enough_for_a_thread),
                  [&](std::int64_t begin, std::int64_t end) {
@@ -111,7 +116,8 @@ void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c
                    constexpr std::int64_t width = 512;
                    for (std::int64_t r = begin; r < end; r += height) {
                      for (std::int64_t left = 0; left < b.columns; left += width)
-                       part(r, std::min(r + height, end), left, std::min(left + width, b.columns));
+                       sum_rows(a, b, bias, c, {r, std::min(r + height, end)},
+                                {left, std::min(left + width, b.columns)});
                    }
                  });
     return;
@@ -119,7 +125,8 @@ void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c
   constexpr std::int64_t line = 16;
   parallel_for(ceil_div(b.columns, line), grain_for(line * a.rows * a.columns, enough_for_a_thread),
                [&](std::int64_t begin, std::int64_t end) {
-                 part(0, a.rows, begin * line, std::min(end * line, b.columns));
+                 sum_rows(a, b, bias, c, {0, a.rows},
+                          {begin * line, std::min(end * line, b.columns)});
                });
 }
 

@@ -228,6 +228,21 @@ void share_of_both(const Problem<T>& p, const TransformedFilters<T>& u, const Im
   Tiles<T>::restore_filter_gradient(sums.get(), ins, {0, outs}, false, gradient.turned());
 }
 
+/// The pixels that the filters' gradient will transform after the product of channels `in` and a
+/// panel.
+template <class T>
+void plan_next_pixels(Agenda& agenda, const Problem<T>& p, Span tiles, Span in,
+                      std::int64_t panel) {
+  const std::int64_t next = in.begin + in.count;
+  const bool is_last = next == p.x.channels;
+  const Span following = {tiles.begin + tiles.count, tiles.count};
+  if (is_last) p.plan_output(agenda, following, p.panel(panel));
+  if (panel + 1 < p.panels) return;
+  p.plan_input(agenda, is_last ? following : tiles,
+               piece(is_last ? 0 : next / channels_per_gradient_chunk, channels_per_gradient_chunk,
+                     p.x.channels));
+}
+
 /// Adds one block's part of the filters' gradient, or with `accumulate` false, sets it. A chunk of
 /// the input stays in the cache while the panels of the output's gradient stream past it.
 template <class T>
@@ -252,14 +267,9 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
                    Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, in, v.get());
                    for (std::int64_t panel = 0; panel < p.panels; ++panel) {
                      const Planes<T> m = all_m.get(panel);
-                     const bool is_last = chunk + 1 == chunks;
-                     const Span following = {tiles.begin + tiles.count, tiles.count};
                      agenda.clear();
                      if (streams) Tiles<T>::plan_filters(agenda, gradient, in, p.panel(panel));
-                     if (is_last) p.plan_output(agenda, following, p.panel(panel));
-                     if (panel + 1 == p.panels)
-                       p.plan_input(agenda, is_last ? following : tiles,
-                                    piece(is_last ? 0 : chunk + 1, rows, p.x.channels));
+                     plan_next_pixels(agenda, p, tiles, in, panel);
                      multiply<T>({.a = v.get(),
                                   .b = m,
                                   .c = u.get(),

@@ -94,6 +94,7 @@ std::int64_t cut(const PlaneProducts<T>& p, Strip<T>* strips) {
 
 template <class T>
 void multiply(const PlaneProducts<T>& p, Agenda& agenda) {
+  // 16 rows make at most 3 strips.
   std::array<Strip<T>, most_rows / 4> strips;
   constexpr int most_packets = most_columns<T> / lanes<T>;
   static constexpr auto cutters = []<int... Less>(std::integer_sequence<int, Less...>) {

@@ -17,6 +17,15 @@ constexpr std::size_t input_arg = 0;
 constexpr std::size_t weight_arg = 1;
 constexpr std::size_t bias_arg = 2;
 
+/// What the kernel gave, to the last bit, so that ReLU is flat in the same places.
+Tensor output_again(const Tensor& x, const BatchNorm& norm) {
+  const auto vector = [&] { return allocate({x.shape()[1]}, x.dtype(), x.device()); };
+  const BatchStatistics statistics = {vector(), vector(), {}, {}};
+  Tensor y = allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
+  backend_for(x.device()).batch_norm(x, norm, &statistics, y);
+  return y;
+}
+
 /// The training rule in public ops, for when it is itself being recorded.
 void differentiable_gradients(Step& step, const Tensor& input, const BatchNorm& norm) {
   const Tensor& weight = norm.weight;
@@ -27,12 +36,7 @@ void differentiable_gradients(Step& step, const Tensor& input, const BatchNorm& 
   const Tensor inverse_deviation = rsqrt(average(square(centred)) + norm.eps);
   const Tensor normal = centred * inverse_deviation;
   Tensor g = step.gradient.to(x.dtype());
-  if (norm.rectifies) {
-    Tensor y = normal.detach();
-    if (weight.defined()) y *= per_channel(weight.detach(), x);
-    if (norm.bias.defined()) y += per_channel(norm.bias.detach(), x);
-    g = where(y <= 0, 0, g);
-  }
+  if (norm.rectifies) g = where(output_again(x, norm) <= 0, 0, g);
   if (step.wants(input_arg)) {
     const Tensor dx = (g - average(g) - (normal * average(g * normal))) * inverse_deviation;
     step.give(input_arg, weight.defined() ? dx * per_channel(weight, x) : dx);

@@ -152,8 +152,9 @@ Tensor unfolded(const Tensor& input, const Tensor& weight, const Tensor& bias,
   return out;
 }
 
-/// Where each channel has a few filters of its own, a copy of it for each. The convolution is then
-/// a depthwise one.
+/// Where each channel has a few filters of its own, a copy of it for each, which makes the
+/// convolution a depthwise one. Not in 16 bits, where the copies' gradients would be rounded before
+/// they are added.
 Tensor repeated_for(const Tensor& x, const Tensor& w) {
   constexpr std::int64_t most_copies = 4;
   const std::int64_t channels = x.size(1);
@@ -186,7 +187,8 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
   if (Tensor out = unfolded(input, weight, bias, sliding, groups, size); out.defined()) return out;
 
   // The slices that one output slice sees become its channels, within each group. A depthwise
-  // convolution stays one: each tap has groups of its own, and their outputs are added.
+  // convolution stays one: each tap has groups of its own, and their outputs are added, unless 16
+  // bits would round those.
   const Shape& x = input.shape();
   const bool is_depthwise =
       groups > 1 && groups == x[1] && groups == weight.size(0) && element_size(input.dtype()) > 2;

@@ -204,6 +204,18 @@ TEST_CASE("a batch norm and the ReLU after it in a Sequential give what they giv
   });
 }
 
+TEST_CASE("a constant channel passes no gradient through a batch norm's ReLU, however it rounds") {
+  const Device device = devices().front();
+  const Tensor values = arange(1, 200, {DType::float32, device}) / 10;
+  nn::Sequential net(nn::BatchNorm1d(values.numel()), nn::ReLU());
+  net.to(device);
+  Tape tape;
+  const Tensor x = tape.watch(values.expand({7, values.numel()}));
+  const Tensor loss = sum(net(x) * arange(7, {DType::float32, device}).unsqueeze(1));
+  CHECK(amax(abs(tape.grad(loss, x))).item<double>() == 0);
+  CHECK(amax(abs(tape.backward(loss)[x])).item<double>() == 0);
+}
+
 TEST_CASE("a tape lists a batch norm and its ReLU as one op, unless either is a subclass") {
   struct Leaky : nn::ReLU {
     Tensor forward(Tensor input) const override { return leaky_relu(input); }

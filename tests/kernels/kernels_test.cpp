@@ -142,6 +142,13 @@ TEST_CASE("convolution of volumes gives the same with a tape as without, by anot
   });
 }
 
+TEST_CASE("padding that is far larger than the image is not written out") {
+  if (devices().front() != Device::cpu()) return;
+  const Tensor y = conv2d(full({1, 1, 1, 1}, 2.0F), ones({1, 1, 3, 3}), {},
+                          {.padding = 1 << 24, .dilation = 1 << 24});
+  CHECK(reals(y) == Reals{2});
+}
+
 TEST_CASE("convolution with a few filters for each channel") {
   for_each_round(20, [](const Round& round) {
     const ConvOptions options = {pair_between(1, 2), pair_between(0, 2), pair_between(1, 2),

@@ -99,8 +99,8 @@ class Sequential : public Layer, public NumberedModules {
     return enlist(child(std::to_string(size()), std::move(layer)));
   }
 
-  /// Passes `input` through each layer in turn. A batch norm and a `ReLU` right after it run as one
-  /// op, which a tape lists as `batch_norm_relu`.
+  /// Passes `input` through each layer in turn. A `ReLU` right after a batch norm runs as a part of
+  /// it; in training, a tape lists the two as `batch_norm_relu`.
   Tensor forward(Tensor input) const override;
 };
 
