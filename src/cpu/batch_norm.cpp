@@ -45,6 +45,7 @@ struct Line {
   }
 
   Packet<T> centred(const T* x, std::int64_t c, auto count) const {
+    prepare_to_read(x);
     return load(x, count) - load(mean + c, count);
   }
   Packet<T> before_relu(Packet<T> centred, std::int64_t c, auto count) const {
@@ -111,6 +112,7 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
                        room.data());
     const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
                            std::int64_t at, std::int64_t c, auto count) {
+      prepare_to_read(dy + at);
       const Packet<T> d = line.centred(in + at, c, count);
       return std::pair(line.through_relu(load(dy + at, count), d, c, count), d);
     };

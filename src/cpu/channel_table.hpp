@@ -127,6 +127,7 @@ Totals moments(Table table, const T* x) {
         sum_block(
             table, begin, end,
             [=](std::int64_t at, std::int64_t c, auto count) {
+              prepare_to_read(x + at);
               const Packet<T> d = load(x + at, count) - load(centre + c, count);
               return std::pair(d, d);
             },

@@ -42,6 +42,7 @@ template <class Formula, class T, std::size_t... I>
     for (std::int64_t row = 0;;) {
       for_each_packet<T>(size, [&](std::int64_t i, auto count) {
         prepare_to_write(out + i);
+        (prepare_to_read(in[I] + (i & masks[I])), ...);
         store(out + i, formula(load(in[I] + (i & masks[I]), count)...), count);
       });
       if (++row == rows.count) return;

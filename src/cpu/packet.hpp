@@ -110,8 +110,13 @@ void prefetch(const T* from, std::int64_t ahead) {
   prefetch(reinterpret_cast<std::uintptr_t>(from) + (ahead * sizeof(T)));
 }
 
-/// For a loop that writes in sequence: asks for the memory a little past `to`. The processor
-/// foresees reads better than writes, which must fetch their lines too.
+/// For a loop that reads in sequence: asks for the memory a page past `from`. The processor's own
+/// foresight stops at the end of each page.
+inline void prepare_to_read(const void* from) {
+  prefetch(reinterpret_cast<std::uintptr_t>(from) + 4096);
+}
+
+/// The same for one that writes, which must fetch its lines too.
 inline void prepare_to_write(const void* to) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(to) + 2048), 1);

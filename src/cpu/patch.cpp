@@ -46,9 +46,11 @@ void copy_short_rows(const T* from, std::int64_t from_stride, T* to, std::int64_
     const std::int64_t last = columns - lanes<T>;
     for (std::int64_t r = 0; r < rows; ++r) {
       for (std::int64_t i = 0; i < last; i += lanes<T>) {
+        prepare_to_read(from + (r * from_stride) + i);
         prepare_to_write(to + (r * to_stride) + i);
         store(to + (r * to_stride) + i, load_once(from + (r * from_stride) + i));
       }
+      prepare_to_read(from + (r * from_stride) + last);
       prepare_to_write(to + (r * to_stride) + last);
       store(to + (r * to_stride) + last, load(from + (r * from_stride) + last));
     }

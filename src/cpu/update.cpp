@@ -33,6 +33,7 @@ void update_range(const ParameterUpdate& update, const Rule rule, std::int64_t b
       if (tensors[role]->defined()) data[role] = walks[role].fetch(at, size, buffers[role].data());
     }
     for_each_packet<T>(size, [&, data](std::int64_t i, auto count) {
+      for (const T* const stream : data) prepare_to_read(stream + i);
       Packet<T> x = load(data[value] + i, count);
       Packet<T> m = load(data[first] + i, count);
       Packet<T> v = load(data[second] + i, count);
