@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import torch
+from drawn_cases import draw
 
 sys.path.insert(0, str(Path(__file__).parent / "peer"))
 from ops import time_case  # noqa: E402
@@ -45,13 +46,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("only", nargs="*", metavar="TEXT", help="take only the cases that hold one of these")
     parser.add_argument("--cases", type=Path, default=HERE / "sweep.txt")
+    parser.add_argument("--draw", type=int, metavar="SEED", help="draw the cases at random instead")
+    parser.add_argument("--count", type=int, default=200, help="how many to draw")
     parser.add_argument("--row-major", action="store_true", help="give both sides row-major inputs only")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
     parser.add_argument("--ms", type=int, default=60, help="how long to time each pass")
     parser.add_argument("--sweep", default=str(HERE.parent / "build" / "bin" / "sweep"))
     options = parser.parse_args()
-    cases = [line for line in options.cases.read_text().splitlines() if line and not line.startswith("#")]
+    lines = options.cases.read_text().splitlines() if options.draw is None else draw(options.draw, options.count)
+    cases = [line for line in lines if line and not line.startswith("#")]
     cases = [case for case in cases if any(text in case for text in options.only or [""])]
     if not cases:
         parser.error("no case matches")
