@@ -145,13 +145,12 @@ struct Folded {
 /// Calls `visit` with the `Folded` that does `folding`.
 template <class Visit>
 void dispatch(Folding folding, const Visit& visit) {
-  if (folding.fold == 2) {
-    folding.packets == 1 ? visit(Folded<2, 1>()) : visit(Folded<2, 3>());
-  } else if (folding.packets == 3) {
-    visit(Folded<4, 3>());
-  } else {
-    folding.packets == 1 ? visit(Folded<4, 1>()) : visit(Folded<4, 2>());
-  }
+  const auto with_packets = [&]<int Packets>() {
+    folding.fold == 2 ? visit(Folded<2, Packets>()) : visit(Folded<4, Packets>());
+  };
+  if (folding.packets == 1) return with_packets.template operator()<1>();
+  if (folding.packets == 2) return with_packets.template operator()<2>();
+  with_packets.template operator()<3>();
 }
 
 }  // namespace
@@ -159,7 +158,7 @@ void dispatch(Folding folding, const Visit& visit) {
 Folding Folding::choose(std::int64_t width, std::int64_t row_run, std::int64_t column_run) {
   for (const int fold : {4, 2}) {
     const std::int64_t packets = ((width * fold) + lanes<float> - 1) / lanes<float>;
-    if (packets > 3 || packets == fold) continue;
+    if (packets > 3) continue;
     if (column_run % fold == 0) return {fold, static_cast<int>(packets), false};
     if (row_run % fold == 0) return {fold, static_cast<int>(packets), true};
   }

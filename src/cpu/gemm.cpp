@@ -8,6 +8,7 @@
 #include "cpu/memory.hpp"
 #include "cpu/pack.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/slide.hpp"
 #include "cpu/walk.hpp"
 
 namespace spool::cpu {
@@ -63,13 +64,13 @@ constexpr std::int64_t few_rows = 6 * tile_rows;
 /// A larger B is then taken so few rows at a time that the processor foresees each.
 constexpr std::int64_t cached_size = 128L * 1024;
 constexpr std::int64_t streams = 32;
+/// Folding B takes longer than it saves with fewer rows.
+constexpr std::int64_t least_rows_to_fold = 12;
 constexpr std::int64_t row_block = 96;
 constexpr std::int64_t column_block = 512;
-
-struct Span {
-  std::int64_t begin;
-  std::int64_t end;
-};
+/// Rows of C this long are written in pieces too far apart for the processor to foresee.
+template <class T>
+constexpr std::int64_t wide_c = 1024 / sizeof(T);
 
 /// One thread's part of a product.
 template <class T>
@@ -79,15 +80,18 @@ class Part {
        Agenda* agenda = nullptr)
       : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows), agenda_(agenda) {}
 
-  void run(Span rows, Span columns, Span depth) {
-    const std::int64_t height = rows.end - rows.begin;
-    const std::int64_t length = depth.end - depth.begin;
-    const std::int64_t breadth = columns.end - columns.begin;
-    if (std::is_same_v<T, float> && length >= 16 && height * length >= 512)
+  void run(Interval rows, Interval columns, Interval depth) {
+    const std::int64_t height = rows.size();
+    const std::int64_t length = depth.size();
+    const std::int64_t breadth = columns.size();
+    if (std::is_same_v<T, float> && length >= 16 && height >= least_rows_to_fold &&
+        height * length >= 512)
       folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
-    reads_in_place_ = (height <= few_rows || folding_.folds()) && length > 0 && b_.rows.is_even() &&
-                      b_.columns.run() == b_.columns.size();
-    is_streamed_ = reads_in_place_ && breadth > panel_width<T> && length * breadth > cached_size;
+    const bool is_plain = length > 0 && b_.rows.is_even() && b_.columns.run() == b_.columns.size();
+    const bool is_large = is_plain && breadth > panel_width<T> && length * breadth > cached_size;
+    reads_in_place_ = is_plain && (height <= few_rows || folding_.folds());
+    is_streamed_ = is_large && reads_in_place_;
+    fetches_b_ = is_large && !reads_in_place_ && agenda_ == nullptr;
     // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
     const std::int64_t blocks = ceil_div(length, is_streamed_ ? streams : depth_block);
     const std::int64_t step = blocks == 0 ? 0 : round_up(ceil_div(length, blocks), 16);
@@ -101,8 +105,8 @@ class Part {
     panels_ = room <= block_size ? nearby.data() : allocated.emplace(room).data();
     if (folding_.folds()) folded_.emplace(folding_.room(step));
     for (std::int64_t column = columns.begin; column < columns.end; column += column_block) {
-      const Span band = {column, std::min(column + column_block, columns.end)};
-      b_.columns.offsets(band.begin, band.end - band.begin, b_columns_.data());
+      const Interval band = {column, std::min(column + column_block, columns.end)};
+      b_.columns.offsets(band.begin, band.size(), b_columns_.data());
       std::int64_t k = depth.begin;
       do {
         const std::int64_t count = std::min(step, depth.end - k);
@@ -113,12 +117,12 @@ class Part {
   }
 
  private:
-  void multiply_band(Span rows, Span band, std::int64_t k, std::int64_t depth, bool accumulate,
-                     bool keeps_panels) {
+  void multiply_band(Interval rows, Interval band, std::int64_t k, std::int64_t depth,
+                     bool accumulate, bool keeps_panels) {
     a_.columns.offsets(k, depth, a_columns_.data());
     b_.rows.offsets(k, depth, b_rows_.data());
     const bool b_rows_are_a_run = is_run(b_rows_.data(), depth);
-    const std::int64_t width = band.end - band.begin;
+    const std::int64_t width = band.size();
     for (std::int64_t row = rows.begin; row < rows.end; row += row_block) {
       PanelProduct<T> p = {.rows = std::min(row_block, rows.end - row),
                            .depth = depth,
@@ -127,6 +131,7 @@ class Part {
                            .a_columns = a_columns_.data(),
                            .c_rows = c_offsets_.data(),
                            .accumulate = accumulate,
+                           .fetches_next = !accumulate && b_.columns.size() >= wide_c<T>,
                            .agenda = agenda_};
       a_.rows.offsets(row, p.rows, a_rows_.data());
       c_rows_.offsets(row, p.rows, c_offsets_.data());
@@ -138,7 +143,7 @@ class Part {
           p.width = std::min(p.width, 3 * lanes<T>);
         p.c = c_ + band.begin + column;
         p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
-        if (reads_in_place_ && (p.width % lanes<T> == 0 || folding_.folds())) {
+        if (reads_in_place_) {
           p.b = b_.data + b_rows_[0] + b_columns_[column];
           p.b_stride = b_.rows.stride();
         } else {
@@ -149,9 +154,18 @@ class Part {
           p.b = panel;
           p.b_stride = round_up(p.width, lanes<T>);
         }
+        if (fetches_b_)
+          p.agenda = row == rows.begin ? panel_at(band.begin + column + p.width, depth) : nullptr;
         multiply_panel(p, row == rows.begin);
       }
     }
+  }
+
+  /// The panel of B at this column, to fetch.
+  Agenda* panel_at(std::int64_t column, std::int64_t depth) {
+    next_panel_.clear();
+    next_panel_.add(b_.data, b_rows_[0] + column, depth, b_.rows.stride(), panel_width<T>);
+    return &next_panel_;
   }
 
   void multiply_panel(const PanelProduct<T>& p, bool is_new) {
@@ -189,9 +203,11 @@ class Part {
   T* c_;
   const Axis& c_rows_;
   Agenda* agenda_;
+  Agenda next_panel_;
   T* panels_ = nullptr;
   bool reads_in_place_ = false;
   bool is_streamed_ = false;
+  bool fetches_b_ = false;
   Folding folding_;
   std::optional<Scratch<float>> folded_;
   std::optional<Scratch<T>> gathered_;

@@ -90,9 +90,9 @@ void store(T* to, Packet<T> value, std::int64_t count) {
 }
 
 /// A load that stays one. With no register to spare, g++ would load the packet again for each use.
-template <class T>
-Packet<T> load_once(const T* from) {
-  Packet<T> value = load(from);
+template <class T, class Count = Full>
+Packet<T> load_once(const T* from, Count count = {}) {
+  Packet<T> value = load(from, count);
 #ifdef EIGEN_VECTORIZE_AVX
   asm("" : "+v"(value));
 #endif

@@ -41,7 +41,7 @@ struct PanelProduct {
   const std::int64_t* a_rows = nullptr;
   const std::int64_t* a_columns = nullptr;
 
-  /// Row k starts at `b + k * b_stride`. Whole packets are read, even past `width`.
+  /// Row k starts at `b + k * b_stride`. Nothing past `width` is read.
   const T* b = nullptr;
   std::int64_t b_stride = 0;
 
@@ -52,6 +52,9 @@ struct PanelProduct {
   /// The product is added to C, or else to `bias` if there is one.
   bool accumulate = false;
   const T* bias = nullptr;
+
+  /// Whether to fetch the columns of C that come after these.
+  bool fetches_next = false;
 
   /// What to fetch meanwhile, if anything. Only a panel of the usual width does.
   Agenda* agenda = nullptr;
