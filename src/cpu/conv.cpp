@@ -62,20 +62,21 @@ Tensor slices_of(const Tensor& volumes, std::int64_t sample, std::int64_t first,
                  {step * s[2], s[1], s[3], s[4]}, (sample * s[0]) + (first * s[2]));
 }
 
-/// Each tap along the depth adds a convolution of slices.
+/// Slices that have the same taps along the depth are one batch of images.
 template <class T>
-void depthwise_volumes(const VolumeSlides& slides, const Tensor& x, const Tensor& w,
+void depthwise_volumes(const VolumeSlides& slides, const Tensor& x, const Tensor& w, const T* bias,
                        const Tensor& y) {
   const Slide& deep = slides[0];
-  for (std::int64_t sample = 0; sample < y.shape()[0]; ++sample) {
-    for (std::int64_t tap = 0; tap < deep.taps; ++tap) {
-      const Interval outputs = deep.outputs_of(tap, y.shape()[2]);
-      if (outputs.size() == 0) continue;
+  for (const auto [outputs, taps] : deep.stretches(y.shape()[2])) {
+    const bool reads = taps.size() > 0;
+    for (std::int64_t sample = 0; sample < y.shape()[0]; ++sample) {
       depthwise::convolve<T>(
-          Images<T>(slices_of(x, sample, deep.at(outputs.begin, tap), outputs.size(), deep.stride)),
-          {slides[1], slides[2]}, address<T>(w) + (tap * w.strides()[2]),
-          {w.strides()[3], w.strides()[4]}, nullptr,
-          Images<T>(slices_of(y, sample, outputs.begin, outputs.size(), 1)), true);
+          Images<T>(slices_of(x, sample, reads ? deep.at(outputs.begin, taps.begin) : 0,
+                              outputs.size(), reads ? deep.stride : 0)),
+          {slides[1], slides[2]}, address<T>(w) + (reads ? taps.begin * w.strides()[2] : 0),
+          {w.strides()[3], w.strides()[4]}, bias,
+          Images<T>(slices_of(y, sample, outputs.begin, outputs.size(), 1)),
+          {taps.size(), deep.step * x.strides()[2], w.strides()[2]});
     }
   }
 }
@@ -233,9 +234,8 @@ void CpuBackend::conv3d(const Convolution& conv, Depthwards depthwards, const Te
       convolve_directly<T>(slides, conv.groups, x, widened(weight), address_or_null<T>(shift), out);
       return;
     }
-    shift.defined() ? copy(view_of(shift, {shift.numel(), 1, 1, 1}, {1, 0, 0, 0}), out)
-                    : fill(0, out);
-    depthwise_volumes<T>(slides, as_images(x), widened(weight, {2, 3, 4, 1, 0}), out);
+    depthwise_volumes<T>(slides, as_images(x), widened(weight, {2, 3, 4, 1, 0}),
+                         address_or_null<T>(shift), out);
   });
 }
 

@@ -24,24 +24,27 @@ struct Run {
   std::int64_t in_step;  ///< From output to output, like the next.
   std::int64_t out_step;
   std::int64_t channels;
-  bool accumulate;
+  Slices slices;
 
+  /// Calls `add(weights, source, sums)` for each row of taps, and stores a packet of each output.
   template <int Pixels>
-  void start(std::array<Packet<T>, Pixels>& sums, std::int64_t c, auto count) const {
+  void sum_rows(std::int64_t c, auto count, const auto& add) const {
+    std::array<Packet<T>, Pixels> sums;
     sums.fill(bias != nullptr ? load(bias + c, count) : Packet<T>{});
-    if (!accumulate) return;
-    for (int p = 0; p < Pixels; ++p) sums[p] = load(out + (p * out_step) + c, count);
+    for (std::int64_t slice = 0; slice < slices.count; ++slice) {
+      for (std::int64_t i = 0; i < taps[0]; ++i) {
+        add(filters + (slice * slices.filter_stride) + (i * filter_strides[0]) + c,
+            in + (slice * slices.in_stride) + (i * in_strides[0]) + c, sums);
+      }
+    }
+    for (int p = 0; p < Pixels; ++p) store(out + (p * out_step) + c, sums[p], count);
   }
 };
 
 /// One packet of channels of `Pixels` outputs. Their sums are independent, and share each weight.
 template <int Pixels, class T>
 void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
-  std::array<Packet<T>, Pixels> sums;
-  r.template start<Pixels>(sums, c, count);
-  for (std::int64_t i = 0; i < r.taps[0]; ++i) {
-    const T* weights = r.filters + (i * r.filter_strides[0]) + c;
-    const T* source = r.in + (i * r.in_strides[0]) + c;
+  r.template sum_rows<Pixels>(c, count, [&](const T* weights, const T* source, auto& sums) {
     // With few pixels, rows are summed apart, so that they need not wait for each other.
     std::array<Packet<T>, Pixels> row{};
     auto& into = Pixels < 4 ? row : sums;
@@ -51,19 +54,14 @@ void convolve_packet(const Run<T>& r, std::int64_t c, auto count) {
       for (int p = 0; p < Pixels; ++p) into[p] += weight * load(source + (p * r.in_step), count);
     }
     for (int p = 0; p < Pixels && Pixels < 4; ++p) sums[p] += row[p];
-  }
-  for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
+  });
 }
 
 /// The same where each output's window is one tap on from the last one's. The inputs then slide
 /// through registers, so that each is loaded once for a row of taps. It needs 32 registers.
 template <int Pixels, class T>
 void slide_packet(const Run<T>& r, std::int64_t c, auto count) {
-  std::array<Packet<T>, Pixels> sums;
-  r.template start<Pixels>(sums, c, count);
-  for (std::int64_t i = 0; i < r.taps[0]; ++i) {
-    const T* weights = r.filters + (i * r.filter_strides[0]) + c;
-    const T* source = r.in + (i * r.in_strides[0]) + c;
+  r.template sum_rows<Pixels>(c, count, [&](const T* weights, const T* source, auto& sums) {
     std::array<Packet<T>, Pixels> seen;
     for (int p = 1; p < Pixels; ++p, source += r.in_step) seen[p] = load(source, count);
     for (std::int64_t j = 0; j < r.taps[1];
@@ -75,8 +73,7 @@ void slide_packet(const Run<T>& r, std::int64_t c, auto count) {
         sums[p] += weight * seen[p];
       }
     }
-  }
-  for (int p = 0; p < Pixels; ++p) store(r.out + (p * r.out_step) + c, sums[p], count);
+  });
 }
 
 /// Takes `Pixels` outputs at a time while there are that many, and then fewer.
@@ -119,7 +116,7 @@ void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_st
 
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out, bool accumulate) {
+              const T* bias, const Images<T>& out, Slices slices) {
   const std::vector<Stretch> bands = slides[0].stretches(out.height, pixels_at_once);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
   const auto convolve_block = [&](std::int64_t image, const Stretch& down, const Stretch& across) {
@@ -142,7 +139,7 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
            in_step,
            is_column ? out.row_stride : out.pixel_stride,
            out.channels,
-           accumulate},
+           slices},
           pixels);
     };
     // Borders, and what is left of the rows, go by columns if those are longer.
@@ -153,7 +150,8 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
     for (std::int64_t x = across.outputs.begin + width; x < across.outputs.end; ++x)
       run(down.outputs.begin, x, true, down.outputs.size());
   };
-  const std::int64_t cost = out.width * out.channels * slides[0].taps * slides[1].taps;
+  const std::int64_t cost =
+      out.width * out.channels * slides[0].taps * slides[1].taps * slices.count;
   parallel_for(
       out.count * std::ssize(bands), grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t task = begin; task < end; ++task) {
@@ -201,9 +199,9 @@ void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>&
 }
 
 template void convolve(const Images<float>&, const Slides&, const float*, Pair, const float*,
-                       const Images<float>&, bool);
+                       const Images<float>&, Slices);
 template void convolve(const Images<double>&, const Slides&, const double*, Pair, const double*,
-                       const Images<double>&, bool);
+                       const Images<double>&, Slices);
 template void filter_gradient(const Images<float>&, const Slides&, const Images<float>&, float*);
 template void filter_gradient(const Images<double>&, const Slides&, const Images<double>&, double*);
 
