@@ -90,14 +90,16 @@ T combine_array(const T* values, std::int64_t count) {
   return result;
 }
 
-template <class T, class Combine>
-T combine_line(const Walk& input, std::int64_t begin, std::int64_t count, T* buffer) {
-  constexpr auto short_line = static_cast<std::int64_t>(short_run * 128 / sizeof(T));
-  if (count <= short_line)
-    return combine_array<T, Combine>(input.fetch(begin, count, buffer), count);
+/// `fetch(begin, count)` gives a part of the line as an array.
+template <class T, class Combine, class Fetch>
+T combine_line(const Fetch& fetch, std::int64_t begin, std::int64_t count) {
+  constexpr std::int64_t short_line =
+      4 * short_run * lanes<std::conditional_t<sizeof(T) == 4, float, double>>;
+  static_assert(short_line <= block_size);
+  if (count <= short_line) return combine_array<T, Combine>(fetch(begin, count), count);
   const std::int64_t half = round_up(count / 2, short_line);
-  const T first = combine_line<T, Combine>(input, begin, half, buffer);
-  return Combine()(first, combine_line<T, Combine>(input, begin + half, count - half, buffer));
+  const T first = combine_line<T, Combine>(fetch, begin, half);
+  return Combine()(first, combine_line<T, Combine>(fetch, begin + half, count - half));
 }
 
 /// Combines the runs of `width` elements that start at `begin`, `begin + pitch`, ... before `end`.
@@ -190,13 +192,17 @@ void for_each_result(const Walk& output, std::int64_t tasks, std::int64_t cost,
 template <class T, class Combine>
 void reduce_pieces(const Problem& p, std::int64_t pieces) {
   if (p.inner == 1) {
+    const auto* const direct =
+        static_cast<const T*>(p.input.in_place(0, p.outer * p.rows, dtype_of<T>));
     return for_each_result<T>(
         p.output, p.outer * pieces, p.rows / pieces, [&](std::int64_t task, T* buffer) {
-          if (pieces == 1) return combine_line<T, Combine>(p.input, task * p.rows, p.rows, buffer);
+          const auto fetch = [&](std::int64_t begin, std::int64_t count) -> const T* {
+            return direct != nullptr ? direct + begin : p.input.fetch(begin, count, buffer);
+          };
+          if (pieces == 1) return combine_line<T, Combine>(fetch, task * p.rows, p.rows);
           const std::int64_t first = part_begin(p.rows, pieces, task % pieces);
-          return combine_line<T, Combine>(p.input, (task / pieces * p.rows) + first,
-                                          part_begin(p.rows, pieces, (task % pieces) + 1) - first,
-                                          buffer);
+          return combine_line<T, Combine>(fetch, (task / pieces * p.rows) + first,
+                                          part_begin(p.rows, pieces, (task % pieces) + 1) - first);
         });
   }
   const std::int64_t bands = ceil_div(p.inner, most_columns);

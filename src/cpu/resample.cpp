@@ -46,12 +46,16 @@ template <class T>
       for (std::int64_t k = 0; k < count; ++k) total += weights[k] * from[(k * inner) + c];
       to[c] = total.value();
     }
-  } else if (inner < lanes<T>) {
+  } else if (inner <= 2) {
     for (std::int64_t c = 0; c < inner; ++c) {
       T total = 0;
       for (std::int64_t k = 0; k < count; ++k) total += weights[k] * from[(k * inner) + c];
       to[c] = total;
     }
+  } else if (inner < lanes<T>) {
+    Packet<T> total{};
+    for (std::int64_t k = 0; k < count; ++k) total += weights[k] * load(from + (k * inner), inner);
+    store(to, total, inner);
   } else {
     // The last packet overlaps the one before it.
     for (std::int64_t next = 0; next < inner; next += lanes<T>) {

@@ -38,24 +38,27 @@ struct Rows {
     });
   }
 
-  /// Writes `value(row, offset)` for every element, with the longer loop inside.
+  /// Writes `value(row, element of in)` for every element. That may be a number or a packet.
   template <class Value>
-  void write(T* __restrict out, const Value value) const {
+  void write(T* __restrict out, const T* in, const Value value) const {
     const std::int64_t width = classes;
     const std::int64_t height = count;
-    const auto by_rows = [=](auto size) {
+    const auto across_rows = [=](auto size) {
       for (std::int64_t r = 0; r < height; ++r) {
-        for (std::int64_t c = 0; c < size; ++c) out[(r * size) + c] = value(r, (r * size) + c);
+        for (int c = 0; c < size; ++c) out[(r * size) + c] = value(r, in[(r * size) + c]);
       }
     };
-    if (with_few(width, by_rows)) return;
-    if (width < lanes<T>) {
-      for (std::int64_t c = 0; c < width; ++c) {
-        for (std::int64_t r = 0; r < height; ++r) out[(r * width) + c] = value(r, (r * width) + c);
-      }
-      return;
+    if (with_few(width, across_rows)) return;
+    for (std::int64_t r = 0; r < height; ++r) {
+      for_each_packet<T>(width, [=, first = r * width](std::int64_t c, auto n) {
+        store(out + first + c, value(r, load(in + first + c, n)), n);
+      });
     }
-    by_rows(width);
+  }
+
+  /// Multiplies each row of `powers` by what is now in `total`.
+  void write_scaled_powers(T* out) const {
+    write(out, powers, [scale = total](std::int64_t r, auto power) { return power * scale[r]; });
   }
 
   /// Combines each row of `values` into one result.
@@ -119,9 +122,8 @@ void for_each_block(const Tensor& x, std::int64_t classes, const Finish& finish)
                                 powers.data(), largest.data(),
                                 total.data()};
           rows.template combine<Larger>(rows.x, rows.largest);
-          rows.write(rows.powers, [rows](std::int64_t r, std::int64_t at) {
-            return rows.x[at] - rows.largest[r];
-          });
+          rows.write(rows.powers, rows.x,
+                     [rows](std::int64_t r, auto value) { return value - rows.largest[r]; });
           for_each_packet<T>(rows.count * classes, [&](std::int64_t at, auto count) {
             store(rows.powers + at, Math<Packet<T>>::exp(load(rows.powers + at, count)), count);
           });
@@ -236,14 +238,12 @@ void CpuBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, co
       T* const to = address<T>(out) + (rows.first * rows.classes);
       if (logarithm) {
         rows.take_log_of_totals();
-        rows.write(to, [rows](std::int64_t r, std::int64_t at) {
-          return rows.x[at] - rows.largest[r] - rows.total[r];
+        rows.write(to, rows.x, [rows](std::int64_t r, auto value) {
+          return value - rows.largest[r] - rows.total[r];
         });
       } else {
         for (std::int64_t r = 0; r < rows.count; ++r) rows.total[r] = 1 / rows.total[r];
-        rows.write(to, [rows](std::int64_t r, std::int64_t at) {
-          return rows.powers[at] * rows.total[r];
-        });
+        rows.write_scaled_powers(to);
       }
     });
   });
@@ -280,8 +280,7 @@ void CpuBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits, c
       gradient_walk.read(rows.first, rows.count, dtype_of<T>, weight.data());
       for (std::int64_t r = 0; r < rows.count; ++r) rows.total[r] = weight[r] / rows.total[r];
       T* const to = address<T>(out) + (rows.first * rows.classes);
-      rows.write(
-          to, [rows](std::int64_t r, std::int64_t at) { return rows.powers[at] * rows.total[r]; });
+      rows.write_scaled_powers(to);
       for (std::int64_t r = 0; r < rows.count; ++r) {
         if (label[r] == ignored || weight[r] == 0) {
           std::fill_n(to + (r * rows.classes), rows.classes, T{0});
