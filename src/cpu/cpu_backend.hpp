@@ -29,7 +29,7 @@ class CpuBackend final : public Backend {
                    const Tensor& out) override;
   // reduce.cpp
   void reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) override;
-  // index.cpp
+  // gather.cpp, scatter.cpp
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;
   void scatter(const Tensor& base, const Tensor& values, std::int64_t dim, const Tensor& index,

@@ -131,6 +131,21 @@ TEST_CASE("every kind of sum is as accurate as a pairwise one, along either dim"
   }
 }
 
+TEST_CASE("scatter_add is accurate where only one line of many sends its values to one place") {
+  constexpr std::int64_t count = 4096;
+  const Tensor spread = arange(count);
+  const Tensor index = stack({spread, spread * 0, spread});
+  Reals expected(3 * count, 1.0 + 0.1F);
+  std::fill_n(expected.begin() + count, count, 1);
+  expected[count] = 1 + (count * static_cast<double>(0.1F));
+  for (const std::int64_t dim : {0, 1}) {
+    const auto turned = [&](const Tensor& t) { return tested(t.transpose(dim, 1).contiguous()); };
+    const Tensor totals =
+        scatter_add(turned(ones({3, count})), dim, turned(index), turned(full({3, count}, 0.1)));
+    CHECK(error_of(totals.transpose(dim, 1).flatten(), expected) < 5e-7);
+  }
+}
+
 TEST_CASE("16-bit floats accumulate in float32") {
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     // Counting in the type itself would stop at 2048 or 256.
