@@ -7,11 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/memory.hpp"
 #include "cpu/packet.hpp"
 
 namespace spool::cpu {
-
-constexpr std::int64_t cache_line = 64;
 
 /// Evenly spaced addresses, which need not exist.
 struct Fetcher {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include "cpu/cpu_backend.hpp"
+#include "cpu/memory.hpp"
 #include "cpu/nest.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/patch.hpp"
@@ -11,6 +12,59 @@ namespace spool::cpu {
 namespace {
 
 constexpr std::int64_t widest_patch = 4096;
+
+/// Runs shorter than a cache line are moved from this many rows at a time, so that the lines on
+/// both sides are used up while they are near.
+constexpr std::int64_t rows_of_runs = 8;
+
+/// Whether loop 0 is such a run, and loop 1 is too short for a patch or jumps further than loop 2.
+bool has_scattered_runs(const Nest<2>& nest, std::int64_t size) {
+  return nest.depth() > 2 && nest[0].strides == Nest<2>::Offsets{1, 1} &&
+         nest[0].size * size < cache_line &&
+         (nest[1].size <= rows_of_runs ||
+          (nest[2].strides[0] != 0 && std::abs(nest[2].strides[0]) < std::abs(nest[1].strides[0])));
+}
+
+/// Copies each run as two pieces, which may overlap. `Piece` is the fewest bytes that a run has.
+template <std::size_t Piece>
+void copy_runs(const Nest<2>& nest, std::int64_t size, const Tensor& from, const Tensor& to) {
+  const auto rest = static_cast<std::size_t>(nest[0].size * size) - Piece;
+  if constexpr (2 * Piece < cache_line) {
+    if (rest >= Piece) return copy_runs<2 * Piece>(nest, size, from, to);
+  }
+  constexpr std::int64_t width = 256;
+  const auto down = nest[1];
+  const auto across = nest[2];
+  const std::int64_t bands = ceil_div(down.size, rows_of_runs);
+  const std::int64_t tiles = bands * ceil_div(across.size, width);
+  const auto copy_tile = [&](std::int64_t task) {
+    const std::int64_t row = task % bands * rows_of_runs;
+    const std::int64_t column = task % tiles / bands * width;
+    const auto start = nest.start(3, task / tiles);
+    const auto corner = [&](std::size_t side) {
+      return (start[side] + (row * down.strides[side]) + (column * across.strides[side])) * size;
+    };
+    const std::byte* const source = address(from) + corner(0);
+    std::byte* const target = address(to) + corner(1);
+    const std::int64_t rows = std::min(rows_of_runs, down.size - row);
+    const std::int64_t columns = std::min(width, across.size - column);
+    [=] {  // With copies of the strides, which no store of bytes can change.
+      for (std::int64_t c = 0; c < columns; ++c) {
+        for (std::int64_t r = 0; r < rows; ++r) {
+          const auto* in = source + (((r * down.strides[0]) + (c * across.strides[0])) * size);
+          auto* out = target + (((r * down.strides[1]) + (c * across.strides[1])) * size);
+          std::memcpy(out, in, Piece);
+          std::memcpy(out + rest, in + rest, Piece);
+        }
+      }
+    }();
+  };
+  const std::int64_t slab = nest[0].size * down.size * across.size;
+  parallel_for(to.numel() / slab * tiles, grain_for(slab / tiles),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t task = begin; task < end; ++task) copy_tile(task);
+               });
+}
 
 /// What `Draw::reals` gives when a float holds all the digits, in a form that the compiler
 /// vectorises.
@@ -55,6 +109,9 @@ void CpuBackend::copy(const Tensor& from, const Tensor& to) {
   Nest<2> nest;
   for (std::size_t i = order.size(); i-- > 0;)
     nest.add(to.shape()[order[i]], {strides[order[i]], to.strides()[order[i]]});
+  const auto size = static_cast<std::int64_t>(element_size(to.dtype()));
+  if (from.dtype() == to.dtype() && has_scattered_runs(nest, size))
+    return copy_runs<2>(nest, size, from, to);
   // Patches span the dims along which each side is contiguous.
   for (int d = 2; d < nest.depth(); ++d) {
     if (nest[d].strides[0] == 1 && nest[0].strides[0] != 1) std::swap(nest[d], nest[1]);

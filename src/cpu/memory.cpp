@@ -22,7 +22,6 @@ namespace {
 
 using detail::BlockCache;
 
-constexpr std::size_t cache_line = 64;
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 void* obtain(std::size_t bytes) {

@@ -5,6 +5,8 @@
 
 namespace spool::cpu {
 
+constexpr std::int64_t cache_line = 64;
+
 /// Host memory from the cache, aligned to a cache line. Throws `MemoryError`.
 void* allocate_bytes(std::size_t bytes);
 void release_bytes(void* data, std::size_t bytes) noexcept;

@@ -297,6 +297,27 @@ TEST_CASE("copies between any two layouts") {
   });
 }
 
+TEST_CASE("copies that move short runs whole, of every length in bytes") {
+  for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::float64}) {
+    for (std::int64_t run = 2; run <= (dtype == DType::uint8 ? 65 : 17); ++run) {
+      const Shape shape = {2, size_to(20), run < 6 ? 300 : size_to(20), run};
+      INFO(fmt::format("{} {}", dtype, shape));
+      const Tensor x = randint(0, 256, shape, {.device = devices().front()}).to(dtype);
+      const Reals values = reals(x);
+      Reals expected;
+      for (std::int64_t at = 0; at < x.numel(); at += run) {
+        const std::int64_t row = at / run % shape[1];
+        const std::int64_t column = at / run / shape[1] % shape[2];
+        const std::int64_t slab = at / run / shape[1] / shape[2];
+        const auto first =
+            values.begin() + (((((slab * shape[1]) + row) * shape[2]) + column) * run);
+        expected.insert(expected.end(), first, first + run);
+      }
+      CHECK(reals(x.transpose(1, 2).contiguous()) == expected);
+    }
+  }
+}
+
 TEST_CASE("elementwise ops over any layouts and broadcasts") {
   for_each_round(60, [](const Round& round) {
     const Shape shape = {size_to(5), size_to(40), size_to(30), size_to(30)};
