@@ -9,11 +9,13 @@ namespace {
 
 template <class T>
 void add_up(const T* from, T* to, const Lines& lines, std::int64_t width) {
-  if (width == 1) {  // One total stays in a register.
-    Total<T> total{};
-    for (std::int64_t at = 0; at < lines.length * lines.inner; at += lines.inner) {
-      total += from[at];
-      to[at] = total.value();
+  if (width == 1 || (width < 8 && lines.length <= 64)) {  // One total stays in a register.
+    for (std::int64_t c = 0; c < width; ++c) {
+      Total<T> total{};
+      for (std::int64_t at = c; at < lines.length * lines.inner; at += lines.inner) {
+        total += from[at];
+        to[at] = total.value();
+      }
     }
     return;
   }

@@ -157,11 +157,13 @@ void reduce_short(const Problem& p) {
   });
 }
 
+/// For lines of up to `short_run` packets: a packet of results at a time.
 template <class T, class Combine>
 void reduce_short_lines(const Problem& p) {
-  const std::int64_t step = block_size / p.rows / lanes<T> * lanes<T>;
+  constexpr std::int64_t room = std::max(short_run * lanes<T> * lanes<T>, block_size);
+  const std::int64_t step = std::min(room / p.rows, block_size) / lanes<T> * lanes<T>;
   parallel_for(p.outer, grain_for(p.rows), [&](std::int64_t begin, std::int64_t end) {
-    Block<T> buffer;
+    std::array<T, room> buffer;
     Block<T> results;
     for (std::int64_t at = begin; at < end; at += step) {
       const std::int64_t count = std::min(step, end - at);
@@ -237,7 +239,7 @@ template <class T, class Combine>
 void reduce_rows(const Problem& p) {
   const bool few_tasks = p.outer * ceil_div(p.inner, most_columns) < long_pieces;
   if constexpr (std::is_floating_point_v<T>) {
-    if (p.inner == 1 && p.rows > 3 && p.rows <= std::min(8 * lanes<T>, block_size / lanes<T>))
+    if (p.inner == 1 && p.rows > 3 && p.rows <= short_run * lanes<T>)
       return reduce_short_lines<T, Combine>(p);
   }
   if (p.rows <= short_run && p.inner <= short_run / 2) {

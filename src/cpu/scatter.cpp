@@ -73,6 +73,17 @@ struct Problem {
     const std::int64_t length = index.lines.length;
     const Pair down = {index.between_rows, values.between_rows};
     const Pair along = {index.step, values.step};
+    if (part.width == 1 && length <= 4 && length < part.slabs) {
+      // The longer loop goes inside. Each element still gets its values in order.
+      const Pair deep = {index.between_outer, values.between_outer};
+      for (std::int64_t i = 0; i < length; ++i) {
+        const std::int64_t* const positions = index.row(part.outer, i, part.first);
+        const T* const from = values.row(part.outer, i, part.first);
+        for (std::int64_t slab = 0; slab < part.slabs; ++slab)
+          visit((slab * size) + positions[slab * deep[0]], 0, from[slab * deep[1]]);
+      }
+      return;
+    }
     for (std::int64_t slab = 0; slab < part.slabs; ++slab) {
       const std::int64_t* const positions = index.row(part.outer + slab, 0, part.first);
       const T* const from = values.row(part.outer + slab, 0, part.first);

@@ -67,7 +67,7 @@ TEST_CASE("gathering and scattering, by elements and by whole slices") {
     Shape shape = shape_for(dim);
     const Tensor x = round.random(shape);
     Shape one_line = {1, 1, 1};
-    one_line[dim] = shape[dim] = size_to(150);
+    one_line[dim] = shape[dim] = size_to(between(0, 3) == 0 ? 4 : 150);
     const Tensor index =
         randint(0, x.size(dim), between(0, 1) == 0 ? shape : one_line, {.device = x.device()})
             .expand(shape);
