@@ -29,19 +29,81 @@ void update_running(const BatchNorm& norm, const Totals& batch, Table table,
   write_values(variance, out.running_var);
 }
 
-/// What is applied to each channel. The gradient applies it again, to see where ReLU was flat.
+/// Rows that would leave lanes idle are laid `fold` to a row of a wider table. Each channel then
+/// has that many columns.
+struct FoldedTable {
+  FoldedTable(Table plain, std::int64_t lanes) : channels(plain.channels) {
+    const auto packets = [&](std::int64_t by) {
+      return plain.rows / by * ceil_div(by * channels, lanes);
+    };
+    const bool repays = channels < 2 * lanes && plain.rows >= rows_per_block;
+    for (std::int64_t by = 2; repays && by <= lanes; ++by) {
+      if (plain.rows % by == 0 && packets(by) < packets(fold)) fold = by;
+    }
+    table = {channels * fold, plain.rows / fold};
+  }
+
+  /// Adds up the totals of each channel's columns.
+  [[nodiscard]] Totals sums(Totals columns) const {
+    for (std::int64_t c = channels; c < table.channels; ++c) {
+      columns.first[c % channels] += columns.first[c];
+      columns.second[c % channels] += columns.second[c];
+    }
+    columns.first.resize(channels);
+    columns.second.resize(channels);
+    return columns;
+  }
+
+  /// Each channel's mean and biased variance, from those of its columns.
+  [[nodiscard]] Totals merged_moments(Totals columns) const {
+    if (fold == 1) return columns;
+    const std::vector<double> means = columns.first;
+    for (std::int64_t c = 0; c < table.channels; ++c) {
+      columns.first[c] -= means[c % channels];
+      columns.second[c] += columns.first[c] * columns.first[c];
+    }
+    Totals merged = sums(std::move(columns));
+    for (std::int64_t c = 0; c < channels; ++c) {
+      const double offset = merged.first[c] / static_cast<double>(fold);
+      merged.first[c] = means[c] + offset;
+      merged.second[c] =
+          std::max((merged.second[c] / static_cast<double>(fold)) - (offset * offset), 0.0);
+    }
+    return merged;
+  }
+
+  /// Gives the values of the first columns to the others, in `count` arrays that lie end to end.
+  template <class T>
+  void repeat(T* values, std::int64_t count) const {
+    for (; count > 0; --count, values += table.channels) {
+      for (std::int64_t c = channels; c < table.channels; ++c) values[c] = values[c - channels];
+    }
+  }
+
+  std::int64_t channels;
+  std::int64_t fold = 1;
+  Table table = {0, 0};
+};
+
+/// What is applied to each column. The gradient applies it again, to see where ReLU was flat.
 template <class T>
 struct Line {
-  /// Fills `room`, which has two values for each channel.
-  Line(const BatchNorm& norm, std::int64_t channels, const T* mean, const T* inverse_deviation,
+  /// Fills `room`, which has three values for each column.
+  Line(const BatchNorm& norm, const FoldedTable& folded, const T* means, const T* inverse_deviation,
        T* room)
-      : mean(mean), scale(room), shift(room + channels), rectifies(norm.rectifies) {
-    const std::vector<double> weight = values_of(norm.weight, channels, 1);
-    const std::vector<double> bias = values_of(norm.bias, channels, 0);
-    for (std::int64_t c = 0; c < channels; ++c) {
-      room[c] = static_cast<T>(weight[c] * inverse_deviation[c]);
-      room[channels + c] = static_cast<T>(bias[c]);
+      : mean(room),
+        scale(mean + folded.table.channels),
+        shift(scale + folded.table.channels),
+        rectifies(norm.rectifies) {
+    const std::int64_t columns = folded.table.channels;
+    const std::vector<double> weight = values_of(norm.weight, folded.channels, 1);
+    const std::vector<double> bias = values_of(norm.bias, folded.channels, 0);
+    for (std::int64_t c = 0; c < folded.channels; ++c) {
+      room[c] = means[c];
+      room[columns + c] = static_cast<T>(weight[c] * inverse_deviation[c]);
+      room[(2 * columns) + c] = static_cast<T>(bias[c]);
     }
+    folded.repeat(room, 3);
   }
 
   Packet<T> centred(const T* x, std::int64_t c, auto count) const {
@@ -73,12 +135,13 @@ void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
     const Table table(x);
     const Tensor input = widened(x, channels_last(x.shape().size()));
     const T* in = address<T>(input);
-    const Scratch<T> room(4 * table.channels);
-    T* mean = &room[2 * table.channels];
-    T* inverse_deviation = &room[3 * table.channels];
+    const FoldedTable folded(table, lanes<T>);
+    const Scratch<T> room(5 * folded.table.channels);
+    T* mean = &room[3 * folded.table.channels];
+    T* inverse_deviation = &room[4 * folded.table.channels];
     Totals used(0);
     if (statistics != nullptr) {
-      used = moments(table, in);
+      used = folded.merged_moments(moments(folded.table, in));
       if (norm.running_mean.defined()) update_running(norm, used, table, *statistics);
       mean = address<T>(statistics->mean);
       inverse_deviation = address<T>(statistics->inverse_deviation);
@@ -90,8 +153,8 @@ void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
       mean[c] = static_cast<T>(used.first[c]);
       inverse_deviation[c] = static_cast<T>(1 / std::sqrt(used.second[c] + norm.eps));
     }
-    const Line<T> line(norm, table.channels, mean, inverse_deviation, room.data());
-    apply_rows(table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
+    const Line<T> line(norm, folded, mean, inverse_deviation, room.data());
+    apply_rows(folded.table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
       return line.output(line.centred(in + at, c, count), c, count);
     });
   });
@@ -107,18 +170,18 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
   const Tensor gradient = widened(g, channels_last(x.shape().size()));
   with_real(x.dtype(), [&]<class T>(T) {
     const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
-    const Scratch<T> room(4 * table.channels);
-    const Line<T> line(norm, table.channels, address<T>(statistics.mean), inverse_deviation,
-                       room.data());
+    const FoldedTable folded(table, lanes<T>);
+    const Scratch<T> room(5 * folded.table.channels);
+    const Line<T> line(norm, folded, address<T>(statistics.mean), inverse_deviation, room.data());
     const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
                            std::int64_t at, std::int64_t c, auto count) {
       prepare_to_read(dy + at);
       const Packet<T> d = line.centred(in + at, c, count);
       return std::pair(line.through_relu(load(dy + at, count), d, c, count), d);
     };
-    Totals totals = sum_with_products<T>(table, terms);
-    T* const slope = &room[2 * table.channels];
-    T* const level = &room[3 * table.channels];
+    Totals totals = folded.sums(sum_with_products<T>(folded.table, terms));
+    T* const slope = &room[3 * folded.table.channels];
+    T* const level = &room[4 * folded.table.channels];
     const auto n = static_cast<double>(table.rows);
     for (std::int64_t c = 0; c < table.channels; ++c) {
       totals.second[c] *= inverse_deviation[c];
@@ -130,7 +193,8 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
     if (!dx.defined()) return;
 
     const Tensor wide = dx.dtype() == dtype_of<T> ? dx : allocate_like(dx, dtype_of<T>);
-    apply_rows(table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
+    folded.repeat(slope, 2);
+    apply_rows(folded.table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
       const auto [passed, d] = terms(at, c, count);
       return (passed - load(level + c, count) - (d * load(slope + c, count))) *
              load(line.scale + c, count);

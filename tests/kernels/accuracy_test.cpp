@@ -175,6 +175,21 @@ TEST_CASE("norms keep a small spread around a large mean") {
   CHECK(error_of(mean(rows, 1), Reals(3, 0)) < 1e-6);
 }
 
+TEST_CASE("a batch norm of few channels finds their moments when rows take turns") {
+  // Row r of channel c is 1000 (c + 1) + r % 4, so the variance is 1.25.
+  constexpr std::int64_t rows = 1024;
+  for (const std::int64_t channels : {1, 3, 8, 12}) {
+    CAPTURE(channels);
+    const Tensor levels = arange(1, channels + 1, {.dtype = DType::float32}) * 1000;
+    const Tensor turns =
+        arange(4, {.dtype = DType::float32}).expand({rows / 4, 4}).reshape({rows, 1});
+    const Tensor y =
+        batch_norm(tested(levels.unsqueeze(0) + turns), {}, {}, {}, {}, {.training = true});
+    const Tensor expected = (turns - 1.5).expand({rows, channels}) / std::sqrt(1.25 + 1e-5);
+    CHECK(error_of(y, expected) < 1e-6);
+  }
+}
+
 TEST_CASE("softmax survives huge logits and masks, and shows a NaN") {
   const Tensor logits =
       tested(tensor<float>({1e30F, 0, -INFINITY, 5, 5, -INFINITY, 1, NAN, 2}, {3, 3}));
