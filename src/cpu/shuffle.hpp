@@ -45,6 +45,14 @@ template <class T, class Combine>
                                           T* results) {
   constexpr bool is_sum = std::is_same_v<Combine, detail::formula::Add>;
   for_each_packet<T>(lines, [=](std::int64_t first, auto count) {
+    if (std::is_same_v<decltype(count), Full> && length < lanes<T>) {  // With no branch to take.
+      const auto part = [=](std::int64_t r) {
+        const T* const own = values + ((first + r) * length);
+        return is_sum ? load(own, length)
+                      : first_lanes<T>(load(own, length), length, broadcast(*own));
+      };
+      return store(results + first, combine_each<T, Combine>(lanes<T>, part));
+    }
     const auto line = [=](std::int64_t r) {
       const T* const own = values + ((first + r) * length);
       if constexpr (is_sum)

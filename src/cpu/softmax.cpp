@@ -49,7 +49,11 @@ struct Rows {
       }
     };
     if (with_few(width, across_rows)) return;
-    for (std::int64_t r = 0; r < height; ++r) {
+    // A short row is written as a whole packet, whose excess the next rows overwrite.
+    std::int64_t r = 0;
+    for (; width < lanes<T> && (r * width) + lanes<T> <= height * width; ++r)
+      store(out + (r * width), value(r, load(in + (r * width))));
+    for (; r < height; ++r) {
       for_each_packet<T>(width, [=, first = r * width](std::int64_t c, auto n) {
         store(out + first + c, value(r, load(in + first + c, n)), n);
       });
