@@ -15,6 +15,13 @@ namespace {
 
 constexpr std::size_t most_inputs = 3;
 
+/// In loops as light as these, asking for memory early helps a Xeon and slows AMD's Zen.
+#if defined(__znver3__) || defined(__znver4__) || defined(__znver5__)
+constexpr bool fetches_ahead = false;
+#else
+constexpr bool fetches_ahead = true;
+#endif
+
 template <class T>
 struct Rows {
   std::array<const T*, most_inputs> in;
@@ -41,8 +48,10 @@ template <class Formula, class T, std::size_t... I>
     const std::array masks = {rows.masks[I]...};
     for (std::int64_t row = 0;;) {
       for_each_packet<T>(size, [&](std::int64_t i, auto count) {
-        prepare_to_write(out + i);
-        (prepare_to_read(in[I] + (i & masks[I])), ...);
+        if constexpr (fetches_ahead) {
+          prepare_to_write(out + i);
+          (prepare_to_read(in[I] + (i & masks[I])), ...);
+        }
         store(out + i, formula(load(in[I] + (i & masks[I]), count)...), count);
       });
       if (++row == rows.count) return;
