@@ -14,21 +14,24 @@ namespace {
 template <class T>
 void copy_row(const T* from, std::int64_t count, T* to) {
   constexpr auto piece = static_cast<std::int64_t>(32 / sizeof(T));
-  if (count < piece || count > 8 * piece) {
+  if (count < piece / 2 || count > 8 * piece) {
     std::copy_n(from, count, to);
-    return;
+  } else if (count < piece) {
+    std::memcpy(to, from, 16);
+    std::memcpy(to + count - (piece / 2), from + count - (piece / 2), 16);
+  } else {
+    for (std::int64_t i = 0; i + piece < count; i += piece) {
+      std::memcpy(to + i, from + i, 32);
+      asm("");  // Or the compiler would make the loop a call again.
+    }
+    std::memcpy(to + count - piece, from + count - piece, 32);
   }
-  for (std::int64_t i = 0; i + piece < count; i += piece) {
-    std::memcpy(to + i, from + i, 32);
-    asm("");  // Or the compiler would make the loop a call again.
-  }
-  std::memcpy(to + count - piece, from + count - piece, 32);
 }
 
 template <class T>
 void gather_run(const T* from, std::int64_t step, const std::int64_t* positions, Pair along,
                 T* __restrict to, std::int64_t count) {
-  if (along[0] == 1 && along[1] == 0 && count >= 8) {
+  if (along[0] == 1 && along[1] == 0 && count > 4) {
     copy_row(from + (*positions * step), count, to);
   } else if (along[0] == 0 && along[1] == 1 && step == 1) {
     for (std::int64_t i = 0; i < count; ++i) to[i] = from[positions[i]];
@@ -55,9 +58,10 @@ void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const s
                  T* out, std::int64_t size) {
   parallel_for(size, elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
     T* to = out + begin;
+    const bool picks_rows = nest[0].strides == Pair{1, 0};
     nest.for_each_patch(
         begin, end, size, [&](const auto& at, std::int64_t rows, std::int64_t count) {
-          if (nest[0].strides == Pair{1, 0} && count >= 2 && count <= 4) {
+          if (picks_rows && count >= 2 && count <= 4) {
             constexpr std::array of_width = {gather_short_rows<2, T>, gather_short_rows<3, T>,
                                              gather_short_rows<4, T>};
             of_width[count - 2](input + at[0], step, index + at[1], nest[1].strides, to, rows);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "spool/shape.hpp"
 
@@ -48,15 +49,24 @@ class Nest {
   void for_each_patch(std::int64_t begin, std::int64_t end, std::int64_t most_rows,
                       const Visit& visit) const {
     const std::int64_t width = loops_[0].size;
+    Counters turns{};
+    Offsets at = start(0, begin, turns);
+    const auto turn = [&](int d, std::int64_t by) {
+      turns[d] += by;
+      for (std::size_t i = 0; i < N; ++i) at[i] += by * loops_[d].strides[i];
+    };
     while (begin < end) {
-      Counters turns{};
-      const Offsets at = start(0, begin, turns);
       const std::int64_t columns = std::min(width - turns[0], end - begin);
-      const std::int64_t rows =
-          columns < width ? 1
-                          : std::min({loops_[1].size - turns[1], (end - begin) / width, most_rows});
-      visit(at, rows, columns);
+      std::int64_t rows = columns < width ? 1 : std::min(loops_[1].size - turns[1], most_rows);
+      if (rows * columns > end - begin) rows = (end - begin) / width;
+      visit(std::as_const(at), rows, columns);
       begin += rows * columns;
+      turn(0, -turns[0]);
+      turn(1, rows);
+      for (int d = 1; d + 1 < depth_ && turns[d] == loops_[d].size; ++d) {
+        turn(d, -turns[d]);
+        turn(d + 1, 1);
+      }
     }
   }
 

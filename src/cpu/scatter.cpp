@@ -91,7 +91,7 @@ struct Problem {
       if (part.width == 1) {
         for (std::int64_t i = 0; i < length; ++i)
           visit(top + positions[i * down[0]], 0, from[i * down[1]]);
-      } else if (along == Pair{0, 1}) {
+      } else if (along[0] == 0 && along[1] == 1) {
         for (std::int64_t i = 0; i < length; ++i) {
           const std::int64_t row = top + positions[i * down[0]];
           for (std::int64_t c = 0; c < part.width; ++c) visit(row, c, from[(i * down[1]) + c]);
