@@ -10,6 +10,10 @@
 namespace spool::cpu {
 namespace {
 
+/// Short rows that may be gone over several times are taken this many at once, to stay in the
+/// cache.
+constexpr std::int64_t most_rows = 256;
+
 /// A short row goes in pieces, of which the last overlaps, since a call would take longer.
 template <class T>
 void copy_row(const T* from, std::int64_t count, T* to) {
@@ -52,6 +56,13 @@ void gather_short_rows(const T* from, std::int64_t step, const std::int64_t* pos
   }
 }
 
+/// For a few positions that every row shares, which makes this the longer loop.
+template <class T>
+void gather_column(const T* from, std::int64_t pitch, T* __restrict to, std::int64_t width,
+                   std::int64_t rows) {
+  for (std::int64_t r = 0; r < rows; ++r) to[r * width] = from[r * pitch];
+}
+
 /// `nest` runs over the index, and over the input but for the dim that has the stride `step`.
 template <class T>
 void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const std::int64_t* index,
@@ -60,11 +71,18 @@ void gather_runs(const Nest<2>& nest, std::int64_t step, const T* input, const s
     T* to = out + begin;
     const bool picks_rows = nest[0].strides == Pair{1, 0};
     nest.for_each_patch(
-        begin, end, size, [&](const auto& at, std::int64_t rows, std::int64_t count) {
+        begin, end, most_rows, [&](const auto& at, std::int64_t rows, std::int64_t count) {
           if (picks_rows && count >= 2 && count <= 4) {
             constexpr std::array of_width = {gather_short_rows<2, T>, gather_short_rows<3, T>,
                                              gather_short_rows<4, T>};
             of_width[count - 2](input + at[0], step, index + at[1], nest[1].strides, to, rows);
+            to += rows * count;
+            return;
+          }
+          if (nest[0].strides[0] == 0 && nest[1].strides[1] == 0 && count < 8 && count < rows) {
+            for (std::int64_t i = 0; i < count; ++i)
+              gather_column(input + at[0] + (index[at[1] + (i * nest[0].strides[1])] * step),
+                            nest[1].strides[0], to + i, count, rows);
             to += rows * count;
             return;
           }

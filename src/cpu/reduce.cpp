@@ -242,8 +242,10 @@ void reduce_rows(const Problem& p) {
     if (p.inner == 1 && p.rows > 3 && p.rows <= short_run * lanes<T>)
       return reduce_short_lines<T, Combine>(p);
   }
+  // Wider rows are better read in place, if there are eight to combine at once.
+  const std::int64_t small_slab = (p.rows < 8 ? 16 : 4) * short_run;
   if ((p.rows <= short_run && p.inner <= short_run / 2) ||
-      (p.inner > 1 && p.inner <= 3 && p.rows * p.inner <= 4 * short_run)) {
+      (p.inner > 1 && p.rows * p.inner <= small_slab)) {
     reduce_short<T, Combine>(p);
   } else if (few_tasks && p.rows >= 64 * long_pieces &&
              p.rows * std::min(p.inner, most_columns) >= 2 * elements_per_thread) {
