@@ -110,8 +110,10 @@ void CpuBackend::copy(const Tensor& from, const Tensor& to) {
   for (std::size_t i = order.size(); i-- > 0;)
     nest.add(to.shape()[order[i]], {strides[order[i]], to.strides()[order[i]]});
   const auto size = static_cast<std::int64_t>(element_size(to.dtype()));
-  if (from.dtype() == to.dtype() && has_scattered_runs(nest, size))
-    return copy_runs<2>(nest, size, from, to);
+  if (from.dtype() == to.dtype() && has_scattered_runs(nest, size)) {
+    copy_runs<2>(nest, size, from, to);
+    return;
+  }
   // Patches span the dims along which each side is contiguous.
   for (int d = 2; d < nest.depth(); ++d) {
     if (nest[d].strides[0] == 1 && nest[0].strides[0] != 1) std::swap(nest[d], nest[1]);

@@ -154,8 +154,8 @@ class Part {
           p.b = panel;
           p.b_stride = round_up(p.width, lanes<T>);
         }
-        if (fetches_b_)
-          p.agenda = row == rows.begin ? panel_at(band.begin + column + p.width, depth) : nullptr;
+        if (fetches_b_ && row == rows.begin)
+          p.agenda = panel_at(band.begin + column + p.width, depth);
         multiply_panel(p, row == rows.begin);
       }
     }
