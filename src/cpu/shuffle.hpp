@@ -45,20 +45,19 @@ template <class T, class Combine>
                                           T* results) {
   constexpr bool is_sum = std::is_same_v<Combine, detail::formula::Add>;
   for_each_packet<T>(lines, [=](std::int64_t first, auto count) {
-    if (std::is_same_v<decltype(count), Full> && length < lanes<T>) {  // With no branch to take.
-      const auto part = [=](std::int64_t r) {
-        const T* const own = values + ((first + r) * length);
-        return is_sum ? load(own, length)
-                      : first_lanes<T>(load(own, length), length, broadcast(*own));
-      };
-      return store(results + first, combine_each<T, Combine>(lanes<T>, part));
-    }
+    const auto part_of_packet = [=](std::int64_t r) {
+      const T* const own = values + ((first + r) * length);
+      return is_sum ? load(own, length)
+                    : first_lanes<T>(load(own, length), length, broadcast(*own));
+    };
+    if (std::is_same_v<decltype(count), Full> && length < lanes<T>)  // With no branch to take.
+      return store(results + first, combine_each<T, Combine>(lanes<T>, part_of_packet));
     const auto line = [=](std::int64_t r) {
       const T* const own = values + ((first + r) * length);
       if constexpr (is_sum)
         return short_sum_of_packets<T>(0, length,
                                        [=](std::int64_t i, auto n) { return load(own + i, n); });
-      if (length < lanes<T>) return first_lanes<T>(load(own, length), length, broadcast(*own));
+      if (length < lanes<T>) return part_of_packet(r);
       Packet<T> best = load(own + length - lanes<T>);
       for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>)
         best = Combine()(best, load(own + i));
