@@ -4,10 +4,12 @@
 // recognised by their content. One that is damaged or cut short throws `FileError`.
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <optional>
 #include "spool/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -36,6 +38,52 @@ struct ReadImageOptions {
 Tensor read_image(const std::string& path, const ReadImageOptions& options = {},
                   Location where = Location::current());
 
+/// Where a TIFF's pixels lie on the ground or under the microscope: its GeoTIFF and resolution
+/// tags.
+struct Placement;
+
+/// An image, and what its file says of it.
+struct Image {
+  Tensor pixels;  ///< What `read_image` gives, with every band.
+  /// Whether the first three channels are red, green and blue.
+  bool is_color = false;
+  /// The channel that the file calls alpha. Any other is data.
+  std::optional<std::int64_t> alpha = std::nullopt;
+  int bits = 8;  ///< Of a sample in `pixels`, before it was widened to a dtype.
+  /// The value that the file declares to mean "no data", as `pixels` would hold it.
+  std::optional<double> no_data = std::nullopt;
+  /// bool [H, W] from a TIFF's validity mask, or undefined if it has none.
+  Tensor valid = {};
+  /// The EXIF or TIFF orientation, from 1 to 8, by which the pixels have been turned.
+  int orientation = 1;
+  bool is_tiff = false;      ///< By its content.
+  std::string comment = {};  ///< A PNG's "Comment", or a TIFF's description.
+  std::shared_ptr<const Placement> placement = nullptr;  ///< Null unless it is a TIFF.
+};
+
+/// `read_image`, with the file's description of the pixels.
+[[nodiscard]] Image load_image(const std::string& path, Location where = Location::current());
+
+/// `pixels` [..., H, W], turned as an orientation from 1 to 8 says.
+Tensor turn_upright(const Tensor& pixels, int orientation, Location where = Location::current());
+
+/// The options of `write_tiff` and `write_tiff_mask`.
+struct WriteTiffOptions {
+  /// From an `Image` of the same height and width. The file then overlays that one in a viewer.
+  std::shared_ptr<const Placement> placement = nullptr;
+  std::string comment = {};  ///< Only for `write_tiff`, since a `Mask` has its own.
+};
+
+/// Writes [H, W] or [C, H, W] as a compressed TIFF of bands, in the tensor's own dtype. If it
+/// fails, any file that was at `path` is still whole.
+void write_tiff(const std::string& path, const Tensor& image, const WriteTiffOptions& options = {},
+                Location where = Location::current());
+
+/// The bytes that `write_png` would write.
+[[nodiscard]] std::string encode_png(const Tensor& image, Location where = Location::current());
+/// What `read_image` would give for a PNG file of these bytes.
+Tensor decode_png(std::string_view bytes, Location where = Location::current());
+
 /// Writes [H, W], or [C, H, W] with 1 to 4 channels, as a PNG: 8-bit from uint8, and 16-bit from
 /// int32. If it fails, any file that was at `path` is still whole.
 void write_png(const std::string& path, const Tensor& image, Location where = Location::current());
@@ -50,7 +98,8 @@ struct MaskFormat {
   };
 
   Kind kind = Kind::gray;  ///< What a value means.
-  /// The bits of a grey level: 1, 2, 4, 8 or 16. It is 8 for the other kinds.
+  /// The bits of a grey level: 1, 2, 4, 8 or 16; or 32 or 64 for signed numbers, which only a TIFF
+  /// holds. It is 8 for the other kinds.
   int bits = 8;
   /// Colours, as 0xRRGGBB.
   std::vector<std::int32_t> palette = {};
@@ -61,22 +110,35 @@ struct MaskFormat {
 
 /// One number for each pixel, such as its class.
 struct Mask {
-  /// [H, W]; int32 when read.
+  /// [H, W]; int32 when read, or int64 if the format has 64 bits.
   Tensor values;
   MaskFormat format = {};  ///< How the file held them.
   /// The file's "Comment" text.
   std::string comment = {};
   /// Whether it was read from JPEG compression, which changes values near edges.
   bool is_lossy = false;
+  /// uint8 [H, W], with 255 for opaque. It is undefined if every pixel is opaque.
+  Tensor alpha = {};
+  /// The value that the file declares to mean "no data".
+  std::optional<std::int64_t> no_data = std::nullopt;
+  /// bool [H, W], false where a validity mask or a NaN says that there is no value; `values` has 0
+  /// for a NaN. It is undefined if every pixel has one.
+  Tensor valid = {};
+  /// The EXIF or TIFF orientation, from 1 to 8, by which the values have been turned.
+  int orientation = 1;
 };
 
 /// An image's own numbers, never rescaled or looked up, except that a BMP or GIF gives colours.
-/// Alpha is dropped.
+/// Alpha is kept apart.
 [[nodiscard]] Mask read_mask(const std::string& path, Location where = Location::current());
 
 /// Writes a PNG that `read_mask` reads back as `mask`. Values that the format cannot hold are
 /// refused.
 void write_mask(const std::string& path, const Mask& mask, Location where = Location::current());
+
+/// The same as a TIFF, which holds any format.
+void write_tiff_mask(const std::string& path, const Mask& mask,
+                     const WriteTiffOptions& options = {}, Location where = Location::current());
 
 }  // namespace spool::vision
 #pragma GCC visibility pop

@@ -42,15 +42,14 @@ struct Feed {
 
 }  // namespace
 
-Raster decode_bmp_or_gif(InputFile& file, bool is_gif) {
-  std::string contents(file.size(), '\0');
-  file.read(contents.data(), contents.size());
+Raster decode_bmp_or_gif(const Source& source, std::string_view bytes, bool is_gif) {
   constexpr stbi_io_callbacks callbacks = {Feed::read, Feed::skip, Feed::is_at_end};
   const auto refuse = [&](const char* reason) {
     if (std::strcmp(reason, "outofmem") == 0)
       fail<MemoryError>("the host has no room to decode the image");
-    file.refuse(fmt::format("is a damaged or unusual {} image: {}", is_gif ? "GIF" : "BMP", reason),
-                is_gif ? "" : "run-length coding is not read; if it has that, save it as a PNG");
+    source.refuse(
+        fmt::format("is a damaged or unusual {} image: {}", is_gif ? "GIF" : "BMP", reason),
+        is_gif ? "" : "run-length coding is not read; if it has that, save it as a PNG");
   };
   const auto reason = [] {
     return stbi_failure_reason() != nullptr ? stbi_failure_reason() : "it has no image";
@@ -59,14 +58,14 @@ Raster decode_bmp_or_gif(InputFile& file, bool is_gif) {
   int width = 0;
   int height = 0;
   int channels = 0;
-  Feed header{contents};
+  Feed header{bytes};
   if (stbi_info_from_callbacks(&callbacks, &header, &width, &height, &channels) == 0)
     refuse(reason());
   // A code of 12 bits in a GIF stands for at most 4,096 pixels. A BMP's height is negative if it is
   // top-down.
-  require_plausible(file, width, std::abs(std::int64_t{height}), is_gif ? 4096 : 8);
+  source.require_plausible(width, std::abs(std::int64_t{height}), is_gif ? 4096 : 8);
 
-  Feed feed{contents};
+  Feed feed{bytes};
   const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
       stbi_load_from_callbacks(&callbacks, &feed, &width, &height, &channels, 0), stbi_image_free);
   if (feed.ran_out) refuse("it is cut short");
@@ -77,7 +76,9 @@ Raster decode_bmp_or_gif(InputFile& file, bool is_gif) {
     store_row(address<std::uint8_t>(samples), samples.shape(), y,
               [&](std::int64_t i) { return row[i]; });
   }
-  return {samples};
+  Raster raster = {.samples = samples, .is_color = true};
+  if (channels == 4) raster.alpha = 3;
+  return raster;
 }
 
 }  // namespace spool::detail

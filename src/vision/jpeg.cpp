@@ -24,7 +24,7 @@ constexpr int most_scans = 500;
 
 class Decoder {
  public:
-  explicit Decoder(InputFile& file) : file_(file) {
+  explicit Decoder(const Source& source) : source_(source) {
     info.err = jpeg_std_error(&errors_);
     info.client_data = this;
     errors_.error_exit = give_up;
@@ -46,9 +46,9 @@ class Decoder {
     errors_.format_message(reinterpret_cast<j_common_ptr>(&info), text.data());
     if (errors_.msg_code == JERR_OUT_OF_MEMORY)
       fail<MemoryError>("the host has no room to decode the image");
-    file_.refuse(info.input_scan_number > most_scans
-                     ? fmt::format("has over {} scans", most_scans)
-                     : fmt::format("is a damaged or unusual JPEG image: {}", text.data()));
+    source_.refuse(info.input_scan_number > most_scans
+                       ? fmt::format("has over {} scans", most_scans)
+                       : fmt::format("is a damaged or unusual JPEG image: {}", text.data()));
   }
 
   jpeg_decompress_struct info{};
@@ -71,7 +71,7 @@ class Decoder {
       give_up(common);
   }
 
-  InputFile& file_;
+  const Source& source_;
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   std::jmp_buf escape_{};
@@ -79,25 +79,23 @@ class Decoder {
 
 }  // namespace
 
-Raster decode_jpeg(InputFile& file) {
-  std::vector<std::uint8_t> contents(file.size());
-  file.read(contents.data(), contents.size());
-  Decoder decoder(file);
+Raster decode_jpeg(const Source& source, std::string_view bytes) {
+  Decoder decoder(source);
   jpeg_decompress_struct& info = decoder.info;
   decoder.run([&] {
     jpeg_create_decompress(&info);
-    jpeg_mem_src(&info, contents.data(), contents.size());
+    jpeg_mem_src(&info, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&info, TRUE);
   });
-  require_plausible(file, info.image_width, info.image_height, pixels_per_byte);
+  source.require_plausible(info.image_width, info.image_height, pixels_per_byte);
   std::optional<int> orientation;
   for (const auto* marker = info.marker_list; marker != nullptr && !orientation;
        marker = marker->next)
     orientation =
         exif_orientation({reinterpret_cast<const char*>(marker->data), marker->data_length});
   if (info.out_color_space == JCS_UNKNOWN)
-    file.refuse("is a JPEG image whose channels are not grey or colours");
+    source.refuse("is a JPEG image whose channels are not grey or colours");
 
   decoder.run([&] { jpeg_start_decompress(&info); });
   const bool has_inks = info.out_color_space == JCS_CMYK;
@@ -115,7 +113,10 @@ Raster decode_jpeg(InputFile& file) {
       return has_inks ? ((light(i + (i / 3)) * light((i / 3 * 4) + 3)) + 127) / 255 : row[i];
     });
   }
-  return {.samples = upright(samples, orientation.value_or(1)), .is_lossy = true};
+  return {.samples = samples,
+          .is_color = samples.size(0) == 3,
+          .orientation = orientation.value_or(1),
+          .is_lossy = true};
 }
 
 }  // namespace spool::detail

@@ -10,7 +10,6 @@
 
 #include "core/fail.hpp"
 #include "core/storage.hpp"
-#include "io/file.hpp"
 #include "vision/raster.hpp"
 
 namespace spool::detail {
@@ -63,13 +62,9 @@ class Codec {
 };
 
 void read_bytes(png_structp png, png_bytep to, std::size_t count) {
-  bool was_read = true;
-  try {
-    static_cast<InputFile*>(png_get_io_ptr(png))->read(to, count);
-  } catch (const std::exception&) {
-    was_read = false;  // A longjmp may not leave a handler.
-  }
-  if (!was_read) png_error(png, "it is cut short");
+  auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
+  if (count > rest.size()) png_error(png, "it is cut short");
+  rest.remove_prefix(rest.copy(reinterpret_cast<char*>(to), count));
 }
 
 void write_bytes(png_structp png, png_bytep from, std::size_t count) {
@@ -108,50 +103,86 @@ void pack_row(const Tensor& samples, std::int64_t y, png_byte* row) {
   }
 }
 
+std::vector<std::int32_t> palette_of(const Codec& codec) {
+  png_colorp colors = nullptr;
+  int count = 0;
+  png_get_PLTE(codec.png, codec.info, &colors, &count);
+  std::vector<std::int32_t> palette;
+  for (const png_color& c : std::span(colors, count))
+    palette.push_back((c.red * 65536) + (c.green * 256) + c.blue);
+  return palette;
+}
+
+/// The alpha of each position in a palette, or of each grey level of under 8 bits.
+std::vector<std::uint8_t> opacities_of(const Codec& codec) {
+  png_bytep alphas = nullptr;
+  int count = 0;
+  png_color_16p transparent = nullptr;
+  if (png_get_tRNS(codec.png, codec.info, &alphas, &count, &transparent) == 0) return {};
+  std::vector<std::uint8_t> opacities(256, 255);
+  if (png_get_color_type(codec.png, codec.info) == PNG_COLOR_TYPE_PALETTE) {
+    std::copy_n(alphas, std::min(count, 256), opacities.begin());
+  } else {
+    opacities[transparent->gray % (1U << png_get_bit_depth(codec.png, codec.info))] = 0;
+  }
+  return opacities;
+}
+
+/// The comment and the orientation, which may come before the pixels or after.
+void read_notes(const Codec& codec, Raster& raster) {
+  png_textp texts = nullptr;
+  const int count = png_get_text(codec.png, codec.info, &texts, nullptr);
+  for (const png_text& text : std::span(texts, count)) {
+    if (text.key == std::string_view(comment_key)) raster.comment = text.text;
+  }
+  png_bytep exif = nullptr;
+  png_uint_32 size = 0;
+  if (png_get_eXIf_1(codec.png, codec.info, &size, &exif) == 0) return;
+  // The chunk is a JPEG's segment without its signature.
+  const std::string segment = std::string("Exif\0\0", 6).append(exif, exif + size);
+  raster.orientation = exif_orientation(segment).value_or(1);
+}
+
 }  // namespace
 
-Raster decode_png(InputFile& file, bool as_colors) {
+Raster decode_png(const Source& source, std::string_view bytes, bool as_colors) {
   Codec codec(true);
   png_structp png = codec.png;
   png_infop info = codec.info;
   const auto run = [&](const auto& calls) {
     if (!codec.attempt(calls))
-      file.refuse(fmt::format("is a damaged PNG image: {}", codec.problem()));
+      source.refuse(fmt::format("is a damaged PNG image: {}", codec.problem()));
   };
 
   run([&] {
-    png_set_read_fn(png, &file, read_bytes);
+    png_set_read_fn(png, &bytes, read_bytes);
     png_read_info(png, info);
   });
   const std::uint64_t height = png_get_image_height(png, info);
   const std::uint64_t width = png_get_image_width(png, info);
-  require_plausible(
-      file, width, height,
+  source.require_plausible(
+      width, height,
       best_compression * 8 / (png_get_bit_depth(png, info) * png_get_channels(png, info)));
 
   Raster raster = {.samples = {}, .bits = png_get_bit_depth(png, info)};
-  if (png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE && !as_colors) {
-    png_colorp colors = nullptr;
-    int count = 0;
-    png_get_PLTE(png, info, &colors, &count);
-    for (const png_color& c : std::span(colors, count))
-      raster.palette.push_back((c.red * 65536) + (c.green * 256) + c.blue);
-  }
-  png_textp texts = nullptr;
-  const int text_count = png_get_text(png, info, &texts, nullptr);
-  for (const png_text& text : std::span(texts, text_count)) {
-    if (text.key == std::string_view(comment_key)) raster.comment = text.text;
-  }
-  if (as_colors || !raster.palette.empty()) raster.bits = std::max(raster.bits, 8);
+  const bool has_palette = png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE;
+  // Expanding changes only these numbers. To any others it just adds transparency, as alpha.
+  const bool expands = as_colors || (!has_palette && raster.bits >= 8);
+  if (!expands) raster.opacities = opacities_of(codec);
+  if (!expands && has_palette) raster.palette = palette_of(codec);
+  if (expands || has_palette) raster.bits = std::max(raster.bits, 8);
   int passes = 1;
   run([&] {
-    as_colors ? png_set_expand(png) : png_set_packing(png);
+    expands ? png_set_expand(png) : png_set_packing(png);
     passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
   });
 
-  raster.samples = blank({png_get_channels(png, info), height, width},
-                         raster.bits == 16 ? DType::int32 : DType::uint8);
+  const int channels = png_get_channels(png, info);
+  raster.is_color = channels >= 3;
+  if (channels % 2 == 0) raster.alpha = channels - 1;
+  raster.samples =
+      blank({channels, height, width}, raster.bits == 16 ? DType::int32 : DType::uint8);
   // An interlaced image's rows are finished only by its last pass, so they are all kept until then.
   const std::size_t row_bytes = png_get_rowbytes(png, info);
   const Tensor rows = blank({passes > 1 ? height : 1, row_bytes}, DType::uint8);
@@ -162,16 +193,17 @@ Raster decode_png(InputFile& file, bool as_colors) {
       if (pass == passes) unpack_row(row, static_cast<std::int64_t>(y), raster.samples);
     }
   }
-  run([&] { png_read_end(png, nullptr); });
+  run([&] { png_read_end(png, info); });
+  read_notes(codec, raster);
   const auto beyond_palette = [&](std::uint8_t index) { return index >= raster.palette.size(); };
   if (!raster.palette.empty() &&
       std::ranges::any_of(raster.samples.data<std::uint8_t>(), beyond_palette)) {
-    file.refuse("is a damaged PNG image: a pixel is not in its palette");
+    source.refuse("is a damaged PNG image: a pixel is not in its palette");
   }
   return raster;
 }
 
-void encode_png(const std::string& path, const Raster& raster) {
+std::string png_bytes(const Raster& raster) {
   constexpr std::array types = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
                                 PNG_COLOR_TYPE_RGB_ALPHA};
   const Shape& shape = raster.samples.shape();
@@ -208,11 +240,8 @@ void encode_png(const std::string& path, const Raster& raster) {
     }
     png_write_end(codec.png, nullptr);
   });
-  if (!done)
-    fail<FileError>(fmt::format("{} cannot be written as a PNG image: {}", path, codec.problem()));
-  OutputFile file(path);
-  file.write(contents.data(), contents.size());
-  file.commit();
+  if (!done) fail<FileError>(fmt::format("a PNG cannot hold the image: {}", codec.problem()));
+  return contents;
 }
 
 }  // namespace spool::detail
