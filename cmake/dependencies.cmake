@@ -95,9 +95,10 @@ if(SPOOL_VISION)
   find_package(PNG QUIET)
   find_package(JPEG QUIET)
   find_package(TIFF 4.5 QUIET)
+  find_package(SDL2 CONFIG QUIET)
   find_path(STB_INCLUDE_DIR stb/stb_image.h)
-  spool_choose(VISION "libpng, libjpeg, libtiff 4.5 and stb_image"
-    PNG_FOUND AND JPEG_FOUND AND TIFF_FOUND AND STB_INCLUDE_DIR)
+  spool_choose(VISION "libpng, libjpeg, libtiff 4.5, SDL 2 and stb_image"
+    PNG_FOUND AND JPEG_FOUND AND TIFF_FOUND AND TARGET SDL2::SDL2 AND STB_INCLUDE_DIR)
 endif()
 if(SPOOL_DISTRIBUTED)
   set(MPI_CXX_SKIP_MPICXX ON)

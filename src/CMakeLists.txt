@@ -47,7 +47,8 @@ endfunction()
 
 if(SPOOL_HAS_VISION)
   spool_add_component(vision core/fail.cpp io/file.cpp)
-  target_link_libraries(spool_vision PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF)
+  target_link_libraries(spool_vision PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF SDL2::SDL2
+    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   target_include_directories(spool_vision SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 endif()
 

@@ -41,7 +41,7 @@ Raster decode(const std::string& path, bool as_colors, std::optional<std::int64_
   const Source source = {path, file.size()};
   if (format == Format::png) return decode_png(source, bytes, as_colors);
   if (format == Format::jpeg) return decode_jpeg(source, bytes);
-  return decode_bmp_or_gif(source, bytes, format == Format::gif);
+  return format == Format::bmp ? decode_bmp(source, bytes) : decode_gif(source, bytes);
 }
 
 }  // namespace spool::detail

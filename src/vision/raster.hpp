@@ -54,7 +54,8 @@ Raster decode(const std::string& path, bool as_colors, std::optional<std::int64_
 Raster decode_tiff(InputFile& file, bool as_colors, std::optional<std::int64_t> page);
 Raster decode_png(const Source& source, std::string_view bytes, bool as_colors);
 Raster decode_jpeg(const Source& source, std::string_view bytes);
-Raster decode_bmp_or_gif(const Source& source, std::string_view bytes, bool is_gif);
+Raster decode_bmp(const Source& source, std::string_view bytes);
+Raster decode_gif(const Source& source, std::string_view bytes);
 
 /// The samples are uint8, or int32 with 16 bits.
 std::string png_bytes(const Raster& raster);

@@ -29,8 +29,9 @@ TEST_CASE("each format is read as its writer reads it, whatever the file is call
     const Tensor pixels = vision::read_image(path);
     CHECK(pixels.dtype() == entry.second.dtype());
     CHECK(pixels.is_contiguous());
-    // JPEG decoders may round differently.
-    CHECK(error_of(pixels, entry.second) <= (has(entry.first, "jp") ? 0.01 : 0));
+    // Decoders may round these differently.
+    const bool is_rounded = has(entry.first, "jp") || has(entry.first, "ycbcr");
+    CHECK(error_of(pixels, entry.second) <= (is_rounded ? 0.01 : 0));
     CHECK(vision::read_image(path, {vision::ImageMode::rgb}).size(0) == 3);
     CHECK(vision::read_image(path, {vision::ImageMode::gray}).size(0) == 1);
   }
@@ -63,7 +64,9 @@ TEST_CASE("a stack is read only by the page") {
 TEST_CASE(
     "a file that is cut anywhere is refused or whole, and one that is changed never crashes") {
   const TempDir dir;
-  for (const auto& entry : io::load(image("expected.safetensors"))) {
+  auto files = io::load(image("expected.safetensors"));
+  files.merge(io::load(image("bands.safetensors")));
+  for (const auto& entry : files) {
     if (entry.first.starts_with("turned") && entry.first != "turned6.jpg") continue;
     const std::string good = read_file(image(entry.first));
     const Tensor whole = vision::read_image(image(entry.first));
@@ -100,6 +103,12 @@ TEST_CASE("a header that lies about the size is refused before memory is taken")
   REFUSES(FileError, "too short to hold 30000x30000", with("gray.jpg", "\0\x12\0\x15"s, "u0u0"));
   REFUSES(FileError, "over the limit", with("palette.gif", "\x15\0\x12\0"s, "\xFF\xFF\xFF\xFF"));
   REFUSES(FileError, "too short to hold", with("rgb.bmp", "\x15\0\0\0\x12\0"s, "0u\0\0000u"s));
+  REFUSES(FileError, "too short to hold", with("runs8.bmp", "\7\0\0\0\5\0"s, "0u\0\0000u"s));
+  REFUSES(FileError, "too short to hold", with("os2.bmp", "\7\0\5\0"s, "0u0u"s));
+  REFUSES(FileError, "too short to hold",
+          with("sparse_strips.tif", "\1\0\0\0\6\0\0\0"s, "\1\0\0\0\0\0\0\x10"s));
+  REFUSES(FileError, "Incorrect count",
+          with("sparse_strips.tif", "\1\1\4\0\1\0\0\0\4"s, "\1\1\4\0\1\0\0\0\x09"s));
   REFUSES(FileError, "too short to hold",
           with("float.tif", "\1\0\0\0\x15\0\0\0"s, "\1\0\0\0\0\0\0\1"s));
   CHECK(cpu::memory_stats().peak_bytes == before);

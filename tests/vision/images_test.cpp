@@ -52,6 +52,28 @@ TEST_CASE("images of every depth and channel count survive a round trip") {
   }
 }
 
+TEST_CASE("a PNG in memory is the same as one in a file") {
+  const TempDir dir;
+  const Tensor image = randint(0, 256, {3, 5, 7}, {DType::uint8});
+  vision::write_png(dir / "image", image);
+  const std::string bytes = vision::encode_png(image);
+  CHECK(bytes == read_file(dir / "image"));
+  CHECK(error_of(vision::decode_png(bytes), image) == 0);
+  REFUSES(FileError, "cut short", vision::decode_png(bytes.substr(0, 50)));
+}
+
+TEST_CASE("turn_upright turns the last two dims") {
+  const std::vector<Integers> turns = {{0, 1, 2, 3, 4, 5}, {2, 1, 0, 5, 4, 3}, {5, 4, 3, 2, 1, 0},
+                                       {3, 4, 5, 0, 1, 2}, {0, 3, 1, 4, 2, 5}, {3, 0, 4, 1, 5, 2},
+                                       {5, 2, 4, 1, 3, 0}, {2, 5, 1, 4, 0, 3}};
+  for (int i = 1; i <= 8; ++i) {
+    CHECK(integers(vision::turn_upright(arange(6).reshape({2, 3}), i)) == turns[i - 1]);
+    CHECK(integers(vision::turn_upright(arange(6).reshape({1, 1, 2, 3}), i)) == turns[i - 1]);
+  }
+  REFUSES(ValueError, "from 1 to 8", vision::turn_upright(ones({2, 2}), 0));
+  REFUSES(ShapeError, "[..., H, W]", vision::turn_upright(ones({2}), 1));
+}
+
 TEST_CASE("bad files and bad images are refused") {
   const TempDir dir;
   const std::string path = dir / "image.png";

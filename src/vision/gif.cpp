@@ -7,7 +7,6 @@
 
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
-#define STBI_ONLY_BMP
 #define STBI_ONLY_GIF
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
@@ -42,14 +41,12 @@ struct Feed {
 
 }  // namespace
 
-Raster decode_bmp_or_gif(const Source& source, std::string_view bytes, bool is_gif) {
+Raster decode_gif(const Source& source, std::string_view bytes) {
   constexpr stbi_io_callbacks callbacks = {Feed::read, Feed::skip, Feed::is_at_end};
   const auto refuse = [&](const char* reason) {
     if (std::strcmp(reason, "outofmem") == 0)
       fail<MemoryError>("the host has no room to decode the image");
-    source.refuse(
-        fmt::format("is a damaged or unusual {} image: {}", is_gif ? "GIF" : "BMP", reason),
-        is_gif ? "" : "run-length coding is not read; if it has that, save it as a PNG");
+    source.refuse(fmt::format("is a damaged or unusual GIF image: {}", reason));
   };
   const auto reason = [] {
     return stbi_failure_reason() != nullptr ? stbi_failure_reason() : "it has no image";
@@ -61,9 +58,8 @@ Raster decode_bmp_or_gif(const Source& source, std::string_view bytes, bool is_g
   Feed header{bytes};
   if (stbi_info_from_callbacks(&callbacks, &header, &width, &height, &channels) == 0)
     refuse(reason());
-  // A code of 12 bits in a GIF stands for at most 4,096 pixels. A BMP's height is negative if it is
-  // top-down.
-  source.require_plausible(width, std::abs(std::int64_t{height}), is_gif ? 4096 : 8);
+  // A code of 12 bits in a GIF stands for at most 4,096 pixels.
+  source.require_plausible(width, height, 4096);
 
   Feed feed{bytes};
   const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
