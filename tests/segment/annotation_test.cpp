@@ -201,7 +201,7 @@ TEST_CASE("LabelMe files pair by stem, beside the images or their copies") {
   CHECK(pairs(dir / "i", dir / "i") == expected);
   CHECK(pairs(dir / "i", dir / "copy") == expected);
 
-  for (const std::string name : {"a", "b"}) write_file(dir / ("i/" + name + "_mask.png"), "");
+  for (const std::string name : {"a", "b"}) write_file(dir / ("i/" + name + "_mask.png"), "drawn");
   CHECK(
       has(refusal([&] { pairs(dir / "i", dir / "i"); }), "--mask-suffix=_mask.png for the masks"));
   CHECK(pairs(dir / "i", dir / "i", ".json") == expected);
@@ -217,7 +217,7 @@ TEST_CASE("LabelMe files pair by stem, beside the images or their copies") {
 TEST_CASE("JSON files that are not annotations are leftovers") {
   const TempDir dir;
   write_file(dir / "i/a.jpg", "");
-  write_file(dir / "m/a.png", "");
+  write_file(dir / "m/a.png", "drawn");
   write_file(dir / "m/a.json", R"({"images": [{"camera": 1}], "shapes": 3})");
   write_file(dir / "m/b.json", "[1, ");
   write_file(dir / "m/c.json", "[1, [2], {}]");
@@ -230,7 +230,7 @@ TEST_CASE("a COCO file finds its images by path, or else by a unique name") {
   const TempDir dir;
   for (const std::string name : {"x/a.jpg", "y/a.jpg", "z/a.jpg", "y/b.jpg", "unlisted.jpg"})
     write_file(dir / ("i/" + name), "");
-  const std::string listing = coco_listing({"x/a.jpg", "C:\\set\\y\\a.jpg", "b.jpg", "gone.jpg"});
+  const std::string listing = coco_listing({"x/a.jpg", R"(C:\set\y\a.jpg)", "b.jpg", "gone.jpg"});
   write_file(dir / "i/_.json", listing);
   const Names expected = {"x/a.jpg _.json", "y/a.jpg _.json", "y/b.jpg _.json"};
   CHECK(pairs(dir / "i", dir / "i") == expected);

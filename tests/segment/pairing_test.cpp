@@ -15,12 +15,12 @@ namespace fs = std::filesystem;
 using segment::Affixes;
 using Names = std::vector<std::string>;
 
-/// Pairing goes by names alone, so its files are empty.
+/// Pairing goes by names alone, so its files are not real images.
 struct Folders {
   /// A name with "{}" in it makes three files, numbered from 1.
   explicit Folders(const Names& names) {
     for (const std::string& name : names) {
-      for (int i = 1; i <= 3; ++i) write_file(dir / fmt::format(fmt::runtime(name), i), "");
+      for (int i = 1; i <= 3; ++i) write_file(dir / fmt::format(fmt::runtime(name), i), name);
     }
   }
 

@@ -62,7 +62,7 @@ AnnotationFile parse(std::istream& stream, const std::filesystem::path& path) {
 
 double read_coordinate(const Json& number) {
   const auto value = number.get<double>();
-  if (!(std::abs(value) <= most_pixels)) refuse(fmt::format("it has the coordinate {}", value));
+  if (!(std::abs(value) <= most_drawn)) refuse(fmt::format("it has the coordinate {}", value));
   return value;
 }
 
@@ -70,7 +70,7 @@ std::optional<Shape> read_size(const Json& height, const Json& width) {
   if (height.is_null() || width.is_null()) return std::nullopt;
   const auto rows = height.get<double>();
   const auto columns = width.get<double>();
-  if (!(rows >= 1 && columns >= 1 && rows * columns <= most_pixels) || rows != std::floor(rows) ||
+  if (!(rows >= 1 && columns >= 1 && rows * columns <= most_drawn) || rows != std::floor(rows) ||
       columns != std::floor(columns))
     refuse(fmt::format("it gives an image the size {}x{}", columns, rows));
   return Shape(static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns));

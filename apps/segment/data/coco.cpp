@@ -30,7 +30,7 @@ std::string id_of(const Json& id) {
 }
 
 void add_run(std::vector<std::uint32_t>& runs, double length) {
-  if (!(length >= 0 && length <= most_pixels) || length != std::floor(length))
+  if (!(length >= 0 && length <= most_drawn) || length != std::floor(length))
     refuse(fmt::format("it has a run of {} pixels", length));
   runs.push_back(static_cast<std::uint32_t>(length));
 }
@@ -43,7 +43,7 @@ std::vector<std::uint32_t> decompress_runs(const std::string& text) {
   std::int64_t place = 1;
   for (const unsigned char c : text) {
     const int digit = c - 48;
-    if (digit < 0 || digit >= 64 || place > most_pixels) refuse("its run lengths are damaged");
+    if (digit < 0 || digit >= 64 || place > most_drawn) refuse("its run lengths are damaged");
     number += digit % 32 * place;
     place *= 32;
     if (digit >= 32) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <fstream>
 #include <unordered_map>
 
 #include "data/files.hpp"
@@ -21,6 +22,16 @@ std::vector<Name> names_of(const Paths& files, const fs::path& folder) {
   names.reserve(files.size());
   for (const fs::path& file : files) names.emplace_back(file.lexically_relative(folder));
   return names;
+}
+
+/// By their sizes and first bytes, which is enough to tell an image from its mask.
+bool is_copy(const fs::path& a, const fs::path& b) {
+  const auto start_of = [](const fs::path& path) {
+    std::string bytes(1U << 16U, '\0');
+    std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+    return bytes;
+  };
+  return fs::file_size(a) == fs::file_size(b) && start_of(a) == start_of(b);
 }
 
 /// The JSON files of a folder, by what they hold.
@@ -76,15 +87,15 @@ class Pairer {
         is_shared ? images_ : list_files(mask_folder_, pairing_.skipped, image_folder_);
     if (is_shared) mask_folder_ = image_folder_;
     const Sides sides = sides_with(masks.images, is_shared);
-    const Inference inference = infer_rule(sides, given_);
-    const std::size_t drawn = masks.json.empty() ? 0 : count_masks(inference, masks.images);
+    const Proposal proposal = infer_rule(sides, given_);
+    const std::size_t drawn = masks.json.empty() ? 0 : count_masks(proposal, masks.images);
     const bool is_settled = drawn > 2 * masks.json.size() || (drawn > 0 && given_.mask.size() > 0);
     const JsonFiles json(is_settled ? Paths() : masks.json);
 
     if (!json.labelme.empty() && drawn <= 2 * json.labelme.size()) {
       if (2 * drawn >= json.labelme.size()) {
-        Rule rule = inference.choices[0].rule;
-        rule.mask.suffix += masks.images[inference.choices[0].pairs[0].second].extension();
+        Rule rule = proposal.choices[0].rule;
+        rule.mask.suffix += masks.images[proposal.choices[0].pairs[0].second].extension();
         refuse(shown(mask_folder_) + " has both masks and LabelMe files",
                fmt::format("pass {} for the masks, or --mask-suffix=.json", rule.flags()));
       }
@@ -99,7 +110,7 @@ class Pairer {
       std::rethrow_exception(json.failures.begin()->second);
     } else {
       if (masks.images.empty()) refuse_no_images(mask_folder_);
-      pair_names(sides, inference, masks.images);
+      pair_names(sides, proposal, masks.images);
     }
     skip_unused(masks.json, "that are not images");
   }
@@ -109,12 +120,10 @@ class Pairer {
   }
 
   /// Annotations often lie beside copies of the images, which are no masks.
-  [[nodiscard]] std::size_t count_masks(const Inference& inference, const Paths& masks) const {
-    if (!inference.is_sure) return 0;
-    return std::ranges::count_if(inference.choices[0].pairs, [&](const auto& pair) {
-      const fs::path& image = images_.images[pair.first];
-      const fs::path& mask = masks[pair.second];
-      return image.filename() != mask.filename() || fs::file_size(image) != fs::file_size(mask);
+  [[nodiscard]] std::size_t count_masks(const Proposal& proposal, const Paths& masks) const {
+    if (!proposal.is_sure) return 0;
+    return std::ranges::count_if(proposal.choices[0].pairs, [&](const auto& pair) {
+      return !is_copy(images_.images[pair.first], masks[pair.second]);
     });
   }
 
@@ -130,10 +139,10 @@ class Pairer {
     }
   }
 
-  void pair_names(const Sides& sides, const Inference& inference, const Paths& masks) {
+  void pair_names(const Sides& sides, const Proposal& proposal, const Paths& masks) {
     // With no rule to trust, files of one name are the first thing to tell of.
-    const Rule& rule = inference.is_sure ? inference.choices[0].rule : given_;
-    if (inference.is_sure) require_one_choice(inference, masks);
+    const Rule& rule = proposal.is_sure ? proposal.choices[0].rule : given_;
+    if (proposal.is_sure) require_one_choice(proposal, masks);
     std::unordered_map<std::string, fs::path> mask_of;
     for (std::size_t m = 0; m < masks.size(); ++m) {
       if (const auto key = rule.mask_key(sides.masks[m], sides.is_shared)) {
@@ -155,21 +164,21 @@ class Pairer {
       }
     }
     for (const auto& [key, mask] : mask_of) skip(mask, "without an image");
-    if (!inference.is_sure && !inference.choices[0].pairs.empty()) {
-      refuse_no_pairs(fmt::format("pass {}, if {}", inference.choices[0].rule.flags(),
-                                  example(inference.choices[0], masks)));
+    if (!proposal.is_sure && !proposal.choices[0].pairs.empty()) {
+      refuse_no_pairs(fmt::format("pass {}, if {}", proposal.choices[0].rule.flags(),
+                                  example(proposal.choices[0], masks)));
     }
     if (rule != given_) pairing_.inferred = rule.flags();
   }
 
-  void require_one_choice(const Inference& inference, const Paths& masks) const {
-    if (inference.choices.size() == 1) return;
+  void require_one_choice(const Proposal& proposal, const Paths& masks) const {
+    if (proposal.choices.size() == 1) return;
     std::string choices;
-    for (const Choice& choice : inference.choices) {
+    for (const Choice& choice : proposal.choices) {
       choices += fmt::format("\n    {}  ({} pairs: {})", choice.rule.flags(), choice.pairs.size(),
                              example(choice, masks));
     }
-    if (inference.has_channel_files) {
+    if (proposal.has_channel_files) {
       refuse(shown(image_folder_) + " seems to have one file for each channel",
              "stack each image's channels in one TIFF; or, to use just one, pass one of" + choices);
     }

@@ -19,7 +19,7 @@ std::int64_t first_from(double at, std::int64_t size) {
 
 Raster::Raster(const Shape& size)
     : height(size.size() == 2 ? size[0] : 0), width(size.size() == 2 ? size[1] : 0) {
-  if (height < 1 || width < 1 || height > most_pixels / width)
+  if (height < 1 || width < 1 || height > most_drawn / width)
     refuse(fmt::format("a mask of the shape {} cannot be drawn", size));
   pixels_.resize(height * width);
 }

@@ -10,7 +10,7 @@
 namespace spool::segment {
 
 /// The most pixels in an annotated image, and the largest coordinate.
-inline constexpr std::int64_t most_pixels = std::int64_t{1} << 30;
+inline constexpr std::int64_t most_drawn = std::int64_t{1} << 30;
 
 /// Pixels have their centres at whole coordinates.
 struct Point {
@@ -21,7 +21,7 @@ struct Point {
 /// A mask of zeros to draw on. Shapes are clipped, so time does not depend on what lies outside.
 class Raster {
  public:
-  /// Refuses a size that is not [H, W] of at most `most_pixels`.
+  /// Refuses a size that is not [H, W] of at most `most_drawn`.
   explicit Raster(const Shape& size);
 
   /// The pixels of row `y` from `first` to `last`, both included.

@@ -26,13 +26,15 @@ bool means_mask(const std::string& token) {
       "targets", "class", "classes", "outline", "outlines", "trimap", "trimaps"};
   constexpr std::array parts = {"mask", "label", "annot", "truth", "manual"};
   return words.contains(token) || token.starts_with("seg") || token.ends_with("seg") ||
-         std::ranges::any_of(parts, [&](auto part) { return token.find(part) != token.npos; });
+         std::ranges::any_of(parts,
+                             [&](auto part) { return token.find(part) != std::string::npos; });
 }
 
 bool means_image(const std::string& token) {
   static const std::set<std::string> words = {"im",    "raw",    "rgb",   "sat",  "input",   "orig",
                                               "photo", "photos", "frame", "scan", "original"};
-  return words.contains(token) || token.starts_with("img") || token.find("image") != token.npos;
+  return words.contains(token) || token.starts_with("img") ||
+         token.find("image") != std::string::npos;
 }
 
 /// What a pattern says of its files. "leftImg8bit" is one word, with the number 8.
@@ -225,7 +227,7 @@ Choice::Choice(Rule rule, const Sides& sides) : rule(std::move(rule)) {
   pairs_most = 2 * pairs.size() > fewer;
 }
 
-Inference infer_rule(const Sides& sides, const Rule& given) {
+Proposal infer_rule(const Sides& sides, const Rule& given) {
   const Choice plain(given, sides);
   const bool has_flags = given.image.size() + given.mask.size() > 0;
   if (plain.pairs_most || (has_flags && !plain.pairs.empty())) return {{plain}, true};
@@ -243,7 +245,7 @@ Inference infer_rule(const Sides& sides, const Rule& given) {
     return {{plain}, !plain.pairs.empty()};
 
   const Choice& best = tried[0];
-  Inference inference = {{best}, is_sure(best)};
+  Proposal proposal = {{best}, is_sure(best)};
   const std::size_t offset = sides.is_shared ? 0 : sides.images.size();
   std::vector<bool> used(offset + sides.masks.size());
   for (const auto& [image, mask] : best.pairs) used[image] = used[offset + mask] = true;
@@ -255,12 +257,12 @@ Inference infer_rule(const Sides& sides, const Rule& given) {
     const std::size_t conflicts = count_conflicts(other, used, offset);
     const bool is_channel = conflicts > 0 && differ_by_channel(best.rule, other.rule);
     const bool is_new = std::ranges::none_of(
-        inference.choices, [&](const Choice& choice) { return choice.pairs == other.pairs; });
+        proposal.choices, [&](const Choice& choice) { return choice.pairs == other.pairs; });
     if (is_new && (is_channel || 2 * conflicts >= best.pairs.size()))
-      inference.choices.push_back(other);
-    inference.has_channel_files = inference.has_channel_files || is_channel;
+      proposal.choices.push_back(other);
+    proposal.has_channel_files = proposal.has_channel_files || is_channel;
   }
-  return inference;
+  return proposal;
 }
 
 }  // namespace spool::segment

@@ -41,7 +41,7 @@ struct Choice {
 };
 
 /// What the names suggest.
-struct Inference {
+struct Proposal {
   /// The best rule, and then any others that are about as good but pair its files differently.
   std::vector<Choice> choices;
   /// Whether the best is more than a resemblance, as that of `cat_1` to `dog_1` is.
@@ -50,6 +50,6 @@ struct Inference {
 };
 
 /// Keeps `given` unless it pairs few of the files. A side that it has a pattern for stays as it is.
-Inference infer_rule(const Sides& sides, const Rule& given);
+Proposal infer_rule(const Sides& sides, const Rule& given);
 
 }  // namespace spool::segment
