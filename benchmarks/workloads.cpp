@@ -3,7 +3,7 @@
 #include "workloads.hpp"
 
 #include "common/resnet.hpp"
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 
 namespace benchmark {
 
@@ -68,12 +68,12 @@ Tensor poisson_residual(Tape& tape, const Workload& w) {
 }
 
 Workload unet() {
-  return {std::make_unique<segment::UNet>(1, 2, 16, 4), randn({4, 1, 128, 128}),
+  return {std::make_unique<unet::UNet>(1, 2, 16, 4), randn({4, 1, 128, 128}),
           randint(0, 2, {4, 128, 128}), classify};
 }
 
 Workload unet64() {
-  return {std::make_unique<segment::UNet>(3, 21, 64, 4), randn({2, 3, 128, 128}),
+  return {std::make_unique<unet::UNet>(3, 21, 64, 4), randn({2, 3, 128, 128}),
           randint(0, 21, {2, 128, 128}), classify};
 }
 

@@ -11,9 +11,9 @@ target_link_libraries(example_progress PUBLIC spool::spool CLI11::CLI11)
 
 spool_add_example(first_program first_program.cpp)
 spool_add_example(pinn pinn.cpp)
+spool_add_example(unet unet/main.cpp)
 spool_add_example(classify classify.cpp)
 spool_add_example(gpt gpt/main.cpp gpt/text.cpp)
-set(with_progress classify gpt)
 
 file(GLOB chapters CONFIGURE_DEPENDS course/*.cpp)
 foreach(chapter IN LISTS chapters)
@@ -21,20 +21,9 @@ foreach(chapter IN LISTS chapters)
   spool_add_example(${name} ${chapter})
 endforeach()
 
-if(SPOOL_HAS_VISION)
-  file(GLOB segment_sources CONFIGURE_DEPENDS segment/*.cpp)
-  spool_add_example(segment ${segment_sources})
-  target_link_libraries(segment PRIVATE spool::vision nlohmann_json::nlohmann_json)
-  if(SPOOL_HAS_DISTRIBUTED)
-    target_link_libraries(segment PRIVATE spool::distributed)
-    set_source_files_properties(segment/team.cpp PROPERTIES COMPILE_DEFINITIONS SEGMENT_HAS_MPI)
-  endif()
-  list(APPEND with_progress segment)
-endif()
-
-foreach(example IN LISTS with_progress)
+foreach(example IN ITEMS classify gpt)
   target_link_libraries(${example} PRIVATE example_progress)
 endforeach()
 
 # Their own code needs no speed, and the parser of flags takes long to optimise.
-set_source_files_properties(${chapters} classify.cpp gpt/main.cpp segment/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${chapters} classify.cpp gpt/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

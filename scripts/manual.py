@@ -65,7 +65,7 @@ def broken_links(page: Path) -> list[str]:
         for path, anchor in links_of(page)
         if not path.exists() or (anchor and anchor not in anchors_of(path))
     ]
-    named = r"(?<![\w/.<-])((?:include|src|tests|examples|benchmarks|scripts|docs|build/bin)/[\w/.-]*\w)"
+    named = r"(?<![\w/.<-])((?:include|src|apps|tests|examples|benchmarks|scripts|docs|build/bin)/[\w/.-]*\w)"
     return broken + [path for path in re.findall(named, page.read_text()) if not (ROOT / path).exists()]
 
 

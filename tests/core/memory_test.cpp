@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "core/block_cache.hpp"
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("core");
@@ -63,7 +63,7 @@ TEST_CASE("a steady training step takes nothing from the system, and leaks nothi
   const Threads one(1);
   const std::size_t before = cpu::memory_stats().allocated_bytes;
   {
-    const segment::UNet net(1, 2, 8, 2);
+    const unet::UNet net(1, 2, 8, 2);
     optim::Adam adam(net);
     const auto step = [&] {
       Tape tape;

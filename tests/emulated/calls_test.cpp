@@ -4,7 +4,7 @@
 
 #include "emulator/emulator.hpp"
 #include "ops/op_table.hpp"
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 
 TEST_SUITE_BEGIN("emulated");
 
@@ -42,7 +42,7 @@ Tensor mebibytes(std::int64_t count, Device device) {
 TEST_CASE("a steady step allocates nothing, and waits only for its labels and once in step") {
   for (const bool cudnn : {false, true}) {
     cuda::set_cudnn_enabled(cudnn);
-    segment::UNet net(1, 2, 8, 2);
+    unet::UNet net(1, 2, 8, 2);
     net.to(gpu);
     optim::Adam adam(net);
     const auto step = [&] {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("gpu");
@@ -79,7 +79,7 @@ TEST_CASE("device memory can be borrowed, and host memory cannot pass for it") {
 }
 
 TEST_CASE("many threads can share a GPU") {
-  segment::UNet net(1, 2, 4, 1);
+  unet::UNet net(1, 2, 4, 1);
   net.to(gpu);
   const auto loss_for = [&](int salt) {
     const Tensor images = noise({1, 1, 8, 8}, salt).to(DType::float32).to(gpu);

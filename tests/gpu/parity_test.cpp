@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cuda/tally.hpp"
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("gpu");
@@ -27,7 +27,7 @@ double difference(const std::function<Tensor(Device)>& f) {
 
 /// Five steps' losses, and then the trained net's logits.
 Tensor train_unet(Device device, DType dtype) {
-  segment::UNet net(3, 3, 8, 3);
+  unet::UNet net(3, 3, 8, 3);
   net.to(dtype);
   net.to(device);
   optim::SGD sgd(net, {.lr = 0.02, .momentum = 0.9});

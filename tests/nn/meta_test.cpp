@@ -1,4 +1,4 @@
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("nn");
@@ -10,7 +10,7 @@ constexpr TensorOptions on_meta = {.device = Device::meta()};
 }  // namespace
 
 TEST_CASE("a training step far too large for the machine runs on meta, and its memory is counted") {
-  segment::UNet net(3, 2, 8, 2);
+  unet::UNet net(3, 2, 8, 2);
   net.to(Device::parse("meta"));
   optim::Adam adam(net);
   const std::size_t before = meta::memory_stats().allocated_bytes;

@@ -1,6 +1,6 @@
 // The same run as `unet` in fixtures/make_training.py.
 
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 
 #include <cmath>
 
@@ -10,7 +10,7 @@ TEST_SUITE_BEGIN("nn");
 
 TEST_CASE("the U-Net has PyTorch's keys and shapes") {
   io::Metadata shapes;
-  for (const auto& [key, value] : segment::UNet(3, 3, 16, 4).state_dict())
+  for (const auto& [key, value] : unet::UNet(3, 3, 16, 4).state_dict())
     shapes[key] = to_string(value.shape());
   CHECK(shapes == io::load_metadata(fixture("training.safetensors")));
 }
@@ -18,7 +18,7 @@ TEST_CASE("the U-Net has PyTorch's keys and shapes") {
 TEST_CASE("five float64 U-Net steps give PyTorch's losses") {
   const StateDict pytorch = io::load(fixture("training.safetensors"));
   for (const Device device : devices()) {
-    segment::UNet net(3, 3, 16, 4);
+    unet::UNet net(3, 3, 16, 4);
     fill(net, device);
     optim::Adam adam(net, {.lr = 2e-3});
     optim::CosineAnnealingLR schedule(adam, 5);

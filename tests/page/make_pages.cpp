@@ -4,7 +4,7 @@
 #include <fstream>
 #include <spool/spool.hpp>
 
-#include "segment/unet.hpp"
+#include "unet/unet.hpp"
 
 namespace {
 
@@ -25,7 +25,7 @@ void fork_page() {
 }
 
 void unet_page() {
-  const segment::UNet net(3, 2, 16, 4);
+  const unet::UNet net(3, 2, 16, 4);
   const Tape tape;
   write("unet", tape, cross_entropy(net(randn({4, 3, 64, 64})), randint(0, 2, {4, 64, 64})),
         "A U-Net");

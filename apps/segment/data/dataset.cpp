@@ -1,0 +1,127 @@
+#include "data/dataset.hpp"
+
+#include <spool/ops/creation.hpp>
+
+#include "data/census.hpp"
+#include "data/files.hpp"
+#include "data/hash.hpp"
+#include "data/labels.hpp"
+#include "model/text.hpp"
+#include "report/progress.hpp"
+
+namespace spool::segment {
+namespace {
+
+void add_pairs(std::vector<Sample>& samples, const std::string& images, const std::string& masks,
+               const Affixes& affixes, bool held_out, std::size_t most_names) {
+  const Pairing pairing = pair_files(images, masks, affixes);
+  if (!pairing.inferred.empty())
+    fmt::print("The files in {} are paired as by {}\n", shown(images), shown(pairing.inferred));
+  pairing.warn(most_names);
+  for (const Pair& pair : pairing.pairs) samples.push_back({pair, held_out});
+}
+
+}  // namespace
+
+std::vector<const Sample*> Dataset::side(bool held_out) const {
+  std::vector<const Sample*> found;
+  for (const Sample& sample : samples) {
+    if (sample.is_held_out == held_out) found.push_back(&sample);
+  }
+  return found;
+}
+
+void Dataset::scale_for(const Input& input) {
+  for (Sample& sample : samples)
+    sample.scaler = input.scaler_for(sample.channels, sample.levels, shown(sample.pair.image));
+}
+
+Source Dataset::source(const Sample& sample) const {
+  return {sample.size, [this, &sample](const Box& box) {
+            Shape shape = box.size;
+            shape.push_back(std::ssize(sample.scaler.channels));
+            return tensor(store->read(sample.entry, box, sample.scaler).samples, shape);
+          }};
+}
+
+std::uint64_t Dataset::hash() const {
+  std::uint64_t hash = 0;
+  for (std::size_t i = 0; i < classes.values.size(); ++i)
+    hash = hash_of(fmt::format("{} {}", classes.values[i], classes.name(i)), hash);
+  for (const Sample& sample : samples) {
+    std::string text = fmt::format("{} {} {}", sample.is_held_out, sample.picture_hash, sample.mask_hash);
+    for (const Region& region : sample.regions) text += fmt::format(" {}", region.label);
+    hash = hash_of(text, hash);
+  }
+  return hash;
+}
+
+std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
+                                 std::size_t most_names) {
+  std::vector<Sample> samples;
+  add_pairs(samples, options.images, options.masks, options.affixes, false, most_names);
+  if (options.val_images.empty()) {
+    if (samples.size() >= needed) return samples;
+    refuse("found 1 pair of an image and a mask, but need 2: one to train on and one to hold out");
+  }
+  std::vector<Sample> held_out;
+  add_pairs(held_out, options.val_images, options.val_masks, options.affixes, true, most_names);
+  if (is_within(options.val_images, options.images)) {
+    std::erase_if(samples, [&](const Sample& sample) {
+      return is_within(sample.pair.image.parent_path(), options.val_images);
+    });
+  }
+  if (samples.empty()) refuse("every image of --images is among the --val-images");
+  samples.insert(samples.end(), held_out.begin(), held_out.end());
+  return samples;
+}
+
+Input common_input(const std::vector<Sample>& samples, const DataOptions& options) {
+  const Sample& widest =
+      *std::ranges::max_element(samples, {}, [](const Sample& s) { return s.channels.count; });
+  Input input = {.bands = options.bands.value_or(Bands::all),
+                 .channels = widest.channels.count,
+                 .is_color = widest.channels.count >= 3,
+                 .takes_gray = false,
+                 .bits = widest.channels.bits};
+  for (const Sample& sample : samples) {
+    const Channels& own = sample.channels;
+    if (own.count == input.channels) {
+      input.is_color = input.is_color && own.is_color;
+    } else if (own.count == 1 && input.channels == 3) {
+      input.takes_gray = input.takes_gray || !own.was_triple;
+    } else {
+      refuse(fmt::format("{} has {} channels, but {} has {}", shown(widest.pair.image),
+                         input.channels, shown(sample.pair.image), own.count),
+             input.channels <= 4 ? "give all images the same channels, or pass --bands visible to use "
+                                   "only their grey or RGB"
+                                 : "give all images the same channels");
+    }
+  }
+  const auto dropped = std::ranges::find_if(samples, [](const Sample& s) { return s.channels.dropped_alpha; });
+  if (dropped != samples.end() && !options.bands) {
+    fmt::print("{} calls a channel alpha, so that is not used. If it is data, pass --bands with-alpha.\n",
+               shown(dropped->pair.image));
+  }
+  return input;
+}
+
+Dataset read_dataset(const DataOptions& given, const Classes* known) {
+  Dataset data = {find_samples(given, known != nullptr ? 1 : 2, 3)};
+  const DataOptions options = with_label_values(given, data.samples, known);
+  data.rules = options.rules;
+  data.store = std::make_unique<Store>(options.cache);
+  {
+    Progress progress("reading", std::ssize(data.samples));
+    for (Sample& sample : data.samples) {
+      read_sample(sample, options, data.store.get());
+      progress.advance();
+    }
+  }
+  Census census(data.samples, options, known);
+  data.classes = census.settle();
+  if (known == nullptr) census.print();
+  return data;
+}
+
+}  // namespace spool::segment

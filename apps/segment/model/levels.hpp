@@ -1,0 +1,33 @@
+#pragma once
+
+// How bright a picture is, and how much it varies.
+
+#include <vector>
+
+#include "model/picture.hpp"
+
+namespace spool::segment {
+
+struct Level {
+  double mean = 0;
+  double deviation = 0;
+  double median = 0;
+  double low = 0;   ///< The least of the values that count.
+  double high = 0;  ///< The greatest.
+  bool has_data = false;
+};
+
+struct Levels {
+  /// These leave out what would swamp the rest: no data, a channel's least and greatest value,
+  /// which are those of borders and saturation, and values far from nearly all others.
+  std::vector<Level> channels;
+  Level color;  ///< The same for the first three channels together, or the only one.
+  Level plain;  ///< The mean and deviation of all the data, if they were asked for.
+};
+
+/// The level of several sets of values taken together, but for its median.
+Level pooled(std::span<const Level> parts);
+
+Levels measure(const Picture& picture, bool with_plain);
+
+}  // namespace spool::segment

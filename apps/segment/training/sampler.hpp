@@ -1,0 +1,50 @@
+#pragma once
+
+// The batches of a run. Each depends only on the seed and its step.
+
+#include "training/plan.hpp"
+#include "training/random.hpp"
+
+namespace spool::segment {
+
+/// It is made with no op, so that another thread can make it without waking a team of its own.
+struct Batch {
+  /// [N, channels, spatial...] and [N, spatial...]. They take the vectors' memory.
+  std::pair<Tensor, Tensor> to_tensors(Device device) &&;
+
+  Shape shape;                ///< [N, spatial...]
+  std::vector<float> images;  ///< [N, spatial..., channels]
+  std::vector<std::uint8_t> labels;
+};
+
+class Sampler {
+ public:
+  Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, const Input& input);
+
+  /// The patches `first` to `first + count` of a step.
+  [[nodiscard]] Batch batch(std::int64_t step, std::int64_t first, std::int64_t count) const;
+
+ private:
+  /// Where a patch is from.
+  struct Place {
+    const Sample* sample;
+    std::vector<double> center;  ///< In pixels from the start of each axis.
+  };
+
+  [[nodiscard]] Place choose_place(Random& random) const;
+  void cut_patch(Random& random, float* image, std::uint8_t* labels) const;
+
+  const Dataset& data_;
+  const Fingerprint& print_;
+  Settings settings_;
+  Shape patch_;
+  Input input_;
+  std::vector<std::int64_t> flips_;
+  // Running totals of weights.
+  std::vector<double> images_;
+  std::vector<double> by_rarity_;
+  std::vector<double> by_share_;
+  std::vector<std::vector<double>> uses_;  ///< Of each class.
+};
+
+}  // namespace spool::segment

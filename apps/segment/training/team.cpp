@@ -1,0 +1,66 @@
+#include "training/team.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <spool/ops/creation.hpp>
+#include <stdexcept>
+#ifdef SEGMENT_HAS_MPI
+#include <spool/distributed.hpp>
+#endif
+
+namespace spool::segment {
+
+int launched_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* count = std::getenv(name))
+      return static_cast<int>(std::strtol(count, nullptr, 10));
+  }
+  return 1;
+}
+
+Team::Team() {
+  if (launched_ranks() <= 1) return;
+#ifdef SEGMENT_HAS_MPI
+  group_ = std::make_shared<distributed::Group>();
+  shard_ = group_->shard();
+  best_ = group_->device();
+  if (shard_.index > 0 && std::freopen("/dev/null", "w", stdout) == nullptr)
+    throw std::runtime_error("cannot open /dev/null");
+#else
+  throw std::runtime_error(
+      "several ranks were started, but this build has no MPI\n"
+      "  fix  start one process, or build Spool with -DSPOOL_DISTRIBUTED=ON");
+#endif
+}
+
+std::string Team::device_name(const std::string& flag) const {
+  const bool is_ours = flag.empty() || (flag == "cuda" && best_.type() == Device::Type::cuda);
+  return group_ && is_ours ? to_string(best_) : flag;
+}
+
+Gradients Team::average(Gradients gradients) {
+#ifdef SEGMENT_HAS_MPI
+  if (group_) return group_->average(std::move(gradients));
+#endif
+  return gradients;
+}
+
+double Team::mean(double number) {
+#ifdef SEGMENT_HAS_MPI
+  if (group_)
+    return group_->all_reduce(tensor({number}), distributed::ReduceOp::mean).item<double>();
+#endif
+  return number;
+}
+
+void Team::on_root(const std::function<void()>& work) {
+#ifdef SEGMENT_HAS_MPI
+  if (group_) {
+    group_->on_root(work);
+    return;
+  }
+#endif
+  work();
+}
+
+}  // namespace spool::segment
