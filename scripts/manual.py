@@ -123,9 +123,9 @@ def build(folder: Path, lists: str) -> None:
 
 def build_programs(blocks: list[Block]) -> None:
     run(["cmake", "--install", "build", "--prefix", f"{WORK}/installed"], ROOT)
-    lists = f"""find_package(spool REQUIRED COMPONENTS vision distributed)
+    lists = f"""find_package(spool REQUIRED COMPONENTS segment distributed)
         find_package(Eigen3 REQUIRED NO_MODULE)
-        link_libraries(spool::vision spool::distributed Eigen3::Eigen)
+        link_libraries(spool::segment spool::distributed Eigen3::Eigen)
         include_directories({ROOT}/examples/course)
         add_compile_options(-Wall -Wextra -Werror -Wno-unused-variable -Wno-unused-but-set-variable)
         """

@@ -43,7 +43,8 @@ class Predictor {
   /// For an image file.
   [[nodiscard]] Prediction predict(const std::string& path) const;
   /// For what `vision::load_image` gave. `name` is what an error calls it.
-  [[nodiscard]] Prediction predict(vision::Image image, const std::string& name = "the image") const;
+  [[nodiscard]] Prediction predict(vision::Image image,
+                                   const std::string& name = "the image") const;
   /// For raw values [C, H, W] or [H, W] on any device, with no alpha: uint8, int32 for 16 bits, or
   /// floats, in which NaN means no data.
   [[nodiscard]] Prediction predict(const Tensor& pixels) const;

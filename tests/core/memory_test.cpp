@@ -1,8 +1,8 @@
 #include <cstdlib>
 
 #include "core/block_cache.hpp"
-#include "unet/unet.hpp"
 #include "support.hpp"
+#include "unet/unet.hpp"
 
 TEST_SUITE_BEGIN("core");
 

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "unet/unet.hpp"
 #include "support.hpp"
+#include "unet/unet.hpp"
 
 TEST_SUITE_BEGIN("gpu");
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "cuda/tally.hpp"
-#include "unet/unet.hpp"
 #include "support.hpp"
+#include "unet/unet.hpp"
 
 TEST_SUITE_BEGIN("gpu");
 

@@ -1,5 +1,5 @@
-#include "unet/unet.hpp"
 #include "support.hpp"
+#include "unet/unet.hpp"
 
 TEST_SUITE_BEGIN("nn");
 

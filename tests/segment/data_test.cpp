@@ -8,8 +8,6 @@ TEST_SUITE_BEGIN("segment");
 
 namespace {
 
-const std::string check = "check --images images --masks masks ";
-
 void copy_image(const TempDir& dir, const std::string& from, const std::string& to) {
   write_file(dir / to, read_file(fixture("images/" + from)));
 }
@@ -61,13 +59,14 @@ TEST_CASE("images of every kind share one folder with their masks, and train tog
     copy_image(dir, from, "all/" + to);
     vision::write_mask(dir / ("all/" + to.substr(0, 1) + "_mask.png"), {halves(18, 21, 9)});
   }
-  check_fails(dir, "check --images all --masks all", "pass --mask-suffix=_mask");
+  check_succeeds(dir, "check --images all --masks all", "--mask-suffix=_mask");
   check_succeeds(dir, "check --images all --masks all --mask-suffix _mask.png",
                  "all/a.JPG  all/a_mask.png");
-  check_succeeds(dir, "train --images all --masks all --mask-suffix _mask --steps 1 --out run",
+  check_succeeds(dir,
+                 "train --images all --masks all --mask-suffix _mask --steps 1 --out run" + tiny,
                  "4 images with 2 classes");
   check_succeeds(dir, "predict --model run --images all --out predicted", "Wrote 10 of 10");
-  CHECK(vision::read_mask(dir / "predicted/c.png").values.shape() == Shape(18, 21));
+  CHECK(vision::read_mask(dir / "predicted/c.tif").values.shape() == Shape(18, 21));
 }
 
 TEST_CASE("a validation folder is held out, even from inside the others") {
@@ -129,6 +128,100 @@ TEST_CASE("soft edges and JPEG masks are refused by name, and a threshold mends 
   check_fails(dir, "train --images jpeg/images --masks jpeg/masks", "as JPEG compression makes");
   check_succeeds(dir, "check --images jpeg/images --masks jpeg/masks --threshold 127",
                  "255         54.762%");
+}
+
+TEST_CASE("every band is used, and images whose channels differ are refused") {
+  const TempDir dir;
+  const Tensor right = halves(24, 24, 12);
+  // Only the last of five bands shows the object.
+  const auto bands = [](const Tensor& mask) {
+    return cat(
+        {randn({4, 24, 24}) * 1000, (mask * 0.01).unsqueeze(0) + (randn({1, 24, 24}) * 0.001)});
+  };
+  for (int i = 0; i < 5; ++i) {
+    const Tensor mask = i % 2 == 0 ? right : right.transpose(0, 1);
+    vision::write_tiff(dir / fmt::format("images/{}.tif", i), bands(mask));
+    vision::write_mask(dir / fmt::format("masks/{}.png", i), {mask});
+  }
+  check_succeeds(dir, train + tiny + "--steps 60 --lr 0.02 --stride 1 --position none --flip xy",
+                 "Wrote");
+  CHECK(json_in(dir / "run/metrics.json")["mean_iou"].get<double>() > 0.85);
+
+  vision::write_png(dir / "images/5.png", randint(0, 256, {3, 24, 24}, {DType::uint8}));
+  CHECK(has(check_fails(dir, predict, "5.png has 3 channels, but the model was trained on 5"),
+            "Wrote 5 of 6"));
+  vision::write_mask(dir / "masks/5.png", {right});
+  check_fails(dir, check, "0.tif has 5 channels, but images/5.png has 3");
+}
+
+TEST_CASE("alpha is not data unless it is said to be") {
+  const TempDir dir;
+  for (const std::string name : {"a", "b"}) {
+    write_pair(dir, name, halves(8, 8, 4), 0, 1);
+    vision::write_png(dir / ("images/" + name + ".png"),
+                      randint(0, 256, {4, 8, 8}, {DType::uint8}));
+  }
+  CHECK(has(check_succeeds(dir, check, "have 3 channel"), "--bands with-alpha"));
+  check_succeeds(dir, check + "--bands with-alpha", "have 4 channel");
+}
+
+TEST_CASE("a mask that may have been drawn before an EXIF turn is refused until that is settled") {
+  const TempDir dir;
+  write_pair(dir, "b", halves(9, 9, 4), 0, 1);
+  const auto with_turn = [&](int orientation, const Tensor& mask, const std::string& flags) {
+    copy_image(dir, fmt::format("turned{}.jpg", orientation), "images/a.jpg");
+    vision::write_mask(dir / "masks/a.png", {mask});
+    return run_segment(dir, check + flags);
+  };
+  const Tensor stored = halves(18, 21, 5);
+  for (int orientation = 2; orientation <= 8; ++orientation) {
+    INFO(orientation);
+    CHECK(has(with_turn(orientation, stored, "").text, "--mask-orientation stored"));
+    CHECK(with_turn(orientation, stored, "--mask-orientation stored").status == 0);
+    const Tensor upright = vision::turn_upright(stored, orientation);
+    // After a quarter turn, the size tells.
+    CHECK((with_turn(orientation, upright, "").status == 0) == (orientation > 4));
+    CHECK(with_turn(orientation, upright, "--mask-orientation upright").status == 0);
+  }
+
+  const auto model_of = [&](const Tensor& mask, const std::string& said) {
+    with_turn(3, mask, "");
+    write_pair(dir, "c", halves(9, 9, 4), 0, 1);
+    std::filesystem::copy_file(dir / "images/b.png", dir / "images/c.png",
+                               std::filesystem::copy_options::overwrite_existing);
+    check_succeeds(dir, train + tiny + "--steps 1 --overwrite --mask-orientation " + said, "Wrote");
+    return read_file(dir / "run/model.safetensors");
+  };
+  const std::string turned_here = model_of(stored, "stored");
+  CHECK((turned_here == model_of(flip(stored, {0, 1}), "upright")));
+  CHECK((turned_here != model_of(stored, "upright")));
+}
+
+TEST_CASE("LabelMe's labels name the classes, and keep their values when a model is evaluated") {
+  const TempDir dir;
+  const auto write = [&](const std::string& name, const std::vector<std::string>& labels) {
+    nlohmann::json shapes = nlohmann::json::array();
+    for (std::size_t i = 0; i < labels.size(); ++i)
+      shapes.push_back({{"label", labels[i]},
+                        {"shape_type", "rectangle"},
+                        {"points", {{4 * i, 0}, {(4 * i) + 3, 7}}}});
+    vision::write_png(dir / (name + ".png"), randint(0, 256, {16, 16}, {DType::uint8}));
+    write_file(dir / (name + ".json"),
+               nlohmann::json{{"shapes", shapes}, {"imageHeight", 16}, {"imageWidth", 16}}.dump());
+  };
+  for (const char* name : {"all/a", "all/b"}) write(name, {"dog", "cat", "puppy"});
+  check_succeeds(dir, "train --images all --masks all --out run --steps 1 --merge puppy=dog" + tiny,
+                 "2  dog");
+  write("new/a", {"puppy"});
+  check_succeeds(dir, "evaluate --model run --images new --masks new --out scores.json",
+                 "On 1 images");
+  const nlohmann::json scores = json_in(dir / "scores.json");
+  CHECK(scores["names"] == nlohmann::json{"background", "cat", "dog"});
+  const auto dogs = scores["confusion"][2].get<Integers>();
+  CHECK(dogs[0] + dogs[1] + dogs[2] == 32);
+  write("new/b", {"bird"});
+  check_fails(dir, "evaluate --model run --images new --masks new", "is not a class of the model");
+  check_succeeds(dir, "evaluate --model run --images new --masks new --ignore bird", "On 2 images");
 }
 
 TEST_CASE("the aerial photographs are read as they are") {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <spool/vision.hpp>
 
 #include "support.hpp"
@@ -17,8 +18,8 @@ struct Outcome {
 };
 
 /// Runs segment inside `dir`.
-inline Outcome segment(const TempDir& dir, const std::string& arguments,
-                       const std::string& launcher = "") {
+inline Outcome run_segment(const TempDir& dir, const std::string& arguments,
+                           const std::string& launcher = "") {
   const int status = std::system(
       fmt::format("cd '{}' && {} '{}' {} >log 2>&1", dir / "", launcher, SPOOL_SEGMENT, arguments)
           .c_str());
@@ -27,7 +28,7 @@ inline Outcome segment(const TempDir& dir, const std::string& arguments,
 
 inline std::string check_outcome(const TempDir& dir, const std::string& arguments,
                                  const std::string& part, bool succeeds) {
-  const Outcome outcome = segment(dir, arguments);
+  const Outcome outcome = run_segment(dir, arguments);
   INFO(arguments, "\n", outcome.text);
   CHECK(outcome.status == (succeeds ? 0 : std::max(outcome.status, 1)));
   CHECK_MESSAGE(has(outcome.text, part), part);
@@ -56,6 +57,14 @@ inline void write_pair(const TempDir& dir, const std::string& name, const Tensor
   vision::write_mask(dir / ("masks/" + name + ".png"), {where(bright, high, low), format});
 }
 
-constexpr const char* train = "train --images images --masks masks --out run";
-constexpr const char* predict =
+/// The contents of a JSON file.
+inline nlohmann::json json_in(const std::string& path) {
+  return nlohmann::json::parse(read_file(path));
+}
+
+/// Flags that make a step quick.
+inline const std::string tiny = " --width 4 --depth 2 --batch 4 ";
+inline const std::string check = "check --images images --masks masks ";
+inline const std::string train = "train --images images --masks masks --out run";
+inline const std::string predict =
     "predict --model run/model.safetensors --images images --out predicted";

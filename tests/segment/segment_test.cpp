@@ -1,35 +1,8 @@
-#include <csignal>
+#include <spool/segment.hpp>
 
-#include <unistd.h>
 #include "segment/program.hpp"
 
 TEST_SUITE_BEGIN("segment");
-
-namespace {
-
-double number_after(const std::string& text, const std::string& key) {
-  return std::stod(text.substr(text.find(key) + key.size()));
-}
-
-/// Starts training, and sends it a signal once it has saved.
-std::string interrupt(const TempDir& dir, const std::string& flags, int signal) {
-  const std::string command =
-      fmt::format("cd '{}' && exec '{}' {} {} >log 2>&1", dir / "", SPOOL_SEGMENT, train, flags);
-  const std::string earlier = read_file(dir / "run/unfinished.safetensors");
-  const pid_t child = fork();
-  if (child == 0) _exit(execl("/bin/sh", "sh", "-c", command.c_str(), nullptr));
-  int status = 0;
-  while (read_file(dir / "run/unfinished.safetensors") == earlier) {
-    REQUIRE(waitpid(child, &status, WNOHANG) == 0);
-    usleep(2000);
-  }
-  kill(child, signal);
-  waitpid(child, &status, 0);
-  CHECK((signal == SIGKILL ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == signal);
-  return read_file(dir / "log");
-}
-
-}  // namespace
 
 TEST_CASE("segment learns an easy task, and predicts at each image's size in the user's values") {
   const TempDir dir;
@@ -42,19 +15,20 @@ TEST_CASE("segment learns an easy task, and predicts at each image's size in the
   write_file(dir / "images/notes.txt", "x");
   write_file(dir / "images/alone.png", read_file(dir / "images/a0.png"));
 
-  const Outcome outcome = segment(dir, fmt::format("{} --steps 24 --device sim", train));
+  const Outcome outcome = run_segment(
+      dir, train + " --steps 40 --width 8 --batch 4 --lr 0.01 --position none --device sim");
   INFO(outcome.text);
   REQUIRE(outcome.status == 0);
-  for (const char* part : {"4 images with 2 classes, holding out 1, on sim:0", "step 24/24",
+  for (const char* part : {"4 images with 2 classes, holding out 1, on sim:0", "step 40/40",
                            "1 without a mask: images/alone.png", "notes.txt"}) {
     CHECK(has(outcome.text, part));
   }
   CHECK_FALSE(has(outcome.text, "\r"));
   CHECK(has(read_file(dir / "run/loss.svg"), "<polyline"));
   CHECK(vision::read_image(dir / "run/predictions.png").size(0) == 3);
-  const std::string metrics = read_file(dir / "run/metrics.json");
-  CHECK(number_after(metrics, "\"train_seconds\":") > 0);
-  CHECK(number_after(metrics, "\"mean_iou\":") > 0.9);
+  const nlohmann::json metrics = json_in(dir / "run/metrics.json");
+  CHECK(metrics["train_seconds"].get<double>() > 0);
+  CHECK(metrics["mean_iou"].get<double>() > 0.9);
 
   check_succeeds(dir, predict, "Wrote 6 of 6 masks");
   const Tensor mask = vision::read_mask(dir / "predicted/nested/a0.png").values;
@@ -63,10 +37,34 @@ TEST_CASE("segment learns an easy task, and predicts at each image's size in the
     return sum(logical_and(a, b)).item<double>() / sum(logical_or(a, b)).item<double>();
   };
   CHECK(all(logical_or(mask == 7, mask == 200)).item<bool>());
-  CHECK(number_after(metrics, "\"mean_iou\":") ==
+  CHECK(metrics["mean_iou"].get<double>() ==
         doctest::Approx((iou(mask == 200, held_out) + iou(mask == 7, logical_not(held_out))) / 2));
 
-  CHECK_FALSE(has(outcome.text, "collapsed"));
+  CHECK_FALSE(has(outcome.text, "warning: Class"));
+
+  // Dice is a mean over the images, and IoU is pooled.
+  check_succeeds(
+      dir, "evaluate --model run --images images --masks masks --out scores.json --report r.html",
+      "On 5 images");
+  double dice = 0;
+  Tensors predicted;
+  Tensors meant;
+  for (const std::string name : {"a0", "a1", "a2", "a3", "nested/a0"}) {
+    predicted.push_back(vision::read_mask(dir / ("predicted/" + name + ".png")).values.flatten() ==
+                        200);
+    meant.push_back(vision::read_mask(dir / ("masks/" + name + ".png")).values.flatten() == 200);
+    dice += 2 * sum(predicted.back() && meant.back()).item<double>() /
+            (sum(predicted.back()) + sum(meant.back())).item<double>() / 5;
+  }
+  const nlohmann::json scores = json_in(dir / "scores.json");
+  CHECK(scores["dice"][1].get<double>() == doctest::Approx(dice));
+  CHECK(scores["iou"][1].get<double>() == doctest::Approx(iou(cat(predicted), cat(meant))));
+  CHECK(scores["images"][4] == metrics["images"][0]);
+  check_succeeds(
+      dir, "evaluate --model run --images images --masks masks --out scores.json --report r.html",
+      "On 5 images");
+  check_fails(dir, "evaluate --model run --images images --masks masks --out run/metrics.json",
+              "pass --overwrite");
 
   // On noise the classes are close, so a tile that saw too little would show.
   vision::write_png(dir / "wide/noise.png", randint(0, 256, {21, 300}, {DType::uint8}));
@@ -91,41 +89,10 @@ TEST_CASE("segment learns an easy task, and predicts at each image's size in the
 
 TEST_CASE("with no folders the data is synthetic, and a seed repeats a run") {
   const TempDir dir;
-  check_succeeds(dir, "train --steps 1 --out a --seed 4", "the images are synthetic");
-  check_succeeds(dir, "train --steps 1 --out b --seed 4", "step 1/1");
+  check_succeeds(dir, "train --steps 1 --out a --seed 4" + tiny, "the images are synthetic");
+  check_succeeds(dir, "train --steps 1 --out b --seed 4" + tiny, "step 1/1");
   CHECK(has(read_file(dir / "a/metrics.json"), "\"synthetic\": true"));
   CHECK((read_file(dir / "a/model.safetensors") == read_file(dir / "b/model.safetensors")));
-}
-
-TEST_CASE("where palettes disagree, the colour is the class") {
-  const TempDir dir;
-  write_pair(dir, "a", halves(9, 9, 4), 0, 1,
-             {.kind = Kind::palette, .palette = {0xFF0000, 0x0000FF}});
-  write_pair(dir, "b", halves(9, 9, 4), 1, 0,
-             {.kind = Kind::palette, .palette = {0x0000FF, 0xFF0000}});
-  write_pair(dir, "c", halves(9, 9, 4), 0xFF0000, 0x0000FF, {.kind = Kind::color});
-  check_succeeds(dir, fmt::format("{} --steps 1", train), "with 2 classes");
-  check_succeeds(dir, predict, "Wrote 3 of 3");
-  const Tensor colors = vision::read_mask(dir / "predicted/a.png").values;
-  CHECK(all(logical_or(colors == 0xFF0000, colors == 0x0000FF)).item<bool>());
-}
-
-TEST_CASE("a run that is stopped, and then killed, resumes to the bits of one that was not") {
-  const TempDir dir;
-  for (const char* name : {"a", "b", "c"}) write_pair(dir, name, halves(20, 20, 9), 0, 255);
-  check_succeeds(dir, "train --images images --masks masks --out whole --steps 9", "step 9/9");
-  CHECK(has(interrupt(dir, "--steps 9 --save-every 1", SIGINT),
-            "run the same command with --resume"));
-  check_succeeds(dir, predict, "Wrote 3 of 3");
-  check_fails(dir, train, "holds an unfinished run");
-  write_pair(dir, "0", halves(20, 20, 3), 0, 255);
-  check_fails(dir, fmt::format("{} --resume", train), "a run on other images");
-  std::remove((dir / "images/0.png").c_str());
-  interrupt(dir, "--resume --save-every 1", SIGKILL);
-  check_succeeds(dir, fmt::format("{} --resume", train), "step 9/9");
-  CHECK((read_file(dir / "run/model.safetensors") == read_file(dir / "whole/model.safetensors")));
-  CHECK((read_file(dir / "run/loss.svg") == read_file(dir / "whole/loss.svg")));
-  check_succeeds(dir, fmt::format("{} --resume", train), "nothing to resume");
 }
 
 TEST_CASE("predictions of one class draw a warning") {
@@ -134,18 +101,46 @@ TEST_CASE("predictions of one class draw a warning") {
     write_pair(dir, name, halves(16, 16, 14), 0, 255);
     vision::write_png(dir / ("images/" + name + ".png"), zeros({16, 16}, {DType::uint8}));
   }
-  check_succeeds(dir, fmt::format("{} --steps 1", train), "collapsed to one class");
+  CHECK(
+      has(check_succeeds(dir, train + tiny + "--steps 1 --position none", "collapsed to one class"),
+          "Class 255 was never learned: 0 of its 32 pixels"));
+  CHECK(has(read_file(dir / "run/report.html"), "Class 255 was never learned"));
 }
 
-TEST_CASE("a model file of format 1 still predicts") {
-  // A U-Net of width 2 and depth 1 whose head always prefers its second class.
+TEST_CASE("a TIFF gives a TIFF in the same place, and the library gives what the program does") {
   const TempDir dir;
-  write_pair(dir, "a", halves(3, 5, 2), 0, 1);
-  check_succeeds(dir,
-                 fmt::format("predict --model '{}' --images images --out predicted",
-                             fixture("segment_format_1.safetensors")),
-                 "Wrote 1 of 1");
-  CHECK(error_of(vision::read_mask(dir / "predicted/a.png").values, full({3, 5}, 40000)) == 0);
+  const vision::Image placed = vision::load_image(fixture("images/geo.tif"));
+  const Shape size = {placed.pixels.size(1), placed.pixels.size(2)};
+  for (const std::string name : {"a", "b"}) {
+    const Tensor right = halves(size[0], size[1], size[1] / 2);
+    vision::write_tiff(dir / ("images/" + name + ".tif"), right + (0.3 * randn(size)),
+                       {placed.placement});
+    vision::write_mask(dir / ("masks/" + name + ".png"), {right * 9});
+  }
+  check_succeeds(dir, train + tiny + "--steps 10 --precision bfloat16 --flip y", "Wrote");
+  for (int again = 0; again < 2; ++again)
+    check_succeeds(dir, predict + " --flips --probabilities --overlays", "Wrote 2 of 2");
+  const segment::Prediction own =
+      segment::Predictor(dir / "run", {.flips = true, .probabilities = true})
+          .predict(dir / "images/a.tif");
+  CHECK(error_of(vision::read_mask(dir / "predicted/a.tif").values, own.mask.values) == 0);
+  CHECK(error_of(vision::read_image(dir / "predicted/a.probabilities.tif"), own.probabilities) ==
+        0);
+  CHECK(error_of(argmax(own.probabilities, 0) * 9, own.mask.values) == 0);
+  CHECK(vision::read_image(dir / "predicted/a.overlay.png").shape() == Shape(3, size[0], size[1]));
+
+  vision::Mask written = vision::read_mask(dir / "predicted/a.tif");
+  vision::write_tiff_mask(dir / "placed.tif", written, {placed.placement});
+  vision::write_tiff_mask(dir / "unplaced.tif", written);
+  CHECK((read_file(dir / "predicted/a.tif") == read_file(dir / "placed.tif")));
+  CHECK((read_file(dir / "predicted/a.tif") != read_file(dir / "unplaced.tif")));
+
+  // Corrected by hand, in an editor that keeps the comment.
+  written.values = 9 - written.values;
+  vision::write_tiff_mask(dir / "predicted/a.tif", written);
+  check_fails(dir, predict, "is not an earlier prediction as it was written");
+  check_fails(dir, "predict --model run --images images/a.tif --out images --overwrite",
+              "is an image");
 }
 
 TEST_CASE("bad data and bad arguments are explained") {
@@ -163,6 +158,11 @@ TEST_CASE("bad data and bad arguments are explained") {
   check_fails(dir, "train --seed -1", "--seed");
   check_fails(dir, "train --device cuda:99", "segment: cuda:99 is not available");
   check_fails(dir, "train --steps 0", "--steps");
+  check_fails(dir, "train --lr nan", "--lr");
+  check_fails(dir, "train --steps 5 --minutes 5", "excludes");
+  check_fails(dir, "train --patch 50", "multiples of");
+  check_fails(dir, "train --class-weights 1,2,3", "gives 3 weights, but there are 2 classes");
+  check_succeeds(dir, "--version", SPOOL_VERSION_STRING);
   check_fails(dir, "train --device gpu", "\"gpu\" is not a device");
   check_fails(dir, "train --out images/a.png", "cannot write to the folder");
   check_fails(

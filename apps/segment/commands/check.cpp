@@ -28,7 +28,8 @@ int check(const DataOptions& given) {
   {
     Progress progress("reading", std::ssize(found));
     for (Sample& sample : found) {
-      if (attempt([&] { read_sample(sample, options, nullptr); })) samples.push_back(std::move(sample));
+      if (attempt([&] { read_sample(sample, options, nullptr); }))
+        samples.push_back(std::move(sample));
       progress.advance();
     }
   }
@@ -38,7 +39,10 @@ int check(const DataOptions& given) {
   std::optional<Classes> classes;
   std::vector<std::string> notes;
   if (!samples.empty() && attempt([&] { census.emplace(samples, options); }) && is_whole) {
-    attempt([&] { notes = {fmt::format("The images have {} channel(s).", common_input(samples, options).channels)}; });
+    attempt([&] {
+      notes = {
+          fmt::format("The images have {} channel(s).", common_input(samples, options).channels)};
+    });
     attempt([&] {
       classes = census->settle();
       std::ranges::copy(split_samples(samples, *classes, options), std::back_inserter(notes));
@@ -59,7 +63,8 @@ int check(const DataOptions& given) {
   if (classes) fmt::print("That makes {} classes.\n", classes->count());
   std::fflush(stdout);
   for (const std::string& problem : problems) fmt::print(stderr, "problem: {}\n", problem);
-  if (!problems.empty()) refuse(fmt::format("found {} problem{}", problems.size(), problems.size() == 1 ? "" : "s"));
+  if (!problems.empty())
+    refuse(fmt::format("found {} problem{}", problems.size(), problems.size() == 1 ? "" : "s"));
   return 0;
 }
 

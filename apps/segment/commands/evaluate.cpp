@@ -40,9 +40,11 @@ int evaluate(const EvaluateOptions& options) {
   const Model model = Model::load(options.model);
   model.net->to(device);
   if (!options.overwrite) require_replaceable(options.out, "\"evaluated\":");
-  if (!options.overwrite) require_replaceable(options.report, std::string("<title>") + report_title);
+  if (!options.overwrite)
+    require_replaceable(options.report, std::string("<title>") + report_title);
   for (const std::string& file : {options.out, options.report}) {
-    if (fs::is_directory(file)) refuse(fmt::format("{} is a folder", shown(file)), "name a file in it");
+    if (fs::is_directory(file))
+      refuse(fmt::format("{} is a folder", shown(file)), "name a file in it");
     if (!file.empty()) make_folder(folder_of(file));
   }
 
@@ -50,19 +52,24 @@ int evaluate(const EvaluateOptions& options) {
   reading.rules = joined(model.rules, reading.rules);
   reading.bands = model.input.bands;
   reading.needs_plain_levels = model.input.scaling == Scaling::plain;
-  if (reading.cache.empty()) reading.cache = options.out.empty() ? fs::temp_directory_path() : folder_of(options.out);
+  if (reading.cache.empty())
+    reading.cache = options.out.empty() ? fs::temp_directory_path() : folder_of(options.out);
   Dataset data = read_dataset(reading, &model.classes);
   data.scale_for(model.input);
   Evaluation evaluation(model, data, data.side(false), {options.tile, options.flips});
 
   fmt::print("On {} images:\n", data.samples.size());
   evaluation.print();
-  Json json = {{"evaluated", {{"model", options.model}, {"images", reading.images},
-                              {"masks", reading.masks}, {"flips", options.flips}}}};
+  Json json = {{"evaluated",
+                {{"model", options.model},
+                 {"images", reading.images},
+                 {"masks", reading.masks},
+                 {"flips", options.flips}}}};
   json.update(evaluation.json());
   if (!options.out.empty()) write_text(options.out, dumped(json, 2) + "\n");
   evaluation.report.title = report_title + options.model;
-  evaluation.report.facts = {{"Model", options.model}, {"Images", reading.images}, {"Masks", reading.masks}};
+  evaluation.report.facts = {
+      {"Model", options.model}, {"Images", reading.images}, {"Masks", reading.masks}};
   if (!options.report.empty()) write_text(options.report, report_page(evaluation.report));
   return 0;
 }

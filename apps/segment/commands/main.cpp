@@ -18,7 +18,9 @@ constexpr const char* data_group = "Data";
 CLI::Validator between(double least, double most) {
   return {[=](const std::string& text) {
             const double value = std::strtod(text.c_str(), nullptr);
-            return value >= least && value <= most ? "" : fmt::format("{} is not from {} to {}", text, least, most);
+            return value >= least && value <= most
+                       ? ""
+                       : fmt::format("{} is not from {} to {}", text, least, most);
           },
           ""};
 }
@@ -27,45 +29,64 @@ CLI::Validator one_of(const std::vector<std::string>& words) { return CLI::IsMem
 
 CLI::Option* add_path(CLI::App& command, const char* flag, std::string& path, const char* help,
                       const char* kind = "DIR") {
-  const CLI::Validator named([](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, "");
+  const CLI::Validator named(
+      [](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, "");
   return command.add_option(flag, path, help)->type_name(kind)->check(named);
 }
 
 /// The flags of every command that reads images with their masks.
 void add_data_options(CLI::App& command, DataOptions& data, bool splits) {
   command.option_defaults()->group(data_group);
-  CLI::Option* images = add_path(command, "--images", data.images, "PNG, JPEG, TIFF, BMP or GIF images, in any subfolders");
-  images->needs(add_path(command, "--masks", data.masks, "Their masks or LabelMe files, or a COCO file")->needs(images));
+  CLI::Option* images = add_path(command, "--images", data.images,
+                                 "PNG, JPEG, TIFF, BMP or GIF images, in any subfolders");
+  images->needs(
+      add_path(command, "--masks", data.masks, "Their masks or LabelMe files, or a COCO file")
+          ->needs(images));
   const auto add = [&](const char* flag, auto& value, const char* help) {
     return command.add_option(flag, value, help)->needs(images);
   };
-  add("--image-prefix", data.affixes.image_prefix, "What an image's name has before the part that its mask's shares");
+  add("--image-prefix", data.affixes.image_prefix,
+      "What an image's name has before the part that its mask's shares");
   add("--image-suffix", data.affixes.image_suffix, "What it has after that part, such as _sat");
   add("--mask-prefix", data.affixes.mask_prefix, "What a mask's name has before that part");
   add("--mask-suffix", data.affixes.mask_suffix, "What it has after that part, such as _mask");
-  add("--ignore", data.rules.ignore, "Mask values or colours that mean unlabelled, such as 255 or 9B9B9B");
+  add("--ignore", data.rules.ignore,
+      "Mask values or colours that mean unlabelled, such as 255 or 9B9B9B");
   add("--merge", data.rules.merge, "Read some mask values as another, such as 1=255 or 3,4=2");
-  add("--threshold", data.rules.threshold, "Make two classes: the mask values above this, and the rest");
-  command.add_flag("--all-values", data.all_values, "Make each mask value a class, however it looks")->needs(images);
+  add("--threshold", data.rules.threshold,
+      "Make two classes: the mask values above this, and the rest");
+  command
+      .add_flag("--all-values", data.all_values, "Make each mask value a class, however it looks")
+      ->needs(images);
   add("--mask-alpha", data.rules.alpha, "Take the object from a mask's alpha channel, or drop that")
       ->check(one_of({"use", "drop"}));
-  add("--mask-orientation", data.mask_orientation, "Whether masks fit photographs before their EXIF turn, or after")
+  add("--mask-orientation", data.mask_orientation,
+      "Whether masks fit photographs before their EXIF turn, or after")
       ->check(one_of({"stored", "upright"}));
   add("--names", data.names, "Names for the classes: all in order, or some, such as 255=cell");
   if (splits) {
     command
         .add_option_function<std::string>(
-            "--bands", [&data](const std::string& word) { data.bands = meaning_of<Bands>(word, bands_words); },
+            "--bands",
+            [&data](const std::string& word) { data.bands = meaning_of<Bands>(word, bands_words); },
             "The channels to use: all but alpha (the default), alpha too, or only grey or RGB")
         ->check(one_of({bands_words.begin(), bands_words.end()}))
         ->needs(images);
-    CLI::Option* held_out = add_path(command, "--val-images", data.val_images, "Images to score on (default: a fifth)")->needs(images);
-    held_out->needs(add_path(command, "--val-masks", data.val_masks, "Their masks")->needs(held_out));
-    add("--split", data.split, "Hold out single images, or whole sub-folders (default: those, if there are 5)")
+    CLI::Option* held_out =
+        add_path(command, "--val-images", data.val_images, "Images to score on (default: a fifth)")
+            ->needs(images);
+    held_out->needs(
+        add_path(command, "--val-masks", data.val_masks, "Their masks")->needs(held_out));
+    add("--split", data.split,
+        "Hold out single images, or whole sub-folders (default: those, if there are 5)")
         ->check(one_of({"image", "folder"}))
         ->excludes(held_out);
-    command.add_option("--folds", data.folds, "Hold out one of so many parts (default: 5)")->check(between(2, 1e9))->excludes(held_out);
-    command.add_option("--fold", data.fold, "Which one, from 1 (default: the last)")->check(between(1, 1e9))->excludes(held_out);
+    command.add_option("--folds", data.folds, "Hold out one of so many parts (default: 5)")
+        ->check(between(2, 1e9))
+        ->excludes(held_out);
+    command.add_option("--fold", data.fold, "Which one, from 1 (default: the last)")
+        ->check(between(1, 1e9))
+        ->excludes(held_out);
   }
   command.option_defaults()->group("Options");
 }
@@ -90,13 +111,16 @@ std::vector<std::string> data_flags_of(const CLI::App& command) {
 
 void add_machine_options(CLI::App& command, std::string& device) {
   command.add_option("--device", device, "cpu, cuda, cuda:N or sim (default: the best there is)");
-  command.add_option_function<int>("--threads", [](int count) { set_num_threads(count); },
-                                   "How many the CPU uses (default: one for each core)")
+  command
+      .add_option_function<int>(
+          "--threads", [](int count) { set_num_threads(count); },
+          "How many the CPU uses (default: one for each core)")
       ->check(between(1, 1024));
 }
 
 void add_cache_option(CLI::App& command, DataOptions& data) {
-  add_path(command, "--cache", data.cache, "Where the decoded images are kept meanwhile (default: beside the results)");
+  add_path(command, "--cache", data.cache,
+           "Where the decoded images are kept meanwhile (default: beside the results)");
 }
 
 void add_plan_options(CLI::App& train, TrainOptions& options) {
@@ -104,15 +128,30 @@ void add_plan_options(CLI::App& train, TrainOptions& options) {
   const CLI::Validator count = between(1, 1e9);
   const std::map<std::string, CLI::Validator> checks = {
       {"scaling", one_of({scaling_words.begin(), scaling_words.end()})},
-      {"position", axes}, {"stride", between(1, 2)}, {"depth", between(1, 8)}, {"width", between(1, 512)},
-      {"patch", between(2, 4096)}, {"batch", between(1, 4096)}, {"rare", between(0, 1)},
-      {"class-weights", between(0, 1e6)}, {"flip", axes}, {"rotate", one_of({"xy", "none"})},
-      {"zoom", between(1, 4)}, {"jitter", between(0, 2)}, {"steps", count}, {"warmup", count},
-      {"lr", between(1e-9, 1)}, {"validate-every", count},
-      {"precision", one_of({"float32", "bfloat16", "float16"})}, {"seed", between(0, 0x1p64)}};
+      {"position", axes},
+      {"stride", one_of({"1", "2", "4"})},
+      {"depth", between(1, 8)},
+      {"width", between(1, 512)},
+      {"patch", between(2, 4096)},
+      {"batch", between(1, 4096)},
+      {"rare", between(0, 1)},
+      {"class-weights", between(0, 1e6)},
+      {"flip", axes},
+      {"rotate", one_of({"xy", "none"})},
+      {"zoom", between(1, 4)},
+      {"jitter", between(0, 2)},
+      {"steps", count},
+      {"warmup", count},
+      {"optimizer", one_of({"muon", "adam"})},
+      {"lr", between(1e-9, 1)},
+      {"validate-every", count},
+      {"precision", one_of({"float32", "bfloat16", "float16"})},
+      {"seed", between(0, 0x1p64)}};
   for_each_setting(
       [&]<class T>(const std::string& flag, const char* help, std::optional<T>& choice) {
-        train.add_option_function<T>("--" + flag, [&choice](const T& value) { choice = value; }, help)
+        train
+            .add_option_function<T>(
+                "--" + flag, [&choice](const T& value) { choice = value; }, help)
             ->check(checks.at(flag))
             ->delimiter(std::is_arithmetic_v<T> ? '\0' : ',')
             ->group("The plan (by default, each is chosen from the data)");
@@ -121,28 +160,42 @@ void add_plan_options(CLI::App& train, TrainOptions& options) {
 }
 
 CLI::App& add_train(CLI::App& app, TrainOptions& options) {
-  CLI::App& train = *app.add_subcommand("train", "Train a model; with no folders, on synthetic images");
-  add_path(train, "--out", options.out, "Where the model and its reports go")->capture_default_str();
+  CLI::App& train =
+      *app.add_subcommand("train", "Train a model; with no folders, on synthetic images");
+  add_path(train, "--out", options.out, "Where the model and its reports go")
+      ->capture_default_str();
   add_data_options(train, options.data, true);
   add_plan_options(train, options);
   train.add_option("--minutes", options.minutes, "Fit the whole run to this time")
       ->check(between(0.01, 1e6))
       ->excludes("--steps");
-  add_path(train, "--encoder", options.encoder, "Start from timm's weights of a ResNet-18, 34 or 50", "FILE");
-  add_path(train, "--init", options.init, "Start from a model of segment's, or its folder", "MODEL")->excludes("--encoder");
-  train.add_flag("--resume", options.resume, "Go on with the unfinished run in --out, if there is one");
-  train.add_flag("--overwrite", options.overwrite, "Replace the finished model in --out, once this run has finished");
-  train.add_option("--save-every", options.save_every, "Steps between saves")->check(between(1, 1e9))->capture_default_str();
+  add_path(train, "--encoder", options.encoder,
+           "Start from timm's weights of a ResNet-18, 34 or 50", "FILE");
+  add_path(train, "--init", options.init, "Start from a model of segment's, or its folder", "MODEL")
+      ->excludes("--encoder");
+  train.add_flag("--resume", options.resume,
+                 "Go on with the unfinished run in --out, if there is one");
+  train.add_flag("--overwrite", options.overwrite,
+                 "Replace the finished model in --out, once this run has finished");
+  train.add_option("--save-every", options.save_every, "Steps between saves")
+      ->check(between(1, 1e9))
+      ->capture_default_str();
   add_cache_option(train, options.data);
   add_machine_options(train, options.device);
   return train;
 }
 
 void add_model_options(CLI::App& command, ModelOptions& options) {
-  add_path(command, "--model", options.model, "A model.safetensors from segment train, or its folder", "MODEL")->required();
-  command.add_option("--tile", options.tile, "The side of the part of an image that is done at once")->check(between(1, 1e9));
-  command.add_flag("--flips", options.flips, "Average over the flips that the model was trained with");
-  command.add_flag("--overwrite", options.overwrite, "Replace files that this command did not write");
+  add_path(command, "--model", options.model,
+           "A model.safetensors from segment train, or its folder", "MODEL")
+      ->required();
+  command
+      .add_option("--tile", options.tile, "The side of the part of an image that is done at once")
+      ->check(between(1, 1e9));
+  command.add_flag("--flips", options.flips,
+                   "Average over the flips that the model was trained with");
+  command.add_flag("--overwrite", options.overwrite,
+                   "Replace files that this command did not write");
   add_machine_options(command, options.device);
 }
 
@@ -160,11 +213,15 @@ CLI::App& add_evaluate(CLI::App& app, EvaluateOptions& options) {
 void add_predict(CLI::App& app, PredictOptions& options) {
   CLI::App& predict = *app.add_subcommand("predict", "Write a mask for each image");
   add_model_options(predict, options);
-  add_path(predict, "--images", options.images, "An image, or a folder of them", "PATH")->required();
+  add_path(predict, "--images", options.images, "An image, or a folder of them", "PATH")
+      ->required();
   add_path(predict, "--out", options.out, "Where the masks go")->required();
-  predict.add_option("--format", options.format, "Of the masks (default: tiff for a TIFF, and otherwise png)")
+  predict
+      .add_option("--format", options.format,
+                  "Of the masks (default: tiff for a TIFF, and otherwise png)")
       ->check(one_of({"png", "tiff"}));
-  predict.add_flag("--probabilities", options.probabilities, "Also write each class's probability, as a band of a TIFF");
+  predict.add_flag("--probabilities", options.probabilities,
+                   "Also write each class's probability, as a band of a TIFF");
   predict.add_flag("--overlays", options.overlays, "Also write each image, tinted by its classes");
 }
 
@@ -174,7 +231,8 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "segment " SPOOL_VERSION_STRING);
 
   DataOptions checking;
-  CLI::App& checker = *app.add_subcommand("check", "Show the pairs, the files left over and the mask values");
+  CLI::App& checker =
+      *app.add_subcommand("check", "Show the pairs, the files left over and the mask values");
   add_data_options(checker, checking, true);
   checker.get_option("--images")->required();
   TrainOptions training;

@@ -54,8 +54,10 @@ std::vector<Job> jobs_for(const PredictOptions& options, const Classes& classes)
   std::vector<Job> jobs;
   for (const auto& [name, path] : find_images(options.images)) {
     const std::string stem = fs::path(options.out) / name;
-    const bool is_tiff = options.format.empty() ? needs_tiff || starts_as_tiff(path) : options.format == "tiff";
-    jobs.push_back({path, stem + (is_tiff ? (path.extension() == ".tiff" ? ".tiff" : ".tif") : ".png"),
+    const bool is_tiff =
+        options.format.empty() ? needs_tiff || starts_as_tiff(path) : options.format == "tiff";
+    jobs.push_back({path,
+                    stem + (is_tiff ? (path.extension() == ".tiff" ? ".tiff" : ".tif") : ".png"),
                     options.probabilities ? stem + ".probabilities.tif" : "",
                     options.overlays ? stem + ".overlay.png" : ""});
   }
@@ -63,6 +65,14 @@ std::vector<Job> jobs_for(const PredictOptions& options, const Classes& classes)
 }
 
 /// Predicted masks are named as true ones are, so only an untouched prediction may be replaced.
+void require_replaceable(const fs::path& path, bool is_mask) {
+  if (fs::exists(path) && !is_untouched(path, is_mask)) {
+    refuse(
+        fmt::format("{} exists, and is not an earlier prediction as it was written", shown(path)),
+        "choose another --out folder, or pass --overwrite");
+  }
+}
+
 void require_harmless(const std::vector<Job>& jobs, const PredictOptions& options) {
   std::set<fs::path> taken;
   for (const Job& job : jobs) taken.insert(fs::weakly_canonical(job.image));
@@ -77,10 +87,7 @@ void require_harmless(const std::vector<Job>& jobs, const PredictOptions& option
         refuse(fmt::format("{} is an image, or would be written for two", shown(*path)),
                "choose another --out folder, or rename the image");
       }
-      if (!options.overwrite && fs::exists(*path) && !is_untouched(*path, path != &job.probabilities)) {
-        refuse(fmt::format("{} exists, and is not an earlier prediction as it was written", shown(*path)),
-               "choose another --out folder, or pass --overwrite");
-      }
+      if (!options.overwrite) require_replaceable(*path, path != &job.probabilities);
     }
   }
 }
@@ -107,7 +114,8 @@ Tensor overlay_of(const Picture& picture, const Tensor& labels, const Classes& c
   });
 }
 
-void write_results(const Job& job, const Picture& picture, const Inference& found, const Classes& classes) {
+void write_results(const Job& job, const Picture& picture, const Inference& found,
+                   const Classes& classes) {
   make_folder(job.mask.parent_path());
   const auto write = [&](const fs::path& path, vision::Mask mask) {
     mask.comment = seal_of(mask.values);
@@ -116,9 +124,11 @@ void write_results(const Job& job, const Picture& picture, const Inference& foun
   };
   write(job.mask, classes.to_mask(found.labels));
   if (!job.overlay.empty())
-    write(job.overlay, {overlay_of(picture, found.labels, classes), {vision::MaskFormat::Kind::color}});
+    write(job.overlay,
+          {overlay_of(picture, found.labels, classes), {vision::MaskFormat::Kind::color}});
   if (!job.probabilities.empty())
-    vision::write_tiff(job.probabilities, found.probabilities, {picture.file.placement, seal_of(found.probabilities)});
+    vision::write_tiff(job.probabilities, found.probabilities,
+                       {picture.file.placement, seal_of(found.probabilities)});
 }
 
 }  // namespace
@@ -142,10 +152,12 @@ int predict(const PredictOptions& options) {
       vision::Image image = vision::load_image(job.image);
       const std::int64_t bands = image.pixels.size(0) - (image.alpha ? 1 : 0);
       picture.emplace(std::move(image), model.input.bands);
-      if (picture->channels.count < bands && !picture->channels.was_triple && !std::exchange(has_said_bands, true))
+      if (picture->channels.count < bands && !picture->channels.was_triple &&
+          !std::exchange(has_said_bands, true))
         fmt::print("The model was trained on grey or RGB alone, so other bands are not used.\n");
       release_spare_memory();
-      found = infer(model, *picture, shown(job.image), {options.tile, options.flips, options.probabilities});
+      found = infer(model, *picture, shown(job.image),
+                    {options.tile, options.flips, options.probabilities});
     } catch (const std::runtime_error& error) {
       progress.end_line();
       fmt::print(stderr, "{}\n", message_of(error));
@@ -156,7 +168,8 @@ int predict(const PredictOptions& options) {
     progress.advance();
   }
   progress.end_line();
-  fmt::print("Wrote {} of {} masks in {}\n", jobs.size() - refused, jobs.size(), shown(options.out));
+  fmt::print("Wrote {} of {} masks in {}\n", jobs.size() - refused, jobs.size(),
+             shown(options.out));
   if (refused > 0) refuse(fmt::format("{} of the images could not be used", refused));
   return 0;
 }

@@ -19,13 +19,15 @@ std::vector<std::string> repeating_flags(const Run& run, const TrainOptions& opt
   Json all = json_of(run.plan.settings);
   all["device"] = to_string(run.model.net->device());
   all["threads"] = get_num_threads();
-  for (const auto& [flag, value] : all.items()) flags.insert(flags.end(), {"--" + flag, flag_text(value)});
+  for (const auto& [flag, value] : all.items())
+    flags.insert(flags.end(), {"--" + flag, flag_text(value)});
   return flags;
 }
 
 std::string quoted(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("-_=.,:/+").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_=.,:/+").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   std::string text = "'";
@@ -34,7 +36,8 @@ std::string quoted(const std::string& word) {
 }
 
 std::string repeating_command(const Run& run, const TrainOptions& options, int ranks) {
-  std::string command = ranks > 1 ? fmt::format("mpirun -n {} segment train", ranks) : "segment train";
+  std::string command =
+      ranks > 1 ? fmt::format("mpirun -n {} segment train", ranks) : "segment train";
   for (const std::string& word : repeating_flags(run, options)) command += " " + quoted(word);
   return command;
 }
@@ -63,7 +66,8 @@ void write_results(Run& run, const Dataset& data, const TrainOptions& options, i
   const bool is_synthetic = options.data.images.empty();
   const std::size_t trained = data.samples.size() - held_out.size();
   Json validations = Json::array();
-  for (const Validation& v : run.validations) validations.push_back({{"step", v.step}, {"mean_iou", v.mean_iou}});
+  for (const Validation& v : run.validations)
+    validations.push_back({{"step", v.step}, {"mean_iou", v.mean_iou}});
   Json metrics = evaluation.json();
   metrics.update({{"train_seconds", run.train_seconds},
                   {"data_wait_seconds", run.wait_seconds},
@@ -77,16 +81,20 @@ void write_results(Run& run, const Dataset& data, const TrainOptions& options, i
                   {"flags", repeating_flags(run, options)}});
 
   Report& report = evaluation.report;
-  report.title = is_synthetic ? "Training on synthetic images" : "Training on " + options.data.images;
+  report.title =
+      is_synthetic ? "Training on synthetic images" : "Training on " + options.data.images;
   report.losses = run.losses;
   report.validations = run.validations;
   report.kept_step = kept.step;
-  report.facts = {{"Images", fmt::format("{} to train on, and {} held out", trained, held_out.size())},
-                  {"Training time", fmt::format("{:.0f} s", run.train_seconds)}};
+  report.facts = {
+      {"Images", fmt::format("{} to train on, and {} held out", trained, held_out.size())},
+      {"Training time", fmt::format("{:.0f} s", run.train_seconds)}};
   const Json settings = json_of(run.plan.settings);
   for (const auto& [flag, value] : settings.items()) {
     const auto why = run.plan.reasons.find(flag);
-    report.facts.emplace_back("--" + flag, flag_text(value) + (why == run.plan.reasons.end() ? "" : " (" + why->second + ")"));
+    report.facts.emplace_back(
+        "--" + flag,
+        flag_text(value) + (why == run.plan.reasons.end() ? "" : " (" + why->second + ")"));
   }
   report.facts.emplace_back("To repeat it", repeating_command(run, options, ranks));
 
@@ -102,7 +110,8 @@ void write_results(Run& run, const Dataset& data, const TrainOptions& options, i
   fmt::print("Trained in {:.1f} s, and kept the model of step {}. On the held-out {}images:\n",
              run.train_seconds, kept.step, is_synthetic ? "synthetic " : "");
   evaluation.print();
-  fmt::print("Wrote model.safetensors, report.html, metrics.json and plan.json in {}\n", shown(out));
+  fmt::print("Wrote model.safetensors, report.html, metrics.json and plan.json in {}\n",
+             shown(out));
 }
 
 }  // namespace spool::segment

@@ -12,8 +12,10 @@ namespace {
 namespace fs = std::filesystem;
 
 void require_same_settings(const Record& record, const TrainOptions& options, const Start& start) {
-  const auto refuse_other = [&](const std::string& flag, const std::string& given, const std::string& own) {
-    refuse(fmt::format("{} is {}, but the run in {} began with {}", flag, shown(given), shown(options.out), own),
+  const auto refuse_other = [&](const std::string& flag, const std::string& given,
+                                const std::string& own) {
+    refuse(fmt::format("{} is {}, but the run in {} began with {}", flag, shown(given),
+                       shown(options.out), own),
            "leave it out; or, to start again, choose another --out");
   };
   const Json own = json_of(record.plan.settings);
@@ -25,52 +27,63 @@ void require_same_settings(const Record& record, const TrainOptions& options, co
     if (value != own.at(flag)) refuse_other("--" + flag, flag_text(value), flag_text(own.at(flag)));
   }
   if (options.minutes && options.minutes != record.minutes)
-    refuse_other("--minutes", flag_text(*options.minutes), record.minutes ? flag_text(*record.minutes) : "none");
+    refuse_other("--minutes", flag_text(*options.minutes),
+                 record.minutes ? flag_text(*record.minutes) : "none");
   if (start.hash != 0 && start.hash != record.start_hash)
-    refuse_other(options.init.empty() ? "--encoder" : "--init", options.encoder + options.init, "other weights");
-  if (options.data.bands.value_or(record.bands) != record.bands) refuse_other("--bands", "given", "others");
+    refuse_other(options.init.empty() ? "--encoder" : "--init", options.encoder + options.init,
+                 "other weights");
+  if (options.data.bands.value_or(record.bands) != record.bands)
+    refuse_other("--bands", "given", "others");
 }
 
-Dataset training_data(const TrainOptions& options, const std::optional<Record>& resumed, const Start& start) {
+Dataset training_data(const TrainOptions& options, const std::optional<Record>& resumed,
+                      const Start& start) {
   DataOptions reading = options.data;
   if (reading.cache.empty()) reading.cache = options.out;
   if (start.earlier && !reading.bands && start.earlier->input.bands == Bands::with_alpha)
     reading.bands = Bands::with_alpha;
   if (resumed) reading.bands = resumed->bands;
-  reading.needs_plain_levels = (resumed ? resumed->plan.settings.scaling : options.choices.scaling) == "plain";
-  if (reading.images.empty()) fmt::print("No --images or --masks were given, so the images are synthetic.\n");
+  reading.needs_plain_levels =
+      (resumed ? resumed->plan.settings.scaling : options.choices.scaling) == "plain";
+  if (reading.images.empty())
+    fmt::print("No --images or --masks were given, so the images are synthetic.\n");
   Dataset data = reading.images.empty() ? synthetic_dataset(reading) : read_dataset(reading);
   if (resumed && resumed->splits_in_fifths && reading.val_images.empty()) {
     hold_out_fifths(data.samples);
   } else {
-    for (const std::string& note : split_samples(data.samples, data.classes, reading)) fmt::print("{}\n", note);
+    for (const std::string& note : split_samples(data.samples, data.classes, reading))
+      fmt::print("{}\n", note);
   }
   for (const bool held_out : {false, true}) {
     const auto is_labelled = [](const Sample* s) {
       return std::ranges::any_of(s->regions, [](const Region& r) { return r.label != unlabelled; });
     };
     if (std::ranges::none_of(data.side(held_out), is_labelled))
-      refuse(fmt::format("every pixel of the {} masks is ignored", held_out ? "held-out" : "training"));
+      refuse(fmt::format("every pixel of the {} masks is ignored",
+                         held_out ? "held-out" : "training"));
   }
   return data;
 }
 
-/// What the model will take: what the images have, or for grey ones, the colours of earlier weights.
-Input input_for(const Dataset& data, const TrainOptions& options, const std::optional<Record>& resumed,
-                const Start& start) {
+/// What the model will take: what the images have, or for grey ones, the colours of earlier
+/// weights.
+Input input_for(const Dataset& data, const TrainOptions& options,
+                const std::optional<Record>& resumed, const Start& start) {
   Input input = common_input(data.samples, options.data);
   if (start.earlier && !options.data.bands && start.earlier->input.bands == Bands::with_alpha)
     input.bands = Bands::with_alpha;
   if (resumed) input.bands = resumed->bands;
   const std::int64_t wanted =
-      resumed ? resumed->channels : (start.earlier ? start.earlier->input.channels : input.channels);
+      resumed ? resumed->channels
+              : (start.earlier ? start.earlier->input.channels : input.channels);
   if (input.channels == 1 && wanted == 3) {
     input.channels = 3;
     input.is_color = input.takes_gray = true;
   }
   if (resumed) input.takes_gray = resumed->takes_gray;
   if (input.channels != wanted && !resumed) {
-    refuse(fmt::format("the images have {} channels, but the model of --init takes {}", input.channels, wanted),
+    refuse(fmt::format("the images have {} channels, but the model of --init takes {}",
+                       input.channels, wanted),
            "leave --init out; --encoder takes any number");
   }
   return input;
@@ -80,7 +93,8 @@ Record new_record(const Dataset& data, const Fingerprint& print, const Input& in
                   const TrainOptions& options, const Start& start, Device device) {
   std::optional<double> seconds;
   // As a number of times two cores: more of them help less and less, and a GPU is worth many.
-  const double power = device.type() == Device::Type::cuda ? 20 : std::pow(get_num_threads() / 2.0, 0.8);
+  const double power =
+      device.type() == Device::Type::cuda ? 20 : std::pow(get_num_threads() / 2.0, 0.8);
   if (options.minutes) seconds = 60 * *options.minutes * power;
   Record record = {make_plan(data, print, input, options.choices, start, seconds), options.minutes,
                    data.hash(), start.hash};
@@ -105,7 +119,8 @@ int train(const TrainOptions& options) {
   std::optional<Record> resumed;
   if (fs::exists(out / run_file) && !options.resume) {
     refuse(fmt::format("{} holds an unfinished run", shown(out)),
-           fmt::format("pass --resume; or, to start again, choose another --out or delete {}", shown(out / run_file)));
+           fmt::format("pass --resume; or, to start again, choose another --out or delete {}",
+                       shown(out / run_file)));
   }
   if (fs::exists(out / run_file)) resumed = read_record(out / run_file);
   const std::uint64_t finished = finished_model_in(out);
@@ -133,8 +148,8 @@ int train(const TrainOptions& options) {
   if (!resumed) start.give_to(run.model, print);
 
   const int ranks = team.shard().count;
-  fmt::print("Training on {} images with {} classes, holding out {}, on {}{}.\n", print.samples.size(),
-             data.classes.count(), data.side(true).size(), device,
+  fmt::print("Training on {} images with {} classes, holding out {}, on {}{}.\n",
+             print.samples.size(), data.classes.count(), data.side(true).size(), device,
              ranks > 1 ? fmt::format(" in {} ranks", ranks) : "");
   run.plan.print();
   if (resumed) fmt::print("Resuming after step {}.\n", run.done());
@@ -150,7 +165,8 @@ int train(const TrainOptions& options) {
     run.save(out / run_file);
   };
   if (const int signal = fit(run, data, print, team, fitting); signal != 0) {
-    fmt::print("Stopped after step {}, and saved. To go on, run the same command with --resume.\n", run.done());
+    fmt::print("Stopped after step {}, and saved. To go on, run the same command with --resume.\n",
+               run.done());
     return 128 + signal;
   }
   if (team.shard().index == 0) write_results(run, data, options, ranks);

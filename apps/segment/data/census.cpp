@@ -25,7 +25,9 @@ bool agree(const vision::MaskFormat& a, const vision::MaskFormat& b) {
 /// Where files disagree about what a number means, as optimised PNGs and differing palettes do, the
 /// colour is the class. Colours that are all grey become levels.
 vision::MaskFormat reconcile(const std::vector<Sample*>& samples) {
-  const auto reach = [](const Sample* s) { return std::pair(s->format.palette.size(), s->format.bits); };
+  const auto reach = [](const Sample* s) {
+    return std::pair(s->format.palette.size(), s->format.bits);
+  };
   vision::MaskFormat widest = std::ranges::max(samples, {}, reach)->format;
   if (widest.kind != Kind::color &&
       std::ranges::all_of(samples, [&](const Sample* s) { return agree(s->format, widest); }))
@@ -57,11 +59,13 @@ std::vector<std::string> merge(std::vector<Sample>& samples, const std::vector<s
     const auto [from, to] = sides_of(word, "--merge 1=255");
     const ValueList sources(from, "--merge");
     const std::optional<std::int64_t> target = ValueList(to, "--merge").only(format);
-    if (!target) refuse(fmt::format("--merge {} must end in one value that the masks can hold", shown(word)));
+    if (!target)
+      refuse(fmt::format("--merge {} must end in one value that the masks can hold", shown(word)));
     const std::size_t before = merged.size();
     for (Sample& sample : samples) {
       for (Region& region : sample.regions) {
-        if (region.is_ignored || !sources.has(region.value, format) || !merged.insert(&region).second)
+        if (region.is_ignored || !sources.has(region.value, format) ||
+            !merged.insert(&region).second)
           continue;
         region.value = *target;
         region.is_no_data = false;
@@ -73,7 +77,8 @@ std::vector<std::string> merge(std::vector<Sample>& samples, const std::vector<s
 }
 
 /// A declared no-data value is unlabelled, unless it is all that the objects have around them.
-void settle_no_data(std::vector<Sample>& samples, const DataOptions& options, const Classes* known) {
+void settle_no_data(std::vector<Sample>& samples, const DataOptions& options,
+                    const Classes* known) {
   std::set<std::int64_t> others;
   for (const Sample& sample : samples) {
     for (const Region& region : sample.regions) {
@@ -106,7 +111,8 @@ Census::Census(std::vector<Sample>& samples, const DataOptions& options, const C
   classes_.format = reconcile(all);
   for (const Region& region : model.regions) classes_.values.push_back(region.value);
   for (const std::string& word : merge(samples, options.rules.merge, classes_.format)) {
-    if (known == nullptr) refuse(fmt::format("no mask has a value that --merge {} names", shown(word)));
+    if (known == nullptr)
+      refuse(fmt::format("no mask has a value that --merge {} names", shown(word)));
   }
   settle_no_data(samples, options, known != nullptr ? &classes_ : nullptr);
 
@@ -115,8 +121,9 @@ Census::Census(std::vector<Sample>& samples, const DataOptions& options, const C
     for (const Region& region : sample.regions) {
       pixels_ += region.pixels;
       const std::int64_t value = is_gap(region) ? INT64_MAX : region.value;
-      Tally& tally = tallies.try_emplace({region.is_ignored, value}, Tally{value, region.is_ignored})
-                         .first->second;
+      Tally& tally =
+          tallies.try_emplace({region.is_ignored, value}, Tally{value, region.is_ignored})
+              .first->second;
       tally.pixels += region.pixels;
       tally.solid += region.solid;
       tally.blobs += region.blobs;
@@ -151,7 +158,8 @@ void Census::name_classes() {
   };
   if (!options_.rules.labels.empty() && !options_.rules.threshold) {
     give(ValueList("0", ""), "background");
-    for (const auto& [label, value] : options_.rules.labels) give(ValueList(std::to_string(value), ""), label);
+    for (const auto& [label, value] : options_.rules.labels)
+      give(ValueList(std::to_string(value), ""), label);
   }
   std::vector<std::string> in_order;
   for (const std::string& word : options_.names) {
@@ -164,7 +172,8 @@ void Census::name_classes() {
       refuse(fmt::format("no class has the value that --names {} names", shown(word)));
   }
   if (!in_order.empty() && in_order.size() != names.size()) {
-    refuse(fmt::format("--names gives {} names, but there are {} classes", in_order.size(), names.size()),
+    refuse(fmt::format("--names gives {} names, but there are {} classes", in_order.size(),
+                       names.size()),
            "give one for each, in the order of their values; or name some, as in --names 255=cell");
   }
   if (!in_order.empty()) names = in_order;

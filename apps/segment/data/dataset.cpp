@@ -49,7 +49,8 @@ std::uint64_t Dataset::hash() const {
   for (std::size_t i = 0; i < classes.values.size(); ++i)
     hash = hash_of(fmt::format("{} {}", classes.values[i], classes.name(i)), hash);
   for (const Sample& sample : samples) {
-    std::string text = fmt::format("{} {} {}", sample.is_held_out, sample.picture_hash, sample.mask_hash);
+    std::string text =
+        fmt::format("{} {} {}", sample.is_held_out, sample.picture_hash, sample.mask_hash);
     for (const Region& region : sample.regions) text += fmt::format(" {}", region.label);
     hash = hash_of(text, hash);
   }
@@ -93,15 +94,18 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
     } else {
       refuse(fmt::format("{} has {} channels, but {} has {}", shown(widest.pair.image),
                          input.channels, shown(sample.pair.image), own.count),
-             input.channels <= 4 ? "give all images the same channels, or pass --bands visible to use "
-                                   "only their grey or RGB"
-                                 : "give all images the same channels");
+             input.channels <= 4
+                 ? "give all images the same channels, or pass --bands visible to use "
+                   "only their grey or RGB"
+                 : "give all images the same channels");
     }
   }
-  const auto dropped = std::ranges::find_if(samples, [](const Sample& s) { return s.channels.dropped_alpha; });
+  const auto dropped =
+      std::ranges::find_if(samples, [](const Sample& s) { return s.channels.dropped_alpha; });
   if (dropped != samples.end() && !options.bands) {
-    fmt::print("{} calls a channel alpha, so that is not used. If it is data, pass --bands with-alpha.\n",
-               shown(dropped->pair.image));
+    fmt::print(
+        "{} calls a channel alpha, so that is not used. If it is data, pass --bands with-alpha.\n",
+        shown(dropped->pair.image));
   }
   return input;
 }

@@ -26,7 +26,8 @@ struct Dataset {
 
 /// Pairs the files of both folders, and warns of what is left over, with at most `most_names` for
 /// each reason. It refuses fewer than `needed` pairs.
-std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed, std::size_t most_names);
+std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
+                                 std::size_t most_names);
 
 /// What the channels of all the samples have in common. It refuses samples that disagree.
 Input common_input(const std::vector<Sample>& samples, const DataOptions& options);

@@ -45,8 +45,9 @@ void refuse_soft_edges(const Masks& masks) {
     const bool is_thin = tally.solid * 10 < tally.pixels && tally.pixels * 50 < masks.pixels;
     if (!is_near && !(is_thin && ++thin == 2)) continue;
     const Tally& edge = is_near ? before : tally;
-    refuse_values(edge.first_file(), fmt::format("has the value {}, which looks like part of a soft edge",
-                                                 masks.text(edge)));
+    refuse_values(
+        edge.first_file(),
+        fmt::format("has the value {}, which looks like part of a soft edge", masks.text(edge)));
   }
 }
 
@@ -80,9 +81,11 @@ bool look_alike(const Masks& masks) {
   };
   bool differ =
       values_differ_in(masks, [&](const Sample&, const Region& r) { return std::log(r.pixels); }) ||
-      values_differ_in(masks, [&](const Sample&, const Region& r) { return ratio(r.solid, r.pixels); });
+      values_differ_in(masks,
+                       [&](const Sample&, const Region& r) { return ratio(r.solid, r.pixels); });
   std::size_t channels = 0;
-  for (const Sample& sample : masks.samples) channels = std::max(channels, sample.levels.channels.size());
+  for (const Sample& sample : masks.samples)
+    channels = std::max(channels, sample.levels.channels.size());
   for (std::size_t c = 0; c < channels && !differ; ++c) {
     differ = values_differ_in(masks, [&](const Sample& sample, const Region& region) {
       const std::size_t own = std::min(c, region.means.size() - 1);
@@ -113,11 +116,12 @@ void refuse_object_numbers(const Masks& masks) {
   const bool count_up = in_order * 10 >= uses * 9 && uses < values * files;
   if (values < 3 || single * 10 < uses * 7 || uses < files * 3 / 2) return;
   if (!(count_up || uses == values || values >= 5) || !look_alike(masks)) return;
-  refuse(fmt::format("the masks seem to number their objects: in {}, as in the others, each value is "
-                     "one blob, and all look alike",
-                     shown(masks.objects.back()->first_file())),
-         "for objects against the background, pass --threshold 0; if each value really is a class, "
-         "pass --all-values");
+  refuse(
+      fmt::format("the masks seem to number their objects: in {}, as in the others, each value is "
+                  "one blob, and all look alike",
+                  shown(masks.objects.back()->first_file())),
+      "for objects against the background, pass --threshold 0; if each value really is a class, "
+      "pass --all-values");
 }
 
 /// Sets of values, such that no file has values of two sets.
@@ -157,7 +161,9 @@ bool may_be_one(const Masks& masks, const Tally& a, const Tally& b) {
     const bool has_palettes = formats_of(a).begin()->first == Kind::palette;
     return distance <= 32 || has_palettes || a.value % gray_step == 0 || b.value % gray_step == 0;
   }
-  const auto is_number = [](const Tally& t) { return t.value >= 0 && t.value < usual_most_classes; };
+  const auto is_number = [](const Tally& t) {
+    return t.value >= 0 && t.value < usual_most_classes;
+  };
   return !is_number(a) || !is_number(b);
 }
 
@@ -167,12 +173,13 @@ void refuse_several_ways(const Masks& masks) {
     const Tally& a = *sets[0].back();
     const Tally& b = *sets[i].back();
     if (!may_be_one(masks, a, b)) continue;
-    refuse(fmt::format("{} has the value {} and {} has {}, but no mask has both, so they may be one "
-                       "class that is stored in two ways",
-                       shown(a.first_file()), masks.text(a), shown(b.first_file()), masks.text(b)),
-           fmt::format("if so, pass --merge {}={}, or --threshold 0 for two classes; if not, pass "
-                       "--all-values",
-                       masks.word(a), masks.word(b)));
+    refuse(
+        fmt::format("{} has the value {} and {} has {}, but no mask has both, so they may be one "
+                    "class that is stored in two ways",
+                    shown(a.first_file()), masks.text(a), shown(b.first_file()), masks.text(b)),
+        fmt::format("if so, pass --merge {}={}, or --threshold 0 for two classes; if not, pass "
+                    "--all-values",
+                    masks.word(a), masks.word(b)));
   }
 }
 
@@ -195,10 +202,12 @@ void refuse_swapped_values(const Masks& masks) {
   for (const int bright : {0, 1}) {
     const auto& usual = files[0].at(bright);
     const auto& swapped = files[1].at(1 - bright);
-    if (usual.empty() || swapped.empty() || !files[0].at(1 - bright).empty() || !files[1].at(bright).empty())
+    if (usual.empty() || swapped.empty() || !files[0].at(1 - bright).empty() ||
+        !files[1].at(bright).empty())
       continue;
     refuse(fmt::format("{} seems to have {} for its objects, but {} has that for its background",
-                       shown(usual[0]->pair.mask), masks.text(masks.tallies[1]), shown(swapped[0]->pair.mask)),
+                       shown(usual[0]->pair.mask), masks.text(masks.tallies[1]),
+                       shown(swapped[0]->pair.mask)),
            "invert the masks of one kind; or, if they are right, pass --all-values");
   }
 }
@@ -210,11 +219,12 @@ void refuse_strays(const Masks& masks) {
     const bool is_handful = tally->pixels <= 16 && tally->uses.size() <= 2;
     const bool is_specks = tally->pixels < 3 * tally->blobs;
     if (!(is_handful || is_specks) || tally->pixels * 20 > most) continue;
-    refuse(fmt::format("{} has the value {}, which is only {} stray pixel{} in all the masks",
-                       shown(tally->first_file()), masks.text(*tally), tally->pixels,
-                       tally->pixels == 1 ? "" : "s"),
-           fmt::format("pass --ignore={}, or --merge it into a class; if it is one, pass --all-values",
-                       masks.word(*tally)));
+    refuse(
+        fmt::format("{} has the value {}, which is only {} stray pixel{} in all the masks",
+                    shown(tally->first_file()), masks.text(*tally), tally->pixels,
+                    tally->pixels == 1 ? "" : "s"),
+        fmt::format("pass --ignore={}, or --merge it into a class; if it is one, pass --all-values",
+                    masks.word(*tally)));
   }
 }
 
@@ -226,10 +236,13 @@ void refuse_false_classes(const Tallies& tallies, const std::vector<Sample>& sam
     refuse(fmt::format("every mask pixel is {}, so there is only one class to learn",
                        classes.text_of(tallies[0].value)));
   }
-  if (const std::size_t most = trusts_values ? unlabelled : usual_most_classes; tallies.size() > most)
-    refuse_values(tallies[most].first_file(), fmt::format("takes the masks past {} distinct values", most));
+  if (const std::size_t most = trusts_values ? unlabelled : usual_most_classes;
+      tallies.size() > most)
+    refuse_values(tallies[most].first_file(),
+                  fmt::format("takes the masks past {} distinct values", most));
   // What is drawn with a name is meant.
-  if (trusts_values || std::ranges::all_of(samples, [](const Sample& s) { return s.pair.annotation != nullptr; }))
+  if (trusts_values ||
+      std::ranges::all_of(samples, [](const Sample& s) { return s.pair.annotation != nullptr; }))
     return;
 
   Masks masks = {tallies, samples, classes, 0, {}};

@@ -48,7 +48,8 @@ std::string resolved(const std::string& word, const Table& table) {
   std::string text;
   for (const std::string& part : comma_parts(word)) {
     text += text.empty() ? "" : ",";
-    text += table.contains(part) ? std::to_string(table.at(part)) : (part == "background" ? "0" : part);
+    text +=
+        table.contains(part) ? std::to_string(table.at(part)) : (part == "background" ? "0" : part);
   }
   return text;
 }
@@ -62,8 +63,9 @@ DataOptions with_label_values(DataOptions options, const std::vector<Sample>& sa
   Table& table = options.rules.labels;
   table = given_values(options, known);
   // Beside masks or a model that has no names, a label can be given a value only by its id.
-  const bool may_number = options.rules.threshold || (known != nullptr ? !table.empty()
-                                                                       : std::ranges::all_of(samples, is_drawn));
+  const bool may_number =
+      options.rules.threshold ||
+      (known != nullptr ? !table.empty() : std::ranges::all_of(samples, is_drawn));
   std::set<std::int64_t> taken = {Annotation::background};
   for (const auto& [label, value] : table) taken.insert(value);
   if (known != nullptr && may_number) taken.insert(known->values.begin(), known->values.end());

@@ -77,10 +77,12 @@ bool is_alpha_redundant(const vision::Mask& mask) {
 
 void settle_alpha(vision::Mask& mask, const fs::path& path, const std::string& rule) {
   if (rule == "use") {
-    const Tensor opacity = mask.alpha.defined() ? mask.alpha : full(mask.values.shape(), 255, {DType::uint8});
+    const Tensor opacity =
+        mask.alpha.defined() ? mask.alpha : full(mask.values.shape(), 255, {DType::uint8});
     mask = {.values = opacity.to(DType::int32), .valid = mask.valid};
   } else if (rule.empty() && mask.alpha.defined() && !is_alpha_redundant(mask)) {
-    refuse(fmt::format("{} has transparent pixels, so its object may be in its alpha channel", shown(path)),
+    refuse(fmt::format("{} has transparent pixels, so its object may be in its alpha channel",
+                       shown(path)),
            "pass --mask-alpha use to take what is opaque as the object, or --mask-alpha drop to "
            "read the colours alone");
   }
@@ -157,15 +159,16 @@ void refuse_values(const fs::path& file, const std::string& problem) {
 
 vision::Mask read_mask_of(const Pair& pair, const Picture& picture, const DataOptions& options) {
   const bool is_stored = options.mask_orientation == "stored" && picture.file.orientation > 4;
-  vision::Mask mask = pair.annotation ? drawn(*pair.annotation, transposed_if(is_stored, picture.size()),
-                                              options.rules)
-                                      : vision::read_mask(pair.mask);
+  vision::Mask mask =
+      pair.annotation
+          ? drawn(*pair.annotation, transposed_if(is_stored, picture.size()), options.rules)
+          : vision::read_mask(pair.mask);
   if (!pair.annotation || !pair.annotation->is_upright() || !options.mask_orientation.empty())
     orient(mask, pair, picture, options.mask_orientation);
   if (mask.values.shape() == picture.size()) return mask;
   const bool is_turned = transposed_if(true, mask.values.shape()) == picture.size();
-  refuse(fmt::format("{} is {}, but its mask {} is {}", shown(pair.image), size_text(picture.size()),
-                     shown(pair.mask), size_text(mask.values.shape())),
+  refuse(fmt::format("{} is {}, but its mask {} is {}", shown(pair.image),
+                     size_text(picture.size()), shown(pair.mask), size_text(mask.values.shape())),
          is_turned ? "turn the mask to match; a photograph is turned as its EXIF data says, and "
                      "--mask-orientation stored turns its mask too"
                    : "");

@@ -34,7 +34,8 @@ class Blobs {
       while (first != above.end() && first->end < run.begin) ++first;
       for (auto other = first; other != above.end() && other->begin <= run.end; ++other) {
         if (other->place != run.place) continue;
-        const std::int64_t shared = std::min(run.end, other->end) - std::max(run.begin, other->begin);
+        const std::int64_t shared =
+            std::min(run.end, other->end) - std::max(run.begin, other->begin);
         region.solid += std::max<std::int64_t>(shared - 1, 0);
         const std::int32_t root = root_of(other->blob);
         if (run.blob < 0) run.blob = root;
@@ -124,7 +125,8 @@ double trimmed_mean(const Samples<T>& samples, std::int64_t channel,
 void measure_regions(const Tensor& places, const Picture& picture, std::vector<Region>& regions) {
   measure_shapes(places, regions);
   choose_points(places, regions);
-  const std::int64_t most_anchors = std::clamp<std::int64_t>(places.numel() / 2048, 16, most_points);
+  const std::int64_t most_anchors =
+      std::clamp<std::int64_t>(places.numel() / 2048, 16, most_points);
   for (Region& region : regions) {
     picture.visit([&](const auto& samples) {
       for (std::int64_t c = 0; c < picture.channels.count; ++c)

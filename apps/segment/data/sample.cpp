@@ -32,7 +32,8 @@ void take_sample(Sample& sample, const Picture& picture, vision::Mask mask,
 
 void read_sample(Sample& sample, const DataOptions& options, Store* store) {
   {
-    const Picture picture(vision::load_image(sample.pair.image), options.bands.value_or(Bands::all));
+    const Picture picture(vision::load_image(sample.pair.image),
+                          options.bands.value_or(Bands::all));
     release_spare_memory();
     vision::Mask mask = read_mask_of(sample.pair, picture, options);
     release_spare_memory();

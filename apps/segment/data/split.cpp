@@ -58,7 +58,8 @@ std::vector<Group> groups_of(std::vector<Sample>& samples, const std::vector<std
   std::map<std::uint64_t, std::size_t> by_picture;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     if (!keys.empty()) join(i, by_key.try_emplace(keys[i], i).first->second);
-    if (!samples[i].is_blank()) join(i, by_picture.try_emplace(samples[i].picture_hash, i).first->second);
+    if (!samples[i].is_blank())
+      join(i, by_picture.try_emplace(samples[i].picture_hash, i).first->second);
   }
   std::map<std::size_t, Group> groups;
   for (std::size_t i = 0; i < samples.size(); ++i) groups[root_of(i)].push_back(&samples[i]);
@@ -114,8 +115,9 @@ void hold_out_fold(const std::vector<Group>& groups, const Classes& classes,
     const std::set<std::uint8_t> labels = labels_in(group);
     const auto last = std::ranges::find_if(labels, [&](std::uint8_t l) { return left[l] == 1; });
     if (last != labels.end() && tells) {
-      notes.push_back(fmt::format("{} is not held out, since class {} would have no example to learn from.",
-                                  shown(group[0]->pair.image), shown(classes.name(*last))));
+      notes.push_back(
+          fmt::format("{} is not held out, since class {} would have no example to learn from.",
+                      shown(group[0]->pair.image), shown(classes.name(*last))));
     }
     if (last != labels.end() || labels.empty()) return false;
     for (const std::uint8_t label : labels) --left[label];
@@ -146,12 +148,15 @@ std::vector<std::string> split_samples(std::vector<Sample>& samples, const Class
   if (keys.empty() && options.split == "folder") keys = by_folder(samples, 2);
   if (keys.empty() && options.split == "folder")
     refuse("--split folder needs images in two sub-folders or more", "pass --split image");
-  const std::size_t parts = keys.empty() ? samples.size() : std::set(keys.begin(), keys.end()).size();
+  const std::size_t parts =
+      keys.empty() ? samples.size() : std::set(keys.begin(), keys.end()).size();
   if (parts < samples.size())
-    notes.push_back(fmt::format("The {} sub-folders are each held out whole, or not at all.", parts));
+    notes.push_back(
+        fmt::format("The {} sub-folders are each held out whole, or not at all.", parts));
 
   const std::vector<Group> groups = groups_of(samples, keys);
-  if (groups.size() < parts) notes.emplace_back("Identical images are kept on one side of the split.");
+  if (groups.size() < parts)
+    notes.emplace_back("Identical images are kept on one side of the split.");
   if (groups.size() == 1) {
     refuse("any split would have identical images on both sides",
            keys.empty() ? "add other images, or pass --val-images and --val-masks"

@@ -55,7 +55,8 @@ void choose_coding(const Picture& picture, const Levels& levels, Store::Entry& e
     if (dtype != DType::float64 && range < gap) entry.sample_bytes = 2;
     // Around its median, a float keeps the digits of a wider type that matter.
     for (std::int64_t c = 0; c < entry.channels; ++c)
-      entry.bases[c] = entry.sample_bytes == 2 ? static_cast<double>(least) : levels.channels[c].median;
+      entry.bases[c] =
+          entry.sample_bytes == 2 ? static_cast<double>(least) : levels.channels[c].median;
   });
 }
 
@@ -86,7 +87,8 @@ void Store::append(std::span<const std::uint8_t> bytes) {
 }
 
 Store::Entry Store::add(const Picture& picture, const Levels& levels, const Tensor& places) {
-  Entry entry = {.size = picture.size(), .channels = picture.channels.count, .bases = {}, .bricks = {}};
+  Entry entry = {
+      .size = picture.size(), .channels = picture.channels.count, .bases = {}, .bricks = {}};
   choose_coding(picture, levels, entry);
   const Tiling bricks = bricks_of(entry.size);
   const std::uint8_t* const all_places = places.data<std::uint8_t>().data();

@@ -24,7 +24,8 @@ std::vector<std::int64_t> shown_as(std::int64_t color, const vision::MaskFormat&
   if (format.kind == Kind::color) return {color};
   if (format.bits > 8) return {};
   std::vector<std::int64_t> values;
-  const std::int64_t count = format.kind == Kind::palette ? std::ssize(format.palette) : 1 << format.bits;
+  const std::int64_t count =
+      format.kind == Kind::palette ? std::ssize(format.palette) : 1 << format.bits;
   for (std::int64_t value = 0; value < count; ++value) {
     if (color_of(value, format) == color) values.push_back(value);
   }
@@ -42,21 +43,20 @@ std::vector<std::string> comma_parts(const std::string& text) {
 
 ValueList::ValueList(const std::string& text, const char* flag) {
   for (const std::string& word : comma_parts(text)) {
-    const std::string hex = word.substr(word.starts_with('#') ? 1 : (word.starts_with("0x") ? 2 : 0));
+    const std::string hex =
+        word.substr(word.starts_with('#') ? 1 : (word.starts_with("0x") ? 2 : 0));
     const bool has_six = hex.size() == 6 && hex[0] != '-';
     const Part part = {number_in(word, 10), has_six ? number_in(hex, 16) : std::nullopt};
     if (!part.number && !part.color) {
-      refuse(fmt::format(R"({} takes values such as 255 and colours such as 9B9B9B, not "{}")", flag,
-                         shown(word)));
+      refuse(fmt::format(R"({} takes values such as 255 and colours such as 9B9B9B, not "{}")",
+                         flag, shown(word)));
     }
     parts_.push_back(part);
   }
 }
 
 std::vector<std::int64_t> ValueList::values_in(const vision::MaskFormat& format) const {
-  const auto is_level = [](const Part& p) {
-    return !p.color && p.number >= 0 && p.number <= 255;
-  };
+  const auto is_level = [](const Part& p) { return !p.color && p.number >= 0 && p.number <= 255; };
   if (format.kind != Kind::gray && parts_.size() == 3 && std::ranges::all_of(parts_, is_level)) {
     std::int64_t color = 0;
     for (const Part& part : parts_) color = (color * 256) + part.number.value_or(0);

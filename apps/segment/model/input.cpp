@@ -44,11 +44,11 @@ std::vector<Scaler::Channel> by_set(const Input& input, const Channels& own, con
     if (misfit == input.channels) return channels;
   }
   const Level& level = levels.channels[source(misfit)];
-  refuse(fmt::format("{} has values from {:.4g} to {:.4g}, but the training images had {:.4g} to "
-                     "{:.4g}, and the model uses their scale",
-                     name, level.low, level.high, input.levels[misfit].low,
-                     input.levels[misfit].high),
-         "save it in their units, or train with --scaling image");
+  refuse(
+      fmt::format("{} has values from {:.4g} to {:.4g}, but the training images had {:.4g} to "
+                  "{:.4g}, and the model uses their scale",
+                  name, level.low, level.high, input.levels[misfit].low, input.levels[misfit].high),
+      "save it in their units, or train with --scaling image");
 }
 
 }  // namespace

@@ -25,7 +25,8 @@ struct Scaler {
   };
 
   [[nodiscard]] float operator()(const Channel& channel, double value) const {
-    const double scaled = ((std::isnan(value) ? channel.fill : value) - channel.center) * channel.gain;
+    const double scaled =
+        ((std::isnan(value) ? channel.fill : value) - channel.center) * channel.gain;
     if (std::abs(scaled) <= linear_range || !tames) return static_cast<float>(scaled);
     // Far values keep their order, but cannot swamp a batch.
     const double excess = std::min(std::log1p(std::abs(scaled) - linear_range), linear_range * 2);

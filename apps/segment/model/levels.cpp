@@ -1,39 +1,72 @@
 #include "model/levels.hpp"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 namespace spool::segment {
 namespace {
 
-constexpr std::int64_t most_pixels = 1 << 16;
-/// A value is an outlier if it is beyond the bulk by more than `fence` times the bulk's range. The
-/// bulk is all but `tail` of the values at each end.
-constexpr double tail = 0.02;
-constexpr double fence = 3;
+constexpr std::int64_t most_pixels = 1 << 15;
 
-double quantile(std::vector<double>& values, double share) {
-  const auto at =
-      values.begin() + static_cast<std::int64_t>(share * static_cast<double>(values.size() - 1));
-  std::nth_element(values.begin(), at, values.end());
-  return *at;
-}
+/// A pixel's value, and the median of five on the diagonal through it. An object changes that, and
+/// a hot pixel or a dead line does not.
+struct Reading {
+  double value;
+  double smoothed;
+};
 
-/// Drops the values that `is_odd` picks, unless those that are left would all be equal.
+struct Range {
+  /// All but `tail` of the readings at each end.
+  Range(std::vector<Reading>& readings, double Reading::* part, double tail)
+      : low(quantile(readings, part, tail)), high(quantile(readings, part, 1 - tail)) {}
+
+  static double quantile(std::vector<Reading>& readings, double Reading::* part, double share) {
+    const auto at =
+        readings.begin() + std::llround(share * static_cast<double>(readings.size() - 1));
+    std::ranges::nth_element(readings, at, {}, part);
+    return (*at).*part;
+  }
+
+  [[nodiscard]] bool is_within(double value, double reach) const {
+    return value >= low - reach && value <= high + reach;
+  }
+
+  double low;
+  double high;
+};
+
+/// Drops the readings that `is_odd` picks, unless those that are left would all be equal.
 template <class Test>
-void drop(std::vector<double>& values, const Test& is_odd) {
-  std::vector<double> rest = values;
+void drop(std::vector<Reading>& readings, const Test& is_odd) {
+  std::vector<Reading> rest = readings;
   std::erase_if(rest, is_odd);
-  if (std::ranges::adjacent_find(rest, std::not_equal_to()) != rest.end()) values = std::move(rest);
+  if (std::ranges::adjacent_find(rest, std::not_equal_to(), &Reading::value) != rest.end())
+    readings = std::move(rest);
 }
 
-Level level_of(std::vector<double> values) {
-  if (values.empty()) return {};
-  const auto ends = std::ranges::minmax(values);
-  drop(values, [&](double v) { return v == ends.min || v == ends.max; });
-  const double low = quantile(values, tail);
-  const double high = quantile(values, 1 - tail);
-  const double reach = fence * (high - low);
-  drop(values, [&](double v) { return v < low - reach || v > high + reach; });
+void drop_outliers(std::vector<Reading>& readings) {
+  const auto ends = std::ranges::minmax(readings, {}, &Reading::value);
+  drop(readings,
+       [&](const Reading& r) { return r.value == ends.min.value || r.value == ends.max.value; });
+  const Range bulk(readings, &Reading::value, 0.02);
+  const double spread = bulk.high - bulk.low;
+  // Even sparse objects in a quiet image are not this far out.
+  if (spread > 0)
+    drop(readings, [&](const Reading& r) { return !bulk.is_within(r.value, 50 * spread); });
+  drop(readings, [&](const Reading& r) {
+    return !bulk.is_within(r.value, 2 * spread) &&
+           std::abs(r.value - r.smoothed) >
+               3 * std::abs(r.smoothed - std::midpoint(bulk.low, bulk.high));
+  });
+}
+
+Level level_of(std::vector<Reading> readings) {
+  if (readings.empty()) return {};
+  drop_outliers(readings);
+  const double median = Range::quantile(readings, &Reading::value, 0.5);
+  std::vector<double> values(readings.size());
+  std::ranges::transform(readings, values.begin(), &Reading::value);
 
   // In units of the range, so that no sum overflows.
   const auto kept = std::ranges::minmax(values);
@@ -44,19 +77,31 @@ Level level_of(std::vector<double> values) {
   mean = kept.min + (mean / count * unit);
   double squares = 0;
   for (const double v : values) squares += ((v - mean) / unit) * ((v - mean) / unit);
-  return {mean, std::sqrt(squares / count) * unit, quantile(values, 0.5), kept.min, kept.max, true};
+  return {mean, std::sqrt(squares / count) * unit, median, kept.min, kept.max, true};
 }
 
 /// One pixel from each of many even stretches, at no regular place, since images have patterns.
 template <class T>
-std::vector<double> some_values(const Samples<T>& samples, std::int64_t channel) {
+std::vector<Reading> some_readings(const Samples<T>& samples, std::int64_t channel,
+                                   std::int64_t width) {
   const std::int64_t stretch = (samples.pixels + most_pixels - 1) / most_pixels;
-  std::vector<double> values;
+  std::vector<Reading> readings;
   for (std::int64_t i = 0; (i + 1) * stretch <= samples.pixels; ++i) {
-    const double v = samples.at(channel, (i * stretch) + ((i * 40503 / 64) % stretch));
-    if (!std::isnan(v)) values.push_back(v);
+    const std::int64_t at = (i * stretch) + ((i * 40503 / 64) % stretch);
+    const double value = samples.at(channel, at);
+    if (std::isnan(value)) continue;
+    std::array<double, 5> around{};
+    for (std::int64_t k = 0; k < 5; ++k) {
+      const std::int64_t other = at + ((k - 2) * (width + 1));
+      const double v = other >= 0 && other < samples.pixels ? samples.at(channel, other) : value;
+      around[k] = std::isnan(v) ? value : v;
+    }
+    // The median of five, with no branch to mispredict.
+    const double low = std::max(std::min(around[0], around[1]), std::min(around[3], around[4]));
+    const double high = std::min(std::max(around[0], around[1]), std::max(around[3], around[4]));
+    readings.push_back({value, std::clamp(value, std::min(low, high), std::max(low, high))});
   }
-  return values;
+  return readings;
 }
 
 template <class T>
@@ -98,11 +143,11 @@ Levels measure(const Picture& picture, bool with_plain) {
   Levels levels;
   picture.visit([&](const auto& samples) {
     for (std::int64_t c = 0; c < picture.channels.count; ++c)
-      levels.channels.push_back(level_of(some_values(samples, c)));
+      levels.channels.push_back(level_of(some_readings(samples, c, picture.size()[-1])));
     if (with_plain) levels.plain = plain_level(samples, picture.channels.count);
   });
-  levels.color = levels.channels.size() < 3 ? levels.channels[0]
-                                            : pooled(std::span(levels.channels).first(3));
+  levels.color =
+      levels.channels.size() < 3 ? levels.channels[0] : pooled(std::span(levels.channels).first(3));
   return levels;
 }
 

@@ -29,6 +29,7 @@ Json json_of(const Description& d) {
           {"depth", a.depth},
           {"stride", a.stride},
           {"merges", a.merges},
+          {"widest", a.widest},
           {"bands", word_for(d.input.bands, bands_words)},
           {"channels", d.input.channels},
           {"color", d.input.is_color},
@@ -52,7 +53,7 @@ Json json_of(const Description& d) {
 
 /// Format 1 had one kind of network and of input, so it lacks the fields that say which.
 Json from_format_1(const Json& old) {
-  Json json = json_of({.architecture = {.encoder = "", .merges = 2},
+  Json json = json_of({.architecture = {.encoder = "", .merges = 2, .widest = unlimited_width},
                        .input = {.bands = Bands::visible},
                        .classes = {},
                        .flips = {0, 1}});
@@ -72,6 +73,7 @@ Description described_by(const Json& json) {
   read("depth", d.architecture.depth);
   read("stride", d.architecture.stride);
   read("merges", d.architecture.merges);
+  read("widest", d.architecture.widest);
   d.input.bands = meaning_of<Bands>(word("bands"), bands_words);
   read("channels", d.input.channels);
   read("color", d.input.is_color);
@@ -103,10 +105,12 @@ bool is_consistent(const Description& d) {
     return std::ranges::all_of(numbers, [&](std::int64_t n) { return within(n, 0, end - 1); });
   };
   const vision::MaskFormat& format = d.classes.format;
-  return within(a.axes, 2, 3) && within(a.stride, 1, 2) && within(a.merges, 1, 2) &&
-         within(a.depth, 0, 8) && within(a.width, 1, 1024) && within(d.input.channels, 1, 1 << 16) &&
-         (a.encoder.empty() || (std::ranges::count(resnet_kinds, a.encoder, &ResNetKind::name) > 0 &&
-                                within(a.depth + a.stride, 3, 6))) &&
+  return within(a.axes, 2, 3) && (within(a.stride, 1, 2) || (a.stride == 4 && a.encoder.empty())) &&
+         within(a.merges, 1, 2) && within(a.depth, 0, 8) && within(a.width, 1, 1024) &&
+         a.widest >= a.width && within(d.input.channels, 1, 1 << 16) &&
+         (a.encoder.empty() ||
+          (std::ranges::count(resnet_kinds, a.encoder, &ResNetKind::name) > 0 &&
+           within(a.depth + a.stride, 3, 6))) &&
          within(d.classes.count(), 1, unlabelled) && within(format.bits, 1, 64) &&
          (d.classes.names.empty() || std::ssize(d.classes.names) == d.classes.count()) &&
          (format.kind != vision::MaskFormat::Kind::palette ||
@@ -149,8 +153,13 @@ Model Model::load(const fs::path& place) {
   const StateDict state = io::load(path);
   // Before a network is built from a width that the file does not bear out.
   const auto head = state.find("head.weight");
-  if (head == state.end() || head->second.dim() < 2 ||
-      head->second.size(1) != description.architecture.width)
+  const Architecture& architecture = description.architecture;
+  const auto has_lowest_level = [&](const auto& entry) {
+    return entry.second.numel() >=
+           architecture.width_at(architecture.depth) * architecture.width_at(architecture.depth);
+  };
+  if (head == state.end() || head->second.dim() < 2 || head->second.size(1) != architecture.width ||
+      (architecture.encoder.empty() && std::ranges::none_of(state, has_lowest_level)))
     refuse(fmt::format("{} has a damaged description: it does not match the tensors", shown(path)));
   // Fresh weights are drawn, and loading a model should not change a program's random numbers.
   const Tensor generator = default_generator().get_state();

@@ -11,10 +11,8 @@
 namespace spool::segment {
 namespace {
 
-constexpr std::int64_t widest = 256;
-
-/// `count` convolutions, each with a norm and a ReLU. With a stride of 2 the first has 4 taps each
-/// way, so that it is centred on the pixels that it stands for.
+/// `count` convolutions, each with a norm and a ReLU. With a stride, the first reads the pixels
+/// that it stands for and one more on each side.
 template <int Axes>
 nn::Sequential convolutions(std::int64_t in, std::int64_t out, std::int64_t count, double momentum,
                             std::int64_t stride = 1) {
@@ -30,8 +28,10 @@ nn::Sequential convolutions(std::int64_t in, std::int64_t out, std::int64_t coun
   return layers;
 }
 
-Tensor doubled(const Tensor& x, InterpolationMode mode) {
-  return interpolate(x, {.scale_factor = 2, .mode = mode});
+Tensor at_full_size(const Tensor& logits, std::int64_t stride) {
+  return stride == 1
+             ? logits
+             : interpolate(logits, {.scale_factor = stride, .mode = InterpolationMode::linear});
 }
 
 template <int Axes>
@@ -62,8 +62,7 @@ class UNet : public Network {
       skips.pop_back();
       x = merge_[level](std::move(x));
     }
-    x = head_(std::move(x));
-    return architecture_.stride == 1 ? x : doubled(x, InterpolationMode::linear);
+    return at_full_size(head_(std::move(x)), architecture_.stride);
   }
 
   /// The lowest level reaches two of its pixels. Each of the others, whose pixels add up to one of
@@ -93,9 +92,11 @@ class ResNetUNet : public Network {
     std::vector<std::int64_t> skips = encoder_.widths;
     if (a.stride == 1) skips.insert(skips.begin(), options.channels);
     std::int64_t below = skips.back();
-    for (std::int64_t level = a.depth; level-- > 0; below = a.width_at(level + 1))
-      merge_.append(
-          convolutions<2>(below + skips[level], a.width_at(level), a.merges, options.momentum));
+    for (std::int64_t level = a.depth; level-- > 0;) {
+      const std::int64_t width = a.width_at(level);
+      merge_.append(convolutions<2>(below + skips[level], width, a.merges, options.momentum));
+      below = width;
+    }
   }
 
   Tensor forward(Tensor x) const override {
@@ -104,17 +105,15 @@ class ResNetUNet : public Network {
     x = skips.back();
     for (const nn::Layer& merge : merge_) {
       skips.pop_back();
-      x = merge(cat({skips.back(), doubled(x, InterpolationMode::nearest)}, 1));
+      x = merge(cat({skips.back(), interpolate(x, {.scale_factor = 2})}, 1));
     }
-    x = head_(std::move(x));
-    return architecture_.stride == 1 ? x : doubled(x, InterpolationMode::linear);
+    return at_full_size(head_(std::move(x)), architecture_.stride);
   }
 
   [[nodiscard]] std::int64_t reach() const override {
     return encoder_.reach + ((1 + architecture_.merges) * architecture_.unit());
   }
   [[nodiscard]] std::string first_weight() const override { return "encoder.conv1.weight"; }
-  [[nodiscard]] const nn::Module* encoder() const override { return &encoder_; }
 
  private:
   Architecture architecture_;
@@ -127,7 +126,7 @@ class ResNetUNet : public Network {
 
 std::int64_t Architecture::width_at(std::int64_t level) const {
   if (!encoder.empty()) return width << ((level + 1) / 2);
-  return std::min(width << level, std::max(widest, width));
+  return std::min(width << level, widest);
 }
 
 std::unique_ptr<Network> make_network(const Architecture& architecture,

@@ -8,15 +8,18 @@
 
 namespace spool::segment {
 
+constexpr std::int64_t unlimited_width = 1 << 20;
+
 struct Architecture {
   std::int64_t axes = 2;
   /// "resnet18", "resnet34" or "resnet50"; or nothing, for a U-Net of its own.
   std::string encoder;
   std::int64_t width = 16;  ///< The channels at the finest level.
   std::int64_t depth = 4;   ///< How often the size is halved below that level.
-  /// The finest level has this many pixels each way to one of its own: 1 or 2.
+  /// The image has this many pixels each way to one of the finest level's: 1, 2 or 4.
   std::int64_t stride = 1;
-  std::int64_t merges = 1;  ///< The convolutions at each level of the decoder.
+  std::int64_t merges = 1;    ///< The convolutions at each level of the decoder.
+  std::int64_t widest = 128;  ///< A U-Net's channels double at each level, up to this.
 
   /// The sides of an input must be multiples of this.
   [[nodiscard]] std::int64_t unit() const { return stride << depth; }
@@ -37,13 +40,12 @@ class Network : public nn::Layer {
   [[nodiscard]] virtual std::int64_t reach() const = 0;
   /// The key of the filters [out, channels, kernel...] that read the input.
   [[nodiscard]] virtual std::string first_weight() const = 0;
-  /// The part that may be pretrained, if there is one. Its keys start with "encoder.".
-  [[nodiscard]] virtual const nn::Module* encoder() const { return nullptr; }
 
   [[nodiscard]] Device device() const { return parameters().front().device(); }
 };
 
-/// Its last layer is "head", with a weight [classes, ...] and a bias.
+/// Its last layer is "head", with a weight [classes, ...] and a bias. The keys of a ResNet start
+/// with "encoder.".
 std::unique_ptr<Network> make_network(const Architecture& architecture,
                                       const NetworkOptions& options);
 

@@ -33,7 +33,8 @@ Picture::Picture(vision::Image image, Bands bands) : file(std::move(image)) {
   if (pixels.size(0) == 3) {
     visit([&](const auto& samples) {
       const std::size_t bytes = 2 * samples.pixels * sizeof *samples.planes;
-      channels.was_triple = std::memcmp(samples.planes, samples.planes + samples.pixels, bytes) == 0;
+      channels.was_triple =
+          std::memcmp(samples.planes, samples.planes + samples.pixels, bytes) == 0;
     });
   }
   if (channels.was_triple) pixels = pixels.slice(0, 0, 1).contiguous();

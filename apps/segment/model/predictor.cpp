@@ -22,10 +22,10 @@ Prediction Predictor::predict(const Tensor& pixels) const {
 
 Prediction Predictor::predict(vision::Image image, const std::string& name) const {
   if (image.pixels.dim() != model_->architecture.axes + 1 || image.pixels.numel() == 0)
-    refuse(fmt::format("{} is {}, but must be [C, H, W], and not empty", name, image.pixels.shape()));
-  const Inference found =
-      infer(*model_, Picture(std::move(image), model_->input.bands), name,
-            {options_.tile, options_.flips, options_.probabilities});
+    refuse(
+        fmt::format("{} is {}, but must be [C, H, W], and not empty", name, image.pixels.shape()));
+  const Inference found = infer(*model_, Picture(std::move(image), model_->input.bands), name,
+                                {options_.tile, options_.flips, options_.probabilities});
   return {model_->classes.to_mask(found.labels), found.labels, found.probabilities};
 }
 

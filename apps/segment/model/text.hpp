@@ -13,7 +13,8 @@ namespace spool::segment {
 inline std::string shown(const std::filesystem::path& path) {
   std::string text;
   for (const unsigned char c : path.string())
-    text += c < 0x20 || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+    text +=
+        c < 0x20 || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   return text;
 }
 

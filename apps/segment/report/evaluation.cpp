@@ -11,7 +11,9 @@ namespace {
 constexpr std::size_t most_ranked = 4;
 constexpr std::size_t most_typical = 8;
 
-std::int64_t thinning_of(const Shape& size) { return (std::ranges::max(size) + Example::side - 1) / Example::side; }
+std::int64_t thinning_of(const Shape& size) {
+  return (std::ranges::max(size) + Example::side - 1) / Example::side;
+}
 
 /// Every so many rows and columns.
 Tensor thinned(const Tensor& labels) {
@@ -26,7 +28,8 @@ Tensor thumbnail(const Dataset& data, const Sample& sample) {
   for (std::int64_t y = 0; y < sample.size[0]; y += step) {
     const Box row = {{y, 0}, {1, sample.size[1]}};
     rows.push_back(tensor(data.store->read(sample.entry, row, scaler).samples, {sample.size[1], 3})
-                       .slice(0, 0, {}, step).contiguous());
+                       .slice(0, 0, {}, step)
+                       .contiguous());
   }
   return clamp((stack(rows) * 255) + 0.5, 0, 255).to(DType::uint8).permute({2, 0, 1});
 }
@@ -59,14 +62,16 @@ std::vector<std::string> findings_of(const Scores& scores, const Classes& classe
   const ByClass iou = scores.iou();
   for (std::size_t k = 0; k < count; ++k) {
     if (present[k] == 0) {
-      findings.push_back(fmt::format("Class {} is in none of the scored masks, so nothing shows whether it was learned.",
-                                     classes.name(k)));
-    } else if (iou[k].value_or(0) < 0.02) {
       findings.push_back(fmt::format(
-          "Class {} was never learned: {} of its {} pixels {} found, and its IoU is {:.3f}. Train for "
-          "longer, raise its weight with --class-weights, or add examples.",
-          classes.name(k), scores.confusion[k][k], present[k], scores.confusion[k][k] == 1 ? "was" : "were",
-          iou[k].value_or(0)));
+          "Class {} is in none of the scored masks, so nothing shows whether it was learned.",
+          classes.name(k)));
+    } else if (iou[k].value_or(0) < 0.02) {
+      findings.push_back(
+          fmt::format("Class {} was never learned: {} of its {} pixels {} found, and its IoU is "
+                      "{:.3f}. Train for "
+                      "longer, raise its weight with --class-weights, or add examples.",
+                      classes.name(k), scores.confusion[k][k], present[k],
+                      scores.confusion[k][k] == 1 ? "was" : "were", iou[k].value_or(0)));
     }
   }
   return findings;
@@ -74,8 +79,8 @@ std::vector<std::string> findings_of(const Scores& scores, const Classes& classe
 
 }  // namespace
 
-Evaluation::Evaluation(const Model& model, const Dataset& data, const std::vector<const Sample*>& samples,
-                       const InferenceOptions& options)
+Evaluation::Evaluation(const Model& model, const Dataset& data,
+                       const std::vector<const Sample*>& samples, const InferenceOptions& options)
     : classes(model.classes) {
   Scores& scores = report.scores = Scores(classes.count());
   const auto quality = [&](const Example& e) { return mean_of(scores.images[e.index].iou); };
@@ -84,7 +89,8 @@ Evaluation::Evaluation(const Model& model, const Dataset& data, const std::vecto
   Progress progress("scoring", std::ssize(samples));
   for (std::size_t i = 0; i < samples.size(); ++i) {
     const Sample& sample = *samples[i];
-    const Tensor truth = tensor(sample.read(*data.store, Box::whole(sample.size), {}).places, sample.size);
+    const Tensor truth =
+        tensor(sample.read(*data.store, Box::whole(sample.size), {}).places, sample.size);
     const Tensor prediction = infer(model, data.source(sample), options).labels;
     scores.add(sample.pair.name, prediction, truth);
     const Example example = {i, {}, thinned(truth), thinned(prediction)};
@@ -101,7 +107,8 @@ Evaluation::Evaluation(const Model& model, const Dataset& data, const std::vecto
   report.worst.assign(ranked.begin(), ranked.end() - best);
   report.best.assign(ranked.rbegin(), ranked.rbegin() + best);
   for (std::size_t k = 0; k < classes.values.size(); ++k)
-    report.legend.push_back({classes.name(k), classes.text_of(classes.values[k]), classes.color(k)});
+    report.legend.push_back(
+        {classes.name(k), classes.text_of(classes.values[k]), classes.color(k)});
   report.findings = findings_of(scores, classes);
 }
 
@@ -111,8 +118,10 @@ Json Evaluation::json() const {
   for (const LegendEntry& entry : report.legend) names.push_back(entry.name);
   Json images = Json::array();
   for (const ImageScores& image : scores.images) {
-    images.push_back({{"name", image.name}, {"mean_iou", mean_json(image.iou)},
-                      {"iou", json_of(image.iou)}, {"dice", json_of(image.dice)}});
+    images.push_back({{"name", image.name},
+                      {"mean_iou", mean_json(image.iou)},
+                      {"iou", json_of(image.iou)},
+                      {"dice", json_of(image.dice)}});
   }
   return {{"format", 1},
           {"iou", json_of(scores.iou())},
@@ -127,7 +136,9 @@ Json Evaluation::json() const {
 }
 
 void Evaluation::print() const {
-  const auto text = [](const std::optional<double>& score) { return score ? fmt::format("{:.3f}", *score) : "absent"; };
+  const auto text = [](const std::optional<double>& score) {
+    return score ? fmt::format("{:.3f}", *score) : "absent";
+  };
   const ByClass iou = report.scores.iou();
   const ByClass dice = report.scores.dice();
   fmt::print("  {:14}{:8}{}\n", "", "IoU", "Dice");
@@ -138,7 +149,8 @@ void Evaluation::print() const {
   }
   fmt::print("  {:14}{:8}{}\n", "mean", text(mean_of(iou)), text(mean_of(dice)));
   std::fflush(stdout);
-  for (const std::string& finding : report.findings) fmt::print(stderr, "warning: {}\n", shown(finding));
+  for (const std::string& finding : report.findings)
+    fmt::print(stderr, "warning: {}\n", shown(finding));
 }
 
 }  // namespace spool::segment

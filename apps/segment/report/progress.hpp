@@ -8,7 +8,9 @@ namespace spool::segment {
 
 class Stopwatch {
  public:
-  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count();
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -21,7 +23,7 @@ std::string clock_text(double seconds);
 /// Shows how far some work is: a bar on a terminal, and otherwise a plain line at each twentieth.
 class Progress {
  public:
-  /// Unless it `always_shows`, work of under two seconds is not shown.
+  /// Unless it `always_shows`, short work is not shown, and lines are some seconds apart.
   Progress(std::string what, std::int64_t total, std::int64_t done = 0, bool always_shows = false);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

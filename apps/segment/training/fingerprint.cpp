@@ -68,7 +68,8 @@ Separation separation_under(const Input& input, const Fingerprint& print) {
     Color& center = centers.emplace_back(input.channels);
     colors.emplace_back();
     for (const auto& [sample, region] : own.uses) {
-      const Scaler scaler = input.scaler_for(sample->channels, sample->levels, shown(sample->pair.image));
+      const Scaler scaler =
+          input.scaler_for(sample->channels, sample->levels, shown(sample->pair.image));
       Color& color = colors.back().emplace_back();
       for (const Scaler::Channel& channel : scaler.channels) {
         color.push_back(scaler(channel, region->means[channel.source]));
@@ -81,7 +82,9 @@ Separation separation_under(const Input& input, const Fingerprint& print) {
     const double weight = 1 / static_cast<double>(colors.size() * colors[k].size());
     for (const Color& color : colors[k]) {
       const double own = squared_distance(color, centers[k]);
-      const auto is_nearer = [&](const Color& other) { return squared_distance(color, other) < own; };
+      const auto is_nearer = [&](const Color& other) {
+        return squared_distance(color, other) < own;
+      };
       found.confused += std::ranges::any_of(centers, is_nearer) ? weight : 0;
       found.spread += weight * own / static_cast<double>(input.channels);
     }

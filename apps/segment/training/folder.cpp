@@ -72,7 +72,8 @@ FolderLock::FolderLock(const fs::path& folder) : folder_(folder), is_new_(!fs::e
     if (file_ < 0) refuse_folder(folder, {errno, std::generic_category()});
     if (flock(file_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) continue;
     close(file_);
-    refuse(fmt::format("another run is using {}", shown(folder)), "wait for it, or choose another --out");
+    refuse(fmt::format("another run is using {}", shown(folder)),
+           "wait for it, or choose another --out");
   }
 }
 

@@ -19,7 +19,8 @@ void write_text(const std::filesystem::path& path, const std::string& text);
 /// a model of an unfinished run counts as finished.
 std::uint64_t finished_model_in(const std::filesystem::path& folder);
 
-/// For a scope, no other run can have the folder. The system lets go of it however the program ends.
+/// For a scope, no other run can have the folder. The system lets go of it however the program
+/// ends.
 class FolderLock {
  public:
   explicit FolderLock(const std::filesystem::path& folder);

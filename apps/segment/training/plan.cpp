@@ -15,37 +15,51 @@ Input scaled_by(Scaling scaling, Input input, const Fingerprint& print) {
   return input;
 }
 
-/// About how long two cores take to train on one pixel, as measured on a fast desktop processor.
-double seconds_per_pixel(const Architecture& a, std::int64_t channels, std::int64_t classes) {
+/// About how long a step takes on two cores of a fast processor. The constants are fitted to runs.
+double seconds_per_step(const Architecture& a, std::int64_t pixels, std::int64_t channels,
+                        std::int64_t classes) {
   const auto width = static_cast<double>(a.width);
   const auto shrink = static_cast<double>(a.stride * a.stride);
-  double nanoseconds = (12 * static_cast<double>(classes)) + (4 * static_cast<double>(channels));
-  if (a.encoder.empty())
-    return (nanoseconds + (width * (14 + (0.2 * width * static_cast<double>(a.depth + 1))) / shrink)) * 1e-9;
-  nanoseconds += a.encoder == "resnet18" ? 300 : (a.encoder == "resnet34" ? 550 : 900);
-  return (nanoseconds + (width * (10 + (0.5 * width)) / shrink)) * 1e-9;
+  double nanoseconds =
+      60 + (14 * static_cast<double>(classes)) + (4 * static_cast<double>(channels));
+  nanoseconds += width *
+                 (20 + (0.19 * width * static_cast<double>(a.encoder.empty() ? a.depth + 1 : 1))) /
+                 shrink;
+  if (!a.encoder.empty())
+    nanoseconds += a.encoder == "resnet18" ? 300 : (a.encoder == "resnet34" ? 550 : 900);
+  double muon = 0;
+  for (std::int64_t level = 0; level <= a.depth; ++level)
+    muon += 4e-3 * std::pow(static_cast<double>(a.width_at(level)) / 128, 3);
+  return muon + (nanoseconds * 1e-9 * static_cast<double>(pixels));
 }
 
 class Planner {
  public:
   Planner(const Dataset& data, const Fingerprint& print, const Input& input, const Choices& given,
           const Start& start, std::optional<double> seconds)
-      : data_(data), print_(print), input_(input), given_(given), start_(start),
-        axes_(print.median_size.size()), is_timed_(seconds.has_value()) {
+      : data_(data),
+        print_(print),
+        input_(input),
+        given_(given),
+        start_(start),
+        axes_(print.median_size.size()),
+        is_timed_(seconds.has_value()) {
     // More pixels and more classes repay more training, up to what a laptop does in minutes.
-    const double worth = 9 * std::sqrt(static_cast<double>(print.labelled) / 1e6) *
+    const double worth = 7 * std::sqrt(static_cast<double>(print.labelled) / 1e6) *
                          static_cast<double>(print.classes.size());
-    effort_ = seconds.value_or(std::clamp(worth, 35.0, 400.0));
+    effort_ = seconds.value_or(std::clamp(worth, 30.0, 240.0));
     for (std::size_t k = 0; k < print.classes.size(); ++k) {
       if (k == print.background) continue;
       edge_ = std::max(edge_, print.classes[k].edge);
+      mean_edge_ += print.classes[k].edge / static_cast<double>(print.classes.size() - 1);
       extent_ = std::max(extent_, print.classes[k].extent);
     }
     plan.encoder = start.encoder;
     choose_scaling();
     choose_symmetries();
-    choose_network();
+    start.earlier ? keep_earlier_network() : choose_levels();
     choose_patches();
+    if (!start.earlier) choose_width();
     choose_sampling();
     choose_schedule();
     const Json flags = json_of(given);
@@ -69,8 +83,9 @@ class Planner {
                std::ranges::all_of(data_.samples, is_photo)) {
       why = "colour pictures of 8 bits are already exposed";
       set.scaling = "set";
-    } else if (may_share && separation_under(by_set, print_).confused + 0.05 <
-                                separation_under(scaled_by(Scaling::image, input_, print_), print_).confused) {
+    } else if (may_share &&
+               separation_under(by_set, print_).confused + 0.05 <
+                   separation_under(scaled_by(Scaling::image, input_, print_), print_).confused) {
       why = "the images' own levels tell the classes apart";
       set.scaling = "set";
     } else {
@@ -81,16 +96,18 @@ class Planner {
     const auto scaling = meaning_of<Scaling>(set.scaling, scaling_words);
     const double spread = separation_under(scaled_by(scaling, input_, print_), print_).spread;
     set.jitter = given_.jitter.value_or(
-        in_hundredths(std::clamp(spread, scaling == Scaling::set ? 0.02 : 0.1, 0.2)));
+        in_hundredths(std::clamp(spread, scaling == Scaling::set ? 0.02 : 0.1, 0.15)));
     plan.reasons["jitter"] = fmt::format("a class's levels vary by {:.2f} between images", spread);
   }
 
   void choose_symmetries() {
     const Symmetry symmetry(data_, print_);
     set.flip = given_.flip.value_or(letters_of(symmetry.flips, axes_));
-    set.rotate = given_.rotate.value_or(symmetry.turns && axes_in(set.flip, axes_).size() == axes_ ? "xy" : "none");
+    set.rotate = given_.rotate.value_or(
+        symmetry.turns && axes_in(set.flip, axes_).size() == axes_ ? "xy" : "none");
     std::vector<std::int64_t> ordered = symmetry.ordered;
-    if (start_.earlier) std::ranges::copy(start_.earlier->input.positions, std::back_inserter(ordered));
+    if (start_.earlier)
+      std::ranges::copy(start_.earlier->input.positions, std::back_inserter(ordered));
     ordered = axes_in(letters_of(ordered, axes_), axes_);
     std::erase_if(ordered, [&](std::int64_t axis) {
       return set.rotate != "none" || std::ranges::count(axes_in(set.flip, axes_), axis) > 0;
@@ -104,34 +121,35 @@ class Planner {
                              symmetry.reasons[axis]);
     }
     plan.reasons["flip"] = against.empty() ? "no class has a side" : against;
-    plan.reasons["rotate"] = set.rotate != "none"               ? "no class has a direction"
+    plan.reasons["rotate"] = set.rotate != "none"              ? "no class has a direction"
                              : symmetry.reasons[axes_].empty() ? "a turn would flip too"
                                                                : symmetry.reasons[axes_];
-    plan.reasons["position"] = ordered.empty() ? "the classes may be anywhere" : "classes keep their places";
+    plan.reasons["position"] =
+        ordered.empty() ? "the classes may be anywhere" : "classes keep their places";
   }
 
-  [[nodiscard]] Architecture architecture() const {
-    return {static_cast<std::int64_t>(axes_), plan.encoder, set.width, set.depth, set.stride, plan.merges};
-  }
-
-  /// The pixels that the effort buys with the network as it stands.
-  [[nodiscard]] double affordable_pixels() const {
-    return effort_ / seconds_per_pixel(architecture(), input_.channels, data_.classes.count());
+  /// What the effort buys, with the plan as it stands.
+  [[nodiscard]] double affordable_steps() const {
+    return effort_ / seconds_per_step(plan.architecture(axes_), set.batch * volume_of(set.patch),
+                                      input_.channels, data_.classes.count());
   }
 
   /// The side of a patch that shows the largest objects with what is around them.
   [[nodiscard]] std::int64_t wanted_side() const {
-    const bool needs_context = set.position != "none" || !plan.encoder.empty();
-    if (extent_ < 24 && !needs_context) return 64;
-    return effort_ < 120 ? 96 : (plan.encoder.empty() && effort_ < 1200 ? 128 : 160);
+    if (!plan.encoder.empty()) return 160;
+    const std::int64_t side = extent_ < 48 && set.position == "none" ? 64 : 128;
+    return std::max(side, 32 * set.stride) * (effort_ > 1200 ? 2 : 1);
   }
 
   void keep_earlier_network() {
     const Architecture& before = start_.earlier->architecture;
     plan.merges = before.merges;
-    const auto keep = [&](const char* flag, std::int64_t& own, std::optional<std::int64_t> given, std::int64_t value) {
+    plan.widest = before.widest;
+    const auto keep = [&](const char* flag, std::int64_t& own, std::optional<std::int64_t> given,
+                          std::int64_t value) {
       if (given.value_or(value) != value)
-        refuse(fmt::format("--{} is {}, but the model of --init has {}", flag, *given, value), "leave it out");
+        refuse(fmt::format("--{} is {}, but the model of --init has {}", flag, *given, value),
+               "leave it out");
       own = value;
       plan.reasons[flag] = "as in the earlier model";
     };
@@ -140,12 +158,14 @@ class Planner {
     keep("width", set.width, given_.width, before.width);
   }
 
-  void choose_network() {
-    if (start_.earlier) return keep_earlier_network();
-    // Half the size costs a quarter, which buys more than it loses unless edges are much of a class.
-    const bool is_fine = edge_ > (effort_ > 200 ? 0.55 : 0.3) || std::ranges::min(print_.median_size) < 48;
-    set.stride = given_.stride.value_or(is_fine ? 1 : 2);
-    plan.reasons["stride"] = fmt::format("{:.0f}% of the finest class is at its edges", 100 * edge_);
+  void choose_levels() {
+    // Half the size costs a quarter, which buys more than it loses unless edges are much of a
+    // class.
+    const std::int64_t shortest = std::ranges::min(print_.median_size);
+    const bool is_fine = mean_edge_ > 0.22 || edge_ > 0.55 || shortest < 48;
+    const bool is_coarse = edge_ < 0.15 && extent_ >= 96 && shortest >= 384 && plan.encoder.empty();
+    set.stride = given_.stride.value_or(is_fine ? 1 : (is_coarse ? 4 : 2));
+    plan.reasons["stride"] = fmt::format("up to {:.0f}% of a class is at its edges", 100 * edge_);
 
     std::int64_t side = std::min(wanted_side(), std::ranges::max(print_.median_size));
     if (given_.patch) side = std::ranges::min(*given_.patch);
@@ -153,44 +173,55 @@ class Planner {
     while (set.depth < 4 && side >= 4 * (set.stride << (set.depth + 1))) ++set.depth;
     if (!plan.encoder.empty()) set.depth = 5 - set.stride;
     set.depth = given_.depth.value_or(set.depth);
-    plan.reasons["depth"] = plan.encoder.empty() ? "the lowest level keeps 4 pixels of a patch or more"
-                                                 : "three stages of the " + plan.encoder;
+    plan.reasons["depth"] = plan.encoder.empty()
+                                ? "the lowest level keeps 4 pixels of a patch or more"
+                                : "three stages of the " + plan.encoder;
+    if (!plan.encoder.empty() && set.stride == 4)
+      refuse("with an encoder, --stride must be 1 or 2");
     if (!plan.encoder.empty() && (set.depth + set.stride < 3 || set.depth + set.stride > 6)) {
-      refuse(fmt::format("--depth is {}, but with an encoder and --stride {} it must be from {} to {}",
-                         set.depth, set.stride, 3 - set.stride, 6 - set.stride));
+      refuse(
+          fmt::format("--depth is {}, but with an encoder and --stride {} it must be from {} to {}",
+                      set.depth, set.stride, 3 - set.stride, 6 - set.stride));
     }
+  }
 
-    // A wider network is better only if it can still see enough pixels.
-    constexpr double enough_pixels = 4e8;
+  /// A wider network is better only if it can still take enough steps.
+  void choose_width() {
+    constexpr double enough_steps = 2000;
     for (const std::int64_t width : {64, 48, 32, 16}) {
-      set.width = width;
-      if (affordable_pixels() >= enough_pixels) break;
+      set.width = given_.width.value_or(plan.encoder.empty() ? width : 16 * set.stride);
+      plan.widest = std::max<std::int64_t>(128, 4 * set.width);
+      if (affordable_steps() >= enough_steps) break;
     }
-    if (!plan.encoder.empty()) set.width = 16 * set.stride;
-    set.width = given_.width.value_or(set.width);
-    plan.reasons["width"] = "the widest that the time can train";
+    plan.reasons["width"] =
+        plan.encoder.empty() ? "the widest that the time can train" : "a light decoder";
   }
 
   void choose_patches() {
-    const std::int64_t unit = architecture().unit();
+    const std::int64_t unit = plan.architecture(axes_).unit();
     set.patch = given_.patch.value_or(std::vector<std::int64_t>());
     if (set.patch.size() == 1) set.patch.resize(axes_, set.patch[0]);
     for (std::size_t a = axes_; !given_.patch && a-- > 0;)
       set.patch.push_back(rounded_up(std::min(wanted_side(), print_.median_size[a]), unit));
-    if (set.patch.size() != axes_ || std::ranges::any_of(set.patch, [&](std::int64_t n) { return n % unit != 0; })) {
-      refuse(fmt::format("--patch is {}, but must be 1 or {} multiples of {}", flag_text(set.patch), axes_, unit),
+    if (set.patch.size() != axes_ ||
+        std::ranges::any_of(set.patch, [&](std::int64_t n) { return n % unit != 0; })) {
+      refuse(fmt::format("--patch is {}, but must be 1 or {} multiples of {}", flag_text(set.patch),
+                         axes_, unit),
              "choose another, or a lower --depth");
     }
-    plan.reasons["patch"] = fmt::format("objects are up to about {:.0f} pixels across, in images of {}",
-                                        extent_, size_text(print_.median_size));
+    plan.reasons["patch"] =
+        fmt::format("objects are up to about {:.0f} pixels across, in images of {}", extent_,
+                    size_text(print_.median_size));
 
     // Batch norm needs many patches, and learning needs many steps.
-    const double pixels = std::clamp(affordable_pixels() / 4000, 65536.0, 1048576.0);
-    const auto fits = std::llround(pixels / static_cast<double>(volume_of(set.patch)));
-    set.batch = given_.batch.value_or(std::clamp<std::int64_t>(fits, 6, 32));
+    const double more = std::sqrt(std::clamp(effort_ / 240, 1.0, 16.0));
+    const double fits = 32768 * static_cast<double>(volume_of(filled(axes_, set.stride))) /
+                        static_cast<double>(volume_of(set.patch));
+    set.batch = given_.batch.value_or(std::llround(std::clamp(fits * more, 6.0, 16 * more)));
     plan.reasons["batch"] = "enough for batch norm, and few enough for many steps";
     if (set.batch * volume_of(set.patch) < 2 * volume_of(filled(axes_, unit)))
-      refuse("a batch has only one pixel at the network's lowest level", "raise --batch or --patch");
+      refuse("a batch has only one pixel at the network's lowest level",
+             "raise --batch or --patch");
   }
 
   void choose_sampling() {
@@ -200,7 +231,8 @@ class Planner {
 
     const double commonest = print_.classes[print_.background].share;
     for (const ClassPrint& own : print_.classes)
-      set.class_weights.push_back(in_hundredths(std::min(std::pow(commonest / own.share, 0.3), 5.0)));
+      set.class_weights.push_back(
+          in_hundredths(std::min(std::pow(commonest / own.share, 0.3), 5.0)));
     set.class_weights = given_.class_weights.value_or(set.class_weights);
     plan.reasons["class-weights"] = "rare classes count for more";
     if (set.class_weights.size() != print_.classes.size()) {
@@ -208,22 +240,28 @@ class Planner {
                          set.class_weights.size(), print_.classes.size()),
              "give one for each, in the order of their values");
     }
-    set.zoom = given_.zoom.value_or(edge_ > 0.7 ? 1 : 1.3);
-    plan.reasons["zoom"] = edge_ > 0.7 ? "resampling would break the thinnest lines" : "objects may be of other sizes";
+    set.zoom = given_.zoom.value_or(edge_ > 0.7 ? 1 : 1.4);
+    plan.reasons["zoom"] =
+        edge_ > 0.7 ? "resampling would break the thinnest lines" : "objects may be of other sizes";
   }
 
   void choose_schedule() {
-    const double steps = affordable_pixels() / static_cast<double>(set.batch * volume_of(set.patch));
+    const double steps = affordable_steps();
     // A small set is learned long before the effort is spent.
-    const double most = is_timed_ ? 1e9 : std::max(600.0, 300 * static_cast<double>(print_.pixels) /
-                                                              static_cast<double>(set.batch * volume_of(set.patch)));
+    const double most =
+        is_timed_ ? 1e9
+                  : std::max(600.0, 300 * static_cast<double>(print_.pixels) /
+                                        static_cast<double>(set.batch * volume_of(set.patch)));
     set.steps = given_.steps.value_or(rounded_up(std::llround(std::clamp(steps, 50.0, most)), 50));
-    plan.reasons["steps"] = is_timed_ ? "a first guess, which the clock will correct"
-                                      : fmt::format("for {:.3g} million labelled pixels and {} classes",
-                                                    static_cast<double>(print_.labelled) / 1e6, print_.classes.size());
+    plan.reasons["steps"] =
+        is_timed_ ? "a first guess, which the clock will correct"
+                  : fmt::format("for {:.3g} million labelled pixels and {} classes",
+                                static_cast<double>(print_.labelled) / 1e6, print_.classes.size());
     set.warmup = given_.warmup.value_or(std::clamp<std::int64_t>(set.steps / 25, 1, 200));
-    set.validate_every = given_.validate_every.value_or(std::max<std::int64_t>(set.steps / 10, 10));
-    set.lr = given_.lr.value_or(start_.earlier ? 1.5e-3 : (plan.encoder.empty() ? 4e-3 : 3e-3));
+    set.validate_every =
+        given_.validate_every.value_or(std::max<std::int64_t>((set.steps + 7) / 8, 10));
+    set.optimizer = given_.optimizer.value_or("muon");
+    set.lr = given_.lr.value_or(start_.weights.empty() ? 3e-3 : 2e-3);
     set.precision = given_.precision.value_or("float32");
     set.seed = given_.seed.value_or(0);
   }
@@ -236,8 +274,9 @@ class Planner {
   std::size_t axes_;
   bool is_timed_;
   Settings& set = plan.settings;
-  double effort_ = 0;  ///< In the seconds of `seconds_per_pixel`.
+  double effort_ = 0;  ///< In the seconds of `seconds_per_step`.
   double edge_ = 0;    ///< Of the finest class but the background.
+  double mean_edge_ = 0;
   double extent_ = 0;  ///< Of the largest.
 };
 
@@ -263,8 +302,7 @@ Description describe(const Plan& plan, const Dataset& data, const Fingerprint& p
   const std::size_t axes = print.median_size.size();
   input = scaled_by(meaning_of<Scaling>(set.scaling, scaling_words), input, print);
   input.positions = axes_in(set.position, axes);
-  return {{static_cast<std::int64_t>(axes), plan.encoder, set.width, set.depth, set.stride, plan.merges},
-          input, data.classes, data.rules, axes_in(set.flip, axes)};
+  return {plan.architecture(axes), input, data.classes, data.rules, axes_in(set.flip, axes)};
 }
 
 }  // namespace spool::segment

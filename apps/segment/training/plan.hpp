@@ -12,7 +12,18 @@ namespace spool::segment {
 
 struct Plan {
   /// The patch with x last, as tensors have it.
-  [[nodiscard]] Shape patch() const { return std::vector(settings.patch.rbegin(), settings.patch.rend()); }
+  [[nodiscard]] Shape patch() const {
+    return std::vector(settings.patch.rbegin(), settings.patch.rend());
+  }
+  [[nodiscard]] Architecture architecture(std::size_t axes) const {
+    return {static_cast<std::int64_t>(axes),
+            encoder,
+            settings.width,
+            settings.depth,
+            settings.stride,
+            merges,
+            widest};
+  }
   void print() const;
 
   Settings settings;
@@ -20,6 +31,7 @@ struct Plan {
   std::map<std::string, std::string> reasons;
   std::string encoder;
   std::int64_t merges = 1;
+  std::int64_t widest = 0;
 };
 
 /// It depends only on its arguments, and not on the machine. `seconds` is the time that the user

@@ -33,28 +33,59 @@ Model model_on(Device device, const Description& description, const Settings& se
   return model;
 }
 
+/// Muon has the 3x3 filters, but not those that read the image or that are pretrained.
+std::vector<Parameter> parameters_for(bool muon, const Model& model, const Settings& settings) {
+  std::vector<Parameter> chosen;
+  for (const auto& [key, parameter] : model.net->named_parameters()) {
+    const bool is_inner = parameter.dim() > 2 && parameter.size(-1) == 3 &&
+                          key != model.net->first_weight() && !key.starts_with("encoder.");
+    if ((is_inner && settings.optimizer == "muon") == muon) chosen.push_back(parameter);
+  }
+  return chosen;
+}
+
 /// Format 1 had one recipe, so it has no record.
 Record record_of_format_1(const StateDict& state) {
   const auto size_of = [&](const char* key, int dim) { return state.at(key).size(dim); };
   std::int64_t depth = 0;
   while (state.contains(fmt::format("model.up.{}.weight", depth))) ++depth;
   const Settings settings = {
-      .scaling = "plain", .position = "none", .stride = 1, .depth = depth,
-      .width = size_of("model.head.weight", 1), .patch = {64, 64}, .batch = 16, .rare = 0,
+      .scaling = "plain",
+      .position = "none",
+      .stride = 1,
+      .depth = depth,
+      .width = size_of("model.head.weight", 1),
+      .patch = {64, 64},
+      .batch = 16,
+      .rare = 0,
       .class_weights = std::vector<double>(size_of("model.head.weight", 0), 1),
-      .flip = "xy", .rotate = "none", .zoom = 1, .jitter = 0,
-      .steps = state.at("steps.value").item<std::int64_t>(), .warmup = 20, .lr = 2e-3,
-      .validate_every = 100, .precision = "float32",
+      .flip = "xy",
+      .rotate = "none",
+      .zoom = 1,
+      .jitter = 0,
+      .steps = state.at("steps.value").item<std::int64_t>(),
+      .warmup = 20,
+      .optimizer = "adam",
+      .lr = 2e-3,
+      .validate_every = 100,
+      .precision = "float32",
       .seed = static_cast<std::uint64_t>(state.at("seed.value").item<std::int64_t>())};
   const auto seconds = state.at("seconds.value").item<double>();
-  return {.plan = {settings, {}, "", 2}, .bands = Bands::visible, .channels = 3, .takes_gray = true,
-          .splits_in_fifths = true, .seconds = seconds, .train_seconds = seconds};
+  return {.plan = {settings, {}, "", 2, unlimited_width},
+          .bands = Bands::visible,
+          .channels = 3,
+          .takes_gray = true,
+          .splits_in_fifths = true,
+          .seconds = seconds,
+          .train_seconds = seconds};
 }
 
 /// What format 1 knows its data by.
 std::int64_t checksum_of_format_1(const Dataset& data) {
   std::uint64_t hash = 0;
-  const auto add = [&](std::int64_t number) { hash = (hash * 1'000'003) + static_cast<std::uint64_t>(number); };
+  const auto add = [&](std::int64_t number) {
+    hash = (hash * 1'000'003) + static_cast<std::uint64_t>(number);
+  };
   std::ranges::for_each(data.classes.values, add);
   for (const Sample* sample : data.side(false)) {
     std::int64_t labels = 0;
@@ -70,6 +101,7 @@ void for_each_field(R& record, const Visit& visit) {
   visit("reasons", record.plan.reasons);
   visit("encoder", record.plan.encoder);
   visit("merges", record.plan.merges);
+  visit("widest", record.plan.widest);
   visit("data_hash", record.data_hash);
   visit("start_hash", record.start_hash);
   visit("start_flags", record.start_flags);
@@ -107,7 +139,8 @@ Record read_record(const fs::path& file) {
 
 void require_same_data(const fs::path& file, const Record& record, const Dataset& data) {
   if (record.data_hash != 0 ? record.data_hash == data.hash()
-                            : io::load(file).at("fingerprint.value").item<std::int64_t>() == checksum_of_format_1(data))
+                            : io::load(file).at("fingerprint.value").item<std::int64_t>() ==
+                                  checksum_of_format_1(data))
     return;
   refuse(fmt::format("{} is a run on other images, masks or classes", shown(file)),
          "pass the folders and flags that it began with");
@@ -116,9 +149,10 @@ void require_same_data(const fs::path& file, const Record& record, const Dataset
 Run::Run(Record record, const Description& description, Device device)
     : Record(std::move(record)),
       model(model_on(device, description, plan.settings)),
-      optimizer(*model.net, {.lr = plan.settings.lr, .betas = {0.9, 0.99}, .weight_decay = 0.02}),
+      adam(parameters_for(false, model, plan.settings),
+           {.lr = plan.settings.lr, .betas = {0.9, 0.99}, .weight_decay = 0.02}),
       scaler({.init_scale = 1024, .enabled = plan.settings.precision == "float16"}) {
-  if (const nn::Module* encoder = model.net->encoder()) optimizer.add_group(*encoder, {});
+  if (plan.settings.optimizer == "muon") muon.emplace(parameters_for(true, model, plan.settings));
 }
 
 std::optional<Validation> Run::best() const {
@@ -139,9 +173,13 @@ void Run::save(const fs::path& file) {
   for (const Validation& v : validations) json["validations"].push_back({v.step, v.mean_iou});
   Tensor all_losses = tensor(losses);
   Kept kept = {&best_weights};
-  io::TrainingState({{"model", *model.net}, {"optimizer", optimizer}, {"scaler", scaler},
-                     {"losses", all_losses}, {"best", kept}})
-      .save(file, {.metadata = {{metadata_key, dumped(json)}}});
+  io::TrainingState state({{"model", *model.net},
+                           {"optimizer", adam},
+                           {"scaler", scaler},
+                           {"losses", all_losses},
+                           {"best", kept}});
+  if (muon) state.add({"muon", *muon});
+  state.save(file, {.metadata = {{metadata_key, dumped(json)}}});
 }
 
 void Run::load(const fs::path& file) {
@@ -155,7 +193,8 @@ void Run::load(const fs::path& file) {
     best_weights = strip_prefix(state, "best.");
   }
   model.net->load_state_dict(strip_prefix(state, "model."));
-  optimizer.load_state_dict(strip_prefix(state, "optimizer."));
+  adam.load_state_dict(strip_prefix(state, "optimizer."));
+  if (muon) muon->load_state_dict(strip_prefix(state, "muon."));
   losses = state.at("losses.value").to_vector<double>();
 }
 

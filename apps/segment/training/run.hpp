@@ -6,6 +6,7 @@
 #include <spool/optim/adam.hpp>
 
 #include "report/report.hpp"
+#include "training/muon.hpp"
 #include "training/plan.hpp"
 
 namespace spool::segment {
@@ -35,7 +36,8 @@ struct Record {
 /// The record in a run's file. `data_hash` is 0 for format 1, which has a weaker check.
 Record read_record(const std::filesystem::path& file);
 
-void require_same_data(const std::filesystem::path& file, const Record& record, const Dataset& data);
+void require_same_data(const std::filesystem::path& file, const Record& record,
+                       const Dataset& data);
 
 struct Run : Record {
   Run(Record record, const Description& description, Device device);
@@ -48,7 +50,8 @@ struct Run : Record {
   [[nodiscard]] std::optional<Validation> best() const;
 
   Model model;
-  optim::AdamW optimizer;
+  optim::AdamW adam;
+  std::optional<Muon> muon;
   GradScaler scaler;
   std::vector<double> losses;
   std::vector<Validation> validations;

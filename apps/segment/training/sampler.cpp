@@ -9,7 +9,8 @@ template <class Items, class Weight>
 std::vector<double> running_totals(const Items& items, const Weight& weight) {
   std::vector<double> totals;
   totals.reserve(items.size());
-  for (const auto& item : items) totals.push_back((totals.empty() ? 0 : totals.back()) + weight(item));
+  for (const auto& item : items)
+    totals.push_back((totals.empty() ? 0 : totals.back()) + weight(item));
   return totals;
 }
 
@@ -28,15 +29,18 @@ using Taps = std::vector<Tap>;
 Taps taps_along(double center, std::int64_t count, double step, std::int64_t length) {
   const double span = static_cast<double>(count) * step;
   const double slack = static_cast<double>(length) - span;
-  const double start = std::round(std::clamp(center - (span / 2), std::min(slack, 0.0), std::max(slack, 0.0)));
-  const auto within = [&](double at) { return std::clamp<std::int64_t>(std::llround(std::floor(at)), 0, length - 1); };
+  const double start =
+      std::round(std::clamp(center - (span / 2), std::min(slack, 0.0), std::max(slack, 0.0)));
+  const auto within = [&](double at) {
+    return std::clamp<std::int64_t>(std::llround(std::floor(at)), 0, length - 1);
+  };
   Taps taps;
   for (std::int64_t i = 0; i < count; ++i) {
     const double at = start + ((static_cast<double>(i) + 0.5) * step);
     const double inside = std::clamp(at, 0.5, static_cast<double>(length) - 0.5);
     taps.push_back({within(at - 0.5), within(at + 0.5), within(at),
-                    static_cast<float>(at - 0.5 - std::floor(at - 0.5)), position_value(inside, length),
-                    at >= 0 && at < static_cast<double>(length)});
+                    static_cast<float>(at - 0.5 - std::floor(at - 0.5)),
+                    position_value(inside, length), at >= 0 && at < static_cast<double>(length)});
   }
   return taps;
 }
@@ -81,11 +85,14 @@ void resample(const Store::Window& window, const Grid& grid, const Shape& patch,
     }
     blend(corners, line, window.samples.data(), input.channels, width, image);
     for (const Tap& tap : line)
-      *labels++ = whole.is_inside && tap.is_inside ? window.places[whole.nearest + tap.nearest] : unlabelled;
+      *labels++ = whole.is_inside && tap.is_inside ? window.places[whole.nearest + tap.nearest]
+                                                   : unlabelled;
     for (std::size_t p = 0; p < input.positions.size(); ++p) {
-      const std::size_t a = std::ranges::find(grid.sources, input.positions[p]) - grid.sources.begin();
+      const std::size_t a =
+          std::ranges::find(grid.sources, input.positions[p]) - grid.sources.begin();
       for (std::size_t i = 0; i < line.size(); ++i)
-        image[(i * width) + input.channels + p] = grid.axes[a][a + 1 == patch.size() ? i : point[a]].position;
+        image[(i * width) + input.channels + p] =
+            grid.axes[a][a + 1 == patch.size() ? i : point[a]].position;
     }
     image += line.size() * width;
   });
@@ -102,19 +109,28 @@ std::pair<Tensor, Tensor> Batch::to_tensors(Device device) && {
           tensor(std::move(labels), shape).to(device)};
 }
 
-Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, const Input& input)
+Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan,
+                 const Input& input)
     : data_(data),
       print_(print),
       settings_(plan.settings),
       patch_(plan.patch()),
       input_(input),
       flips_(axes_in(plan.settings.flip, patch_.size())),
-      // A large image counts for more than a small one, but less than its pixels would make it.
-      images_(running_totals(print.samples, [](const Sample* s) { return std::sqrt(volume_of(s->size)); })),
-      by_rarity_(running_totals(print.classes, [](const ClassPrint& c) { return c.uses.empty() ? 0 : 1 / std::sqrt(c.share); })),
-      by_share_(running_totals(print.classes, [](const ClassPrint& c) { return static_cast<double>(c.pixels); })) {
+      // Each pixel is as likely as any other, unless one huge image would then take every patch.
+      images_(running_totals(print.samples,
+                             [&](const Sample* s) {
+                               return static_cast<double>(
+                                   std::min(volume_of(s->size), 16 * volume_of(print.median_size)));
+                             })),
+      by_rarity_(running_totals(
+          print.classes,
+          [](const ClassPrint& c) { return c.uses.empty() ? 0 : 1 / std::sqrt(c.share); })),
+      by_share_(running_totals(print.classes,
+                               [](const ClassPrint& c) { return static_cast<double>(c.pixels); })) {
   for (const ClassPrint& own : print.classes)
-    uses_.push_back(running_totals(own.uses, [](const auto& use) { return std::sqrt(use.second->pixels); }));
+    uses_.push_back(
+        running_totals(own.uses, [](const auto& use) { return std::sqrt(use.second->pixels); }));
 }
 
 Sampler::Place Sampler::choose_place(Random& random) const {
@@ -130,7 +146,8 @@ Sampler::Place Sampler::choose_place(Random& random) const {
   const auto& [sample, region] = print_.classes[label].uses[random.weighted(uses_[label])];
   place.sample = sample;
   const double reach = 0.35 * static_cast<double>(std::ranges::min(patch_));
-  for (const std::int64_t at : point_at(region->anchors[random.below(region->anchors.size())], sample->size))
+  for (const std::int64_t at :
+       point_at(region->anchors[random.below(region->anchors.size())], sample->size))
     place.center.push_back(static_cast<double>(at) + (reach * random.signed_share()));
   return place;
 }
@@ -138,7 +155,8 @@ Sampler::Place Sampler::choose_place(Random& random) const {
 void Sampler::cut_patch(Random& random, float* image, std::uint8_t* labels) const {
   const auto [sample, center] = choose_place(random);
   const std::size_t axes = patch_.size();
-  // Some patches keep their own pixels, since resampling smooths the noise that prediction will see.
+  // Some patches keep their own pixels, since resampling smooths the noise that prediction will
+  // see.
   const double step = random.share() < 0.3 ? 1 : std::pow(settings_.zoom, random.signed_share());
   Grid grid = {Box::whole(sample->size), {}, std::vector<std::size_t>(axes)};
   std::iota(grid.sources.begin(), grid.sources.end(), 0);
@@ -152,7 +170,8 @@ void Sampler::cut_patch(Random& random, float* image, std::uint8_t* labels) cons
 
   for (std::size_t a = 0; a < axes; ++a) {
     const std::size_t source = grid.sources[a];
-    Taps& taps = grid.axes.emplace_back(taps_along(center[source], patch_[a], step, sample->size[source]));
+    Taps& taps =
+        grid.axes.emplace_back(taps_along(center[source], patch_[a], step, sample->size[source]));
     grid.box.start[source] = taps.front().before;
     grid.box.size[source] = taps.back().after + 1 - taps.front().before;
     if (is_flipped[source]) std::ranges::reverse(taps);
@@ -163,7 +182,8 @@ void Sampler::cut_patch(Random& random, float* image, std::uint8_t* labels) cons
     along[source] = 1;
     const std::int64_t stride = offset_of(along, grid.box.size);
     for (Tap& tap : grid.axes[a]) {
-      for (std::int64_t* at : {&tap.before, &tap.after, &tap.nearest}) *at = (*at - grid.box.start[source]) * stride;
+      for (std::int64_t* at : {&tap.before, &tap.after, &tap.nearest})
+        *at = (*at - grid.box.start[source]) * stride;
     }
   }
 

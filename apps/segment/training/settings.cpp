@@ -6,7 +6,8 @@ namespace spool::segment {
 
 Json json_of(const Settings& settings) {
   Json json;
-  for_each_setting([&](const char* flag, const char*, const auto& value) { json[flag] = value; }, settings);
+  for_each_setting([&](const char* flag, const char*, const auto& value) { json[flag] = value; },
+                   settings);
   return json;
 }
 
@@ -22,7 +23,8 @@ Json json_of(const Choices& choices) {
 
 Settings settings_from(const Json& json) {
   Settings settings{};
-  for_each_setting([&](const char* flag, const char*, auto& value) { json.at(flag).get_to(value); }, settings);
+  for_each_setting([&](const char* flag, const char*, auto& value) { json.at(flag).get_to(value); },
+                   settings);
   return settings;
 }
 

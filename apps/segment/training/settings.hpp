@@ -29,6 +29,7 @@ struct BasicSettings {
   Field<double> jitter;
   Field<std::int64_t> steps;
   Field<std::int64_t> warmup;
+  Field<std::string> optimizer;
   Field<double> lr;
   Field<std::int64_t> validate_every;
   Field<std::string> precision;
@@ -42,14 +43,19 @@ using Settings = BasicSettings<std::type_identity_t>;
 /// Calls `visit` with each setting's flag and help, and its field in each of `settings`.
 template <class Visit, class... S>
 void for_each_setting(const Visit& visit, S&... s) {
-  visit("scaling", "Scale by each image's own levels, by the set's, or by a plain mean and deviation", s.scaling...);
-  visit("position", "The axes along which the network is told where a pixel is: x, y, xy or none", s.position...);
-  visit("stride", "1 to work at the images' full size, or 2 at half of it", s.stride...);
+  visit("scaling",
+        "Scale by each image's own levels, by the set's, or by a plain mean and deviation",
+        s.scaling...);
+  visit("position", "The axes along which the network is told where a pixel is: x, y, xy or none",
+        s.position...);
+  visit("stride", "1 to work at the images' full size, or 2 or 4 at a half or a quarter of it",
+        s.stride...);
   visit("depth", "How often the network halves the size", s.depth...);
   visit("width", "The network's channels at its finest level", s.width...);
   visit("patch", "The side of a training patch, or its width and height", s.patch...);
   visit("batch", "The patches in a step", s.batch...);
-  visit("rare", "The share of patches that are placed on a class, the rarer the likelier", s.rare...);
+  visit("rare", "The share of patches that are placed on a class, the rarer the likelier",
+        s.rare...);
   visit("class-weights", "Each class's factor in the cross-entropy", s.class_weights...);
   visit("flip", "The axes to flip patches along: x, y, xy or none", s.flip...);
   visit("rotate", "xy to give patches quarter turns, or none", s.rotate...);
@@ -57,7 +63,9 @@ void for_each_setting(const Visit& visit, S&... s) {
   visit("jitter", "How far a patch's brightness and contrast are varied", s.jitter...);
   visit("steps", "How many batches to train on", s.steps...);
   visit("warmup", "The steps over which the rate rises", s.warmup...);
-  visit("lr", "The highest learning rate", s.lr...);
+  visit("optimizer", "Muon for the inner filters and AdamW for the rest, or AdamW for all",
+        s.optimizer...);
+  visit("lr", "AdamW's highest learning rate; Muon's is five times that", s.lr...);
   visit("validate-every", "Steps between validations", s.validate_every...);
   visit("precision", "Of the convolutions", s.precision...);
   visit("seed", "Fixes the first weights and the patches", s.seed...);

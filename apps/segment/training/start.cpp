@@ -21,15 +21,18 @@ std::string kind_of(const StateDict& weights, const std::string& file) {
     const StateDict wanted = ResNet(kind.name, 3, 4, 0.1).state_dict();
     const auto is_there = [&](const auto& entry) {
       const auto found = weights.find(entry.first);
-      return !is_needed(entry) || (found != weights.end() && found->second.shape() == entry.second.shape());
+      return !is_needed(entry) ||
+             (found != weights.end() && found->second.shape() == entry.second.shape());
     };
     if (std::ranges::all_of(wanted, is_there) &&
         std::ranges::count_if(wanted, is_needed) == std::ranges::count_if(weights, is_needed))
       return std::string(kind.name);
   }
-  refuse(fmt::format("{} does not have the weights of a ResNet-18, 34 or 50 under timm's names", shown(file)),
-         "pass the model.safetensors of timm/resnet18.a1_in1k or the like; for a model of segment's "
-         "own, pass --init");
+  refuse(
+      fmt::format("{} does not have the weights of a ResNet-18, 34 or 50 under timm's names",
+                  shown(file)),
+      "pass the model.safetensors of timm/resnet18.a1_in1k or the like; for a model of segment's "
+      "own, pass --init");
 }
 
 /// Filters for RGB as filters for `channels`, such that a grey image gives what it did. With more
@@ -55,7 +58,8 @@ Tensor with_positions(const Tensor& filters, const Input& input, const Input& be
 }
 
 /// The earlier class that is the same as class `i`: by name where both have one, or else by value.
-std::optional<std::int64_t> earlier_class(const Classes& now, std::size_t i, const Classes& before) {
+std::optional<std::int64_t> earlier_class(const Classes& now, std::size_t i,
+                                          const Classes& before) {
   for (std::size_t j = 0; j < before.values.size(); ++j) {
     const bool are_named = !now.names.empty() && !before.names.empty();
     if (are_named ? now.name(i) == before.name(j)
@@ -84,9 +88,11 @@ Start::Start(const std::string& encoder_file, const std::string& model_place) {
 
 void Start::give_to(Model& model, const Fingerprint& print) const {
   StateDict state = model.net->state_dict();
-  // Otherwise the first steps would go to pushing rare classes down, from which they are slow to rise.
+  // Otherwise the first steps would go to pushing rare classes down, from which they are slow to
+  // rise.
   std::vector<double> priors;
-  for (const ClassPrint& own : print.classes) priors.push_back(0.7 * std::log(std::max(own.share, 1e-3)));
+  for (const ClassPrint& own : print.classes)
+    priors.push_back(0.7 * std::log(std::max(own.share, 1e-3)));
   for (auto& [key, value] : state) value = value.to(Device::cpu());
   state.at("head.bias") = tensor(priors).to(DType::float32);
   for (auto& [key, value] : state) {

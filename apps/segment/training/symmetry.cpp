@@ -63,8 +63,11 @@ struct Ray {
 struct Surroundings {
   Surroundings(const Dataset& data, const Sample& sample, std::int64_t anchor)
       : center(point_at(anchor, sample.size)),
-        box(Box{center, filled(center.size(), 1)}.grown(ray_length).within(Box::whole(sample.size))),
-        window(sample.read(*data.store, box, Scaler::for_display(sample.channels, sample.levels))) {}
+        box(Box{center, filled(center.size(), 1)}
+                .grown(ray_length)
+                .within(Box::whole(sample.size))),
+        window(sample.read(*data.store, box, Scaler::for_display(sample.channels, sample.levels))) {
+  }
 
   [[nodiscard]] std::int64_t room(const Shape& direction) const {
     std::int64_t steps = ray_length;
@@ -111,7 +114,8 @@ struct Comparison {
     const Ray a = around.cast(from, steps);
     const Ray b = around.cast(to, steps);
     const std::size_t classes = votes.size() - 3;
-    for (std::size_t k = 0; k < classes; ++k) votes[k].add((a.labels[k] ? 1 : 0) - (b.labels[k] ? 1 : 0), 0);
+    for (std::size_t k = 0; k < classes; ++k)
+      votes[k].add((a.labels[k] ? 1 : 0) - (b.labels[k] ? 1 : 0), 0);
     const bool both_left = a.labels.any() && b.labels.any();
     votes[classes].add(std::log((a.run + 1) / (b.run + 1)), 0.3);
     votes[classes + 1].add(both_left ? a.darkest - b.darkest : 0, 0.3);
@@ -145,14 +149,16 @@ std::vector<std::size_t> changes_seen_by(const ClassPrint& own, const Dataset& d
     const std::size_t anchors = region->anchors.size();
     const std::size_t points = std::min(anchors, most_points / images);
     for (std::size_t p = 0; p < points; ++p) {
-      const Surroundings around(data, *sample, region->anchors[((2 * p) + 1) * anchors / (2 * points)]);
+      const Surroundings around(data, *sample,
+                                region->anchors[((2 * p) + 1) * anchors / (2 * points)]);
       for (Comparison& comparison : all) comparison.add(around);
     }
     for (Comparison& comparison : all) std::ranges::for_each(comparison.votes, &Votes::end_image);
   }
   std::vector<std::size_t> changes;
   for (const Comparison& comparison : all) {
-    if (std::ranges::any_of(comparison.votes, [](const Votes& v) { return v.are_lopsided(0.33, 3); }))
+    if (std::ranges::any_of(comparison.votes,
+                            [](const Votes& v) { return v.are_lopsided(0.33, 3); }))
       changes.push_back(comparison.change);
   }
   return changes;
@@ -164,8 +170,10 @@ std::string order_along(std::size_t axis, const Fingerprint& print, const Classe
   for (const Sample* sample : print.samples) {
     for (const Region& a : sample->regions) {
       for (const Region& b : sample->regions) {
-        if (a.label > b.label || b.label == unlabelled || (a.label == b.label && &a != &b)) continue;
-        if (a.label != b.label && (a.label == print.background || b.label == print.background)) continue;
+        if (a.label > b.label || b.label == unlabelled || (a.label == b.label && &a != &b))
+          continue;
+        if (a.label != b.label && (a.label == print.background || b.label == print.background))
+          continue;
         Votes& votes = pairs[{a.label, b.label}];
         votes.add(a.center[axis] - (&a == &b ? 0.5 : b.center[axis]), &a == &b ? 0.06 : 0.02);
         votes.end_image();

@@ -1,4 +1,4 @@
-// AdamW minimises weighted cross-entropy plus soft Dice loss. Its rate rises, stays, and then falls
+// The loss is weighted cross-entropy plus soft Dice loss. The rate rises, stays, and then falls
 // to 0 in a straight line. Until it falls, no step depends on how many there will be, so a run that
 // sets that number by the clock is the very run that was given it from the start.
 
@@ -15,10 +15,10 @@ namespace spool::segment {
 namespace {
 
 constexpr double falling_share = 0.5;
-constexpr double encoder_rate = 1;       ///< Of a pretrained part, as a share of the rest's.
+constexpr double muon_rate = 5;          ///< As a multiple of AdamW's.
 constexpr std::int64_t least_share = 4;  ///< Of a rank. With many ranks, the batch grows.
 /// Predicting a pixel takes about this much of the time of training on one.
-constexpr double prediction_cost = 0.4;
+constexpr double prediction_cost = 0.33;
 
 volatile std::sig_atomic_t stop_signal = 0;
 
@@ -33,26 +33,32 @@ void catch_stop_signals() {
 
 /// It is 1 until the rate starts to fall.
 double fall_at(std::int64_t step, std::int64_t steps) {
-  return std::min(1.0, static_cast<double>(steps - step) / (falling_share * static_cast<double>(steps)));
+  return std::min(1.0,
+                  static_cast<double>(steps - step) / (falling_share * static_cast<double>(steps)));
 }
 
 double take_step(Run& run, Batch batch, Team& team) {
   const Settings& set = run.plan.settings;
   const double rise = static_cast<double>(run.done() + 1) / static_cast<double>(set.warmup);
   const double rate = set.lr * std::min(rise, 1.0) * fall_at(run.done(), set.steps);
-  run.optimizer.set_lr(rate);
-  if (run.optimizer.group_count() > 1) run.optimizer.set_lr(rate * encoder_rate, 1);
+  run.adam.set_lr(rate);
+  if (run.muon) run.muon->set_lr(rate * muon_rate);
 
   const Device device = run.model.net->device();
   const auto [images, labels] = std::move(batch).to_tensors(device);
   const Tensor weights = tensor(set.class_weights).to(DType::float32).to(device);
-  const Autocast precision(set.precision == "float32" ? DType::float32
-                           : set.precision == "float16" ? DType::float16 : DType::bfloat16);
   Tape tape;
-  const Tensor logits = (*run.model.net)(images);
-  const Tensor loss = cross_entropy(logits, labels, {.weight = weights, .ignore_index = unlabelled}) +
-                      dice_loss(softmax(logits, 1), labels, {.ignore_index = unlabelled});
-  run.scaler.step(run.optimizer, team.average(tape.backward(run.scaler.scale(loss))));
+  const Tensor logits = [&](const Tensor& input) {
+    const Autocast precision(set.precision == "float32"   ? DType::float32
+                             : set.precision == "float16" ? DType::float16
+                                                          : DType::bfloat16);
+    return (*run.model.net)(input).to(DType::float32);
+  }(images);
+  const Tensor loss =
+      cross_entropy(logits, labels, {.weight = weights, .ignore_index = unlabelled}) +
+      dice_loss(softmax(logits, 1), labels, {.ignore_index = unlabelled});
+  const Gradients gradients = team.average(tape.backward(run.scaler.scale(loss)));
+  if (!run.muon || run.scaler.step(*run.muon, gradients)) run.scaler.step(run.adam, gradients);
   return team.mean(loss.item<double>());
 }
 
@@ -76,18 +82,22 @@ class Pacer {
     if (timed <= 0) return;
     Settings& set = run_.plan.settings;
     pace_ = (now - start_) / static_cast<double>(timed);
-    if (timed < set.validate_every) pace_ *= 1 + (validation_steps_ / static_cast<double>(set.validate_every));
+    if (timed < set.validate_every)
+      pace_ *= 1 + (validation_steps_ / static_cast<double>(set.validate_every));
     if (!run_.minutes || fall_at(run_.done() - 1, set.steps) < 1) return;
     // However long reading and scoring take, training gets a third of the time.
     const double limit = 60 * *run_.minutes;
-    const double left = std::max((0.97 * limit) - now - (closing_steps_ * pace_), (limit / 3) - run_.train_seconds);
+    const double left =
+        std::max((0.97 * limit) - now - (closing_steps_ * pace_), (limit / 3) - run_.train_seconds);
     const auto done = static_cast<double>(run_.done());
-    set.steps = std::llround(std::clamp(done + (left / pace_), std::ceil(done / (1 - falling_share)), 1e9));
+    set.steps =
+        std::llround(std::clamp(done + (left / pace_), std::ceil(done / (1 - falling_share)), 1e9));
   }
 
   /// Whether enough has been timed for `seconds_left`.
   [[nodiscard]] bool has_pace(double now) const {
-    return run_.done() - first_ > 3 && (now - start_ > 2 || run_.done() * 4 > run_.plan.settings.steps);
+    return run_.done() - first_ > 3 &&
+           (now - start_ > 2 || run_.done() * 4 > run_.plan.settings.steps);
   }
 
   [[nodiscard]] double seconds_left() const {
@@ -114,21 +124,25 @@ std::string status_of(const Run& run) {
   const std::int64_t recent = std::min<std::int64_t>(run.done(), 20);
   const double loss = std::accumulate(run.losses.end() - recent, run.losses.end(), 0.0);
   std::string text = fmt::format("loss {:.4f}", loss / static_cast<double>(recent));
-  if (!run.validations.empty()) text += fmt::format("  held-out IoU {:.3f}", run.validations.back().mean_iou);
+  if (!run.validations.empty())
+    text += fmt::format("  held-out IoU {:.3f}", run.validations.back().mean_iou);
   return text;
 }
 
 }  // namespace
 
-int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team, const FitOptions& options) {
+int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team,
+        const FitOptions& options) {
   const Settings& set = run.plan.settings;
   const data::Shard shard = team.shard();
-  const std::int64_t share = std::max(std::min(least_share, set.batch), (set.batch + shard.count - 1) / shard.count);
+  const std::int64_t share =
+      std::max(std::min(least_share, set.batch), (set.batch + shard.count - 1) / shard.count);
   const std::int64_t step_pixels = share * volume_of(run.plan.patch());
   const Sampler sampler(data, print, run.plan, run.model.input);
-  const Validator validator(data, set.validate_every * step_pixels / 8);
+  const Validator validator(data, set.validate_every * step_pixels / 5);
   const auto prepare = [&](std::int64_t step) {
-    return std::async(std::launch::async, [&, step] { return sampler.batch(step, shard.index * share, share); });
+    return std::async(std::launch::async,
+                      [&, step] { return sampler.batch(step, shard.index * share, share); });
   };
 
   catch_stop_signals();
@@ -155,7 +169,8 @@ int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team, con
     }
 
     const bool is_last = run.done() == set.steps;
-    if (is_last || run.done() % set.validate_every == 0) team.on_root([&] { validate(run, validator); });
+    if (is_last || run.done() % set.validate_every == 0)
+      team.on_root([&] { validate(run, validator); });
     const bool stops = team.mean(stop_signal) != 0;
     if (stops || is_last || run.done() % options.save_every == 0) team.on_root(options.save);
     progress.set_total(set.steps);

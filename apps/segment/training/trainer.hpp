@@ -16,6 +16,7 @@ struct FitOptions {
 
 /// Trains until the last step, and returns 0; or until Ctrl-C or a request to end, and returns that
 /// signal. Either way the run is saved.
-int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team, const FitOptions& options);
+int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team,
+        const FitOptions& options);
 
 }  // namespace spool::segment

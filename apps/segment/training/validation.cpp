@@ -19,7 +19,9 @@ void Validator::add(const Sample& sample, std::int64_t anchor) {
   Shape tile = point_at(anchor, sample.size);
   for (std::int64_t& n : tile) n /= part_side;
   const Box box = tiles[offset_of(tile, tiles.counts)];
-  const auto is_same = [&](const auto& part) { return part.first == &sample && part.second.start == box.start; };
+  const auto is_same = [&](const auto& part) {
+    return part.first == &sample && part.second.start == box.start;
+  };
   if (std::ranges::any_of(parts_, is_same)) return;
   parts_.emplace_back(&sample, box);
   pixels_ += volume_of(box.size);
