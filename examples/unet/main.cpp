@@ -8,7 +8,9 @@ namespace {
 
 /// Noisy images [count, 1, 32, 32] of one disc each, and their masks [count, 32, 32].
 std::pair<Tensor, Tensor> discs(std::int64_t count) {
-  const auto from_center = [&] { return arange(32).reshape({32, 1}) - (32 * rand({count, 1, 1})); };
+  const auto from_center = [&] {
+    return arange(32).reshape({1, 32, 1}) - (32 * rand({count, 1, 1}));
+  };
   const Tensor masks = square(from_center()) + square(from_center().transpose(1, 2)) < 64;
   return {masks.unsqueeze(1) + randn({count, 1, 32, 32}), masks};
 }

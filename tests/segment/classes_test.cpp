@@ -11,7 +11,7 @@ Tensor square_at(std::int64_t top, std::int64_t left, std::int64_t side = 6) {
   const auto from = [&](std::int64_t start) {
     return arange(32) >= start && arange(32) < start + side;
   };
-  return from(top).unsqueeze(1) && from(left);
+  return from(top).unsqueeze(1) && from(left).unsqueeze(0);
 }
 
 void write_mask_for(const TempDir& dir, const std::string& name, const Tensor& values,

@@ -122,7 +122,7 @@ TEST_CASE("soft edges and JPEG masks are refused by name, and a threshold mends 
   check_fails(dir, check, "masks/b.png has the value 170");
 
   for (const std::string name : {"a", "b"}) {
-    copy_image(dir, "gray.jpg", "jpeg/images/" + name + ".jpg");
+    copy_image(dir, name == "a" ? "gray.jpg" : "progressive.jpg", "jpeg/images/" + name + ".jpg");
     copy_image(dir, "mask.jpeg", "jpeg/masks/" + name + ".jpg");
   }
   check_fails(dir, "train --images jpeg/images --masks jpeg/masks", "as JPEG compression makes");

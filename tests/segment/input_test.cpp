@@ -24,8 +24,8 @@ Tensor scaled(const vision::Image& image,
 TEST_CASE("gaps, borders and hot pixels leave the scale of the rest alone") {
   manual_seed(0);
   const Tensor clean = 1000 + (30 * randn({1, 80, 80}));
-  const Tensor x = arange(80);
-  const Tensor corner = x < 30 && (x < 30).unsqueeze(1);
+  const Tensor x = arange(80).unsqueeze(0);
+  const Tensor corner = x < 30 && (x < 30).transpose(0, 1);
   const Tensor specks = rand({80, 80}) < 0.01;
   const auto check_rest = [&](const Tensor& odd, const Tensor& values, vision::Image image = {}) {
     image.pixels = where(odd, values, clean);
@@ -43,8 +43,8 @@ TEST_CASE("gaps, borders and hot pixels leave the scale of the rest alone") {
 }
 
 TEST_CASE("a few small objects do count in the scale") {
-  const Tensor x = arange(100);
-  const Tensor pixels = (x < 10 && (x < 10).unsqueeze(1)) * 100 + randn({1, 100, 100});
+  const Tensor x = arange(100).unsqueeze(0);
+  const Tensor pixels = (x < 10 && (x < 10).transpose(0, 1)) * 100 + randn({1, 100, 100});
   CHECK(measure(Picture({pixels}, Bands::all), false).color.deviation ==
         doctest::Approx(10).epsilon(0.03));
 }

@@ -2,8 +2,8 @@
 
 #include "training/plan.hpp"
 
-#include "data/split.hpp"
 #include "support.hpp"
+#include "training/muon.hpp"
 #include "training/sampler.hpp"
 
 TEST_SUITE_BEGIN("segment");
@@ -128,6 +128,18 @@ TEST_CASE("a very rare class is in many patches") {
   Set set(3, [&] { return made++ == 3 ? 2 * block(50, 50, 2, 2) : 1 * disc(); });
   const auto [images, labels] = set.batch({.depth = 1, .patch = {{16, 16}}}, 200);
   CHECK(sum(any((labels == 2).flatten(1), 1)).item<int>() > 50);
+}
+
+TEST_CASE("Muon moves a filter about as far along its weak directions as along its strong ones") {
+  // As a matrix of taps by outputs, the gradient is diagonal, with values from 1 to 30.
+  const Tensor diagonal = eye(9, 3).transpose(0, 1).reshape({3, 1, 3, 3});
+  const Parameter filters("filters", zeros({3, 1, 3, 3}));
+  Muon muon(std::vector{filters});
+  muon.set_lr(0.1);
+  Tape tape;
+  muon.step(tape.backward(sum(filters * diagonal * tensor<float>({1, -5, 30}, {3, 1, 1, 1}))));
+  const Tensor expected = diagonal * tensor<float>({-0.1, 0.1, -0.1}, {3, 1, 1, 1});
+  CHECK(error_of(filters.value(), expected) < 0.035);
 }
 
 TEST_SUITE_END();

@@ -92,8 +92,12 @@ std::vector<Reading> some_readings(const Samples<T>& samples, std::int64_t chann
     if (std::isnan(value)) continue;
     std::array<double, 5> around{};
     for (std::int64_t k = 0; k < 5; ++k) {
-      const std::int64_t other = at + ((k - 2) * (width + 1));
-      const double v = other >= 0 && other < samples.pixels ? samples.at(channel, other) : value;
+      std::int64_t other = at + ((k - 2) * (width + 1));
+      // The diagonal wraps around, or else a hot pixel at an edge would have to stand in for
+      // others.
+      while (other < 0) other += samples.pixels;
+      while (other >= samples.pixels) other -= samples.pixels;
+      const double v = samples.at(channel, other);
       around[k] = std::isnan(v) ? value : v;
     }
     // The median of five, with no branch to mispredict.

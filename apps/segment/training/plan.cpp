@@ -163,7 +163,7 @@ class Planner {
     // class.
     const std::int64_t shortest = std::ranges::min(print_.median_size);
     const bool is_fine = mean_edge_ > 0.22 || edge_ > 0.55 || shortest < 48;
-    const bool is_coarse = edge_ < 0.15 && extent_ >= 96 && shortest >= 384 && plan.encoder.empty();
+    const bool is_coarse = edge_ < 0.05 && extent_ >= 96 && shortest >= 384 && plan.encoder.empty();
     set.stride = given_.stride.value_or(is_fine ? 1 : (is_coarse ? 4 : 2));
     plan.reasons["stride"] = fmt::format("up to {:.0f}% of a class is at its edges", 100 * edge_);
 

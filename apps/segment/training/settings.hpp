@@ -14,26 +14,26 @@ namespace spool::segment {
 
 template <template <class> class Field>
 struct BasicSettings {
-  Field<std::string> scaling;
-  Field<std::string> position;
-  Field<std::int64_t> stride;
-  Field<std::int64_t> depth;
-  Field<std::int64_t> width;
-  Field<std::vector<std::int64_t>> patch;  ///< With x first.
-  Field<std::int64_t> batch;
-  Field<double> rare;
-  Field<std::vector<double>> class_weights;
-  Field<std::string> flip;
-  Field<std::string> rotate;
-  Field<double> zoom;
-  Field<double> jitter;
-  Field<std::int64_t> steps;
-  Field<std::int64_t> warmup;
-  Field<std::string> optimizer;
-  Field<double> lr;
-  Field<std::int64_t> validate_every;
-  Field<std::string> precision;
-  Field<std::uint64_t> seed;
+  Field<std::string> scaling = {};
+  Field<std::string> position = {};
+  Field<std::int64_t> stride = {};
+  Field<std::int64_t> depth = {};
+  Field<std::int64_t> width = {};
+  Field<std::vector<std::int64_t>> patch = {};  ///< With x first.
+  Field<std::int64_t> batch = {};
+  Field<double> rare = {};
+  Field<std::vector<double>> class_weights = {};
+  Field<std::string> flip = {};
+  Field<std::string> rotate = {};
+  Field<double> zoom = {};
+  Field<double> jitter = {};
+  Field<std::int64_t> steps = {};
+  Field<std::int64_t> warmup = {};
+  Field<std::string> optimizer = {};
+  Field<double> lr = {};
+  Field<std::int64_t> validate_every = {};
+  Field<std::string> precision = {};
+  Field<std::uint64_t> seed = {};
 };
 
 /// Those that the user gave.

@@ -90,8 +90,10 @@ class Pacer {
     const double left =
         std::max((0.97 * limit) - now - (closing_steps_ * pace_), (limit / 3) - run_.train_seconds);
     const auto done = static_cast<double>(run_.done());
-    set.steps =
-        std::llround(std::clamp(done + (left / pace_), std::ceil(done / (1 - falling_share)), 1e9));
+    // With fewer, the rate would have fallen in the step just done. With so few, it falls in the
+    // next.
+    const double least = std::ceil((done - 1) / (1 - falling_share));
+    set.steps = std::llround(std::clamp(done + (left / pace_), least, 1e9));
   }
 
   /// Whether enough has been timed for `seconds_left`.
