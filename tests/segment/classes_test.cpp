@@ -58,9 +58,32 @@ TEST_CASE("one class that is stored in two ways is refused until it is merged") 
   write(1, {Kind::palette, 8, {0, 0x800000}});
   check_fails(dir, check, "pass --merge 010101=800000");
   check_succeeds(dir, check + "--merge 010101=800000", "makes 2 classes");
+  write(0xFA0000, {Kind::color});
+  for (const char* name : {"a", "b"})
+    write_mask_for(dir, name, square_at(4, 4) * 0xED1C24, {Kind::color});
+  check_fails(dir, check, "pass --merge ED1C24=FA0000");
+  write(255, {});
+  check_fails(dir, check + "--threshold 127", "would leave it empty");
   // One kind of object in each image.
   write(2, {});
   check_succeeds(dir, check, "makes 3 classes");
+}
+
+TEST_CASE("the merge that is offered joins each value to the one that looks like it") {
+  const TempDir dir;
+  const Tensor classes = square_at(2, 2) + (2 * square_at(20, 20));
+  const auto write = [&](const std::string& name, int first, int second) {
+    vision::write_png(dir / ("images/" + name + ".png"),
+                      ((classes * 90) + randint(0, 9, {32, 32})).to(DType::uint8));
+    vision::write_mask(dir / ("masks/" + name + ".png"),
+                       {(square_at(2, 2) * first) + (square_at(20, 20) * second)});
+  };
+  for (const char* name : {"a", "b", "c"}) write(name, 1, 2);
+  write("d", 255, 128);
+  const std::string offer = check_fails(dir, check, " 255=1");
+  CHECK(has(offer, " 128=2"));
+  check_fails(dir, check + "--merge 255=1", "pass --merge 128=2 if");
+  check_succeeds(dir, check + "--merge 255=1 128=2", "makes 3 classes");
 }
 
 TEST_CASE("masks of which some are inverted are refused") {
@@ -68,6 +91,10 @@ TEST_CASE("masks of which some are inverted are refused") {
   for (const char* name : {"a", "b"}) write_pair(dir, name, square_at(4, 4, 12), 0, 255);
   write_pair(dir, "c", square_at(9, 9, 12), 255, 0);
   check_fails(dir, check, "masks/c.png has that for its background");
+  write_pair(dir, "c", square_at(9, 9, 12), 0, 255);
+  write_pair(dir, "d", square_at(9, 9, 12), 255, 3);
+  check_fails(dir, check + "--merge 255=1 3=2", "masks/d.png has that for its background");
+  write_pair(dir, "d", square_at(9, 9, 12), 0, 255);
   // A tile that is mostly object.
   write_pair(dir, "c", !square_at(9, 9, 12), 0, 255);
   check_succeeds(dir, check, "makes 2 classes");
@@ -103,6 +130,8 @@ TEST_CASE("an object in a mask's alpha is never read from its colours") {
     check_fails(dir, check + "--threshold 127", "--mask-alpha use");
     check_succeeds(dir, check + "--mask-alpha use", "255          6.250%");
   }
+  vision::write_png(dir / "masks/b.png", alpha);
+  check_succeeds(dir, check + "--mask-alpha use", "255          6.250%");
   write(alpha.expand({3, -1, -1}));
   check_succeeds(dir, check, "255          6.250%");
 }

@@ -78,6 +78,19 @@ TEST_CASE("a validation folder is held out, even from inside the others") {
   check_fails(dir, check + "--val-images images", "requires --val-masks");
 }
 
+TEST_CASE("a second mask, or a file for another channel, is not dropped") {
+  const TempDir dir;
+  for (const std::string name : {"a", "b"}) {
+    write_pair(dir, name, halves(4, 4, 1), 0, 1);
+    copy_image(dir, "gray.jpg", "images/" + name + "_nir.jpg");
+  }
+  check_fails(dir, check, "one file for each channel");
+  check_succeeds(dir, check + "--image-suffix=.png", "2 pairs");
+  vision::write_mask(dir / "masks/a_1.png", {halves(4, 4, 3)});
+  check_fails(dir, check + "--image-suffix=.png",
+              "masks/a_1.png seems to be a second mask of images/a.png");
+}
+
 TEST_CASE("255 is a class unless it is ignored") {
   const TempDir dir;
   write_stripes(dir, {0, 128, 255});
@@ -212,6 +225,9 @@ TEST_CASE("LabelMe's labels name the classes, and keep their values when a model
   for (const char* name : {"all/a", "all/b"}) write(name, {"dog", "cat", "puppy"});
   check_succeeds(dir, "train --images all --masks all --out run --steps 1 --merge puppy=dog" + tiny,
                  "2  dog");
+  write("all/c", {"Cat ", "background"});
+  check_fails(dir, "check --images all --masks all", R"(pass --merge "Cat =cat")");
+  check_succeeds(dir, "check --images all --masks all --merge 'Cat =cat'", "makes 4 classes");
   write("new/a", {"puppy"});
   check_succeeds(dir, "evaluate --model run --images new --masks new --out scores.json",
                  "On 1 images");

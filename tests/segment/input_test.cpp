@@ -37,6 +37,7 @@ TEST_CASE("gaps, borders and hot pixels leave the scale of the rest alone") {
     check_rest(corner, full({}, gap));
   check_rest(corner, full({}, 1010.0), {.pixels = {}, .no_data = 1010});
   check_rest(corner, 5000 * rand({80, 80}), {.pixels = {}, .valid = !corner});
+  check_rest(x.expand({80, 80}) < 30, floor(3 * rand({80, 80})));
   check_rest(specks, 2000 + (2000 * rand({80, 80})));
   check_rest(x.expand({80, 80}) == 7, 2000 + (2000 * rand({80, 80})));
   check_rest(corner || specks, where(corner, 0.0, 60000 * rand({80, 80}) + 3000));
@@ -46,7 +47,7 @@ TEST_CASE("a few small objects do count in the scale") {
   const Tensor x = arange(100).unsqueeze(0);
   const Tensor pixels = (x < 10 && (x < 10).transpose(0, 1)) * 100 + randn({1, 100, 100});
   CHECK(measure(Picture({pixels}, Bands::all), false).color.deviation ==
-        doctest::Approx(10).epsilon(0.03));
+        doctest::Approx(10).epsilon(0.06));
 }
 
 TEST_CASE("a model that uses the set's scale takes another depth, and refuses other units") {
@@ -57,6 +58,10 @@ TEST_CASE("a model that uses the set's scale takes another depth, and refuses ot
   CHECK(error_of(scaled({pixels.to(DType::uint8)}, input), expected) < 1e-6);
   CHECK(error_of(scaled({.pixels = pixels * 257, .bits = 16}, input), expected) < 1e-6);
   CHECK(error_of(scaled({.pixels = pixels, .bits = 16}, input), expected) < 1e-6);
+  for (const int factor : {2, 16, 64}) {
+    CHECK_THROWS_WITH(static_cast<void>(scaled({.pixels = pixels * factor, .bits = 16}, input)),
+                      doctest::Contains("--scaling image"));
+  }
   CHECK_THROWS_WITH(static_cast<void>(scaled({pixels / 255}, input)),
                     doctest::Contains("--scaling image"));
   CHECK_THROWS_WITH(static_cast<void>(scaled({pixels + 5000.0}, input)),

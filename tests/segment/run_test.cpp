@@ -84,6 +84,8 @@ TEST_CASE("a finished model is replaced only when asked, and only by a finished 
 
   write_file(dir / "run/model.safetensors", "some other program's");
   check_fails(dir, train, "holds a finished model");
+  fs::remove(dir / "run/model.safetensors");
+  check_fails(dir, train, "run/report.html would be replaced");
 }
 
 TEST_CASE("two runs cannot share a folder") {

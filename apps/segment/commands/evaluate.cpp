@@ -42,6 +42,8 @@ int evaluate(const EvaluateOptions& options) {
   if (!options.overwrite) require_replaceable(options.out, "\"evaluated\":");
   if (!options.overwrite)
     require_replaceable(options.report, std::string("<title>") + report_title);
+  if (!options.out.empty() && options.out == options.report)
+    refuse("--out and --report are one file");
   for (const std::string& file : {options.out, options.report}) {
     if (fs::is_directory(file))
       refuse(fmt::format("{} is a folder", shown(file)), "name a file in it");

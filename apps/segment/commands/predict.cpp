@@ -119,8 +119,8 @@ void write_results(const Job& job, const Picture& picture, const Inference& foun
   make_folder(job.mask.parent_path());
   const auto write = [&](const fs::path& path, vision::Mask mask) {
     mask.comment = seal_of(mask.values);
-    if (path.extension() == ".png") return vision::write_mask(path, mask);
-    vision::write_tiff_mask(path, mask, {picture.file.placement});
+    path.extension() == ".png" ? vision::write_mask(path, mask)
+                               : vision::write_tiff_mask(path, mask, {picture.file.placement});
   };
   write(job.mask, classes.to_mask(found.labels));
   if (!job.overlay.empty())

@@ -132,6 +132,7 @@ int train(const TrainOptions& options) {
     refuse(fmt::format("{} holds a finished model", shown(out)),
            "choose another --out; or pass --overwrite, to replace it once this run has finished");
   }
+  if (finished == 0 && !resumed && !options.overwrite) require_no_reports(out);
   const Start start(options.encoder, options.init);
   if (resumed) require_same_settings(*resumed, options, start);
 

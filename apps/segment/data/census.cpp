@@ -87,6 +87,8 @@ void settle_no_data(std::vector<Sample>& samples, const DataOptions& options,
   }
   for (Sample& sample : samples) {
     for (Region& region : sample.regions) {
+      if (region.is_no_data && options.rules.threshold && others.size() < 2)
+        region.is_ignored = false;
       if (!region.is_no_data || region.is_ignored) continue;
       const bool is_class = known != nullptr ? std::ranges::count(known->values, region.value) > 0
                                              : options.all_values || others.size() < 2;
@@ -100,6 +102,7 @@ void settle_no_data(std::vector<Sample>& samples, const DataOptions& options,
 Census::Census(std::vector<Sample>& samples, const DataOptions& options, const Classes* known)
     : samples_(samples), options_(options), known_(known) {
   std::vector<Sample*> all;
+  all.reserve(samples.size() + 1);
   for (Sample& sample : samples) all.push_back(&sample);
   // The known classes are restated with the rest, as if one more mask held them.
   Sample model = {{.image = {}, .mask = "the model", .name = {}}};

@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-struct Region {
+struct Outline {
   std::string category;  ///< Its id, until the categories have been read, and then its name.
   std::vector<std::vector<Point>> polygons = {};
   /// The lengths of runs down the columns of `size`: outside, inside, outside and so on.
@@ -57,7 +57,7 @@ std::vector<std::uint32_t> decompress_runs(const std::string& text) {
   return runs;
 }
 
-void read_runs(const Json& encoded, Region& region) {
+void read_runs(const Json& encoded, Outline& region) {
   const Json& counts = encoded.at("counts");
   if (counts.is_string()) {
     region.runs = decompress_runs(counts);
@@ -72,7 +72,7 @@ void read_runs(const Json& encoded, Region& region) {
   for (std::size_t i = 1; i < region.runs.size(); i += 2) region.area += region.runs[i];
 }
 
-void read_polygon(const Json& numbers, Region& region) {
+void read_polygon(const Json& numbers, Outline& region) {
   if (!numbers.is_array() || numbers.size() % 2 != 0)
     refuse("it has a polygon that is not a list of x and y");
   // COCO has the corners of pixels at whole coordinates.
@@ -89,8 +89,8 @@ void read_polygon(const Json& numbers, Region& region) {
   region.polygons.push_back(std::move(corners));
 }
 
-Region read_region(const Json& item) {
-  Region region = {id_of(item.at("category_id"))};
+Outline read_region(const Json& item) {
+  Outline region = {id_of(item.at("category_id"))};
   const auto outline = item.find("segmentation");
   if (outline != item.end() && outline->is_object()) {
     read_runs(*outline, region);
@@ -129,7 +129,7 @@ struct CocoImage final : Annotation {
   [[nodiscard]] Tensor draw(const std::map<std::string, std::int32_t>& values,
                             const Shape& size) const override {
     Raster raster(stated.value_or(size));
-    for (const Region& region : regions) {
+    for (const Outline& region : regions) {
       raster.value = used.contains(region.category) ? values.at(region.category) : background;
       for (const std::vector<Point>& polygon : region.polygons) raster.polygon(polygon);
       draw_runs(raster, region.runs);
@@ -138,7 +138,7 @@ struct CocoImage final : Annotation {
   }
 
   std::optional<Shape> stated;
-  std::vector<Region> regions;  ///< The largest first.
+  std::vector<Outline> regions;  ///< The largest first.
   std::map<std::string, std::int64_t> used;
 };
 
@@ -179,8 +179,10 @@ class Reader final : public FormatReader {
       region.category = name;
       image.regions.push_back(std::move(region));
     }
-    for (const auto& [id, image] : images_)
-      std::ranges::stable_sort(image->regions, std::greater(), &Region::area);
+    for (const auto& [id, image] : images_) {
+      std::ranges::sort(image->regions, std::greater(),
+                        [](const Outline& r) { return std::tie(r.area, r.category); });
+    }
     return std::move(entries_);
   }
 
@@ -193,7 +195,7 @@ class Reader final : public FormatReader {
   std::vector<AnnotationFile::Entry> entries_;
   std::unordered_map<std::string, std::shared_ptr<CocoImage>> images_;
   std::unordered_map<std::string, Category> categories_;
-  std::vector<std::pair<std::string, Region>> regions_;  ///< Each with its image's id.
+  std::vector<std::pair<std::string, Outline>> regions_;  ///< Each with its image's id.
 };
 
 }  // namespace

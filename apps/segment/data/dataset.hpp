@@ -34,7 +34,7 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
 
 /// Reads every pair, and settles the classes. Nothing is held out but by a folder of its own.
 /// `known` is the classes of a model that the set is to be compared with.
-Dataset read_dataset(const DataOptions& options, const Classes* known = nullptr);
+Dataset read_dataset(const DataOptions& given, const Classes* known = nullptr);
 
 /// Bright blobs among streaks and noise, with 0/255 masks.
 Dataset synthetic_dataset(const DataOptions& options);

@@ -4,33 +4,13 @@
 #include <set>
 
 #include "data/mask.hpp"
+#include "data/tallies.hpp"
 #include "model/text.hpp"
 
 namespace spool::segment {
 namespace {
 
 using Kind = vision::MaskFormat::Kind;
-using Tallies = std::vector<Tally>;
-
-/// More distinct values than this are usually soft edges or object numbers. Levels below it are
-/// taken for class numbers.
-constexpr std::int64_t usual_most_classes = 64;
-
-struct Masks {
-  const Tallies& tallies;
-  const std::vector<Sample>& samples;
-  const Classes& classes;
-  std::int64_t pixels;
-  /// All but the background, which is the value that most files have.
-  std::vector<const Tally*> objects;
-
-  [[nodiscard]] std::string text(const Tally& tally) const { return classes.text_of(tally.value); }
-  /// As a flag takes it, with nothing that a shell would act on.
-  [[nodiscard]] std::string word(const Tally& tally) const {
-    return text(tally).substr(classes.format.kind == Kind::color ? 1 : 0);
-  }
-  [[nodiscard]] bool is_gray() const { return classes.format.kind == Kind::gray; }
-};
 
 /// Soft edges show as bright levels that are almost the same, or as several rare values that form
 /// only lines.
@@ -41,7 +21,8 @@ void refuse_soft_edges(const Masks& masks) {
     const Tally& tally = masks.tallies[i];
     const Tally& before = masks.tallies[i - 1];
     if (masks.is_gray() && tally.value < usual_most_classes) continue;
-    const bool is_near = masks.is_gray() && tally.value <= 255 && before.value >= tally.value - 2;
+    const bool is_near = masks.is_gray() && tally.value <= 255 && before.value >= tally.value - 2 &&
+                         ever_meet(before, tally);
     const bool is_thin = tally.solid * 10 < tally.pixels && tally.pixels * 50 < masks.pixels;
     if (!is_near && !(is_thin && ++thin == 2)) continue;
     const Tally& edge = is_near ? before : tally;
@@ -103,113 +84,35 @@ void refuse_object_numbers(const Masks& masks) {
   const std::int64_t values = std::ssize(masks.objects);
   std::int64_t uses = 0;
   std::int64_t single = 0;
+  std::int64_t blobs = 0;
   std::map<const Sample*, std::int64_t> counts;
   std::int64_t in_order = 0;
   for (std::int64_t i = 0; i < values; ++i) {
     for (const auto& [sample, region] : masks.objects[i]->uses) {
       ++uses;
+      blobs += region->blobs;
       single += region->blobs == 1 ? 1 : 0;
       in_order += counts[sample]++ == i ? 1 : 0;
     }
   }
   const std::int64_t files = std::ssize(counts);
   const bool count_up = in_order * 10 >= uses * 9 && uses < values * files;
-  if (values < 3 || single * 10 < uses * 7 || uses < files * 3 / 2) return;
-  if (!(count_up || uses == values || values >= 5) || !look_alike(masks)) return;
+  std::set<std::int64_t> distinct_counts;
+  for (const auto& [sample, count] : counts) distinct_counts.insert(count);
+  // Objects that cross are cut into pieces.
+  const bool always_count_up = in_order == uses && distinct_counts.size() >= 3 && blobs <= 8 * uses;
+  const bool are_whole = single * 10 >= uses * 7;
+  const bool are_many =
+      values >= 5 ? uses * 2 >= files * 3 || uses == values : uses == values && uses > files;
+  if (values < 3 || !(always_count_up || (are_whole && (count_up || are_many))) ||
+      !look_alike(masks))
+    return;
   refuse(
       fmt::format("the masks seem to number their objects: in {}, as in the others, each value is "
-                  "one blob, and all look alike",
+                  "one object, and all look alike",
                   shown(masks.objects.back()->first_file())),
       "for objects against the background, pass --threshold 0; if each value really is a class, "
       "pass --all-values");
-}
-
-/// Sets of values, such that no file has values of two sets.
-std::vector<std::vector<const Tally*>> separate_sets(const Masks& masks) {
-  std::vector<std::size_t> set_of(masks.objects.size());
-  std::iota(set_of.begin(), set_of.end(), 0);
-  std::map<const Sample*, std::size_t> first_in;
-  for (std::size_t i = 0; i < set_of.size(); ++i) {
-    for (const auto& [sample, region] : masks.objects[i]->uses) {
-      const std::size_t other = set_of[first_in.try_emplace(sample, i).first->second];
-      if (const std::size_t own = set_of[i]; own != other) std::ranges::replace(set_of, own, other);
-    }
-  }
-  std::map<std::size_t, std::vector<const Tally*>> sets;
-  for (std::size_t i = 0; i < set_of.size(); ++i) sets[set_of[i]].push_back(masks.objects[i]);
-  std::vector<std::vector<const Tally*>> found;
-  for (auto& [key, set] : sets) found.push_back(std::move(set));
-  return found;
-}
-
-/// Whether two values that never meet may be one class. Sets with one kind of object in each image
-/// are common too, but they number their classes, or colour them, in one way.
-bool may_be_one(const Masks& masks, const Tally& a, const Tally& b) {
-  const auto formats_of = [](const Tally& tally) {
-    std::set<std::pair<Kind, bool>> formats;
-    for (const auto& [sample, region] : tally.uses)
-      formats.emplace(sample->format.kind, sample->format.bits < 8);
-    return formats;
-  };
-  if (!std::ranges::includes(formats_of(a), formats_of(b)) &&
-      !std::ranges::includes(formats_of(b), formats_of(a)))
-    return true;
-  if (masks.classes.format.kind == Kind::color) {
-    std::int64_t distance = 0;
-    for (const int shift : {0, 8, 16})
-      distance = std::max(distance, std::abs((a.value >> shift & 255) - (b.value >> shift & 255)));
-    const bool has_palettes = formats_of(a).begin()->first == Kind::palette;
-    return distance <= 32 || has_palettes || a.value % gray_step == 0 || b.value % gray_step == 0;
-  }
-  const auto is_number = [](const Tally& t) {
-    return t.value >= 0 && t.value < usual_most_classes;
-  };
-  return !is_number(a) || !is_number(b);
-}
-
-void refuse_several_ways(const Masks& masks) {
-  const std::vector<std::vector<const Tally*>> sets = separate_sets(masks);
-  for (std::size_t i = 1; i < sets.size(); ++i) {
-    const Tally& a = *sets[0].back();
-    const Tally& b = *sets[i].back();
-    if (!may_be_one(masks, a, b)) continue;
-    refuse(
-        fmt::format("{} has the value {} and {} has {}, but no mask has both, so they may be one "
-                    "class that is stored in two ways",
-                    shown(a.first_file()), masks.text(a), shown(b.first_file()), masks.text(b)),
-        fmt::format("if so, pass --merge {}={}, or --threshold 0 for two classes; if not, pass "
-                    "--all-values",
-                    masks.word(a), masks.word(b)));
-  }
-}
-
-/// With two values, some files may have them the other way round. Then the value that covers most
-/// of a file, and the one that is brighter in its picture, are both the opposite of the others'.
-void refuse_swapped_values(const Masks& masks) {
-  if (masks.tallies.size() != 2) return;
-  std::array<std::array<std::vector<const Sample*>, 2>, 2> files;  // By cover, and by brightness.
-  for (const auto& [sample, first] : masks.tallies[0].uses) {
-    const auto second = std::ranges::find_if(sample->regions, [&](const Region& r) {
-      return !r.is_ignored && r.value == masks.tallies[1].value;
-    });
-    if (second == sample->regions.end()) continue;
-    const double contrast = std::accumulate(second->means.begin(), second->means.end(), 0.0) -
-                            std::accumulate(first->means.begin(), first->means.end(), 0.0);
-    const auto [least, most] = std::minmax(first->pixels, second->pixels);
-    if (most > 2 * least && std::abs(contrast) > sample->levels.color.deviation)
-      files.at(most == second->pixels ? 1 : 0).at(contrast > 0 ? 1 : 0).push_back(sample);
-  }
-  for (const int bright : {0, 1}) {
-    const auto& usual = files[0].at(bright);
-    const auto& swapped = files[1].at(1 - bright);
-    if (usual.empty() || swapped.empty() || !files[0].at(1 - bright).empty() ||
-        !files[1].at(bright).empty())
-      continue;
-    refuse(fmt::format("{} seems to have {} for its objects, but {} has that for its background",
-                       shown(usual[0]->pair.mask), masks.text(masks.tallies[1]),
-                       shown(swapped[0]->pair.mask)),
-           "invert the masks of one kind; or, if they are right, pass --all-values");
-  }
 }
 
 /// A stray value has a handful of pixels, or only specks, beside a class that has far more.
@@ -230,11 +133,12 @@ void refuse_strays(const Masks& masks) {
 
 }  // namespace
 
-void refuse_false_classes(const Tallies& tallies, const std::vector<Sample>& samples,
+void refuse_false_classes(const std::vector<Tally>& tallies, const std::vector<Sample>& samples,
                           const Classes& classes, bool trusts_values) {
   if (tallies.size() == 1) {
     refuse(fmt::format("every mask pixel is {}, so there is only one class to learn",
-                       classes.text_of(tallies[0].value)));
+                       classes.text_of(tallies[0].value)),
+           "if the pixels that have no data are the background, pass --threshold 0");
   }
   if (const std::size_t most = trusts_values ? unlabelled : usual_most_classes;
       tallies.size() > most)
@@ -245,10 +149,10 @@ void refuse_false_classes(const Tallies& tallies, const std::vector<Sample>& sam
       std::ranges::all_of(samples, [](const Sample& s) { return s.pair.annotation != nullptr; }))
     return;
 
-  Masks masks = {tallies, samples, classes, 0, {}};
   const auto background = std::ranges::max_element(tallies, {}, [](const Tally& t) {
     return std::tuple(t.uses.size(), t.value == 0, t.pixels);
   });
+  Masks masks = {tallies, samples, classes, 0, {}};
   for (const Tally& tally : tallies) {
     masks.pixels += tally.pixels;
     if (&tally != &*background) masks.objects.push_back(&tally);
@@ -256,8 +160,7 @@ void refuse_false_classes(const Tallies& tallies, const std::vector<Sample>& sam
   refuse_soft_edges(masks);
   refuse_strays(masks);
   refuse_object_numbers(masks);
-  refuse_several_ways(masks);
-  refuse_swapped_values(masks);
+  refuse_mixed_encodings(masks);
 }
 
 }  // namespace spool::segment

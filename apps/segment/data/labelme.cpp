@@ -21,7 +21,7 @@ constexpr double point_radius = 5;
 
 enum class Type : std::uint8_t { polygon, rectangle, circle, line, point, mask };
 
-struct Region {
+struct Figure {
   std::string label;
   Type type = Type::polygon;
   std::vector<Point> points = {};
@@ -47,7 +47,7 @@ std::string from_base64(std::string_view text) {
   return bytes;
 }
 
-Region read_region(const Json& shape) {
+Figure read_region(const Json& shape) {
   struct Form {
     Type type;
     std::size_t fewest;
@@ -63,7 +63,7 @@ Region read_region(const Json& shape) {
   const std::string type = named.is_null() ? "polygon" : named.get<std::string>();
   const auto form = forms.find(type);
   if (form == forms.end()) refuse(fmt::format("it has a shape of the unknown type \"{}\"", type));
-  Region region = {composed(shape.at("label")), form->second.type};
+  Figure region = {composed(shape.at("label")), form->second.type};
   for (const Json& point : shape.at("points"))
     region.points.push_back({read_coordinate(point.at(0)), read_coordinate(point.at(1))});
   if (region.points.size() < form->second.fewest || region.points.size() > form->second.most)
@@ -125,7 +125,7 @@ void draw_patch(Raster& raster, const std::string& png, Point corner, Point oppo
   }
 }
 
-void draw_region(Raster& raster, const Region& region) {
+void draw_region(Raster& raster, const Figure& region) {
   const std::vector<Point> points = whole(region.points);
   const auto [left, right] = std::ranges::minmax(points, {}, &Point::x);
   const auto [top, bottom] = std::ranges::minmax(points, {}, &Point::y);
@@ -149,7 +149,7 @@ void draw_region(Raster& raster, const Region& region) {
 }
 
 std::optional<std::int32_t> reserved_value(const std::string& label) {
-  if (label == "_background_") return Annotation::background;
+  if (label == "_background_" || lower(label) == "background") return Annotation::background;
   if (label == "__ignore__") return Annotation::ignored;
   return std::nullopt;
 }
@@ -157,7 +157,7 @@ std::optional<std::int32_t> reserved_value(const std::string& label) {
 struct LabelMe final : Annotation {
   [[nodiscard]] std::map<std::string, std::int64_t> labels() const override {
     std::map<std::string, std::int64_t> used;
-    for (const Region& region : regions) {
+    for (const Figure& region : regions) {
       if (!reserved_value(region.label)) used.emplace(region.label, 0);
     }
     return used;
@@ -169,7 +169,7 @@ struct LabelMe final : Annotation {
                             const Shape& size) const override {
     try {
       Raster raster(stated.value_or(size));
-      for (const Region& region : regions) {
+      for (const Figure& region : regions) {
         const std::optional<std::int32_t> reserved = reserved_value(region.label);
         raster.value = reserved ? *reserved : values.at(region.label);
         draw_region(raster, region);
@@ -182,7 +182,7 @@ struct LabelMe final : Annotation {
 
   std::filesystem::path path;
   std::optional<Shape> stated;
-  std::vector<Region> regions;
+  std::vector<Figure> regions;
 };
 
 class Reader final : public FormatReader {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "data/names.hpp"
 #include "data/values.hpp"
 #include "model/text.hpp"
 
@@ -54,6 +55,28 @@ std::string resolved(const std::string& word, const Table& table) {
   return text;
 }
 
+/// Labels are typed, so one class often has several.
+void refuse_respellings(const Table& table, const MaskRules& rules) {
+  std::set<std::string> settled;
+  for (const std::string& word : rules.ignore)
+    std::ranges::copy(comma_parts(resolved(word, table)), std::inserter(settled, settled.end()));
+  for (const std::string& word : rules.merge)
+    std::ranges::copy(comma_parts(resolved(word.substr(0, word.find('=')), table)),
+                      std::inserter(settled, settled.end()));
+  std::map<std::string, std::string> spellings;
+  for (const auto& [label, value] : table) {
+    if (settled.contains(std::to_string(value))) continue;
+    std::string key = lower(label);
+    std::erase_if(key, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+    if (const auto [other, is_new] = spellings.emplace(key, label); !is_new) {
+      refuse(fmt::format(R"(the labels "{}" and "{}" may be one class)", shown(other->second),
+                         shown(label)),
+             fmt::format(R"(if so, pass --merge "{}={}"; if not, pass --all-values)",
+                         shown(other->second), shown(label)));
+    }
+  }
+}
+
 }  // namespace
 
 DataOptions with_label_values(DataOptions options, const std::vector<Sample>& samples,
@@ -78,6 +101,8 @@ DataOptions with_label_values(DataOptions options, const std::vector<Sample>& sa
     while (!taken.insert(id).second) ++id;
     table[label] = static_cast<std::int32_t>(id);
   }
+  if (known == nullptr && !options.rules.threshold && !options.all_values)
+    refuse_respellings(table, options.rules);
   for (std::string& word : options.rules.ignore) word = resolved(word, table);
   for (std::string& word : options.rules.merge) {
     const auto [from, to] = sides_of(word, "--merge kitten=cat");

@@ -75,8 +75,17 @@ bool is_alpha_redundant(const vision::Mask& mask) {
   return is_redundant;
 }
 
+/// An opaque file that is a mask in its colours, and not a cut-out that is all object.
+bool is_black_and_white(const vision::Mask& mask) {
+  if (mask.format.bits > 8) return false;
+  const auto values = mask.values.data<std::int32_t>();
+  return std::ranges::all_of(
+      values, [&](std::int32_t v) { return color_of(v, mask.format) % 0xFFFFFF == 0; });
+}
+
 void settle_alpha(vision::Mask& mask, const fs::path& path, const std::string& rule) {
   if (rule == "use") {
+    if (!mask.alpha.defined() && is_black_and_white(mask)) return;
     const Tensor opacity =
         mask.alpha.defined() ? mask.alpha : full(mask.values.shape(), 255, {DType::uint8});
     mask = {.values = opacity.to(DType::int32), .valid = mask.valid};
@@ -123,6 +132,12 @@ class Placer {
   std::uint8_t place_of_gaps() {
     if (!gaps_) gaps_ = place_for({.is_ignored = true, .is_no_data = true});
     return *gaps_;
+  }
+
+  /// Whether the mask is of 0 and 1, and a threshold that is meant for 0 and 255 leaves it empty.
+  [[nodiscard]] bool is_wiped() const {
+    return threshold_ >= 64 && known_.size() == 2 && known_.contains(0) && known_.contains(1) &&
+           regions.size() == 1;
   }
 
   std::vector<Region> regions;
@@ -195,6 +210,11 @@ MaskRegions regions_of(vision::Mask mask, const fs::path& path, const DataOption
   const std::size_t count = placer.regions.size();
   if (mask.is_lossy && count > 2 && !options.rules.threshold && !options.all_values)
     refuse_values(path, fmt::format("has {} distinct values, as JPEG compression makes", count));
+  if (placer.is_wiped() && !mask.is_lossy && !options.all_values) {
+    refuse(fmt::format("{} has the values 0 and 1, so the threshold would leave it empty",
+                       shown(path)),
+           "pass --threshold 0; or, if it is meant to be empty, --all-values");
+  }
   return {placer.format(), std::move(placer.regions), places};
 }
 

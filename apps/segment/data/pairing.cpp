@@ -73,6 +73,7 @@ class Pairer {
     }
     if (pairing_.pairs.empty())
       refuse_no_pairs("give each mask the name of its image, or that and a --mask-suffix");
+    refuse_dropped_parts();
     skip_unused(images_.json, "that are not images");
   }
 
@@ -169,6 +170,39 @@ class Pairer {
                                   example(proposal.choices[0], masks)));
     }
     if (rule != given_) pairing_.inferred = rule.flags();
+  }
+
+  /// A leftover whose name goes on from a paired file's may be a part of it: another object of a
+  /// mask, as `a_mask_1` is, or another channel of every image, as `a_nir` is.
+  void refuse_dropped_parts() const {
+    std::unordered_map<std::string, std::pair<const Pair*, bool>> paired;
+    for (const Pair& pair : pairing_.pairs) {
+      paired[fs::path(pair.image).replace_extension()] = {&pair, false};
+      paired[fs::path(pair.mask).replace_extension()] = {&pair, true};
+    }
+    std::map<std::string, std::size_t> channels;
+    for (const auto& [reason, files] : pairing_.skipped) {
+      for (const fs::path& file : reason.starts_with("without") ? files : Paths()) {
+        const std::string stem = fs::path(file).replace_extension();
+        const std::size_t at = stem.find_last_of("_-. ");
+        const auto found = at == std::string::npos ? paired.end() : paired.find(stem.substr(0, at));
+        if (found == paired.end()) continue;
+        const auto [pair, is_mask] = found->second;
+        if (is_mask && !pair->annotation &&
+            stem.find_first_not_of("0123456789", at + 1) == std::string::npos) {
+          refuse(fmt::format("{} seems to be a second mask of {}", shown(file), shown(pair->image)),
+                 fmt::format("draw it into {}, or move it away", shown(pair->mask)));
+        }
+        if (!is_mask && given_.image.size() + given_.mask.size() == 0 &&
+            2 * ++channels[stem.substr(at)] > pairing_.pairs.size()) {
+          refuse(fmt::format("{} seems to have one file for each channel, as {} and {} are",
+                             shown(image_folder_), shown(pair->image), shown(file)),
+                 fmt::format("stack each image's channels in one TIFF; or, to leave those out, "
+                             "pass --image-suffix={}",
+                             shown(pair->image.extension())));
+        }
+      }
+    }
   }
 
   void require_one_choice(const Proposal& proposal, const Paths& masks) const {

@@ -237,9 +237,14 @@ Proposal infer_rule(const Sides& sides, const Rule& given) {
   const auto is_sure = [&](const Choice& choice) {
     return choice.pairs_most && is_plausible(choice.rule, sides.is_shared);
   };
-  std::ranges::stable_sort(tried, std::greater(), [&](const Choice& choice) {
-    return std::tuple(is_sure(choice), choice.pairs.size(), !Words(choice.rule.mask).says_image);
-  });
+  std::multimap<std::tuple<bool, std::size_t, bool>, Choice, std::greater<>> ranked;
+  for (Choice& choice : tried) {
+    const std::tuple rank(is_sure(choice), choice.pairs.size(),
+                          !Words(choice.rule.mask).says_image);
+    ranked.emplace(rank, std::move(choice));
+  }
+  std::ranges::transform(ranked, tried.begin(),
+                         [](auto& entry) { return std::move(entry.second); });
   if (tried.empty() || tried[0].pairs.size() <= 2 * plain.pairs.size() ||
       (!plain.pairs.empty() && !is_sure(tried[0])))
     return {{plain}, !plain.pairs.empty()};

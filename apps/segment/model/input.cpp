@@ -22,8 +22,11 @@ bool is_comparable(const Level& own, double factor, const Level& set, bool is_sa
   if (!own.has_data || own.deviation == 0 || set.deviation == 0) return true;
   const double range = set.high - set.low;
   const double median = own.median * factor;
-  return median > set.low - range && median < set.high + range &&
-         (is_same_type || own.deviation * factor * 50 > set.deviation);
+  const double high = own.high * factor;
+  if (median < set.low - (range / 4) || median > set.high + (range / 2)) return false;
+  // In a file of another type, the numbers are trusted only if they fill about the same range.
+  return is_same_type ? high < set.high + (2 * range)
+                      : high > set.low + (range / 3) && high < set.high + (range / 2);
 }
 
 std::vector<Scaler::Channel> by_set(const Input& input, const Channels& own, const Levels& levels,

@@ -2,6 +2,7 @@
 
 // From a picture's own numbers to a network's.
 
+#include <numbers>
 #include <string>
 #include <vector>
 
@@ -69,7 +70,7 @@ struct Input {
 /// What the network is told of the point `at` pixels from the start of an axis: from about -1.7 to
 /// 1.7, which has a deviation of 1.
 inline float position_value(double at, std::int64_t length) {
-  return static_cast<float>(std::sqrt(3.0) * ((2 * at / static_cast<double>(length)) - 1));
+  return static_cast<float>(std::numbers::sqrt3 * ((2 * at / static_cast<double>(length)) - 1));
 }
 
 }  // namespace spool::segment

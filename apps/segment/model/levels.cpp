@@ -14,6 +14,8 @@ constexpr std::int64_t most_pixels = 1 << 15;
 struct Reading {
   double value;
   double smoothed;
+  std::int64_t y;
+  std::int64_t x;
 };
 
 struct Range {
@@ -61,9 +63,26 @@ void drop_outliers(std::vector<Reading>& readings) {
   });
 }
 
+/// A border that is nearly black, but not of one value, lies around a box in which little is.
+void drop_dark_frame(std::vector<Reading>& readings) {
+  const double dark = Range::quantile(readings, &Reading::value, 0.98) / 16;
+  const auto is_dark = [&](const Reading& r) { return r.value >= 0 && r.value <= dark; };
+  std::vector<Reading> lit;
+  std::ranges::remove_copy_if(readings, std::back_inserter(lit), is_dark);
+  if (lit.size() * 5 < readings.size() || lit.size() == readings.size()) return;
+  const auto rows = std::ranges::minmax(lit, {}, &Reading::y);
+  const auto columns = std::ranges::minmax(lit, {}, &Reading::x);
+  const auto is_outside = [&](const Reading& r) {
+    return r.y < rows.min.y || r.y > rows.max.y || r.x < columns.min.x || r.x > columns.max.x;
+  };
+  const std::int64_t inside = std::ssize(readings) - std::ranges::count_if(readings, is_outside);
+  if (inside * 95 <= std::ssize(lit) * 100) drop(readings, is_outside);
+}
+
 Level level_of(std::vector<Reading> readings) {
   if (readings.empty()) return {};
   drop_outliers(readings);
+  drop_dark_frame(readings);
   const double median = Range::quantile(readings, &Reading::value, 0.5);
   std::vector<double> values(readings.size());
   std::ranges::transform(readings, values.begin(), &Reading::value);
@@ -103,7 +122,8 @@ std::vector<Reading> some_readings(const Samples<T>& samples, std::int64_t chann
     // The median of five, with no branch to mispredict.
     const double low = std::max(std::min(around[0], around[1]), std::min(around[3], around[4]));
     const double high = std::min(std::max(around[0], around[1]), std::max(around[3], around[4]));
-    readings.push_back({value, std::clamp(value, std::min(low, high), std::max(low, high))});
+    readings.push_back({value, std::clamp(value, std::min(low, high), std::max(low, high)),
+                        at / width, at % width});
   }
   return readings;
 }

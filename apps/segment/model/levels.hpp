@@ -19,8 +19,8 @@ struct Level {
 
 struct Levels {
   /// These leave out what would swamp the rest: no data, a channel's least and greatest value,
-  /// which are those of borders and saturation, hot pixels, and values that are far from all
-  /// others.
+  /// which are those of borders and saturation, a frame that is nearly black, hot pixels, and
+  /// values that are far from all others.
   std::vector<Level> channels;
   Level color;  ///< The same for the first three channels together, or the only one.
   Level plain;  ///< The mean and deviation of all the data, if they were asked for.

@@ -34,7 +34,8 @@ struct Samples {
   /// NaN if there is no data there.
   [[nodiscard]] double at(std::int64_t channel, std::int64_t pixel) const {
     const auto value = static_cast<double>(planes[(channel * pixels) + pixel]);
-    const bool is_data = std::isfinite(value) && value != no_data && (!valid || valid[pixel]);
+    const bool is_data =
+        std::isfinite(value) && value != no_data && (valid == nullptr || valid[pixel]);
     return is_data ? value : std::numeric_limits<double>::quiet_NaN();
   }
 

@@ -63,6 +63,19 @@ std::uint64_t finished_model_in(const fs::path& folder) {
   return hash_of(bytes.view()) | 1U;
 }
 
+void require_no_reports(const fs::path& folder) {
+  // A run that was killed before it first saved has left only its plan.
+  std::ostringstream plan;
+  plan << std::ifstream(folder / "plan.json").rdbuf();
+  const bool is_own_plan = plan.view().find("segment train --") != std::string::npos;
+  for (const std::string name :
+       {"report.html", "metrics.json", "loss.svg", "predictions.png", "plan.json"}) {
+    if (fs::exists(folder / name) && !(name == "plan.json" && is_own_plan))
+      refuse(fmt::format("{} would be replaced", shown(folder / name)),
+             "choose another --out, or pass --overwrite");
+  }
+}
+
 FolderLock::FolderLock(const fs::path& folder) : folder_(folder), is_new_(!fs::exists(folder)) {
   // A run that ends removes the file, so one that was opened just before is no longer the lock.
   for (struct stat status{}; status.st_nlink == 0; fstat(file_, &status)) {

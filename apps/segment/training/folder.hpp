@@ -19,6 +19,9 @@ void write_text(const std::filesystem::path& path, const std::string& text);
 /// a model of an unfinished run counts as finished.
 std::uint64_t finished_model_in(const std::filesystem::path& folder);
 
+/// Refuses a folder in which a run's reports would replace other files.
+void require_no_reports(const std::filesystem::path& folder);
+
 /// For a scope, no other run can have the folder. The system lets go of it however the program
 /// ends.
 class FolderLock {

@@ -57,7 +57,7 @@ class Planner {
     plan.encoder = start.encoder;
     choose_scaling();
     choose_symmetries();
-    start.earlier ? keep_earlier_network() : choose_levels();
+    start.earlier ? keep_network(start.earlier->architecture) : choose_levels();
     choose_patches();
     if (!start.earlier) choose_width();
     choose_sampling();
@@ -141,8 +141,7 @@ class Planner {
     return std::max(side, 32 * set.stride) * (effort_ > 1200 ? 2 : 1);
   }
 
-  void keep_earlier_network() {
-    const Architecture& before = start_.earlier->architecture;
+  void keep_network(const Architecture& before) {
     plan.merges = before.merges;
     plan.widest = before.widest;
     const auto keep = [&](const char* flag, std::int64_t& own, std::optional<std::int64_t> given,

@@ -109,13 +109,12 @@ std::pair<Tensor, Tensor> Batch::to_tensors(Device device) && {
           tensor(std::move(labels), shape).to(device)};
 }
 
-Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan,
-                 const Input& input)
+Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, Input input)
     : data_(data),
       print_(print),
       settings_(plan.settings),
       patch_(plan.patch()),
-      input_(input),
+      input_(std::move(input)),
       flips_(axes_in(plan.settings.flip, patch_.size())),
       // Each pixel is as likely as any other, unless one huge image would then take every patch.
       images_(running_totals(print.samples,

@@ -19,7 +19,7 @@ struct Batch {
 
 class Sampler {
  public:
-  Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, const Input& input);
+  Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, Input input);
 
   /// The patches `first` to `first + count` of a step.
   [[nodiscard]] Batch batch(std::int64_t step, std::int64_t first, std::int64_t count) const;

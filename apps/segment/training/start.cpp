@@ -91,6 +91,7 @@ void Start::give_to(Model& model, const Fingerprint& print) const {
   // Otherwise the first steps would go to pushing rare classes down, from which they are slow to
   // rise.
   std::vector<double> priors;
+  priors.reserve(print.classes.size());
   for (const ClassPrint& own : print.classes)
     priors.push_back(0.7 * std::log(std::max(own.share, 1e-3)));
   for (auto& [key, value] : state) value = value.to(Device::cpu());

@@ -167,13 +167,13 @@ std::vector<std::size_t> changes_seen_by(const ClassPrint& own, const Dataset& d
 /// Why the classes are ordered along an axis, or nothing if they are not.
 std::string order_along(std::size_t axis, const Fingerprint& print, const Classes& classes) {
   std::map<std::pair<int, int>, Votes> pairs;  // A class with itself stands for the image's middle.
+  const auto are_two_objects = [&](std::size_t a, std::size_t b) {
+    return a < b && a != print.background && b != print.background;
+  };
   for (const Sample* sample : print.samples) {
     for (const Region& a : sample->regions) {
       for (const Region& b : sample->regions) {
-        if (a.label > b.label || b.label == unlabelled || (a.label == b.label && &a != &b))
-          continue;
-        if (a.label != b.label && (a.label == print.background || b.label == print.background))
-          continue;
+        if (b.label == unlabelled || !(&a == &b || are_two_objects(a.label, b.label))) continue;
         Votes& votes = pairs[{a.label, b.label}];
         votes.add(a.center[axis] - (&a == &b ? 0.5 : b.center[axis]), &a == &b ? 0.06 : 0.02);
         votes.end_image();
