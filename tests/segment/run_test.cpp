@@ -150,6 +150,20 @@ TEST_CASE("the files of format 1 predict the same masks, and resume") {
   CHECK(error_of(vision::read_mask(dir / "one/1.png").values, full({19, 22}, 40000)) == 0);
 }
 
+// Made in segment_format_1/ by `segment train --images images --masks masks --bands visible --width 2
+// --depth 1 --steps 400 --position y`, which was stopped late, and by `segment predict` with its model.
+TEST_CASE("the files of format 2 predict the same masks, and resume") {
+  const TempDir dir;
+  fs::copy(fixture("segment_format_1"), dir / "", fs::copy_options::recursive);
+  fs::copy(fixture("segment_format_2"), dir / "run", fs::copy_options::recursive);
+  check_succeeds(dir, "predict --model run --images images/2.png --out now", "Wrote 1 of 1");
+  const Tensor then = vision::read_mask(dir / "run/2.png").values;
+  CHECK(any(then != amax(then)).item<bool>());
+  CHECK(error_of(vision::read_mask(dir / "now/2.png").values, then) == 0);
+  check_succeeds(dir, "predict --model run --images images/2.png --out run", "Wrote 1 of 1");
+  check_succeeds(dir, train + " --resume", "step 400/400");
+}
+
 TEST_CASE("an earlier model gives its weights, and its head to the classes that it knew") {
   const TempDir dir;
   write_three(dir);
