@@ -28,7 +28,9 @@ TEST_CASE("numbered objects are refused, and classes of one blob each are not") 
     for (int file = 0; file < 6; ++file) {
       Tensor ids = zeros({32, 32}, {DType::int64});
       for (int id = 1; id <= 2 + (file % 3); ++id)
-        ids += square_at(file, 8 * (id - 1), sizes_differ ? 3 + id : 4 + ((id + file) % 3)) * id;
+        ids += square_at(file, std::int64_t{8} * (id - 1),
+                         sizes_differ ? 3 + id : 4 + ((id + file) % 3)) *
+               id;
       write_mask_for(dir, std::to_string(file), ids);
     }
   };

@@ -225,6 +225,12 @@ TEST_CASE("LabelMe's labels name the classes, and keep their values when a model
   for (const char* name : {"all/a", "all/b"}) write(name, {"dog", "cat", "puppy"});
   check_succeeds(dir, "train --images all --masks all --out run --steps 1 --merge puppy=dog" + tiny,
                  "2  dog");
+  // Labels that look like values, and are not the values that they get.
+  for (const char* name : {"digits/a", "digits/b"}) write(name, {"0", "1", "2"});
+  const std::string digits = " --images digits --masks digits --out digits";
+  check_succeeds(dir, "train" + digits + "-run --steps 1 --ignore 0" + tiny, "with 3 classes");
+  check_succeeds(dir, "evaluate --model digits-run" + digits + ".json", "On 2 images");
+  CHECK(json_in(dir / "digits.json")["names"] == nlohmann::json{"background", "1", "2"});
   write("all/c", {"Cat ", "background"});
   check_fails(dir, "check --images all --masks all", R"(pass --merge "Cat =cat")");
   check_succeeds(dir, "check --images all --masks all --merge 'Cat =cat'", "makes 4 classes");

@@ -12,15 +12,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* report_title = "Evaluation of ";
 
-/// The model's own rules, with those that are given now.
-MaskRules joined(MaskRules rules, const MaskRules& given) {
-  rules.ignore.insert(rules.ignore.end(), given.ignore.begin(), given.ignore.end());
-  rules.merge.insert(rules.merge.begin(), given.merge.begin(), given.merge.end());
-  if (given.threshold) rules.threshold = given.threshold;
-  if (!given.alpha.empty()) rules.alpha = given.alpha;
-  return rules;
-}
-
 /// A run's metrics, its model or a file of annotations is easily named by mistake.
 void require_replaceable(const fs::path& path, const std::string& mark) {
   std::string start(4096, '\0');
@@ -51,12 +42,9 @@ int evaluate(const EvaluateOptions& options) {
   }
 
   DataOptions reading = options.data;
-  reading.rules = joined(model.rules, reading.rules);
-  reading.bands = model.input.bands;
-  reading.needs_plain_levels = model.input.scaling == Scaling::plain;
   if (reading.cache.empty())
     reading.cache = options.out.empty() ? fs::temp_directory_path() : folder_of(options.out);
-  Dataset data = read_dataset(reading, &model.classes);
+  Dataset data = read_dataset(reading, &model);
   data.scale_for(model.input);
   Evaluation evaluation(model, data, data.side(false), {options.tile, options.flips});
 

@@ -21,6 +21,21 @@ void add_pairs(std::vector<Sample>& samples, const std::string& images, const st
   for (const Pair& pair : pairing.pairs) samples.push_back({pair, held_out});
 }
 
+/// `options`, with the model's own rules for what they leave open.
+DataOptions as_trained(DataOptions options, const std::vector<Sample>& samples,
+                       const Description& model) {
+  options.bands = model.input.bands;
+  options.needs_plain_levels = model.input.scaling == Scaling::plain;
+  options.rules.labels = model.rules.labels;
+  if (!options.rules.threshold) options.rules.threshold = model.rules.threshold;
+  if (options.rules.alpha.empty()) options.rules.alpha = model.rules.alpha;
+  options = with_label_values(options, samples, &model.classes);
+  // Only now, since the model's words are values already, and a label may look like one.
+  std::ranges::copy(model.rules.ignore, std::back_inserter(options.rules.ignore));
+  std::ranges::copy(model.rules.merge, std::back_inserter(options.rules.merge));
+  return options;
+}
+
 }  // namespace
 
 std::vector<const Sample*> Dataset::side(bool held_out) const {
@@ -110,9 +125,11 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
   return input;
 }
 
-Dataset read_dataset(const DataOptions& given, const Classes* known) {
+Dataset read_dataset(const DataOptions& given, const Description* model) {
+  const Classes* const known = model != nullptr ? &model->classes : nullptr;
   Dataset data = {find_samples(given, known != nullptr ? 1 : 2, 3)};
-  const DataOptions options = with_label_values(given, data.samples, known);
+  const DataOptions options = model != nullptr ? as_trained(given, data.samples, *model)
+                                               : with_label_values(given, data.samples, nullptr);
   data.rules = options.rules;
   data.store = std::make_unique<Store>(options.cache);
   {

@@ -33,8 +33,8 @@ std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
 Input common_input(const std::vector<Sample>& samples, const DataOptions& options);
 
 /// Reads every pair, and settles the classes. Nothing is held out but by a folder of its own.
-/// `known` is the classes of a model that the set is to be compared with.
-Dataset read_dataset(const DataOptions& given, const Classes* known = nullptr);
+/// With a `model`, the set is read as that model's was, and must have no other classes.
+Dataset read_dataset(const DataOptions& given, const Description* model = nullptr);
 
 /// Bright blobs among streaks and noise, with 0/255 masks.
 Dataset synthetic_dataset(const DataOptions& options);

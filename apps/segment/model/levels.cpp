@@ -41,10 +41,9 @@ struct Range {
 /// Drops the readings that `is_odd` picks, unless those that are left would all be equal.
 template <class Test>
 void drop(std::vector<Reading>& readings, const Test& is_odd) {
-  std::vector<Reading> rest = readings;
-  std::erase_if(rest, is_odd);
-  if (std::ranges::adjacent_find(rest, std::not_equal_to(), &Reading::value) != rest.end())
-    readings = std::move(rest);
+  const auto first = std::ranges::find_if_not(readings, is_odd);
+  const auto differs = [&](const Reading& r) { return !is_odd(r) && r.value != first->value; };
+  if (std::any_of(first, readings.end(), differs)) std::erase_if(readings, is_odd);
 }
 
 void drop_outliers(std::vector<Reading>& readings) {
@@ -66,17 +65,25 @@ void drop_outliers(std::vector<Reading>& readings) {
 /// A border that is nearly black, but not of one value, lies around a box in which little is.
 void drop_dark_frame(std::vector<Reading>& readings) {
   const double dark = Range::quantile(readings, &Reading::value, 0.98) / 16;
-  const auto is_dark = [&](const Reading& r) { return r.value >= 0 && r.value <= dark; };
-  std::vector<Reading> lit;
-  std::ranges::remove_copy_if(readings, std::back_inserter(lit), is_dark);
-  if (lit.size() * 5 < readings.size() || lit.size() == readings.size()) return;
-  const auto rows = std::ranges::minmax(lit, {}, &Reading::y);
-  const auto columns = std::ranges::minmax(lit, {}, &Reading::x);
+  std::int64_t lit = 0;
+  std::int64_t top = INT64_MAX;
+  std::int64_t left = INT64_MAX;
+  std::int64_t bottom = 0;
+  std::int64_t right = 0;
+  for (const Reading& r : readings) {
+    if (r.value >= 0 && r.value <= dark) continue;
+    ++lit;
+    top = std::min(top, r.y);
+    left = std::min(left, r.x);
+    bottom = std::max(bottom, r.y);
+    right = std::max(right, r.x);
+  }
+  if (lit * 5 < std::ssize(readings)) return;
   const auto is_outside = [&](const Reading& r) {
-    return r.y < rows.min.y || r.y > rows.max.y || r.x < columns.min.x || r.x > columns.max.x;
+    return r.y < top || r.y > bottom || r.x < left || r.x > right;
   };
   const std::int64_t inside = std::ssize(readings) - std::ranges::count_if(readings, is_outside);
-  if (inside * 95 <= std::ssize(lit) * 100) drop(readings, is_outside);
+  if (inside * 95 <= lit * 100) drop(readings, is_outside);
 }
 
 Level level_of(std::vector<Reading> readings) {
@@ -105,6 +112,7 @@ std::vector<Reading> some_readings(const Samples<T>& samples, std::int64_t chann
                                    std::int64_t width) {
   const std::int64_t stretch = (samples.pixels + most_pixels - 1) / most_pixels;
   std::vector<Reading> readings;
+  readings.reserve(samples.pixels / stretch);
   for (std::int64_t i = 0; (i + 1) * stretch <= samples.pixels; ++i) {
     const std::int64_t at = (i * stretch) + ((i * 40503 / 64) % stretch);
     const double value = samples.at(channel, at);

@@ -15,7 +15,9 @@ namespace spool::segment {
 namespace {
 
 constexpr double falling_share = 0.5;
-constexpr double muon_rate = 5;          ///< As a multiple of AdamW's.
+constexpr double muon_rate = 5;  ///< As a multiple of AdamW's.
+/// Of --minutes. The rest is for a second half that is slower than the first.
+constexpr double time_used = 0.93;
 constexpr std::int64_t least_share = 4;  ///< Of a rank. With many ranks, the batch grows.
 /// Predicting a pixel takes about this much of the time of training on one.
 constexpr double prediction_cost = 0.33;
@@ -87,8 +89,8 @@ class Pacer {
     if (!run_.minutes || fall_at(run_.done() - 1, set.steps) < 1) return;
     // However long reading and scoring take, training gets a third of the time.
     const double limit = 60 * *run_.minutes;
-    const double left =
-        std::max((0.97 * limit) - now - (closing_steps_ * pace_), (limit / 3) - run_.train_seconds);
+    const double left = std::max((time_used * limit) - now - (closing_steps_ * pace_),
+                                 (limit / 3) - run_.train_seconds);
     const auto done = static_cast<double>(run_.done());
     // With fewer, the rate would have fallen in the step just done. With so few, it falls in the
     // next.
