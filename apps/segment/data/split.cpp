@@ -64,6 +64,7 @@ std::vector<Group> groups_of(std::vector<Sample>& samples, const std::vector<std
   std::map<std::size_t, Group> groups;
   for (std::size_t i = 0; i < samples.size(); ++i) groups[root_of(i)].push_back(&samples[i]);
   std::vector<Group> ordered;
+  ordered.reserve(groups.size());
   for (auto& [root, group] : groups) ordered.push_back(std::move(group));
   return ordered;
 }
