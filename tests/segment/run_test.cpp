@@ -150,10 +150,8 @@ TEST_CASE("the files of format 1 predict the same masks, and resume") {
   CHECK(error_of(vision::read_mask(dir / "one/1.png").values, full({19, 22}, 40000)) == 0);
 }
 
-// Made in segment_format_1/ by `segment train --images images --masks masks --bands visible --width
-// 2
-// --depth 1 --steps 400 --position y`, which was stopped late, and by `segment predict` with its
-// model.
+// From a run on the images of segment_format_1/ that was stopped late, and a mask from its model.
+// Its flags were `--bands visible --width 2 --depth 1 --steps 400 --position y`.
 TEST_CASE("the files of format 2 predict the same masks, and resume") {
   const TempDir dir;
   fs::copy(fixture("segment_format_1"), dir / "", fs::copy_options::recursive);
