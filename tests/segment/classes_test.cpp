@@ -38,6 +38,10 @@ TEST_CASE("numbered objects are refused, and classes of one blob each are not") 
   CHECK(has(check_fails(dir, check, "seem to number their objects"), "--threshold 0"));
   check_succeeds(dir, check + "--threshold 0", "makes 2 classes");
   check_succeeds(dir, check + "--all-values", "makes 5 classes");
+  for (int file = 0; file < 6; ++file)
+    write_mask_for(dir, std::to_string(file),
+                   square_at(file, 0) + (square_at(20, 20) * (2 * (file % 2))));
+  check_fails(dir, check, "seem to number their objects");
   write(true);
   check_succeeds(dir, check, "makes 5 classes");
 }
@@ -64,6 +68,9 @@ TEST_CASE("one class that is stored in two ways is refused until it is merged") 
   for (const char* name : {"a", "b"})
     write_mask_for(dir, name, square_at(4, 4) * 0xED1C24, {Kind::color});
   check_fails(dir, check, "pass --merge ED1C24=FA0000");
+  for (const char* name : {"a", "b"})
+    write_mask_for(dir, name, square_at(4, 4) * 0xFA, {Kind::color});
+  check_fails(dir, check, "pass --merge 0000FA=FA0000");
   write(255, {});
   check_fails(dir, check + "--threshold 127", "would leave it empty");
   // One kind of object in each image.

@@ -63,7 +63,10 @@ bool may_be_one(const Masks& masks, const Tally& a, const Tally& b) {
     for (const int shift : {0, 8, 16})
       distance = std::max(distance, std::abs((a.value >> shift & 255) - (b.value >> shift & 255)));
     const bool has_palettes = a.uses[0].first->format.kind == Kind::palette;
-    return distance <= 48 || has_palettes || a.value % gray_step == 0 || b.value % gray_step == 0;
+    // OpenCV writes blue first.
+    const std::int64_t reversed = ((a.value & 255) << 16) | (a.value & 0xFF00) | (a.value >> 16);
+    return distance <= 48 || reversed == b.value || has_palettes || a.value % gray_step == 0 ||
+           b.value % gray_step == 0;
   }
   const auto is_number = [](const Tally& t) {
     return t.value >= 0 && t.value < usual_most_classes;

@@ -104,7 +104,9 @@ void refuse_object_numbers(const Masks& masks) {
   const bool are_whole = single * 10 >= uses * 7;
   const bool are_many =
       values >= 5 ? uses * 2 >= files * 3 || uses == values : uses == values && uses > files;
-  if (values < 3 || !(always_count_up || (are_whole && (count_up || are_many))) ||
+  // Two values may be a class and a rare one, so the second must be common, and never alone.
+  const bool are_two = values == 2 && in_order == uses && single == uses && uses * 4 >= files * 5;
+  if ((values < 3 && !are_two) || !(always_count_up || (are_whole && (count_up || are_many))) ||
       !look_alike(masks))
     return;
   refuse(
