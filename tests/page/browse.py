@@ -3,14 +3,13 @@
 scripts/check-docs runs this in the folder that make_pages wrote, where it leaves screenshots.
 """
 
-import shutil
 import subprocess
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
+from chromium import start_browser
 from selenium import webdriver
-from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -21,12 +20,7 @@ MARKUP = '</script><img src=x onerror="ran=1"><!-- &amp; \\N " }'
 class Page(unittest.TestCase):
     @classmethod
     def setUpClass(cls) -> None:
-        options = webdriver.ChromeOptions()
-        # Chromium's sandbox cannot start as root. No name resolves, so nothing can be fetched.
-        for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND"):
-            options.add_argument("--" + flag)
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        cls.browser = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
+        cls.browser = start_browser()
         cls.addClassCleanup(cls.browser.quit)
 
     def tearDown(self) -> None:

@@ -15,8 +15,7 @@ import unittest
 import zlib
 from pathlib import Path
 
-from selenium import webdriver
-from selenium.webdriver.chrome.service import Service
+from chromium import start_browser
 from selenium.webdriver.common.by import By
 
 SIDE = 48
@@ -58,12 +57,7 @@ class Report(unittest.TestCase):
         # Away from the run's other files, since it must need none of them.
         cls.page = Path(shutil.copy(folder / "run/report.html", "report.html")).resolve()
 
-        options = webdriver.ChromeOptions()
-        # Chromium's sandbox cannot start as root. No name resolves, so nothing can be fetched.
-        for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND"):
-            options.add_argument("--" + flag)
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        cls.browser = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
+        cls.browser = start_browser()
         cls.addClassCleanup(cls.browser.quit)
 
     def setUp(self) -> None:
