@@ -26,7 +26,7 @@ target_compile_options(peak PRIVATE ${SPOOL_KERNEL_FLAGS})
 target_link_libraries(peak PRIVATE Eigen3::Eigen)
 
 # For libtorch.py, which times the compiler by itself.
-set(flags $<TARGET_FILE:spool> -lfmt -lz -fopenmp)
+set(flags $<TARGET_FILE:spool> -lfmt -lz -pthread)
 if(SPOOL_HAS_CUDA)
   list(APPEND flags $<TARGET_FILE:CUDA::cudart_static>)
 endif()

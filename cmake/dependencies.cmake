@@ -33,7 +33,6 @@ macro(spool_need_headers target package least folder hash url)
 endmacro()
 
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 spool_need_headers(Eigen3::Eigen Eigen3 3.4 .
   b4c198460eba6f28d34894e3a5710998818515104d6e74e5cc331ce31e46e626

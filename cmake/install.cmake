@@ -31,7 +31,7 @@ install(FILES ${PROJECT_BINARY_DIR}/spool-config.cmake ${PROJECT_BINARY_DIR}/spo
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 set(pc_libraries -lspool)
 if(library_type STREQUAL "STATIC_LIBRARY")
-  list(APPEND pc_libraries ${OpenMP_CXX_FLAGS} -pthread)
+  list(APPEND pc_libraries -pthread)
   if(NOT SPOOL_FETCHED_ZLIB)
     list(APPEND pc_libraries -lz)
   endif()

@@ -3,14 +3,14 @@
 file(GLOB sources CONFIGURE_DEPENDS
   core/*.cpp autograd/*.cpp inspect/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp data/*.cpp io/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
-foreach(name IN ITEMS cpu_backend memory parallel)
+foreach(name IN ITEMS cores cpu_backend memory parallel thread_pool)
   list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/cpu/${name}.cpp)
 endforeach()
 list(REMOVE_ITEM kernel_sources ${sources})
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}")
 
 spool_add_library(spool spool ${sources})
-target_link_libraries(spool PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX Threads::Threads
+target_link_libraries(spool PUBLIC fmt::fmt PRIVATE Threads::Threads
   $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 include(cuda/sources.cmake)
 target_sources(spool PRIVATE ${kernel_sources})

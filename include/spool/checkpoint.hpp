@@ -32,7 +32,8 @@ auto checkpointed(F&& f, Apply apply, const Tensors& inputs, Location where) {
 /// bits as without it, for the parameters that `f` reads and the tensors that it captures too.
 ///
 /// `f` is copied, and a module is referred to. What it refers to must last, unchanged, until the
-/// sweep, so capture local variables by value. A changed parameter or graph throws `TapeError`.
+/// sweep, so capture local variables by value. A second run with another graph or other values
+/// throws `TapeError`.
 template <class F>
 [[nodiscard]] auto checkpoint(F&& f, const Tensor& input, Location where = Location::current()) {
   const auto apply = [](const auto& g, const Tensors& x) {

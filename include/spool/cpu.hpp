@@ -8,8 +8,9 @@
 #pragma GCC visibility push(default)
 namespace spool {
 
-/// Sets how many threads CPU kernels use, in the whole process. The default is OpenMP's:
-/// `OMP_NUM_THREADS`, or one for each core.
+/// Sets how many threads CPU kernels use, in the whole process. The default is `OMP_NUM_THREADS`,
+/// or one for each core that the process may use, within its container's quota and its share among
+/// the ranks on the node.
 void set_num_threads(int count, Location where = Location::current());
 /// How many threads CPU kernels use.
 [[nodiscard]] int get_num_threads();

@@ -12,7 +12,7 @@ struct GradScalerOptions {
   double init_scale = 65536;    ///< The scale at first.
   double growth_factor = 2;     ///< Multiplies the scale after a run of good steps.
   double backoff_factor = 0.5;  ///< Multiplies it after a skipped step.
-  /// How many calls of `step` in a row must succeed before the scale grows.
+  /// How many rounds in a row must succeed before the scale grows.
   std::int64_t growth_interval = 2000;
   /// If false, nothing is scaled or skipped.
   bool enabled = true;
@@ -21,12 +21,16 @@ struct GradScalerOptions {
 /// Keeps float16 gradients from underflowing, by scaling the loss as far as they can bear.
 /// `Gradients` remember the scale of their loss, so they cannot be unscaled twice, or be clipped or
 /// given to an optimiser while they are scaled.
+///
+/// The scale changes once in a round, which lasts until an optimiser steps for a second time. So
+/// several optimisers share a scaler as in PyTorch, with `update()` at the end of each iteration.
 class GradScaler {
  public:
   /// Starts at `init_scale`.
   explicit GradScaler(const GradScalerOptions& options = {}, Location where = Location::current());
 
-  /// `loss` times the scale, to give to `backward`.
+  /// `loss` times the scale, to give to `backward`. That refuses a loss which is scaled only in
+  /// part, or twice.
   Tensor scale(const Tensor& loss, Location where = Location::current()) const;
   /// Takes the scale out of `gradients`. It is needed only to clip them or look at them.
   void unscale(Gradients& gradients, Location where = Location::current()) const;
@@ -37,7 +41,7 @@ class GradScaler {
             Location where = Location::current());
 
   /// The present scale.
-  [[nodiscard]] double get_scale() const { return options_.enabled ? scale_ : 1; }
+  [[nodiscard]] double get_scale() const;
 
   /// A snapshot of the scale and its count of good steps.
   [[nodiscard]] StateDict state_dict() const;
@@ -45,9 +49,19 @@ class GradScaler {
   void load_state_dict(const StateDict& state, Location where = Location::current());
 
  private:
+  struct Level {
+    double scale = 1;
+    std::int64_t good_steps = 0;
+  };
+
+  void adjust(std::int64_t& last_round, bool has_stepped, double used);
+
   GradScalerOptions options_;
-  double scale_;
-  std::int64_t good_steps_ = 0;
+  mutable detail::Lock lock_;
+  Level now_;     ///< As if the round were over.
+  Level before_;  ///< As the round began.
+  std::int64_t round_ = 0;
+  bool has_skipped_ = false;  ///< In this round.
 };
 
 }  // namespace spool

@@ -2,10 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include <optional>
 #include "spool/detail/call.hpp"
 #include "spool/operand.hpp"
 
@@ -54,11 +54,13 @@ class [[nodiscard]] Gradients {
   /// The parameters that the loss depends on, in the order in which they were made.
   [[nodiscard]] std::vector<Parameter> parameters() const;
 
-  /// Takes the union, and adds where both have a gradient.
+  /// Takes the union, and adds where both have a gradient. Sums of 16-bit floats are kept in
+  /// float32.
   Gradients& operator+=(detail::Located<Gradients> other) &;
   /// Scales every gradient.
   Gradients& operator*=(const Operand& factor) &;
-  /// Sets the gradient of `parameter`, whose shape, dtype and device it must have.
+  /// Sets the gradient of `parameter`, whose shape, dtype and device it must have. Gradients of a
+  /// scaled loss must be unscaled first.
   void set(const Parameter& parameter, const Tensor& gradient,
            Location where = Location::current()) &;
   /// Forgets the gradient of `source`.
@@ -68,7 +70,14 @@ class [[nodiscard]] Gradients {
 
   /// Scales the parameters' gradients so that their joint L2 norm is at most `max_norm`, and
   /// returns the norm before scaling. If that is not finite they are left for `step` to refuse.
+  /// It refuses gradients that belong to several optimisers.
   double clip_norm(double max_norm, Location where = Location::current()) &;
+  /// The same for only the parameters of `optimizer`.
+  double clip_norm(double max_norm, const optim::Optimizer& optimizer,
+                   Location where = Location::current()) &;
+  /// The same for only `parameters`.
+  double clip_norm(double max_norm, const std::vector<Parameter>& parameters,
+                   Location where = Location::current()) &;
   /// The gradients of `parameters` end to end, each in logical order.
   Tensor flatten(const std::vector<Parameter>& parameters,
                  Location where = Location::current()) const;
@@ -86,12 +95,14 @@ class [[nodiscard]] Gradients {
     Key key;
     Parameter parameter;
     Tensor gradient;
-    bool reached = false;  ///< If not, `gradient` is an expanded zero.
+    DType dtype = DType::float32;  ///< Of the source. A sum or a product may be wider.
+    bool reached = false;          ///< If not, `gradient` is an expanded zero.
+    bool is_offset = false;        ///< It was not reached, as a derivative took it out of the loss.
   };
 
   static Key key_of(const Watched& source);
   [[nodiscard]] const Item* find(Key key) const;
-  void put(Item item);
+  void put(const Parameter& parameter, const Tensor& gradient);
   void require_unscaled(const char* fix) const;
 
   std::vector<Item> items_;           ///< Sorted by key.

@@ -17,7 +17,8 @@ struct ParameterAccess;
 }  // namespace detail
 
 /// A shared handle to a named cell that holds a tensor; usable wherever a `Tensor` is. Each use
-/// reads the current value, and open tapes watch the reads of a trainable one.
+/// reads the current value, and open tapes watch the reads of a trainable one. While another thread
+/// changes it, a read gives the whole of the old value or of the new.
 class Parameter {
  public:
   /// No parameter, such as the bias of a layer that has none. It reads as an undefined tensor.
@@ -40,7 +41,8 @@ class Parameter {
   /// A read of the current value.
   operator Tensor() const { return value(Location::unknown()); }
 
-  /// Replaces the value, unrecorded, with one of the same shape, dtype and device.
+  /// Replaces the value, unrecorded, with one of the same shape, dtype and device. It refuses one
+  /// whose gradient is being taken, for which there is `nn::Substitute`.
   void assign(const Tensor& value, Location where = Location::current()) const;
 
   /// Its key in the outermost module that holds it, or the name that it was made with.
@@ -49,7 +51,7 @@ class Parameter {
   [[nodiscard]] bool trainable() const;
   /// Stops this one parameter from being watched or updated, as `Module::freeze` does to many.
   void freeze(Location where = Location::current()) const;
-  /// Undoes `freeze`.
+  /// Undoes `freeze`. In a frozen module, it also turns the dropout around it back on.
   void unfreeze(Location where = Location::current()) const;
   /// Whether both handles name one cell. (`==` compares values, as for tensors.)
   [[nodiscard]] bool is(const Parameter& other) const { return cell_ == other.cell_; }
@@ -93,11 +95,13 @@ class Parameter {
   }
   template <Element T>
   [[nodiscard]] std::span<const T> data(Location where = Location::current()) const {
-    return held().data<T>(where);
+    const Tensor value = held();
+    return value.data<T>(where);
   }
   template <Element T>
   [[nodiscard]] const T* device_data(Location where = Location::current()) const {
-    return held().device_data<T>(where);
+    const Tensor value = held();
+    return value.device_data<T>(where);
   }
   Tensor detach(Location where = Location::current()) const { return held().detach(where); }
   Tensor to(Device device, Location where = Location::current()) const {
@@ -145,7 +149,7 @@ class Parameter {
   friend struct detail::ParameterAccess;
 
   /// The value itself, which is not a read.
-  [[nodiscard]] const Tensor& held() const;
+  Tensor held() const;
 
   detail::Ref<detail::Cell> cell_;
 };

@@ -10,18 +10,28 @@
 #include <vector>
 
 #include "spool/gradients.hpp"
+#include "spool/mode.hpp"
 
 #pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
 struct Recording;
-}
+
+/// What the `NoGrad` scopes of a thread say. Tapes are numbered as they open.
+struct Pause {
+  bool is_on = false;
+  std::uint64_t below = 0;  ///< It pauses the tapes with lower numbers.
+  std::optional<bool> training;
+  std::uint64_t stated_below = 0;  ///< `training` overrules the tapes with lower numbers.
+};
+}  // namespace detail
 
 /// The options of a `Tape`.
 struct TapeOptions {
-  /// Whether modules are in training mode while the tape is open.
-  bool training = true;
+  /// Whether modules train while the tape is open. It may be left out for an ordinary training
+  /// step: see `nn::Module::training`.
+  StatedMode training = {};
   /// Whether reading a trainable parameter watches it.
   bool watch_parameters = true;
   /// Keeps every output alive, so that `to_html` can show it. Otherwise the page has only values
@@ -38,12 +48,25 @@ struct EntryInfo {
   Tensor gradient;                       ///< The gradient of the loss with respect to its output.
 };
 
+/// In an option: pass a vector of parameters or `{w, b}`, or leave it out for all. An empty vector
+/// is none.
+struct ChosenParameters {
+  /// All.
+  ChosenParameters() = default;
+  /// These.
+  ChosenParameters(std::vector<Parameter> parameters) : only(std::move(parameters)) {}
+  /// The same, in braces.
+  ChosenParameters(std::initializer_list<Parameter> parameters) : only(parameters) {}
+
+  std::optional<std::vector<Parameter>> only;  ///< The list, if one was given.
+};
+
 /// The options of `Tape::backward`.
 struct BackwardOptions {
   /// The gradient of the loss itself. A loss of more than one element needs one.
   Tensor seed = {};
-  /// If any are given, only these parameters get gradients.
-  std::vector<Parameter> wrt = {};
+  /// If given, only these parameters get gradients.
+  ChosenParameters wrt = {};
   /// Called at each entry that a gradient reaches, last entry first.
   std::function<void(const EntryInfo&)> on_entry = nullptr;
 };
@@ -79,7 +102,8 @@ class Tape {
   Tensor watch(const Tensor& input, Location where = Location::current());
 
   /// The gradient of `output` with respect to `input`: zeros if it does not depend on it. The tape
-  /// stays open and records the sweep, so the result can be differentiated again.
+  /// stays open and records the sweep, so the result can be differentiated again. It refuses an
+  /// input that was made after the output, or is an unused view of a tensor that was used.
   Tensor grad(const Tensor& output, const Watched& input, const GradOptions& options = {},
               Location where = Location::current());
 
@@ -98,7 +122,8 @@ class Tape {
     return grad_each(output, std::vector<Watched>(inputs.begin(), inputs.end()), options, where);
   }
 
-  /// Closes the tape and sweeps it once in reverse, freeing saved values as it goes.
+  /// Closes the tape and sweeps it once in reverse, freeing saved values as it goes. It refuses a
+  /// term of `loss` that came from parameters behind the tape's back, and so can train nothing.
   Gradients backward(const Tensor& loss, const BackwardOptions& options = {},
                      Location where = Location::current());
 
@@ -125,17 +150,26 @@ class Tape {
 /// A table of the entries: op, inputs, output, saved values, module and line.
 [[nodiscard]] std::string to_string(const Tape& tape);
 
-/// Pauses the tapes that are open on this thread, for a scope. It does not change the training
-/// mode, and a tape opened inside it records as usual.
+/// The options of `NoGrad`.
+struct NoGradOptions {
+  /// Whether modules train in the scope, while a tape is open. With no tape they evaluate.
+  StatedMode training = {};
+};
+
+/// Pauses the tapes that are open on this thread, for a scope. What is computed there is a
+/// constant, as if detached. A tape opened inside it records as usual.
 class NoGrad {
  public:
-  [[nodiscard]] NoGrad();
+  /// Begins the scope, and states no mode.
+  [[nodiscard]] NoGrad() : NoGrad(NoGradOptions()) {}
+  /// Begins the scope.
+  [[nodiscard]] explicit NoGrad(const NoGradOptions& options);
   NoGrad(const NoGrad&) = delete;
   NoGrad& operator=(const NoGrad&) = delete;
   ~NoGrad();
 
  private:
-  std::uint64_t outer_;
+  detail::Pause outer_;
 };
 
 /// For a scope on this thread, throws `ValueError` from the first op, forward or backward, that

@@ -3,6 +3,9 @@
 // Derivatives of functions. Each of these opens a tape of its own, so they nest, in one another and
 // in a `Tape`, which can then train through them. None changes the training mode.
 //
+// A function that assigns its argument to a parameter, or reads the parameter in its place, is
+// refused: to differentiate for a module's parameters, use `nn::Substitute`.
+//
 // In a list of inputs, one that is not floating-point is passed along, and its results are
 // undefined tensors. The forms for one input are templates only so that `{x}` means a list.
 

@@ -1,6 +1,7 @@
 // The function is recorded as usual, and then its entries drop their saved tensors. When the sweep
 // needs one, the function is run again on a scratch tape, whose entries supply them all. The graph
 // never changes, so gradients keep their bits, and whatever the function captured gets its own.
+// The second run must have the first one's graph, and the checksum of its saved tensors.
 
 #include "spool/checkpoint.hpp"
 
@@ -11,6 +12,7 @@
 #include "autograd/journal.hpp"
 #include "autograd/recorder.hpp"
 #include "autograd/recording.hpp"
+#include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 
@@ -35,6 +37,32 @@ std::vector<Position> ops_from(const Recording& tape, Position begin) {
   return ops;
 }
 
+/// The checksum of a series of tensors. It stays on their devices until it is compared.
+class Checksum {
+ public:
+  /// A second run may lay a tensor out in another order, so it is given the first one's.
+  void add(const Tensor& t, const Dims& order) {
+    const Device device = t.device();
+    if (device == Device::meta()) return;
+    auto total = std::ranges::find(totals_, device, [](const Tensor& own) { return own.device(); });
+    if (total == totals_.end()) {
+      total = totals_.insert(total, allocate({}, DType::int64, device));
+      backend_for(device).fill(0, *total);
+    }
+    backend_for(device).add_checksum(packed(t, order, t.dtype()), count_, *total);
+    count_ += t.numel();
+  }
+
+  bool operator==(const Checksum& other) const {
+    const auto value = [](const Tensor& total) { return total.item<std::int64_t>(); };
+    return count_ == other.count_ && std::ranges::equal(totals_, other.totals_, {}, value, value);
+  }
+
+ private:
+  Tensors totals_;
+  std::uint64_t count_ = 0;
+};
+
 /// The entries that one run of the function left on one tape. Their rules own it.
 class Segment {
  public:
@@ -46,6 +74,7 @@ class Segment {
         rerun_(std::move(rerun)) {}
 
   static void drop_saved(const std::shared_ptr<Segment>& segment) {
+    bool is_first = true;
     for (std::size_t i = 0; i < segment->ops_.size(); ++i) {
       Entry& entry = segment->tape_.entries[segment->ops_[i]];
       ShortList<Saved>& stubs = segment->stubs_[i];
@@ -54,7 +83,14 @@ class Segment {
         entry.saved = stubs;
         continue;
       }
-      for (Saved& stub : stubs) stub.tensor = with_identity_of(stub.tensor, Tensor());
+      for (std::size_t k = 0; k < stubs.size(); ++k) {
+        segment->note_first(i, k);
+        stubs[k].tensor = with_identity_of(stubs[k].tensor, Tensor());
+      }
+      // The inputs last as long as this entry does, so that is where a printed tape shows them.
+      if (std::exchange(is_first, false)) {
+        for (const Tensor& input : segment->rerun_->inputs) entry.saved.push_back({input, {}});
+      }
       entry.rule = [segment, i, rule = std::move(entry.rule)](Step& step) {
         if (segment->values_[i].empty()) segment->recompute();
         const ShortList<Saved> values = std::exchange(segment->values_[i], {});
@@ -65,6 +101,32 @@ class Segment {
   }
 
  private:
+  /// A saved tensor that is in the checksum.
+  struct Summed {
+    std::size_t op;
+    std::size_t slot;
+    Dims order;
+  };
+
+  void note_first(std::size_t op, std::size_t slot) {
+    const Tensor& value = stubs_[op][slot].tensor;
+    if (!value.defined()) return;
+    const Position at = tape_.find(TensorAccess::identity(value));
+    if (at > constant && tape_.entries[at].parameter.defined()) return;  // The journal checks it.
+    summed_.push_back({op, slot, memory_order(value)});
+    checksum_.add(value, summed_.back().order);
+  }
+
+  /// Refuses a second run that has the graph of the first, but not its values.
+  void require_same_values(const Recording& scratch, const std::vector<Position>& again) const {
+    Checksum second;
+    for (const auto& [op, slot, order] : summed_) {
+      const Tensor& value = scratch.entries[again[op]].saved[slot].tensor;
+      if (value.defined() && value.shape().size() == order.size()) second.add(value, order);
+    }
+    if (second != checksum_) refuse_replay("computed other values");
+  }
+
   static Tensor with_identity_of(const Tensor& known, Tensor value) {
     TensorAccess::set_identity(value, TensorAccess::identity(known));
     return value;
@@ -85,6 +147,7 @@ class Segment {
 
     const std::vector<Position> again = ops_from(*scratch, 0);
     require_same(*scratch, again);
+    require_same_values(*scratch, again);
     for (std::size_t i = 0; i < ops_.size(); ++i) {
       values_[i] = std::move(scratch->entries[again[i]].saved);
       // Under their first identities, they lead a higher derivative back into the real tape.
@@ -122,6 +185,8 @@ class Segment {
   std::vector<Position> ops_;
   std::vector<ShortList<Saved>> stubs_;   ///< What each op saved: numbers and identities only.
   std::vector<ShortList<Saved>> values_;  ///< From the last rerun, until the op's rule takes them.
+  std::vector<Summed> summed_;
+  Checksum checksum_;
   std::shared_ptr<const Rerun> rerun_;
 };
 

@@ -7,12 +7,24 @@
 
 namespace spool::detail {
 
+namespace {
+
+void require_own(const Recording& tape) {
+  if (tape.thread == std::this_thread::get_id()) return;
+  fail<TapeError>(
+      fmt::format("this tape was opened on another thread, at {}", describe(tape.opened)),
+      {.fix = "give each thread a Tape of its own"});
+}
+
+}  // namespace
+
+void require_readable(const Recording& tape, const char* op) {
+  const Call call({.op = op});
+  require_own(tape);
+}
+
 void require_open(const Recording& tape) {
-  if (tape.thread != std::this_thread::get_id()) {
-    fail<TapeError>(
-        fmt::format("this tape was opened on another thread, at {}", describe(tape.opened)),
-        {.fix = "give each thread a Tape of its own"});
-  }
+  require_own(tape);
   if (!tape.open) {
     fail<TapeError>(
         fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
@@ -33,18 +45,27 @@ void require_differentiable(const char* name, const Tensor& t) {
   }
 }
 
-Position checked_loss(const Recording& tape, const Tensor& loss) {
+Position checked_loss(const Recording& tape, const Tensor& loss, const char* name) {
   require_open(tape);
-  require_differentiable("loss", loss);
-  const Position position = tape.find(TensorAccess::identity(loss));
-  if (position == constant) {
-    fail<TapeError>("this tape did not record loss",
-                    {.tensors = {{"loss", loss}},
-                     .fix = fmt::format("compute it after the Tape at {} opens, outside NoGrad, "
-                                        "from a trainable parameter or a watched tensor",
-                                        describe(tape.opened))});
+  require_differentiable(name, loss);
+  const Identity identity = TensorAccess::identity(loss);
+  const Position position = tape.find(identity);
+  if (position != constant) return position;
+  if (!tape.differentiated.empty() && identity.run == 0 && !identity.from_parameters) {
+    fail<TapeError>(
+        fmt::format("{} is a constant: it seems to be made only of derivatives that depend on "
+                    "nothing watched",
+                    name),
+        {.tensors = {{name, loss}},
+         .fix =
+             "the slope of what is linear in the input is constant, and ReLU's second derivative "
+             "is 0; otherwise look for a detach or a NoGrad"});
   }
-  return position;
+  fail<TapeError>(fmt::format("this tape did not record {}", name),
+                  {.tensors = {{name, loss}},
+                   .fix = fmt::format("compute it after the Tape at {} opens, outside NoGrad, "
+                                      "from a trainable parameter or a watched tensor",
+                                      describe(tape.opened))});
 }
 
 Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) {

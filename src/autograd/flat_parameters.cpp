@@ -41,12 +41,14 @@ void vector_to_parameters(const Tensor& vector, const std::vector<Parameter>& pa
   if (vector.shape() != Shape(count))
     fail<ShapeError>(fmt::format("vector must be [{}], as the parameters are", count), {shown});
 
+  if (!parameters.empty()) require_assignable(parameters.front().name(), vector);
+
   const NoGrad unrecorded;
   Tensors values;
   std::int64_t start = 0;
   for (const Parameter& parameter : parameters) {
     const Tensor part = vector.slice(0, start, start + parameter.numel());
-    values.push_back(conformed(part.reshape(parameter.shape()), cell_of(parameter).value));
+    values.push_back(conformed(part.reshape(parameter.shape()), cell_of(parameter).read()));
     start += parameter.numel();
   }
   for (std::size_t i = 0; i < values.size(); ++i) parameters[i].assign(values[i]);

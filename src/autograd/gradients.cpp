@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <set>
+
 #include "core/cell.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
@@ -19,15 +19,43 @@ using namespace detail;
 
 namespace {
 
-/// The joint L2 norm, with squares taken in at least the type `least`.
-double joint_norm(const std::vector<Tensor>& tensors, DType least) {
+/// The joint L2 norm, as `unit` times that of the tensors in this unit.
+double norm_in_units(const Tensors& tensors, DType least, double unit) {
   Tensor total;
   for (const Tensor& t : tensors) {
-    const Tensor part =
-        sum(square(t.detach().to(promote_types(t.dtype(), least)))).to(DType::float64);
+    const Tensor x = t.to(promote_types(t.dtype(), least));
+    const Tensor part = sum(square(unit == 1 ? x : x / unit)).to(DType::float64);
     total = total.defined() ? total + part.to(total.device()) : part;
   }
-  return total.defined() ? std::sqrt(total.item<double>()) : 0;
+  return total.defined() ? unit * std::sqrt(total.item<double>()) : 0;
+}
+
+double joint_norm(const Tensors& tensors) {
+  constexpr double least_sound = 1e-12;
+  const NoGrad unrecorded;
+  const double norm = norm_in_units(tensors, DType::float32, 1);
+  if (std::isnan(norm) || (norm > least_sound && std::isfinite(norm))) return norm;
+  // Perhaps only the squares were out of range.
+  double largest = 0;
+  for (const Tensor& t : tensors)
+    largest = t.numel() > 0 ? std::max(largest, amax(abs(t)).item<double>()) : largest;
+  return largest == 0 || std::isinf(largest) ? largest
+                                             : norm_in_units(tensors, DType::float64, largest);
+}
+
+Tensor converted(const Tensor& gradient, DType dtype) {
+  return gradient.dtype() == dtype ? gradient : gradient.to(dtype);
+}
+
+/// `gradient` in a type in which many sums do not stall, nor small products vanish.
+Tensor wide(const Tensor& gradient) {
+  return converted(gradient, arithmetic_type(gradient.dtype()));
+}
+
+Tensor times(const Tensor& gradient, double factor) {
+  const Tensor g = wide(gradient);
+  return std::isnormal(static_cast<float>(factor)) ? g * factor
+                                                   : (g.to(DType::float64) * factor).to(g.dtype());
 }
 
 }  // namespace
@@ -36,7 +64,7 @@ Gradients::Key Gradients::key_of(const Watched& source) {
   if (source.parameter_.defined()) return {0, cell_of(source.parameter_).serial};
   const Identity identity =
       source.tensor_.defined() ? TensorAccess::identity(source.tensor_) : Identity();
-  return {identity.run, identity.serial};
+  return identity.run != 0 ? Key(identity.run, identity.serial) : Key();
 }
 
 const Gradients::Item* Gradients::find(Key key) const {
@@ -44,7 +72,8 @@ const Gradients::Item* Gradients::find(Key key) const {
   return found != items_.end() && found->key == key ? &*found : nullptr;
 }
 
-void Gradients::put(Item item) {
+void Gradients::put(const Parameter& parameter, const Tensor& gradient) {
+  Item item = {key_of(parameter), parameter, gradient, parameter.dtype(), true};
   const auto place = std::ranges::lower_bound(items_, item.key, {}, &Item::key);
   if (place != items_.end() && place->key == item.key) {
     *place = std::move(item);
@@ -61,7 +90,7 @@ void Gradients::require_unscaled(const char* fix) const {
 Tensor Gradients::operator[](const Watched& source) const {
   const Call call("Gradients", source.where_);
   if (const Item* item = find(key_of(source)))
-    return item->reached ? item->gradient : item->gradient.contiguous();
+    return item->reached ? converted(item->gradient, item->dtype) : item->gradient.contiguous();
   if (source.parameter_.defined()) {
     fail<TapeError>(fmt::format("{} was never watched", source.parameter_.name()),
                     {.fix = source.parameter_.trainable()
@@ -88,23 +117,29 @@ std::vector<Parameter> Gradients::parameters() const {
 
 Gradients& Gradients::operator+=(Located<Gradients> other) & {
   const Call call("Gradients +=", other.where);
-  Gradients total = *this;
-  if (items_.empty()) total.excess_ = other.value.excess_;
-  if (!loss_scale_) total.loss_scale_ = other.value.loss_scale_;
-  Gradients added = other.value;
-  if (added.excess_ != total.excess_) added *= total.excess_ / added.excess_;
+  const double excess = items_.empty() ? other.value.excess_ : excess_;
+  // All that can fail comes first, and takes time only for the gradients of `other`.
+  std::vector<std::pair<std::size_t, Item>> changed;
   std::vector<Item> fresh;
-  for (Item& item : added.items_) {
+  for (Item item : other.value.items_) {
+    if (item.reached && other.value.excess_ != excess)
+      item.gradient = times(item.gradient, excess / other.value.excess_);
     const Item* mine = find(item.key);
-    if (mine != nullptr && mine->reached) {
-      if (!item.reached) continue;
-      item.gradient = mine->gradient + item.gradient;
+    if (mine == nullptr) {
+      fresh.push_back(std::move(item));
+    } else if (item.reached) {
+      if (mine->reached) item.gradient = wide(mine->gradient) + wide(item.gradient);
+      changed.emplace_back(mine - items_.data(), std::move(item));
     }
-    mine != nullptr ? total.put(std::move(item)) : fresh.push_back(std::move(item));
   }
-  total.items_.insert(total.items_.end(), fresh.begin(), fresh.end());
-  std::ranges::sort(total.items_, {}, &Item::key);
-  return *this = std::move(total);
+  const auto added = items_.insert(items_.end(), fresh.begin(), fresh.end());
+
+  for (auto& [place, item] : changed) items_[place] = std::move(item);
+  if (added != items_.begin() && added != items_.end() && added->key < std::prev(added)->key)
+    std::ranges::sort(items_, {}, &Item::key);
+  if (!loss_scale_) loss_scale_ = other.value.loss_scale_;
+  excess_ = excess;
+  return *this;
 }
 
 Gradients& Gradients::operator*=(const Operand& factor) & {
@@ -115,9 +150,9 @@ Gradients& Gradients::operator*=(const Operand& factor) & {
   Gradients scaled = *this;
   for (Item& item : scaled.items_) {
     if (!item.reached) continue;
-    const Tensor& g = item.gradient;
+    const Tensor g = wide(item.gradient);
     item.gradient = factor.tensor != nullptr ? (g * factor.tensor->reshape({})).to(g.dtype())
-                                             : g * factor.number;
+                                             : times(g, factor.number.to<double>());
   }
   return *this = std::move(scaled);
 }
@@ -125,7 +160,8 @@ Gradients& Gradients::operator*=(const Operand& factor) & {
 void Gradients::set(const Parameter& parameter, const Tensor& gradient, Location where) & {
   const Call call("Gradients::set", where);
   require_like(parameter, "gradient", gradient);
-  put({key_of(parameter), parameter, is_borrowed(gradient) ? copy_of(gradient) : gradient, true});
+  require_unscaled("call scaler.unscale(gradients) first, so that all have one scale");
+  put(parameter, is_borrowed(gradient) ? copy_of(gradient) : gradient);
 }
 
 void Gradients::erase(const Watched& source) & {
@@ -141,22 +177,46 @@ void Gradients::erase(const std::vector<Parameter>& parameters) & {
 
 double Gradients::clip_norm(double max_norm, Location where) & {
   const Call call("clip_norm", where);
+  const std::vector<Parameter> all = parameters();
+  const Cell* first = nullptr;
+  for (const Parameter& parameter : all) {
+    const Cell& cell = cell_of(parameter);
+    if (cell.optimizers == 0) continue;
+    if (first == nullptr) first = &cell;
+    if (cell.optimizers == first->optimizers) continue;
+    fail<ValueError>(
+        fmt::format("{}, made at {}, and {}, made at {}, belong to different optimisers",
+                    first->name, describe(first->made), cell.name, describe(cell.made)),
+        {.fix = "say whose to clip: clip_norm(max_norm, optimizer), or for one joint norm "
+                "clip_norm(max_norm, gradients.parameters())"});
+  }
+  return clip_norm(max_norm, all);
+}
+
+double Gradients::clip_norm(double max_norm, const std::vector<Parameter>& parameters,
+                            Location where) & {
+  const Call call("clip_norm", where);
   if (!(max_norm > 0))
     fail<ValueError>(fmt::format("max_norm is {}, but must be positive", max_norm));
   require_unscaled("call scaler.unscale(gradients) first");
-  std::vector<Tensor> gradients;
-  for (const Parameter& parameter : parameters()) gradients.push_back((*this)[parameter]);
-  double norm = joint_norm(gradients, DType::float32);
-  if (std::isinf(norm))
-    norm = joint_norm(gradients, DType::float64);  // Perhaps only the squares overflowed.
+  std::vector<std::size_t> places;
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.defined()) fail<ValueError>("a parameter is undefined");
+    const Item* item = find(key_of(parameter));
+    if (item != nullptr && item->reached) places.push_back(item - items_.data());
+  }
+  std::ranges::sort(places);
+  places.erase(std::ranges::unique(places).begin(), places.end());
+  Tensors gradients;
+  gradients.reserve(places.size());
+  for (const std::size_t place : places) gradients.push_back(items_[place].gradient);
+
+  const double norm = joint_norm(gradients);
   const double scale = max_norm / (norm + 1e-6);
   if (!std::isfinite(norm) || scale >= 1) return norm;
-
-  Gradients clipped = *this;
-  for (Item& item : clipped.items_) {
-    if (item.reached && item.parameter.defined()) item.gradient = item.gradient * scale;
-  }
-  *this = std::move(clipped);
+  for (Tensor& gradient : gradients) gradient = times(gradient, scale);
+  for (std::size_t i = 0; i < places.size(); ++i)
+    items_[places[i]].gradient = std::move(gradients[i]);
   return norm;
 }
 

@@ -86,13 +86,26 @@ Journal::Note& Journal::note_of(const Parameter& parameter) {
   return place->second;
 }
 
-Tensor& Journal::value_of(const Parameter& parameter) {
+Tensor* Journal::replacement_of(const Parameter& parameter) {
   for (Journal* journal = innermost; journal != nullptr; journal = journal->outer_) {
     if (journal->substituting_ && !journal->cells_.contains(&cell_of(parameter))) continue;
     Note& note = journal->note_of(parameter);
-    if (journal->replaying_ || journal->substituting_) return note.before;
+    if (journal->replaying_ || journal->substituting_) return &note.before;
   }
-  return cell_of(parameter).value;
+  return nullptr;
+}
+
+Tensor Journal::value_of(const Parameter& parameter) {
+  const Tensor* const replacement = replacement_of(parameter);
+  return replacement != nullptr ? *replacement : cell_of(parameter).read();
+}
+
+void Journal::assign(const Parameter& parameter, const Tensor& value) {
+  if (Tensor* const replacement = replacement_of(parameter); replacement != nullptr) {
+    *replacement = value;
+  } else {
+    cell_of(parameter).write(value);
+  }
 }
 
 Journal::Status Journal::status_of(const Parameter& parameter) {
@@ -105,14 +118,15 @@ Journal::Status Journal::status_of(const Parameter& parameter) {
   return status;
 }
 
-bool Journal::training(bool now) {
+bool Journal::training(const std::function<bool()>& decide) {
   Journal* const journal = innermost_full();
-  if (journal == nullptr) return now;
-  if (journal->replaying_)
-    return journal->next_mode_ < journal->modes_.size() ? journal->modes_[journal->next_mode_++]
-                                                        : now;
+  if (journal == nullptr) return decide();
+  if (journal->replaying_) {
+    if (journal->next_mode_ == journal->modes_.size()) refuse_replay("asked for more modes");
+    return journal->modes_[journal->next_mode_++];
+  }
   const Within outside(journal->outer_);
-  return journal->modes_.emplace_back(training(now));
+  return journal->modes_.emplace_back(training(decide));
 }
 
 Ticket Journal::draw(const std::function<Ticket()>& take) {

@@ -41,11 +41,11 @@ class Journal {
     bool is_substituted = false;
   };
 
-  /// Where the value of a parameter is read and written.
-  static Tensor& value_of(const Parameter& parameter);
+  static Tensor value_of(const Parameter& parameter);
+  static void assign(const Parameter& parameter, const Tensor& value);
   static Status status_of(const Parameter& parameter);
-  /// A module's mode, given what it is now.
-  static bool training(bool now);
+  /// A module's mode, given how to work it out.
+  static bool training(const std::function<bool()>& decide);
   /// The next draw, given how to take one from its generator.
   static Ticket draw(const std::function<Ticket()>& take);
   /// Whether generators should be left as they are.
@@ -60,6 +60,8 @@ class Journal {
   };
 
   static Journal* innermost_full();
+  /// What a journal has in place of the cell's value, if one does.
+  static Tensor* replacement_of(const Parameter& parameter);
   void run(const std::function<void()>& f);
   Note& note_of(const Parameter& parameter);
 

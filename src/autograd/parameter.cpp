@@ -21,6 +21,7 @@ Parameter ParameterAccess::make(std::string name, const Tensor& value, bool is_b
         {.tensors = {{"value", value}},
          .fix = "convert it with .to(DType::float32), or make it a buffer"});
   }
+  if (!is_buffer) require_assignable(name, value);
   Parameter parameter;
   parameter.cell_ = Ref<Cell>::make();
   Cell& cell = *parameter.cell_;
@@ -32,37 +33,24 @@ Parameter ParameterAccess::make(std::string name, const Tensor& value, bool is_b
   return parameter;
 }
 
-void detail::require_like(const Parameter& parameter, const char* name, const Tensor& value,
-                          const Tensor* present) {
-  if (!parameter.defined()) fail<ValueError>("the parameter is undefined");
-  if (!value.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
-  const Cell& cell = cell_of(parameter);
-  const Tensor& own = present != nullptr ? *present : cell.value;
-  const auto differs = [&](const char* what) {
-    return fmt::format("{} must have the {} of {}", name, what, cell.name);
-  };
-  const auto both = [&] { return Details{.tensors = {{cell.name, own}, {name, value}}}; };
-  if (value.device() != own.device()) fail<DeviceError>(differs("device"), both());
-  if (value.dtype() != own.dtype()) fail<DTypeError>(differs("dtype"), both());
-  if (value.shape() != own.shape()) fail<ShapeError>(differs("shape"), both());
-}
-
 Parameter::Parameter(std::string name, const Tensor& value, Location where) {
   const Call call("Parameter", where);
   *this = ParameterAccess::make(std::move(name), value, false);
 }
 
 Tensor Parameter::value(Location where) const {
-  const Journal::Status status = cell_ ? Journal::status_of(*this) : Journal::Status();
-  if (!status.is_trainable || status.is_substituted) return held();
+  if (!cell_) return {};
+  if (cell_->is_buffer) return record_read(*this);
   const Call call("parameter", where);
   return record_read(*this);
 }
 
 void Parameter::assign(const Tensor& value, Location where) const {
   const Call call("assign", where);
-  require_like(*this, "value", value, &held());
-  Journal::value_of(*this) = conformed(value, held());
+  const Tensor present = held();
+  require_like(*this, "value", value, &present);
+  if (!cell_->is_buffer) require_assignable(cell_->name, value);
+  Journal::assign(*this, conformed(value, present));
 }
 
 std::string Parameter::name() const { return cell_ ? cell_->name : ""; }
@@ -73,17 +61,15 @@ void Parameter::freeze(Location where) const {
   const Call call("freeze", where);
   if (!cell_) fail<ValueError>("the parameter is undefined");
   cell_->frozen = true;
+  cell_->thawed = false;
 }
 
 void Parameter::unfreeze(Location where) const {
   const Call call("unfreeze", where);
   if (!cell_) fail<ValueError>("the parameter is undefined");
-  cell_->frozen = false;
+  if (cell_->frozen.exchange(false)) cell_->thawed = true;
 }
 
-const Tensor& Parameter::held() const {
-  static const Tensor undefined;
-  return cell_ ? Journal::value_of(*this) : undefined;
-}
+Tensor Parameter::held() const { return cell_ ? Journal::value_of(*this) : Tensor(); }
 
 }  // namespace spool

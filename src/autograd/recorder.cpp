@@ -6,25 +6,17 @@
 #include <unordered_set>
 
 #include "autograd/journal.hpp"
-#include "autograd/recording.hpp"
+#include "autograd/this_thread.hpp"
 #include "core/storage.hpp"
 
 namespace spool::detail {
 namespace {
 
-struct ThisThread {
-  std::vector<std::shared_ptr<Recording>> tapes;
-  Identity next;  ///< Its run changes whenever a tape opens with no other open.
-  std::uint64_t tapes_opened = 0;
-  std::uint64_t paused_below = 0;  ///< NoGrad pauses the tapes with lower numbers.
-  std::uint64_t hidden_below = 0;
-  std::span<const Tensor> recognized;
-};
 thread_local ThisThread here;
 
 /// The run of each open tape in the process, to catch a tensor that strays to another thread.
 struct AllThreads {
-  std::mutex mutex;
+  Lock mutex;
   std::vector<std::uint64_t> open_runs;
   std::atomic<std::size_t> open_count = 0;
   std::uint64_t last_run = 0;
@@ -35,7 +27,7 @@ AllThreads& everywhere() {
   return *instance;
 }
 
-bool is_listening(const Recording& tape) { return tape.open && tape.number >= here.paused_below; }
+bool is_listening(const Recording& tape) { return here.is_listening(tape); }
 
 /// Makes `tape` follow the tensor with this identity.
 void follow(Recording& tape, Identity identity, Position position) {
@@ -49,7 +41,11 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   const Origin& origin = Call::innermost();
   ShortList<Position> positions;
   positions.reserve(inputs.size());
-  for (const Identity input : inputs) positions.push_back(tape.find(input));
+  for (const Identity input : inputs) {
+    positions.push_back(tape.find(input));
+    if (positions.back() == constant && input.from_parameters && !origin.in_backward)
+      tape.unrecorded_inputs.emplace_back(std::ssize(tape.entries), input);
+  }
   Entry& entry = tape.entries.emplace_back();
   entry.op = op;
   entry.inputs = std::move(positions);
@@ -60,6 +56,7 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   entry.where = origin.where;
   if (origin.module != nullptr) entry.module = *origin.module;
   entry.module_type = origin.module_type;
+  entry.made = constants_clock();
 
   follow(tape, TensorAccess::identity(output), std::ssize(tape.entries) - 1);
   entry.value = tape.values.note(output, tape.options.keep_values);
@@ -76,24 +73,28 @@ void pass_through(Step& step) { step.give(0, std::move(step.gradient)); }
 
 }  // namespace
 
+ThisThread& this_thread() { return here; }
+
 void open_tape(const std::shared_ptr<Recording>& tape) {
   std::erase_if(here.tapes, [](const auto& other) { return !other->open; });
   AllThreads& all = everywhere();
   const std::scoped_lock lock(all.mutex);
   if (here.tapes.empty()) here.next = {.run = ++all.last_run, .serial = 0};
+  Storage::present_run = here.next.run;
   tape->first = here.next;
   tape->number = here.tapes_opened++;
   here.tapes.push_back(tape);
-  all.open_runs.push_back(here.next.run);
+  all.open_runs.push_back(Storage::present_run);
   all.open_count = all.open_runs.size();
 }
 
 void close_tape(Recording& tape) {
   if (!tape.open.exchange(false)) return;
   std::erase_if(here.tapes, [](const auto& other) { return !other->open; });
+  if (here.tapes.empty()) Storage::present_run = 0;
   AllThreads& all = everywhere();
   const std::scoped_lock lock(all.mutex);
-  all.open_runs.erase(std::ranges::find(all.open_runs, tape.first.run));
+  all.open_runs.erase(std::ranges::find(all.open_runs, std::uint64_t{tape.first.run}));
   all.open_count = all.open_runs.size();
 }
 
@@ -104,17 +105,13 @@ std::vector<std::shared_ptr<Recording>> listening_tapes() {
 }
 
 OwnTape::OwnTape(bool watch_parameters) : tape_(std::make_shared<Recording>()) {
-  tape_->options = {.training = false, .watch_parameters = watch_parameters};
+  tape_->options = {.watch_parameters = watch_parameters};
   open_tape(tape_);
 }
 
-bool in_training() {
-  return std::ranges::any_of(here.tapes, [](const auto& tape) {
-    return tape->open && tape->options.training && tape->number >= here.hidden_below;
-  });
+WithoutTapes::WithoutTapes() : outer_(std::exchange(here.hidden_below, here.tapes_opened)) {
+  here.pause.training.reset();
 }
-
-WithoutTapes::WithoutTapes() : outer_(std::exchange(here.hidden_below, here.tapes_opened)) {}
 
 WithoutTapes::~WithoutTapes() { here.hidden_below = outer_; }
 
@@ -133,7 +130,7 @@ bool is_foreign(Identity identity) {
   AllThreads& all = everywhere();
   if (all.open_count == 0) return false;
   const std::scoped_lock lock(all.mutex);
-  return std::ranges::find(all.open_runs, identity.run) != all.open_runs.end();
+  return std::ranges::find(all.open_runs, std::uint64_t{identity.run}) != all.open_runs.end();
 }
 
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
@@ -180,7 +177,10 @@ bool is_same_tensor(const Tensor& a, const Tensor& b) {
 }
 
 Tensor kept(const Tensor& tensor) {
-  Tensor copy = is_borrowed(tensor) ? copy_of(tensor) : tensor;
+  // A buffer from before the run would be alive with or without the tape.
+  const Storage& storage = *TensorAccess::view(tensor)->storage;
+  const bool is_passing = storage.run != 0 && storage.run == Storage::present_run;
+  Tensor copy = storage.borrowed ? copy_of(tensor) : (is_passing ? set_apart(tensor) : tensor);
   TensorAccess::set_identity(copy, identity_of(tensor));
   return copy;
 }
@@ -190,9 +190,12 @@ Recognizing::Recognizing(std::span<const Tensor> tensors)
 
 Recognizing::~Recognizing() { here.recognized = outer_; }
 
-void identify(Tensor& tensor) {
-  TensorAccess::set_identity(tensor, here.next);
-  ++here.next.serial;
+void identify(Tensor& tensor, bool from_parameters) {
+  const auto is_programs = [](const auto& tape) { return here.is_programs(*tape); };
+  TensorAccess::set_identity(tensor, {.run = here.next.run,
+                                      .from_parameters = from_parameters,
+                                      .from_tape = std::ranges::any_of(here.tapes, is_programs),
+                                      .serial = here.next.serial++});
 }
 
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
@@ -219,10 +222,14 @@ Tensor record_watch(Recording& tape, const Tensor& input) {
   // entry that links the two lets gradients flow on into its history.
   const Identity before = identity_of(input);
   Tensor output = input;
-  identify(output);
+  identify(output, before.from_parameters && !tape.is_programs);
+  Identity after = TensorAccess::identity(output);
+  // With no history of its own, it loses nothing when a later tape takes it for a constant.
+  after.from_tape = after.from_tape && is_followed(before);
+  TensorAccess::set_identity(output, after);
   record("watch", {&before, 1}, output, {}, pass_through);
-  const Identity after = TensorAccess::identity(output);
   if (tape.find(after) == constant) append(tape, "watch", {}, output);
+  tape.has_watched = true;
   tape.entries.back().watched = after;
   return output;
 }
@@ -234,12 +241,33 @@ void record_loss_scale(const Tensor& loss, double scale) {
   }
 }
 
+void record_derivative(const Tensor& output) {
+  for (const auto& tape : here.tapes) {
+    const Position position = is_listening(*tape) ? tape->find(identity_of(output)) : constant;
+    if (position > constant) tape->differentiated.push_back(position);
+  }
+}
+
+void record_closure(const Tensor& output) {
+  for (const auto& tape : here.tapes) {
+    const Position position = is_listening(*tape) ? tape->find(identity_of(output)) : constant;
+    if (position > constant) tape->entries[position].has_closure = true;
+  }
+}
+
 Tensor record_read(const Parameter& parameter) {
   const Cell& cell = cell_of(parameter);
+  const Journal::Status status = Journal::status_of(parameter);
   Tensor value = Journal::value_of(parameter);
+  bool is_ignored = false;
   for (const auto& tape : here.tapes) {
-    if (!is_listening(*tape) || !tape->options.watch_parameters) continue;
-    if (TensorAccess::identity(value).run == 0) identify(value);
+    if (tape->on_read && tape->open) tape->on_read(parameter, value, status.is_substituted);
+    if (!is_listening(*tape) || !status.is_trainable || status.is_substituted) continue;
+    if (!tape->options.watch_parameters) {
+      is_ignored = is_ignored || tape->is_programs;
+      continue;
+    }
+    if (TensorAccess::identity(value).run == 0) identify(value, true);
     if (const auto known = tape->parameters.find(&cell); known != tape->parameters.end()) {
       follow(*tape, TensorAccess::identity(value), known->second);
     } else {
@@ -247,6 +275,8 @@ Tensor record_read(const Parameter& parameter) {
       tape->parameters[&cell] = std::ssize(tape->entries) - 1;
     }
   }
+  if (TensorAccess::identity(value).run == 0 && !status.is_substituted)
+    make_constant(value, {.from_parameters = status.is_trainable && !is_ignored});
   return value;
 }
 
@@ -254,8 +284,15 @@ Tensor record_read(const Parameter& parameter) {
 
 namespace spool {
 
-NoGrad::NoGrad() : outer_(std::exchange(detail::here.paused_below, detail::here.tapes_opened)) {}
+NoGrad::NoGrad(const NoGradOptions& options) : outer_(detail::here.pause) {
+  detail::Pause& pause = detail::here.pause;
+  pause.is_on = true;
+  pause.below = detail::here.tapes_opened;
+  if (!options.training.stated.has_value()) return;
+  pause.training = options.training.stated;
+  pause.stated_below = pause.below;
+}
 
-NoGrad::~NoGrad() { detail::here.paused_below = outer_; }
+NoGrad::~NoGrad() { detail::here.pause = outer_; }
 
 }  // namespace spool

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "autograd/lineage.hpp"
 #include "autograd/rule.hpp"
 #include "spool/tape.hpp"
 
@@ -35,8 +36,6 @@ class OwnTape {
   std::shared_ptr<Recording> tape_;
 };
 
-/// Whether a training tape is open on this thread.
-bool in_training();
 /// For a scope, the tapes that are open neither record nor make modules train.
 class WithoutTapes {
  public:
@@ -67,7 +66,8 @@ Identity identity_of(const Tensor& tensor);
 /// Whether two tensors have the same memory, and the same place on every tape.
 bool is_same_tensor(const Tensor& a, const Tensor& b);
 
-/// A copy of `tensor` that is safe to keep, since a user may refill borrowed memory.
+/// A copy of `tensor` that is fit to keep: a user may refill borrowed memory, and a small view
+/// would hold its whole buffer.
 Tensor kept(const Tensor& tensor);
 
 /// For a scope, a constant that is a copy of one of these tensors has that tensor's identity. A
@@ -84,16 +84,20 @@ class Recognizing {
 };
 
 /// Gives `tensor` an identity that no tape knows yet.
-void identify(Tensor& tensor);
+void identify(Tensor& tensor, bool from_parameters);
 /// Appends an entry for the newly identified `output` to each tape that follows one of `inputs`.
 void record(const char* op, std::span<const Identity> inputs, const Tensor& output,
             ShortList<Saved> saved, Rule rule, std::size_t later_outputs = 0);
 /// `input` under a new identity, as a source of `tape`.
 Tensor record_watch(Recording& tape, const Tensor& input);
-/// The value of a trainable parameter, as a source of each tape that watches parameters.
+/// The value of a parameter. A trainable one is a source of each tape that watches parameters.
 Tensor record_read(const Parameter& parameter);
 
 /// Notes that `loss` was multiplied by `scale`, so that gradients which pass through it can say so.
 void record_loss_scale(const Tensor& loss, double scale);
+/// Notes that a derivative of `output` is being taken.
+void record_derivative(const Tensor& output);
+/// Notes that the rule of `output` holds tensors that the tape cannot see.
+void record_closure(const Tensor& output);
 
 }  // namespace spool::detail

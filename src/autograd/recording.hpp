@@ -49,12 +49,20 @@ struct Entry {
   Location where = Location::unknown();
   Ref<ModulePath> module;
   const std::type_info* module_type = nullptr;
+  std::uint64_t made = 0;    ///< By the clock of constants.
+  bool has_closure = false;  ///< Its rule is a user's, and holds whatever that captured.
 
   // A source is an entry whose gradient `backward` returns: one of these is set.
   Identity watched;
   Parameter parameter;
 
   [[nodiscard]] bool is_source() const { return watched.run != 0 || parameter.defined(); }
+  /// Frees all that the rule holds.
+  void release() {
+    saved.clear();
+    rule = nullptr;
+    has_closure = false;
+  }
 };
 
 struct Recording {
@@ -66,12 +74,25 @@ struct Recording {
   std::vector<Position> positions;
   /// All reads of a parameter share one entry, so their gradients add.
   std::unordered_map<const Cell*, Position> parameters;
+  /// For each entry, its place in the sweep that last reached it.
+  std::vector<std::size_t> places;
+
+  // For sweep_checks.hpp
   /// The losses that a `GradScaler` made, and their scales.
   std::vector<std::pair<Position, double>> loss_scales;
+  /// Each use of a constant that came from trainable parameters, in order.
+  std::vector<std::pair<Position, Identity>> unrecorded_inputs;
+  /// The entries whose derivatives have been taken while the tape recorded.
+  std::vector<Position> differentiated;
+  /// If set, it is told of each read of a parameter.
+  std::function<void(const Parameter&, const Tensor& value, bool is_substituted)> on_read;
+
   /// Outputs for `to_html` to show. No gradient depends on them.
   ValueLog values;
 
   TapeOptions options;
+  bool is_programs = false;  ///< It is a `Tape`, and not one that the library opened for itself.
+  bool has_watched = false;
   std::thread::id thread = std::this_thread::get_id();
   std::uint64_t number = 0;  ///< Counts the tapes of its thread.
   std::atomic<bool> open = true;
@@ -86,6 +107,9 @@ struct Recording {
     if (identity.run == first.run && index < positions.size()) return positions[index];
     return original != nullptr ? elsewhere(original->find(identity)) : constant;
   }
+
+  /// `output` and the entries from `first` on that it was computed from, last first.
+  [[nodiscard]] std::vector<Position> ancestors(Position output, Position first = 0) const;
 
   [[nodiscard]] std::vector<Position> sources() const {
     std::vector<Position> found;

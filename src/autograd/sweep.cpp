@@ -4,6 +4,7 @@
 #include "autograd/sweep.hpp"
 
 #include <algorithm>
+#include <queue>
 
 #include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
@@ -32,32 +33,41 @@ Tensor sum_to(const Tensor& gradient, const Shape& shape) {
 
 class Sweep final : Step {
  public:
-  Sweep(Recording& tape, const SweepRequest& request) : request_(request), first_(request.output) {
+  Sweep(Recording& tape, const SweepRequest& request)
+      : tape_(tape), request_(request), places_(std::move(tape.places)) {
     // Nothing before the earliest target can lead to one.
+    Position first = request.output;
     for (const Position target : request.targets) {
-      if (target != constant) first_ = std::min(first_, target);
+      if (target != constant) first = std::min(first, target);
     }
-    nodes_.resize(request.output - first_ + 1);
+    places_.resize(tape.entries.size());
+    const std::vector<Position> ancestors = tape.ancestors(request.output, first);
+    nodes_.resize(ancestors.size());
+    for (std::size_t place = 0; const Position at : ancestors) {
+      nodes_[place].at = at;
+      nodes_[place].entry = &tape.entries[at];
+      places_[at] = place++;
+    }
     for (const Position target : request.targets) {
       if (covers(target)) node(target).is_target = true;
     }
-    for (Position at = first_; at <= request.output; ++at) {
-      node(at).entry = &tape.entries[at];
-      node(at).has_wanted_input = std::ranges::any_of(
-          node(at).entry->inputs, [&](Position input) { return matters(input); });
+    for (auto own = nodes_.rbegin(); own != nodes_.rend(); ++own) {
+      own->has_wanted_input =
+          std::ranges::any_of(own->entry->inputs, [&](Position input) { return matters(input); });
     }
   }
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+  ~Sweep() { tape_.places = std::move(places_); }
 
   std::vector<Tensor> run() {
+    if (request_.consume) free_others();
     node(request_.output).gradient = request_.seed;
-    for (Position at = request_.output; at >= first_; --at) {
-      at_ = at;
-      entry_ = node(at).entry;
-      if (matters(at) && is_reached(at)) visit(at);
-      if (request_.consume) {
-        entry_->saved.clear();
-        entry_->rule = nullptr;
-      }
+    for (const Node& next : nodes_) {
+      at_ = next.at;
+      entry_ = next.entry;
+      if (matters(at_) && is_reached(at_)) visit(at_);
+      if (request_.consume) entry_->release();
     }
     std::vector<Tensor> results;
     results.reserve(request_.targets.size());
@@ -70,12 +80,21 @@ class Sweep final : Step {
 
  private:
   struct Node {
+    Position at = constant;
     Entry* entry = nullptr;
     Tensor gradient;
     bool is_target = false;
     bool has_wanted_input = false;
     int parts = 0;  ///< How many gradients have been added up.
   };
+
+  /// Frees what the entries that the sweep will not come to have saved.
+  void free_others() {
+    if (nodes_.size() == tape_.entries.size()) return;
+    for (Position at = 0; Entry & entry : tape_.entries) {
+      if (!covers(at++)) entry.release();
+    }
+  }
 
   void visit(Position at) {
     const Node& current = finished(at);
@@ -173,21 +192,28 @@ class Sweep final : Step {
 
   /// Whether any output of the op at this entry has a gradient.
   bool is_reached(Position at) {
-    const Position last =
-        std::min(at + static_cast<Position>(entry_->later_outputs), request_.output);
-    while (at < last && !node(at).gradient.defined()) ++at;
-    return node(at).gradient.defined();
+    for (const Position last = at + static_cast<Position>(entry_->later_outputs); at <= last;
+         ++at) {
+      if (covers(at) && node(at).gradient.defined()) return true;
+    }
+    return false;
   }
 
   /// Whether a gradient that reaches this entry would get to a target.
   [[nodiscard]] bool matters(Position at) const {
-    return covers(at) && (nodes_[at - first_].is_target || nodes_[at - first_].has_wanted_input);
+    return covers(at) && (nodes_[places_[at]].is_target || nodes_[places_[at]].has_wanted_input);
   }
-  [[nodiscard]] bool covers(Position at) const { return at >= first_ && at <= request_.output; }
-  Node& node(Position at) { return nodes_[at - first_]; }
+  /// Whether the entry has a node. Its place may be left over from another sweep.
+  [[nodiscard]] bool covers(Position at) const {
+    return at > constant && at <= request_.output && places_[at] < nodes_.size() &&
+           nodes_[places_[at]].at == at;
+  }
+  Node& node(Position at) { return nodes_[places_[at]]; }
 
+  Recording& tape_;
   const SweepRequest& request_;
-  Position first_;
+  /// Borrowed from the tape, so that a short sweep of a long tape takes a short time.
+  std::vector<std::size_t> places_;
   std::vector<Node> nodes_;
   Position at_ = constant;
   Entry* entry_ = nullptr;
@@ -195,6 +221,25 @@ class Sweep final : Step {
 };
 
 }  // namespace
+
+std::vector<Position> Recording::ancestors(Position output, Position first) const {
+  std::vector<Position> found;
+  std::priority_queue<Position> waiting;
+  for (waiting.push(output); !waiting.empty();) {
+    const Position at = waiting.top();
+    waiting.pop();
+    if (at < first) break;
+    if (!found.empty() && found.back() == at) continue;
+    found.push_back(at);
+    const Entry& entry = entries[at];
+    // A later output of an op has no rule. It leads to the first, which does.
+    if (!entry.rule && !entry.inputs.empty()) waiting.push(at - 1);
+    for (const Position input : entry.inputs) {
+      if (input >= first) waiting.push(input);
+    }
+  }
+  return found;
+}
 
 std::vector<Tensor> sweep(Recording& tape, const SweepRequest& request) {
   if (request.output == constant) return std::vector<Tensor>(request.targets.size());

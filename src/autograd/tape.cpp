@@ -3,9 +3,11 @@
 #include "spool/tape.hpp"
 
 #include <algorithm>
+
 #include "autograd/checks.hpp"
 #include "autograd/recorder.hpp"
 #include "autograd/sweep.hpp"
+#include "autograd/sweep_checks.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "spool/ops/creation.hpp"
@@ -33,13 +35,17 @@ Position find_parameter(const Recording& tape, const Parameter& parameter) {
 
 Tape::Tape(const TapeOptions& options, Location where) : recording_(std::make_shared<Recording>()) {
   recording_->options = options;
+  recording_->is_programs = true;
   recording_->opened = where;
   open_tape(recording_);
 }
 
 Tape::~Tape() { close_tape(*recording_); }
 
-std::size_t Tape::size() const { return recording_->entries.size(); }
+std::size_t Tape::size() const {
+  require_readable(*recording_, "size");
+  return recording_->entries.size();
+}
 
 Tensor Tape::watch(const Tensor& input, Location where) {
   const Call call("watch", where);
@@ -76,12 +82,20 @@ std::vector<Tensor> Tape::grad_each(const Tensor& output, const std::vector<Watc
     }
   }
 
+  const auto is_parameter = [](const Watched& input) { return input.parameter_.defined(); };
+  if (std::ranges::any_of(inputs, is_parameter)) {
+    if (identity_of(output).from_parameters) checked_loss(tape, output, "output");
+    if (!options.seed.defined()) require_recorded_terms(tape, request.output);
+  }
+
+  record_derivative(output);
   std::vector<Tensor> gradients = sweep(tape, request);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (gradients[i].defined()) continue;
-    const Tensor& like =
-        inputs[i].parameter_.defined() ? cell_of(inputs[i].parameter_).value : inputs[i].tensor_;
-    gradients[i] = zeros(like.shape(), {like.dtype(), like.device()});
+    const Watched& input = inputs[i];
+    if (!is_parameter(input)) require_could_reach(tape, output, input.tensor_);
+    gradients[i] =
+        zeros_like(is_parameter(input) ? cell_of(input.parameter_).read() : input.tensor_);
   }
   return gradients;
 }
@@ -94,34 +108,33 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   request.seed = checked_seed("loss", loss, options.seed);
   request.consume = true;
   request.on_entry = options.on_entry;
-  for (const Parameter& parameter : options.wrt) {
-    const Position position = find_parameter(tape, parameter);
-    if (position != constant) request.targets.push_back(position);
+  if (options.wrt.only) {
+    for (const Parameter& parameter : *options.wrt.only) {
+      const Position position = find_parameter(tape, parameter);
+      if (position != constant) request.targets.push_back(position);
+    }
+  } else {
+    request.targets = tape.sources();
   }
-  if (options.wrt.empty()) request.targets = tape.sources();
-
-  const std::size_t sources = request.targets.size();
-  for (const auto& [position, scale] : tape.loss_scales) request.targets.push_back(position);
+  if (!options.seed.defined()) require_recorded_terms(tape, request.output);
+  Gradients gradients;
+  gradients.loss_scale_ = scale_of(tape, request.output);
+  gradients.excess_ = gradients.loss_scale_.value_or(1);
 
   // Closed first, so that only the tapes around this one record its sweep.
   tape.closed = where;
   close_tape(tape);
   tape.values = {};
+  record_derivative(loss);
   std::vector<Tensor> found = sweep(tape, request);
-  for (Entry& entry : tape.entries) entry.saved.clear();
 
-  Gradients gradients;
-  for (std::size_t i = sources; i < found.size(); ++i) {
-    if (!found[i].defined()) continue;
-    const double scale = tape.loss_scales[i - sources].second;
-    if (gradients.loss_scale_.value_or(scale) != scale)
-      fail<TapeError>("the terms of loss have different scales",
-                      {.fix = "add them up first, and scale the sum"});
-    gradients.loss_scale_ = gradients.excess_ = scale;
-  }
-  for (std::size_t i = 0; i < sources; ++i) {
+  const auto is_reached = [](const Tensor& gradient) { return gradient.defined(); };
+  const std::vector<bool> differentiated =
+      std::ranges::all_of(found, is_reached) ? std::vector<bool>() : find_differentiated(tape);
+  for (std::size_t i = 0; i < found.size(); ++i) {
     const Entry& source = tape.entries[request.targets[i]];
     const bool reached = found[i].defined();
+    inherit(found[i], identity_of(loss));
     gradients.items_.push_back(
         {.key = source.parameter.defined()
                     ? Gradients::key_of(source.parameter)
@@ -129,7 +142,9 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
          .parameter = source.parameter,
          .gradient = reached ? std::move(found[i])
                              : zeros({}, {source.dtype, source.device}).expand(source.shape),
-         .reached = reached});
+         .dtype = source.dtype,
+         .reached = reached,
+         .is_offset = !reached && differentiated[request.targets[i]]});
   }
   auto& items = gradients.items_;
   std::ranges::sort(items, {}, &Gradients::Item::key);

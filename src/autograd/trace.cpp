@@ -9,7 +9,9 @@
 
 namespace spool::detail {
 
-Trace::Trace(const ListToList& f, Tensors inputs) : inputs_(std::move(inputs)) {
+Trace::Trace(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read)
+    : inputs_(std::move(inputs)) {
+  tape_->on_read = std::move(on_read);
   bool any_floating = false;
   for (Tensor& input : inputs_) {
     if (input.defined() && !is_floating_point(input.dtype())) continue;
@@ -30,8 +32,10 @@ Tensors Trace::pull(std::size_t output, const Tensor& seed, bool last) const {
                           .targets = {},
                           .consume = last};
   for (const Tensor& input : inputs_) request.targets.push_back(tape_->find(identity_of(input)));
+  if (!Call::innermost().in_backward) record_derivative(outputs_[output]);
   Tensors gradients = sweep(*tape_, request);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    inherit(gradients[i], identity_of(outputs_[output]));
     if (!gradients[i].defined() && is_floating_point(inputs_[i].dtype()))
       gradients[i] = zeros_like(inputs_[i]);
   }

@@ -17,9 +17,11 @@ using ListToList = std::function<Tensors(const Tensors&)>;
 class Trace {
  public:
   /// Inputs that are not floating-point are passed as they are, and their gradients are undefined.
-  Trace(const ListToList& f, Tensors inputs);
+  Trace(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read = nullptr);
 
   [[nodiscard]] const Tensors& outputs() const { return outputs_; }
+  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+  [[nodiscard]] const Recording& tape() const { return *tape_; }
   /// The gradient for each input, when that of one output is `seed`. The `last` pull frees the
   /// tape.
   [[nodiscard]] Tensors pull(std::size_t output, const Tensor& seed, bool last = false) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/argument_check.hpp"
 #include "autograd/checks.hpp"
 #include "autograd/trace.hpp"
 #include "core/fail.hpp"
@@ -14,13 +15,19 @@ using namespace detail;
 
 namespace {
 
-Trace trace(const Function& f, const Tensors& inputs) {
-  return {[&](const Tensors& x) { return Tensors{f(x)}; }, inputs};
-}
+/// One call of a user's function.
+struct CheckedTrace : private ArgumentCheck, Trace {
+  CheckedTrace(const Function& f, const Tensors& inputs)
+      : ArgumentCheck(inputs),
+        Trace([&](const Tensors& x) { return Tensors{f(x)}; }, inputs,
+              [this](const auto&... read) { note_read(read...); }) {
+    finish(*this);
+  }
+};
 
 /// The gradients of a function that must give one number.
 Tensors gradients(const Function& f, const Tensors& inputs) {
-  const Trace call = trace(f, inputs);
+  const CheckedTrace call(f, inputs);
   const Tensor& y = call.outputs().front();
   if (y.numel() != 1) {
     fail<ShapeError>(
@@ -50,7 +57,7 @@ Tensor detail::gradient_at(const UnaryFunction& f, const Tensor& input, Location
 
 Products vjp(const ListFunction& f, const Tensors& inputs, const Tensor& v, Location where) {
   const Call call("vjp", where);
-  const Trace traced = trace(f, inputs);
+  const CheckedTrace traced(f, inputs);
   const Tensor& y = traced.outputs().front();
   return {y, traced.pull(0, checked_vector("v", v, "the output", y), true)};
 }
@@ -60,7 +67,7 @@ Product jvp(const ListFunction& f, const Tensors& inputs, const Tensors& v, Loca
   if (v.size() != inputs.size())
     fail<ValueError>(
         fmt::format("there are {} inputs, but v has {} tensors", inputs.size(), v.size()));
-  const Trace traced = trace(f, inputs);
+  const CheckedTrace traced(f, inputs);
   const Tensor& y = traced.outputs().front();
   // The pull from u is u J, which is linear in u. Pulling v back through that gives J v.
   const Trace pulled(
@@ -79,7 +86,7 @@ Product jvp(const ListFunction& f, const Tensors& inputs, const Tensors& v, Loca
 
 Tensors jacobian(const ListFunction& f, const Tensors& inputs, Location where) {
   const Call call("jacobian", where);
-  return trace(f, inputs).jacobians(0);
+  return CheckedTrace(f, inputs).jacobians(0);
 }
 
 std::vector<Tensors> hessian(const ListFunction& f, const Tensors& inputs, Location where) {

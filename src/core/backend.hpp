@@ -243,8 +243,12 @@ class Backend {
   // Checks on values: with `transfer`, the only entries that make the host wait for a device
 
   virtual Outliers find_outliers(const Tensor& input, const Range& range) = 0;
-  /// The position in `tensors` of the first that holds a NaN or an infinity.
-  virtual std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) = 0;
+  /// The position in `tensors` of the first that holds a NaN, or a magnitude above `most`. That is
+  /// cut to the largest finite number of each tensor's arithmetic type.
+  virtual std::optional<std::size_t> find_beyond(std::span<const Tensor> tensors, double most) = 0;
+  /// Adds the checksum of `input`, which has no gaps, to the int64 `total`, and does not wait. The
+  /// elements are numbered from `first`, as they lie in memory.
+  virtual void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) = 0;
 
   // Products
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <mutex>
 #include <vector>
 
-#include <atomic>
 #include "spool/memory.hpp"
 
 namespace spool::detail {
@@ -40,6 +40,8 @@ class BlockCache {
   void put(void* block, std::size_t bytes) noexcept;
   void empty();
   MemoryStats stats();
+  /// Every member takes it.
+  std::mutex& mutex() { return mutex_; }
 
   /// The real size of the block that a request gets.
   static std::size_t rounded(std::size_t bytes);

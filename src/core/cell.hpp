@@ -2,23 +2,54 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "spool/detail/call.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/parameter.hpp"
 
 namespace spool::detail {
 
 /// What the handles of one `Parameter` share.
 struct Cell : Counted {
-  Tensor value;  ///< A constant with no gaps, never borrowed.
+  [[nodiscard]] Tensor read() const {
+    const std::scoped_lock held(lock);
+    return value;
+  }
+  void write(Tensor next) {
+    const std::scoped_lock held(lock);
+    std::swap(value, next);
+  }
+
+  mutable Lock lock;
+  Tensor value;  ///< A constant with no gaps, never borrowed. `lock` guards it.
   std::string name;
   Ref<ModulePath> named_by;  ///< The first module to declare it.
   Location made = Location::unknown();
   std::uint64_t serial = 0;  ///< Orders cells by age.
   bool is_buffer = false;
-  bool frozen = false;
-  std::atomic<int> optimizers = 0;  ///< How many live optimisers hold it.
+  std::atomic<bool> frozen = false;
+  std::atomic<bool> thawed = false;  ///< It was unfrozen by itself, and not with its module.
+  /// The sum of the marks of the live optimisers that hold it: 0 for none, and the same for two
+  /// cells that have the same ones.
+  std::atomic<std::uint64_t> optimizers = 0;
+
+  /// How many cells optimisers hold, in the whole process.
+  static constinit inline std::atomic<std::int64_t> optimized_count = 0;
+};
+
+/// Holds the locks of several cells for a scope, so that other threads see them change together.
+class CellsLock {
+ public:
+  explicit CellsLock(std::vector<const Cell*> cells);
+  CellsLock(const CellsLock&) = delete;
+  CellsLock& operator=(const CellsLock&) = delete;
+  ~CellsLock();
+
+ private:
+  std::vector<const Cell*> cells_;
 };
 
 struct ParameterAccess {

@@ -31,7 +31,8 @@ class MetaBackend final : public Backend {
   }
   bool can_read(Device, const void*) override { return false; }
   Outliers find_outliers(T, const Range&) override { return {}; }
-  std::optional<std::size_t> find_not_finite(std::span<const Tensor>) override { return {}; }
+  std::optional<std::size_t> find_beyond(std::span<const Tensor>, double) override { return {}; }
+  void add_checksum(T, std::uint64_t, T) override {}
   [[nodiscard]] Dims filter_order() const override { return cpu_backend().filter_order(); }
 
   void transfer(T, T) override {}

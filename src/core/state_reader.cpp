@@ -11,9 +11,11 @@ StateReader::StateReader(const StateDict& state, const char* kind, std::int64_t 
     if (!tensor.defined()) fail<ValueError>(fmt::format("{} is undefined", key));
     rest[key] = is_borrowed(tensor) ? copy_of(tensor) : tensor.detach();
   }
-  if (const std::int64_t given = integer("format"); given != version)
-    fail<ValueError>(
-        fmt::format("the state has format {}, but this Spool reads {}", given, version));
+  format = integer("format");
+  if (format < 1 || format > version) {
+    fail<ValueError>(fmt::format("the state has format {}, but this Spool reads {}{}", format,
+                                 version > 1 ? "1 to " : "", version));
+  }
 }
 
 Tensor StateReader::take(const std::string& key) {

@@ -9,7 +9,8 @@ namespace spool::detail {
 /// Takes a saved state apart, and refuses one that is not what `state_dict()` would have given.
 class StateReader {
  public:
-  /// Checks the entry "format". `kind` is what the state is of, such as "optimiser".
+  /// Checks that the entry "format" is from 1 to `version`. `kind` is what the state is of, such as
+  /// "optimiser".
   StateReader(const StateDict& state, const char* kind, std::int64_t version);
 
   // Each of these removes a single number.
@@ -23,6 +24,7 @@ class StateReader {
 
   /// What has not been read, as constants in memory that is not borrowed.
   StateDict rest;
+  std::int64_t format = 0;
 
  private:
   Tensor take(const std::string& key);

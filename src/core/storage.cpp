@@ -108,6 +108,32 @@ Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::i
   return view_of(base, shape, strides, start * base.strides()[dim]);
 }
 
+Tensor set_apart(const Tensor& t) {
+  constexpr std::size_t least_ratio = 8;
+  constexpr std::size_t least_buffer = 4096;
+  const View& view = *TensorAccess::view(t);
+  Storage& storage = *view.storage;
+  if (storage.bytes < least_buffer) return t;
+  std::size_t bytes = element_size(view.dtype);
+  for (std::size_t d = 0; d < view.shape.size(); ++d)
+    bytes *= view.strides[d] != 0 ? view.shape[d] : std::min<std::int64_t>(view.shape[d], 1);
+  if (bytes * least_ratio > storage.bytes || (storage.bytes_set_apart += bytes) > storage.bytes)
+    return t;
+
+  Tensor once = t;  // Without the repeats of an expansion.
+  for (std::int64_t d = 0; d < t.dim(); ++d) {
+    if (view.strides[d] == 0 && view.shape[d] > 1) once = narrowed(once, d, 0, 1);
+  }
+  const Tensor copy = copy_of(once);
+  return view_of(copy, view.shape, broadcast_strides(copy, view.shape));
+}
+
+void mark_patched(const Tensor& t) {
+  Storage& storage = *TensorAccess::view(t)->storage;
+  storage.is_patched = true;
+  storage.bytes_set_apart = 0;
+}
+
 Tensor copy_of(const Tensor& t) {
   Tensor out = allocate_like(t, t.dtype());
   backend_for(t.device()).copy(t, out);

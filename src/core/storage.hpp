@@ -2,6 +2,7 @@
 
 // The inside of a Tensor, for ops and backends. Nothing here is checked by the gate or recorded.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,14 @@ struct Storage final : Counted {
   Backend* allocator = nullptr;       ///< Null for a user's memory.
   std::shared_ptr<const void> owner;  ///< Keeps a user's memory alive.
   bool borrowed = false;              ///< The user may change it, and Spool may not.
+
+  // A view keeps all of this alive, and stops it from being overwritten. See `set_apart`.
+  std::uint64_t run = present_run;
+  bool is_patched = false;  ///< An op wrote a part of it in place, and more may follow.
+  std::atomic<std::size_t> bytes_set_apart = 0;
+
+  /// The run of this thread's tapes, or 0 while none is open.
+  static constinit inline thread_local std::uint64_t present_run = 0;
 };
 
 struct TensorAccess {
@@ -80,6 +89,13 @@ inline bool is_exclusive(const Tensor& t, std::int64_t holders = 1) {
   return view.holders() == holders && view->storage.holders() == 1 && !is_borrowed(t) &&
          is_dense(t);
 }
+
+/// `t`, or a copy if it is a small view of a large buffer. One buffer gives copies of no more than
+/// its own size in all, which bounds their cost when the same part is asked for again and again.
+Tensor set_apart(const Tensor& t);
+/// Notes that `t`, which nothing else can see, has had a part overwritten. Its small slices are
+/// then set apart, so that holding one does not make the next such write copy the whole.
+void mark_patched(const Tensor& t);
 
 /// A fresh copy of `t` with no gaps.
 Tensor copy_of(const Tensor& t);

@@ -46,7 +46,8 @@ class CpuBackend final : public Backend {
                       const Lines& lines, const Tensor& out) override;
   // scan.cpp
   Outliers find_outliers(const Tensor& input, const Range& range) override;
-  std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
+  std::optional<std::size_t> find_beyond(std::span<const Tensor> tensors, double most) override;
+  void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
   // conv.cpp

@@ -1,5 +1,6 @@
 #include "cpu/memory.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -40,6 +41,9 @@ BlockCache& cache() {
   static auto* const instance = [] {
     const auto installed =
         static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    // A forked child must inherit neither a held lock nor half a change.
+    const auto release = [] { cache().mutex().unlock(); };
+    pthread_atfork([] { cache().mutex().lock(); }, release, release);
     return new BlockCache({.obtain = obtain,
                            .give_back = [](void* block) { std::free(block); },
                            .most_cached = installed / 2});

@@ -1,20 +1,42 @@
 #include "cpu/parallel.hpp"
 
-#include <omp.h>
-
 #include <atomic>
 #include <exception>
-
 #include <utility>
+
 #include "core/fail.hpp"
+#include "cpu/cores.hpp"
+#include "cpu/thread_pool.hpp"
 #include "spool/cpu.hpp"
 
 namespace spool {
 namespace {
 
 constexpr int most_threads = 1024;
-std::atomic<int> chosen_threads = 0;  // 0 leaves it to OpenMP.
+std::atomic<int> chosen_threads = 0;  // 0 until it is set or first needed.
 constinit thread_local bool is_alone = false;
+
+struct Job {
+  static void run_part(void* erased, std::int64_t part) {
+    Job& job = *static_cast<Job*>(erased);
+    try {
+      const detail::Call call(*job.origin);
+      const cpu::OneThread alone;
+      job.run(job.body, cpu::part_begin(job.count, job.parts, part),
+              cpu::part_begin(job.count, job.parts, part + 1));
+    } catch (...) {
+      if (!job.has_failed.exchange(true)) job.failure = std::current_exception();
+    }
+  }
+
+  std::int64_t count;
+  std::int64_t parts;
+  void (*run)(const void*, std::int64_t, std::int64_t);
+  const void* body;
+  const detail::Origin* origin = &detail::Call::innermost();
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr failure = nullptr;
+};
 
 }  // namespace
 
@@ -28,13 +50,12 @@ void set_num_threads(int count, Location where) {
 }
 
 int get_num_threads() {
-  const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  if (int none = 0; chosen_threads == 0)
+    chosen_threads.compare_exchange_strong(none, cpu::default_threads());
+  return chosen_threads;
 }
 
-std::int64_t cpu::available_threads() {
-  return is_alone || omp_in_parallel() != 0 ? 1 : get_num_threads();
-}
+std::int64_t cpu::available_threads() { return is_alone ? 1 : get_num_threads(); }
 
 cpu::OneThread::OneThread() : outer_(std::exchange(is_alone, true)) {}
 
@@ -46,20 +67,9 @@ void cpu::run_in_parallel(std::int64_t count, std::int64_t parts,
     run(body, 0, count);
     return;
   }
-  const detail::Origin& origin = detail::Call::innermost();
-  std::exception_ptr failure;
-  // Always the whole team: OpenMP stops and restarts threads when a team's size changes.
-#pragma omp parallel for schedule(static, 1) num_threads(get_num_threads())
-  for (std::int64_t part = 0; part < parts; ++part) {
-    try {
-      const detail::Call call(origin);
-      run(body, part_begin(count, parts, part), part_begin(count, parts, part + 1));
-    } catch (...) {
-#pragma omp critical(spool_failure)
-      failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  Job job = {count, parts, run, body};
+  run_on_pool(parts, Job::run_part, &job);
+  if (job.failure) std::rethrow_exception(job.failure);
 }
 
 }  // namespace spool

@@ -1,9 +1,11 @@
-// Kernels that look for bad values.
+// Kernels that look for bad or changed values.
 
 #include <atomic>
+#include <cstring>
 #include <limits>
 #include <mutex>
 
+#include "core/checksum.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/packet.hpp"
 #include "cpu/parallel.hpp"
@@ -71,16 +73,34 @@ Outliers CpuBackend::find_outliers(const Tensor& input, const Range& range) {
   return found;
 }
 
-std::optional<std::size_t> CpuBackend::find_not_finite(std::span<const Tensor> tensors) {
+std::optional<std::size_t> CpuBackend::find_beyond(std::span<const Tensor> tensors, double most) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Outliers found;
     with_real(tensors[i].dtype(), [&]<class T>(T) {
-      found = scan<T>(tensors[i], memory_order(tensors[i]), std::numeric_limits<T>::lowest(),
-                      std::numeric_limits<T>::max(), formula::IsFinite());
+      const auto bound = static_cast<T>(std::min<double>(most, std::numeric_limits<T>::max()));
+      found = scan<T>(tensors[i], memory_order(tensors[i]), -bound, bound,
+                      [=](T value) { return value >= -bound && value <= bound; });
     });
     if (found.count > 0) return i;
   }
   return std::nullopt;
+}
+
+void CpuBackend::add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) {
+  std::atomic<std::uint64_t> sum = 0;
+  detail::with_bits(element_size(input.dtype()), [&]<class Bits>(Bits) {
+    const std::byte* const data = address(input);
+    parallel_for(input.numel(), elements_per_thread, [&](std::int64_t begin, std::int64_t end) {
+      std::uint64_t part = 0;
+      for (std::int64_t i = begin; i < end; ++i) {
+        Bits bits = 0;
+        std::memcpy(&bits, data + (i * sizeof(Bits)), sizeof(Bits));
+        part += detail::checksum_term(bits, first + i);
+      }
+      sum += part;
+    });
+  });
+  *address<std::uint64_t>(total) += sum;
 }
 
 }  // namespace spool::cpu

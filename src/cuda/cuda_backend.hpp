@@ -45,7 +45,8 @@ class CudaBackend final : public Backend {
                 const Tensor& out) override;
   // scan.cu
   Outliers find_outliers(const Tensor& input, const Range& range) override;
-  std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
+  std::optional<std::size_t> find_beyond(std::span<const Tensor> tensors, double most) override;
+  void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
   // conv.cpp

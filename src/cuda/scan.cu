@@ -1,9 +1,12 @@
 // Kernels that look for bad values. They only count them and note the first, and the op waits for
 // that before it queues any kernel that would use one. So no kernel needs an assert.
 
+#include <cfloat>
 #include <vector>
 
+#include "core/checksum.hpp"
 #include "cuda/strides.hpp"
+#include "cuda/team.hpp"
 #include "cuda/tensor_list.hpp"
 
 namespace spool::cuda {
@@ -34,13 +37,23 @@ struct Numbered {
 };
 
 template <class T>
-__global__ void scan_finite(const __grid_constant__ TensorList<Numbered> list, Findings* findings) {
+__global__ void scan_magnitudes(const __grid_constant__ TensorList<Numbered> list, T most,
+                                Findings* findings) {
   const auto place = list.place();
   if (place.count <= 0) return;
   const Pack<T> values = place.entry.array.load<T>(place.start, place.count);
-  bool finite = true;
-  for (int i = 0; i < pack_size; ++i) finite = finite && formula::IsFinite()(values[i]);
-  if (!finite) report(findings, 1, place.entry.number);
+  bool within = true;
+  for (int i = 0; i < pack_size; ++i) within = within && values[i] >= -most && values[i] <= most;
+  if (!within) report(findings, 1, place.entry.number);
+}
+
+template <class Bits>
+__global__ void add_terms(const Bits* input, std::int64_t count, std::uint64_t first,
+                          unsigned long long* total) {
+  unsigned long long sum = 0;
+  for (const std::int64_t i : items(count)) sum += detail::checksum_term(input[i], first + i);
+  for (int mask = 1; mask < warp_size; mask *= 2) sum += shuffled(sum, mask);
+  if (threadIdx.x % warp_size == 0) atomicAdd(total, sum);
 }
 
 /// Calls `scan(findings)` to queue kernels, and waits for what they find.
@@ -81,7 +94,7 @@ Outliers CudaBackend::find_outliers(const Tensor& input, const Range& range) {
   return scan_in(row_major(input.shape().size()));
 }
 
-std::optional<std::size_t> CudaBackend::find_not_finite(std::span<const Tensor> tensors) {
+std::optional<std::size_t> CudaBackend::find_beyond(std::span<const Tensor> tensors, double most) {
   if (tensors.empty()) return std::nullopt;
   std::vector<Tensor> copies;
   std::vector<Numbered> floats;
@@ -92,10 +105,18 @@ std::optional<std::size_t> CudaBackend::find_not_finite(std::span<const Tensor> 
   }
   const Device device = tensors.front().device();
   const Outliers found = wait_for(device, [&](Findings* findings) {
-    launch_over(device, scan_finite<float>, floats, findings);
-    launch_over(device, scan_finite<double>, doubles, findings);
+    launch_over(device, scan_magnitudes<float>, floats,
+                static_cast<float>(std::min<double>(most, FLT_MAX)), findings);
+    launch_over(device, scan_magnitudes<double>, doubles, std::min(most, DBL_MAX), findings);
   });
   return found.count > 0 ? std::optional<std::size_t>(found.first) : std::nullopt;
+}
+
+void CudaBackend::add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) {
+  detail::with_bits(element_size(input.dtype()), [&]<class Bits>(Bits) {
+    launch(input.device(), add_terms<Bits>, grid_for(input.numel()), address<Bits>(input),
+           input.numel(), first, address<unsigned long long>(total));
+  });
 }
 
 }  // namespace spool::cuda

@@ -116,9 +116,7 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
     if (reached[i] == 0) continue;
-    gradients.set(
-        parameter,
-        buckets.part(i).permute(inverse_of(stored_order(parameter))).to(parameter.dtype()));
+    gradients.put(parameter, buckets.part(i).permute(inverse_of(stored_order(parameter))));
   }
   return gradients;
 }

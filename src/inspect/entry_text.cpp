@@ -1,6 +1,7 @@
 #include "inspect/entry_text.hpp"
 
 #include "core/fail.hpp"
+#include "core/storage.hpp"
 
 namespace spool::detail {
 
@@ -19,7 +20,11 @@ std::string saved_text(const Entry& entry) {
   for (const Saved& saved : entry.saved) {
     if (!saved.tensor.defined()) continue;
     text += (text.empty() ? "saves " : ", ") + describe(saved.tensor.dtype(), saved.tensor.shape());
+    const std::size_t whole = TensorAccess::view(saved.tensor)->storage->bytes;
+    if (whole > saved.tensor.numel() * element_size(saved.tensor.dtype()))
+      text += fmt::format(" (a view of {})", describe_bytes(static_cast<double>(whole)));
   }
+  if (entry.has_closure) text += "holds what its backward captured";
   return text;
 }
 

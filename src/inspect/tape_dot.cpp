@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "autograd/checks.hpp"
 #include "core/fail.hpp"
 #include "inspect/entry_text.hpp"
 
@@ -67,6 +68,7 @@ void write(const Cluster& cluster, const std::string& indent, int& count, std::s
 }  // namespace
 
 std::string Tape::to_dot() const {
+  require_readable(*recording_, "to_dot");
   Cluster root;
   std::string edges;
   Position at = 0;

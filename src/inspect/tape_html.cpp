@@ -104,7 +104,7 @@ json forward_pass(const Recording& tape, Sources* sources) {
   const std::vector<Tensor> outputs = outputs_of(tape);
   // A model holds its parameters with or without a tape.
   std::set<const Storage*> counted;
-  for (const auto& [cell, at] : tape.parameters) counted.insert(storage_of(cell->value));
+  for (const auto& [cell, at] : tape.parameters) counted.insert(storage_of(cell->read()));
 
   json entries = json::array();
   for (const Entry& entry : tape.entries) {
@@ -123,7 +123,7 @@ json forward_pass(const Recording& tape, Sources* sources) {
     if (outputs[entries.size()].defined()) {
       out["value"] = value_json(outputs[entries.size()]);
     } else if (entry.parameter.defined()) {
-      out["value"] = value_json(cell_of(entry.parameter).value);
+      out["value"] = value_json(cell_of(entry.parameter).read());
       out["value"]["note"] = "Its value when this page was made.";
     }
     add_saved(tape, entry, counted, out);

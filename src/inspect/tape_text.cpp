@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "autograd/checks.hpp"
 #include "core/fail.hpp"
 #include "inspect/entry_text.hpp"
 
@@ -13,6 +14,7 @@ using namespace detail;
 std::string to_string(const Tape& tape) {
   constexpr std::size_t columns = 7;
   const Recording& recording = *tape.recording_;
+  require_readable(recording, "to_string");
   std::vector<std::array<std::string, columns>> rows;
   std::array<std::size_t, columns> widths{};
   for (const Entry& entry : recording.entries) {

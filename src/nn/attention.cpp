@@ -163,7 +163,8 @@ Attended MultiheadAttention::forward(const Tensor& query, const Tensor& key, con
   Tensor weights;
   const Tensor mixed =
       attend(heads[0], heads[1], heads[2], joined_masks(options, sizes, num_heads_),
-             {.dropout_p = training() ? options_.dropout : 0, .is_causal = options.is_causal},
+             {.dropout_p = options_.dropout > 0 && training() ? options_.dropout : 0,
+              .is_causal = options.is_causal},
              options.need_weights ? &weights : nullptr, Location::unknown());
   if (weights.defined() && options.average_attn_weights) weights = mean(weights, 1);
   if (weights.defined() && !is_batched) weights = weights.squeeze(0);

@@ -1,6 +1,7 @@
 #include "nn/call_log.hpp"
 
 #include "core/fail.hpp"
+#include "nn/mode.hpp"
 
 namespace spool::detail {
 namespace {
@@ -29,18 +30,21 @@ std::int64_t count_numbers(const std::vector<Parameter>& parameters) {
 }
 
 LayerCall::LayerCall(const nn::Module& module, Location where)
-    : call_(module.path_, typeid(module), where), log_(open_log) {
-  if (log_ == nullptr) return;
-  row_ = log_->rows.size();
-  log_->rows.push_back({.name = log_->names[&module],
-                        .type = describe(typeid(module)),
-                        .depth = log_->depth,
-                        .outputs = {},
-                        .parameters = count_numbers(module.parameters())});
-  ++log_->depth;
+    : call_(module.path_, typeid(module), where), module_(module), log_(open_log) {
+  if (log_ != nullptr) {
+    row_ = log_->rows.size();
+    log_->rows.push_back({.name = log_->names[&module],
+                          .type = describe(typeid(module)),
+                          .depth = log_->depth,
+                          .outputs = {},
+                          .parameters = count_numbers(module.parameters())});
+    ++log_->depth;
+  }
+  ModeRule::enter(*this);
 }
 
 LayerCall::~LayerCall() {
+  ModeRule::leave(*this);
   if (log_ != nullptr) --log_->depth;
 }
 

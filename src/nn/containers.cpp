@@ -1,5 +1,7 @@
 #include "spool/nn/containers.hpp"
 
+#include <mutex>
+
 #include "core/fail.hpp"
 #include "spool/nn/normalization.hpp"
 #include "spool/nn/stateless.hpp"
@@ -21,7 +23,18 @@ bool is_relu(const nn::Module& layer) { return typeid(layer) == typeid(nn::ReLU)
 
 }  // namespace
 
+std::size_t nn::NumberedModules::size() const {
+  const std::scoped_lock lock(items_lock_);
+  return items_.size();
+}
+
+void nn::NumberedModules::add_item(Module& module) {
+  const std::scoped_lock lock(items_lock_);
+  items_.push_back(&module);
+}
+
 nn::Module& nn::NumberedModules::item(Subscript index) const {
+  const std::scoped_lock lock(items_lock_);
   const std::int64_t count = std::ssize(items_);
   if (index.index < -count || index.index >= count) {
     const Call call("ModuleList", index.where);
@@ -40,10 +53,11 @@ void nn::NumberedModules::refuse_type(Subscript index, const std::type_info& wan
 }
 
 Tensor nn::Sequential::forward(Tensor input) const {
-  for (std::size_t i = 0; i < items_.size(); ++i) {
-    const Module& layer = *items_[i];
-    const int axes = i + 1 < items_.size() && is_relu(*items_[i + 1]) ? batch_norm_axes(layer) : 0;
-    if (axes == 0) {
+  const std::size_t count = size();
+  for (std::size_t i = 0; i < count; ++i) {
+    const Module& layer = item(i);
+    const int axes = batch_norm_axes(layer);
+    if (axes == 0 || i + 1 == count || !is_relu(item(i + 1))) {
       input = static_cast<const Layer&>(layer)(std::move(input));
       continue;
     }
@@ -52,7 +66,7 @@ Tensor nn::Sequential::forward(Tensor input) const {
       input = static_cast<const ChannelNorm&>(layer).by_batch(input, axes, true);
       call.show(input);
     }
-    LayerCall(*items_[++i], Location::unknown()).show(input);  // For a summary.
+    LayerCall(item(++i), Location::unknown()).show(input);  // For a summary.
   }
   return input;
 }

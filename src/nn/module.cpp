@@ -1,12 +1,10 @@
-// A module's tree: declaring its parts, naming them, and its mode.
+// A module's tree: declaring its parts, and naming them.
 
 #include "spool/nn/module.hpp"
 
 #include <algorithm>
 #include <unordered_set>
 
-#include "autograd/journal.hpp"
-#include "autograd/recorder.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
 
@@ -41,6 +39,16 @@ std::vector<Parameter> without_names(const NamedParameters& named) {
 
 Module::Module() : path_(Ref<ModulePath>::make("")) {}
 
+Module::Module(Module&& other) noexcept
+    : own_(std::move(other.own_)),
+      children_(std::move(other.children_)),
+      names_(std::move(other.names_)),
+      path_(std::move(other.path_)),
+      mode_(other.mode_.load()),
+      frozen_(other.frozen_.load()) {
+  for (const auto& [name, module] : children_) module->parent_ = this;
+}
+
 Module::~Module() = default;
 
 void Module::require_new_name(const std::string& name) const {
@@ -55,10 +63,13 @@ void Module::require_new_name(const std::string& name) const {
 
 void Module::adopt(const std::string& name, std::unique_ptr<Module> module, Location where) {
   const Call call("child", where);
+  const std::scoped_lock lock(lock_);
   require_new_name(name);
   if (!module->path_ || !path_)
     fail<ValueError>(fmt::format("the module for \"{}\", or its parent, was moved from", name));
   module->set_path(joined(path_->text, name));
+  module->parent_ = this;
+  module->inherit_mode(*this);
   names_.insert(name);
   children_.emplace_back(name, std::move(module));
 }
@@ -75,6 +86,7 @@ void Module::set_path(const std::string& path) {
 }
 
 void Module::declare(const std::string& name, const Parameter& parameter) {
+  const std::scoped_lock lock(lock_);
   require_new_name(name);
   names_.insert(name);
   own_.emplace_back(name, parameter);
@@ -103,6 +115,7 @@ Parameter Module::buffer(const std::string& name, const Tensor& value, Location 
 }
 
 void Module::collect(const std::string& prefix, NamedParameters& found) const {
+  const std::scoped_lock lock(lock_);
   for (const auto& [name, parameter] : own_) found.emplace_back(joined(prefix, name), parameter);
   for (const auto& [name, module] : children_) module->collect(joined(prefix, name), found);
 }
@@ -119,6 +132,7 @@ std::vector<Parameter> Module::parameters() const { return without_names(named_p
 std::vector<Parameter> Module::buffers() const { return without_names(named_buffers()); }
 
 std::vector<std::pair<std::string, Module*>> Module::named_children() const {
+  const std::scoped_lock lock(lock_);
   std::vector<std::pair<std::string, Module*>> found;
   found.reserve(children_.size());
   for (const auto& [name, module] : children_) found.emplace_back(name, module.get());
@@ -130,24 +144,5 @@ void Module::apply(const std::function<void(Module&)>& f) {
   for (const auto& [name, module] : named_children()) module->apply(f);
   f(*this);
 }
-
-bool Module::training() const {
-  return Journal::training(mode_ == Mode::automatic ? !frozen_ && in_training()
-                                                    : mode_ == Mode::train);
-}
-
-void Module::set_mode(Mode mode) {
-  mode_ = mode;
-  for (const auto& [name, module] : children_) module->set_mode(mode);
-}
-
-void Module::set_frozen(bool frozen) {
-  frozen_ = frozen;
-  for (const auto& [name, parameter] : own_) cell_of(parameter).frozen = frozen;
-  for (const auto& [name, module] : children_) module->set_frozen(frozen);
-}
-
-void Module::freeze() { set_frozen(true); }
-void Module::unfreeze() { set_frozen(false); }
 
 }  // namespace spool::nn

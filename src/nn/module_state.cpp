@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "autograd/lineage.hpp"
 #include "core/backend.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
@@ -20,13 +21,21 @@ using namespace detail;
 
 namespace {
 
+std::vector<const Cell*> cells_of(const NamedParameters& keys) {
+  std::vector<const Cell*> cells;
+  cells.reserve(keys.size());
+  for (const auto& [name, parameter] : keys) cells.push_back(&cell_of(parameter));
+  return cells;
+}
+
 template <class Convert>
 void convert_all(const NamedParameters& keys, const Convert& convert) {
   std::unordered_map<Cell*, Tensor> values;
   for (const auto& [name, parameter] : keys) {
     Cell& cell = cell_of(parameter);
-    if (!values.contains(&cell)) values[&cell] = convert(cell.value);
+    if (!values.contains(&cell)) values[&cell] = convert(cell.read());
   }
+  const CellsLock lock(cells_of(keys));
   for (auto& [cell, value] : values) cell->value = std::move(value);
 }
 
@@ -61,15 +70,17 @@ std::string prefix_between(const std::string& longer, const std::string& shorter
 /// `given` as a value for `cell`.
 Tensor checked_value(const std::string& key, const Tensor& given, const Cell& cell) {
   if (!given.defined()) fail<ValueError>(fmt::format("{} is undefined", key));
-  const Details both = {.tensors = {{"state", given}, {"module", cell.value}}};
-  if (given.shape() != cell.value.shape()) {
+  if (!cell.is_buffer) require_assignable(key, given);
+  const Tensor present = cell.read();
+  const Details both = {.tensors = {{"state", given}, {"module", present}}};
+  if (given.shape() != present.shape()) {
     fail<ShapeError>(
         fmt::format("{} is {} in the state but {} in the module", key, given.shape(),
-                    cell.value.shape()),
+                    present.shape()),
         {both.tensors,
          fmt::format("build the module that was saved, or pass {{.skip = {{\"{}\"}}}}", key)});
   }
-  Tensor value = conformed(given, cell.value);
+  Tensor value = conformed(given, present);
   if (given.dtype() == value.dtype()) return value;
   // Rounding one float to another is expected. Losing a fraction or overflowing is not.
   const Tensor back = conformed(value, given);
@@ -85,7 +96,9 @@ Tensor checked_value(const std::string& key, const Tensor& given, const Cell& ce
 
 StateDict Module::state_dict() const {
   StateDict state;
-  for (const auto& [name, parameter] : every_key()) state[name] = cell_of(parameter).value;
+  const NamedParameters keys = every_key();
+  const CellsLock lock(cells_of(keys));
+  for (const auto& [name, parameter] : keys) state[name] = cell_of(parameter).value;
   return state;
 }
 
@@ -131,6 +144,7 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
                                    first->second.first, key));
     }
   }
+  const CellsLock lock(cells_of(keys));
   for (auto& [cell, loaded] : values) cell->value = std::move(loaded.second);
 }
 

@@ -95,9 +95,8 @@ Tensor BatchNormNd<Axes>::forward(Tensor input) const {
 
 Tensor ChannelNorm::by_batch(const Tensor& input, int axes, bool rectifies) const {
   require_features("batch_norm", input, axes == 1 && has_rank(input, 2) ? 0 : axes, num_features_);
-  const bool is_training = training();
-  const Tensor batches =
-      is_training && options_.track_running_stats ? num_batches_tracked + 1 : Tensor();
+  const bool is_training = options_.track_running_stats && updates_buffers();
+  const Tensor batches = is_training ? num_batches_tracked + 1 : Tensor();
   Tensor out = normalize_batch(input, running_mean, running_var, weight, bias,
                                {.training = is_training || !options_.track_running_stats,
                                 .momentum = options_.momentum,
@@ -122,7 +121,7 @@ Tensor InstanceNormNd<Axes>::forward(Tensor input) const {
   if (has_rank(input, Axes + 1)) return InstanceNormNd::forward(input.unsqueeze(0)).squeeze(0);
   require_features("instance_norm", input, Axes, num_features_);
   return instance_norm(input, running_mean, running_var, weight, bias,
-                       {.use_input_stats = training() || !options_.track_running_stats,
+                       {.use_input_stats = !options_.track_running_stats || updates_buffers(),
                         .momentum = options_.momentum,
                         .eps = options_.eps});
 }

@@ -122,6 +122,10 @@ State run_cell(const Kind& kind, const RecurrentWeights& w, const Tensor& input,
   return state;
 }
 
+bool drops(const RecurrentOptions& options) {
+  return options.dropout > 0 && options.num_layers > 1;
+}
+
 LSTMOutput run_layers(const Kind& kind, const std::vector<RecurrentWeights>& all,
                       const RecurrentOptions& options, bool training, const Tensor& input,
                       const State& given) {
@@ -156,7 +160,7 @@ LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOpt
       options_(options) {}
 
 LSTMOutput LSTM::forward(const Tensor& input, const LSTMState& state) const {
-  return run_layers(lstm, all_weights, options_, training(), input, state);
+  return run_layers(lstm, all_weights, options_, drops(options_) && training(), input, state);
 }
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options,
@@ -167,7 +171,8 @@ GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptio
       options_(options) {}
 
 GRUOutput GRU::forward(const Tensor& input, const Tensor& state) const {
-  const LSTMOutput result = run_layers(gru, all_weights, options_, training(), input, {state});
+  const LSTMOutput result =
+      run_layers(gru, all_weights, options_, drops(options_) && training(), input, {state});
   return {result.output, result.state.h};
 }
 

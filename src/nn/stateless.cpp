@@ -41,8 +41,10 @@ Dropout2d::Dropout2d(double p, Location where) : p_(p) {
   detail::require_chance("p", p);
 }
 
-Tensor Dropout::forward(Tensor input) const { return dropout(input, {p_, training()}); }
-Tensor Dropout2d::forward(Tensor input) const { return dropout2d(input, {p_, training()}); }
+Tensor Dropout::forward(Tensor input) const { return dropout(input, {p_, p_ > 0 && training()}); }
+Tensor Dropout2d::forward(Tensor input) const {
+  return dropout2d(input, {p_, p_ > 0 && training()});
+}
 
 template <int Axes>
 Tensor MaxPoolNd<Axes>::forward(Tensor input) const {

@@ -37,7 +37,7 @@ bool starts_with_tokens(const nn::Module& model) {
 /// Runs a forward and a backward pass. False if there can be none.
 bool train_once(const nn::Module& model, StateDict state, const Forward& call,
                 const Tensors& inputs) {
-  Tape tape({.watch_parameters = false});
+  Tape tape({.training = true, .watch_parameters = false});
   for (const auto& [name, parameter] : model.named_parameters()) {
     if (parameter.trainable()) state[name] = tape.watch(state.at(name));
   }
@@ -69,7 +69,7 @@ Tensor detail::example_input(const nn::Module& model, const Shape& shape,
 nn::Summary detail::summarize(const nn::Module& model, const Forward& call, const Tensors& examples,
                               Location where) {
   const Call origin("summary", where);
-  const NoGrad unrecorded;
+  const WithoutTapes unrecorded;
   const std::size_t before = meta::memory_stats().allocated_bytes;
   const auto peak = [&] { return meta::memory_stats().peak_bytes - before; };
 

@@ -87,8 +87,8 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
         }
       });
   if (norm.running_mean.defined()) {
-    Journal::value_of(*running_mean) = statistics.running_mean;
-    Journal::value_of(*running_var) = statistics.running_var;
+    Journal::assign(*running_mean, statistics.running_mean);
+    Journal::assign(*running_var, statistics.running_var);
   }
   return result;
 }
@@ -97,8 +97,7 @@ Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm&
   if (!op.is_recorded()) {
     Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
     op.backend().batch_norm(input, norm, nullptr, out);
-    op.require_sound(out);
-    return out;
+    return op.unrecorded(out);
   }
   Tensor scale = rsqrt(in_arithmetic_type(norm.running_var) + norm.eps);
   if (norm.weight.defined()) scale *= norm.weight;

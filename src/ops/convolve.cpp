@@ -148,8 +148,7 @@ Tensor unfolded(const Tensor& input, const Tensor& weight, const Tensor& bias,
   Tensor out = op.allocate(shape, input.dtype(), channels_last(5));
   op.backend().conv3d(conv, {sliding.stride[0], sliding.padding[0], sliding.dilation[0]}, input,
                       weight, bias, out);
-  op.require_sound(out);
-  return out;
+  return op.unrecorded(out);
 }
 
 /// Where each channel has a few filters of its own, a copy of it for each, which makes the

@@ -7,6 +7,7 @@
 
 #include "autograd/numerics.hpp"
 #include "ops/op.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/tape.hpp"
 
@@ -18,7 +19,7 @@ namespace {
 
 /// Tape entries point at their op's name, so each distinct one is kept for good.
 const char* lasting(const std::string& name) {
-  static std::mutex mutex;
+  static Lock mutex;
   static auto* const names = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
   return names->insert(one_line(name)).first->c_str();
@@ -102,7 +103,8 @@ struct Backward {
     Tensor out = gradient.detach();
     if (std::ranges::none_of(sources, [](Identity source) { return is_followed(source); }))
       return out;
-    identify(out);
+    identify(out,
+             std::ranges::any_of(sources, [](Identity source) { return source.from_parameters; }));
     record(Call::innermost().op, sources, out, {}, [](Step&) {
       fail<TapeError>(
           "this custom op's backward is being differentiated, as a second derivative or jvp does",
@@ -163,6 +165,7 @@ Tensors custom_op(const std::string& name, const Tensors& inputs,
     if (is_floating_point(output.dtype())) floating.push_back(&output);
   }
   op.record_jointly(floating, {}, [backward](Step& step) { (*backward)(step); });
+  if (!floating.empty()) record_closure(*floating.front());
   if (options.higher_order) backward->held_outputs = outputs;
   return outputs;
 }

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/ops/creation.hpp"
 
 namespace spool {
@@ -15,7 +16,7 @@ namespace {
 constexpr std::int64_t state_version = 1;
 
 /// One lock serves all generators, since each holds it for a moment only.
-constinit std::mutex mutex;
+constinit Lock mutex;
 constinit Generator the_default;
 constinit thread_local Generator* default_here = nullptr;
 

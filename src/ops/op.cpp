@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+
 #include "autograd/numerics.hpp"
 
 namespace spool::detail {
@@ -60,6 +62,7 @@ Op::Op(const char* name, Location where, const char* list_name, const std::vecto
 void Op::admit(std::span<Identity> identities) {
   identities_ = identities;
   const Arg* first = nullptr;
+  std::optional<std::size_t> stale;
   for (std::size_t i = 0; i < args_.size(); ++i) {
     const Arg& arg = args_[i];
     if (arg.tensor == nullptr) continue;
@@ -76,10 +79,27 @@ void Op::admit(std::span<Identity> identities) {
           fmt::format("{} belongs to a tape that is open on another thread", name_of(arg)),
           "hand other threads its .detach()");
     }
-    recorded_ = recorded_ || is_followed(identities[i]);
+    lineage_.from_parameters = lineage_.from_parameters || identities[i].from_parameters;
+    if (is_followed(identities[i])) {
+      recorded_ = true;
+    } else if (identities[i].from_tape && is_stale(identities[i])) {
+      stale = i;
+    }
   }
+  if (stale) note_stale(*stale);
   if (first == nullptr) fail<ValueError>("at least one tensor is needed");
   device_ = first->tensor->device();
+}
+
+void Op::note_stale(std::size_t arg) {
+  lineage_.is_stale = true;
+  if (!would_lose(identities_[arg], identities_)) return;
+  fail<TapeError>(
+      fmt::format(
+          "{} comes from a tape that has finished, so no gradient could flow back through it",
+          name_of(args_[arg])),
+      "if it is meant as a constant, detach() it; otherwise compute it again, or nest the tapes "
+      "and call backward on the outer one");
 }
 
 void Op::refuse_devices(const Arg& a, const Arg& b) const {
@@ -204,9 +224,14 @@ void Op::require_sound(const Tensor& out) const {
 
 bool Op::begin_record(Tensor& out) const {
   require_sound(out);
-  if (!recorded_ || !is_floating_point(out.dtype())) return false;
-  identify(out);
-  return true;
+  if (!is_floating_point(out.dtype())) return false;
+  recorded_ ? identify(out, lineage_.from_parameters) : make_constant(out, lineage_);
+  return recorded_;
+}
+
+Tensor Op::unrecorded(Tensor& out) const {
+  begin_record(out);
+  return std::move(out);
 }
 
 void Op::save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved) {
@@ -238,9 +263,8 @@ Tensor Op::record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule
 
 void Op::record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
                         Rule rule) const {
-  for (const Tensor* out : outs) require_sound(*out);
+  for (Tensor* out : outs) begin_record(*out);
   if (!recorded_ || outs.empty()) return;
-  for (Tensor* out : outs) identify(*out);
   ShortList<Saved> saved;
   save(needs, true, saved);
   detail::record(name_, identities_, *outs.front(), std::move(saved), std::move(rule),

@@ -148,8 +148,9 @@ class Op {
   void record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
                       Rule rule) const;
 
-  /// Under `CheckNumerics`, refuses a NaN that no argument held. Recording does this too.
-  void require_sound(const Tensor& out) const;
+  /// What `record` does for an op that no tape follows: it passes on the arguments' lineage, and
+  /// under `CheckNumerics` refuses a NaN that no argument held.
+  Tensor unrecorded(Tensor& out) const;
 
  private:
   static constexpr std::size_t most_named_args = 5;
@@ -171,7 +172,9 @@ class Op {
 
   static Tensor gradient_for(Step& step, std::size_t input, std::size_t inputs);
   static void save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved);
+  void require_sound(const Tensor& out) const;
   bool begin_record(Tensor& out) const;
+  void note_stale(std::size_t arg);
   void admit(std::span<Identity> identities);
   [[noreturn]] void refuse_devices(const Arg& a, const Arg& b) const;
   [[nodiscard]] std::vector<Shown> shown() const;
@@ -182,6 +185,7 @@ class Op {
   bool called_by_user_;
   Device device_;
   bool recorded_ = false;
+  Lineage lineage_;
 
   // Identities are copied, since an rvalue argument may be gone by the time the op is recorded.
   std::span<const Arg> args_;

@@ -57,6 +57,7 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
   const bool in_place = input.expiring != nullptr && &src != &base && is_exclusive(base);
   Tensor out = in_place ? base.detach() : copy_of(base);
   op.backend().copy(src, sliced(out, dim, start, end, step));
+  mark_patched(out);
   if (in_place) *input.expiring = Tensor();
   return op.record_jointly(out, {}, [=](Step& back) {
     // In this order the gradient too is changed in place, so filling a buffer step by step is

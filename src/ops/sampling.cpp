@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "autograd/journal.hpp"
+#include "autograd/mode.hpp"
 #include "ops/gathering.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -28,15 +30,27 @@ Tensor count_up_to(const Tensor& bounds, const Tensor& values) {
   return count;
 }
 
+bool is_training(const Op& op, StatedMode mode) {
+  if (mode.stated.has_value()) return *mode.stated;
+  // The journal has the answer when a checkpoint runs a part of a `forward` again, outside it.
+  return Journal::training([&] {
+    if (calling_module_trains == nullptr) {
+      op.fail<ValueError>("no module is being called, so it cannot tell training from evaluation",
+                          "pass {.training = true} or false; in a member function, training()");
+    }
+    return calling_module_trains();
+  });
+}
+
 /// `input` after one draw for each element of `shape`, which broadcasts to it.
 Tensor dropped(const Op& op, const Tensor& input, const Shape& shape,
                const DropoutOptions& options) {
   op.require_floating("input", input);
   op.require_share("p", options.p);
-  if (!options.training || options.p == 0) return input;
+  if (options.p == 0 || !is_training(op, options.training)) return input;
   const Tensor survives =
       rand(shape, {DType::float32, op.device(), options.generator}) >= options.p;
-  return input * survives * (options.p == 1 ? 0 : 1 / (1 - options.p));
+  return where(survives, input, 0) * (options.p == 1 ? 0 : 1 / (1 - options.p));
 }
 
 }  // namespace

@@ -48,6 +48,11 @@ Tensor reshaped(const Op& op, const Tensor& input, const Shape& shape) {
                    rule([before = input.shape()](const Tensor& g) { return g.reshape(before); }));
 }
 
+/// A slice of a tensor that is being filled in place must not hold its buffer.
+Tensor as_part(const Tensor& view) {
+  return TensorAccess::view(view)->storage->is_patched ? set_apart(view) : view;
+}
+
 Tensor permuted(const Op& op, const Tensor& input, const Dims& dims) {
   Shape shape;
   Shape strides;
@@ -206,7 +211,7 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim, Location wh
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end,
                      std::int64_t step, Location where) const {
   const Op op("slice", where, {{"input", *this}});
-  Tensor out = sliced(*this, dim, start, end, step);
+  Tensor out = as_part(sliced(*this, dim, start, end, step));
   const Slice slice = {resolve_dim(dim, this->dim(), *this), clamped(start, shape()[dim]), step,
                        op.is_recorded() ? memory_order(*this) : Dims()};
   return op.record_jointly(out, {}, [slice](Step& step) { step.give(0, slice, step.gradient); });
@@ -221,8 +226,8 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) cons
         fmt::format("index {} is out of range for dim {}, of size {}", index, dim, size));
   }
   if (index < 0) index += size;
-  Tensor out =
-      view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]);
+  Tensor out = as_part(
+      view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]));
   return op.record_jointly(
       out, {},
       [slice = Slice{dim, index, 1, op.is_recorded() ? memory_order(*this) : Dims()}](Step& step) {

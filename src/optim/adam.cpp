@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "optim/fused.hpp"
 #include "optim/trainee.hpp"
+#include "spool/ops/elementwise.hpp"
 
 namespace spool::optim {
 
@@ -43,6 +44,7 @@ AdamW::AdamW(const Parameters& parameters, const AdamWOptions& options, Location
 
 std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions& options,
                             Location where) {
+  const std::scoped_lock lock(lock_);
   const AdamOptions first = options_.front();
   const AdamOptions own = {
       options.lr.value_or(lr()),
@@ -58,6 +60,22 @@ std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions
 }
 
 void Adam::update(Update& update) { prepare_in_place(update, {first_key, second_key}); }
+
+Optimizer::Arithmetic Adam::arithmetic(std::size_t group) const {
+  const AdamOptions& o = of_group(options_, group);
+  return {.may_widen = true,
+          .is_in_place = true,
+          .eps = o.eps,
+          .squares_value = !is_decoupled_ && o.weight_decay != 0};
+}
+
+void Adam::migrate_state(StateDict& state, std::int64_t steps, std::size_t group) const {
+  // The squares that a steady gradient would have left, for which a step is the learning rate.
+  const auto [beta1, beta2] = of_group(options_, group).betas;
+  const auto step = static_cast<double>(std::max<std::int64_t>(steps, 1));
+  const Tensor steady = state.at(first_key).to(DType::float64) / (1 - std::pow(beta1, step));
+  mend_squares(state.at(second_key), square(steady) * (1 - std::pow(beta2, step)));
+}
 
 void Adam::finish(std::span<Update> updates) {
   std::vector<ParameterUpdate> work;

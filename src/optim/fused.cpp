@@ -4,21 +4,24 @@
 
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "spool/ops/elementwise.hpp"
 
 namespace spool::detail {
-namespace {
-
-/// The `Update` holds one handle, and the parameter or the optimiser's own state the other.
-constexpr std::int64_t expected_holders = 2;
 
 void make_private(Tensor& tensor) {
-  if (!is_exclusive(tensor, expected_holders)) tensor = copy_of(tensor);
+  if (!is_exclusive(tensor, 2) && !is_exclusive(tensor, 1)) tensor = copy_of(tensor);
 }
 
-}  // namespace
+void mend_squares(Tensor& squares, const Tensor& estimate) {
+  const DType dtype = arithmetic_type(squares.dtype());
+  const Tensor guess = minimum(estimate, largest_finite(dtype)).to(squares.device());
+  Tensor mended = where(isinf(squares), maximum(guess, largest_finite(squares.dtype())),
+                        squares.to(DType::float64));
+  if (squares.dtype() == DType::float16) mended = where(squares == 0, guess, mended);
+  squares = mended.to(dtype);
+}
 
 void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers) {
-  make_private(update.value);
   update.gradient = conformed(update.gradient, update.value);
   for (const char* name : buffers) {
     Tensor& buffer = update.state[name];

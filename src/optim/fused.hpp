@@ -13,9 +13,16 @@
 
 namespace spool::detail {
 
-/// Makes the value and the named buffers safe to overwrite, copying any that something else can
-/// see. A missing buffer starts as zeros.
+/// Makes the named buffers safe to overwrite, copying any that something else can see. A missing
+/// buffer starts as zeros.
 void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers);
+
+/// Copies `tensor` if anything can see it but the `Update` and its one owner.
+void make_private(Tensor& tensor);
+
+/// Widens a saved mean of squares, and replaces what overflowed or vanished in it with `estimate`,
+/// which is float64, or with the least that it can have been.
+void mend_squares(Tensor& squares, const Tensor& estimate);
 
 /// A group that was added through the base class has no options of its own.
 template <class Options>

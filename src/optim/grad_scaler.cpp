@@ -1,6 +1,7 @@
 #include "spool/grad_scaler.hpp"
 
 #include <cfloat>
+#include <mutex>
 
 #include "autograd/numerics.hpp"
 #include "autograd/recorder.hpp"
@@ -15,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t format_version = 1;
+constexpr std::int64_t format_version = 2;
 constexpr double least_scale = 0x1p-14;
 
 void require_between(const char* name, double value, double low, double high) {
@@ -27,7 +28,7 @@ void require_between(const char* name, double value, double low, double high) {
 }  // namespace
 
 GradScaler::GradScaler(const GradScalerOptions& options, Location where)
-    : options_(options), scale_(options.init_scale) {
+    : options_(options), now_{options.init_scale}, before_(now_) {
   const Call call("GradScaler", where);
   require_between("init_scale", options.init_scale, 0, FLT_MAX);
   require_between("growth_factor", options.growth_factor, 1, HUGE_VAL);
@@ -41,9 +42,15 @@ Tensor GradScaler::scale(const Tensor& loss, Location where) const {
   const Op op("scale", where, {{"loss", loss}});
   op.require_floating("loss", loss);
   if (!options_.enabled) return loss;
-  Tensor scaled = in_arithmetic_type(loss) * scale_;
-  record_loss_scale(scaled, scale_);
+  const double scale = get_scale();
+  Tensor scaled = in_arithmetic_type(loss) * scale;
+  record_loss_scale(scaled, scale);
   return scaled;
+}
+
+double GradScaler::get_scale() const {
+  const std::scoped_lock lock(lock_);
+  return options_.enabled ? now_.scale : 1;
 }
 
 void GradScaler::unscale(Gradients& gradients, Location where) const {
@@ -71,34 +78,64 @@ bool GradScaler::step(optim::Optimizer& optimizer, const Gradients& gradients, L
   Gradients unscaled = gradients;
   unscale(unscaled);
   const double used = gradients.loss_scale_.value_or(1);
-  if (!optimizer.try_step(unscaled, options_.enabled && used > least_scale)) {
-    // Optimisers that share one backward pass lower the scale only once.
-    scale_ = std::min(scale_, used * options_.backoff_factor);
-    good_steps_ = 0;
-    return false;
+  const std::scoped_lock lock(optimizer.lock_);
+  const bool has_stepped = optimizer.try_step(unscaled, options_.enabled && used > least_scale);
+  if (options_.enabled) adjust(optimizer.scaler_round_, has_stepped, used);
+  return has_stepped;
+}
+
+void GradScaler::adjust(std::int64_t& last_round, bool has_stepped, double used) {
+  const std::scoped_lock lock(lock_);
+  if (last_round == round_) {
+    ++round_;
+    before_ = now_;
+    has_skipped_ = false;
   }
-  if (options_.enabled && ++good_steps_ >= options_.growth_interval) {
-    if (scale_ * options_.growth_factor < FLT_MAX) scale_ *= options_.growth_factor;
-    good_steps_ = 0;
+  last_round = round_;
+  if (has_skipped_) return;
+  if (!has_stepped) {
+    has_skipped_ = true;
+    // Gradients of an earlier, larger scale have lowered it already.
+    const double failed = used == now_.scale ? before_.scale : used;
+    now_ = {std::min(before_.scale, failed * options_.backoff_factor), 0};
+    return;
   }
-  return true;
+  now_ = {before_.scale, before_.good_steps + 1};
+  if (now_.good_steps < options_.growth_interval) return;
+  now_.good_steps = 0;
+  if (now_.scale * options_.growth_factor < FLT_MAX) now_.scale *= options_.growth_factor;
 }
 
 StateDict GradScaler::state_dict() const {
+  const std::scoped_lock lock(lock_);
   return {{"format", full({}, format_version)},
-          {"scale", full({}, scale_, {DType::float64})},
-          {"good_steps", full({}, good_steps_)}};
+          {"scale", full({}, now_.scale, {DType::float64})},
+          {"good_steps", full({}, now_.good_steps)},
+          {"round", full({}, round_)},
+          {"round.scale", full({}, before_.scale, {DType::float64})},
+          {"round.good_steps", full({}, before_.good_steps)},
+          {"round.skips", full({}, has_skipped_ ? 1 : 0)}};
 }
 
 void GradScaler::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   StateReader reader(state, "scaler", format_version);
-  const double scale = reader.real("scale");
-  require_between("scale", scale, 0, FLT_MAX);
-  const std::int64_t good_steps = reader.count("good_steps");
+  const auto read_level = [&](const std::string& prefix) {
+    const Level level = {reader.real(prefix + "scale"), reader.count(prefix + "good_steps")};
+    require_between("scale", level.scale, 0, FLT_MAX);
+    return level;
+  };
+  const bool has_rounds = reader.format >= 2;
+  const Level now = read_level("");
+  const Level before = has_rounds ? read_level("round.") : now;
+  const std::int64_t round = has_rounds ? reader.count("round") : 0;
+  const bool has_skipped = has_rounds && reader.count("round.skips") > 0;
   reader.finish();
-  scale_ = scale;
-  good_steps_ = good_steps;
+  const std::scoped_lock lock(lock_);
+  now_ = now;
+  before_ = before;
+  round_ = round;
+  has_skipped_ = has_skipped;
 }
 
 }  // namespace spool

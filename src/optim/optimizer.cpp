@@ -1,18 +1,13 @@
-// What every optimiser shares: its parameters and groups, and a step that is all or nothing.
+// What every optimiser shares: its parameters and groups.
 
 #include "spool/optim/optimizer.hpp"
 
-#include <algorithm>
+#include <atomic>
 #include <cmath>
-#include <set>
-#include <unordered_map>
 
-#include "autograd/autocast.hpp"
-#include "core/backend.hpp"
+#include "core/checksum.hpp"
 #include "core/fail.hpp"
-#include "core/storage.hpp"
 #include "optim/trainee.hpp"
-#include "spool/tape.hpp"
 
 namespace spool {
 
@@ -36,62 +31,10 @@ using namespace detail;
 
 namespace {
 
-void require_owners(const Gradients& gradients) {
-  for (const Parameter& parameter : gradients.parameters()) {
-    const Cell& cell = cell_of(parameter);
-    if (cell.optimizers > 0 || !parameter.trainable()) continue;
-    fail<ValueError>(fmt::format("{}, made at {}, has a gradient but no optimiser", cell.name,
-                                 describe(cell.made)),
-                     {{{cell.name, cell.value}},
-                      "declare its layer with child(), or give it to an optimiser; to leave it "
-                      "untrained, freeze() its module"});
-  }
-}
-
-bool are_finite(const std::vector<Update>& updates, const std::vector<const Trainee*>& trainees,
-                bool may_skip) {
-  for (std::size_t begin = 0; begin < updates.size();) {
-    // One check, and so one wait, for each run of parameters on one device.
-    const Device device = updates[begin].value.device();
-    std::vector<Tensor> run;
-    for (std::size_t i = begin; i < updates.size() && updates[i].value.device() == device; ++i)
-      run.push_back(updates[i].gradient);
-    if (const std::optional<std::size_t> bad = backend_for(device).find_not_finite(run)) {
-      if (may_skip) return false;
-      fail<ValueError>(fmt::format("the gradient of {} is not finite, so nothing was updated",
-                                   trainees[begin + *bad]->name),
-                       {{{"gradient", run[*bad]}},
-                        "look for NaN in the data, a division by 0, sqrt or log at 0, or too high "
-                        "a learning rate"});
-    }
-    begin += run.size();
-  }
-  return true;
-}
-
-/// Brings saved state to wherever the parameter is now. Until that changes its dtype, the state
-/// keeps the dtypes that `update` gave it.
-StateDict following(const Trainee& trainee, const Tensor& value) {
-  StateDict state = trainee.state;
-  for (auto& [key, tensor] : state) {
-    if (tensor.device() != value.device()) tensor = tensor.to(value.device());
-    if (trainee.stepped_as != value.dtype() && is_floating_point(tensor.dtype()))
-      tensor = tensor.to(value.dtype());
-  }
-  return state;
-}
-
-/// Checks what an `update` left behind, and makes it fit to keep.
-void settle(Update& update, const Trainee& trainee) {
-  require_like(trainee.parameter, "the updated value", update.value);
-  update.value = conformed(update.value, cell_of(trainee.parameter).value);
-  for (auto& [key, tensor] : update.state) {
-    if (!tensor.defined() || key.empty() || key == "step" || key.find('.') != std::string::npos) {
-      fail<ValueError>(fmt::format(
-          "the state {} must be defined, and its name must have no dot and not be step", key));
-    }
-    tensor = is_borrowed(tensor) ? copy_of(tensor) : tensor.detach();
-  }
+/// A number whose sums with others are all but sure to differ.
+std::uint64_t new_mark() {
+  static constinit std::atomic<std::uint64_t> made = 0;
+  return checksum_term(0, ++made);
 }
 
 }  // namespace
@@ -107,7 +50,8 @@ Parameters::Parameters(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) named_.emplace_back(parameter.name(), parameter);
 }
 
-Optimizer::Optimizer(const Parameters& parameters, const GroupOptions& options, Location where) {
+Optimizer::Optimizer(const Parameters& parameters, const GroupOptions& options, Location where)
+    : mark_(new_mark()) {
   const Call call("Optimizer", where);
   add_group(parameters, options);
 }
@@ -119,6 +63,7 @@ Optimizer::~Optimizer() = default;
 std::size_t Optimizer::add_group(const Parameters& parameters, const GroupOptions& options,
                                  Location where) {
   const Call call("add_group", where);
+  const std::scoped_lock lock(lock_);
   const Group first = groups_.empty() ? Group() : groups_.front();
   const Group added = {options.lr.value_or(first.lr),
                        options.allow_unused.value_or(first.allow_unused)};
@@ -133,26 +78,34 @@ std::size_t Optimizer::add_group(const Parameters& parameters, const GroupOption
       fail<ValueError>(fmt::format("{} is a buffer, which cannot be trained", name));
   }
 
-  std::unordered_map<const Cell*, std::size_t> known;
-  std::set<std::string> names;
-  for (std::size_t i = 0; i < trainees_.size(); ++i) {
-    known[&cell_of(trainees_[i].parameter)] = i;
-    names.insert(trainees_[i].name);
-  }
   const std::size_t group = groups_.size();
   groups_.push_back(added);
   for (const auto& [name, parameter] : parameters.named_) {
-    const auto [place, is_new] = known.try_emplace(&cell_of(parameter), trainees_.size());
-    if (is_new) {
-      // Parameters of separate modules may share a name, but saved state needs one each.
-      std::string unique = name;
-      for (int copy = 2; !names.insert(unique).second; ++copy)
-        unique = fmt::format("{}#{}", name, copy);
-      trainees_.emplace_back(unique, parameter, group);
+    if (const auto known = places_.find(&cell_of(parameter)); known != places_.end()) {
+      trainees_[known->second].group = group;
+      continue;
     }
-    trainees_[place->second].group = group;
+    // Parameters of separate modules may share a name, but saved state needs one each.
+    std::string unique = name;
+    while (!name_counts_.try_emplace(unique, 1).second)
+      unique = fmt::format("{}#{}", name, ++name_counts_[name]);
+    trainees_.emplace_back(unique, parameter, group, mark_);
+    places_[&cell_of(parameter)] = trainees_.size() - 1;
   }
   return group;
+}
+
+std::vector<Parameter> Optimizer::parameters() const {
+  const std::scoped_lock lock(lock_);
+  std::vector<Parameter> all;
+  all.reserve(trainees_.size());
+  for (const Trainee& trainee : trainees_) all.push_back(trainee.parameter);
+  return all;
+}
+
+std::size_t Optimizer::group_count() const {
+  const std::scoped_lock lock(lock_);
+  return groups_.size();
 }
 
 void Optimizer::require_group(std::size_t group) const {
@@ -163,77 +116,23 @@ void Optimizer::require_group(std::size_t group) const {
 
 double Optimizer::lr(std::size_t group, Location where) const {
   const Call call("lr", where);
+  const std::scoped_lock lock(lock_);
   require_group(group);
   return groups_[group].lr;
 }
 
 void Optimizer::set_lr(double lr, std::size_t group, Location where) {
   const Call call("set_lr", where);
+  const std::scoped_lock lock(lock_);
   require_group(group);
   require_option("lr", lr);
   groups_[group].lr = lr;
 }
 
-std::vector<std::size_t> Optimizer::choose_trainees(const Gradients& gradients) const {
-  std::vector<std::size_t> chosen;
-  std::vector<std::string> lacking;
-  for (std::size_t i = 0; i < trainees_.size(); ++i) {
-    const Trainee& trainee = trainees_[i];
-    if (!trainee.parameter.trainable()) continue;
-    if (gradients.contains(trainee.parameter)) {
-      chosen.push_back(i);
-    } else if (!groups_[trainee.group].allow_unused) {
-      lacking.push_back(trainee.name);
-    }
-  }
-  if (!lacking.empty()) {
-    fail<ValueError>(fmt::format("there is no gradient for {}", describe_some(lacking)),
-                     {.fix = "look for a detach, a NoGrad or an unused layer; if it is meant, "
-                             "freeze() it or pass {.allow_unused = true}"});
-  }
-  return chosen;
-}
-
-void Optimizer::step(const Gradients& gradients, Location where) {
-  const Call call("step", where);
-
-  try_step(gradients, false);
-}
-
-bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
-  gradients.require_unscaled("call step of the scaler that scaled the loss, which unscales them");
-  const NoGrad unrecorded;
-  const AutocastScope uncast;
-  require_owners(gradients);
-  const std::vector<std::size_t> chosen = choose_trainees(gradients);
-
-  std::vector<Update> updates;
-  std::vector<const Trainee*> trainees;
-  for (const std::size_t i : chosen) {
-    const Trainee& trainee = trainees_[i];
-    const Tensor& value = cell_of(trainee.parameter).value;
-    const Tensor gradient = gradients[trainee.parameter].detach();
-    require_like(trainee.parameter, "the gradient", gradient);
-    updates.push_back({value, gradient, following(trainee, value), groups_[trainee.group].lr,
-                       trainee.steps + 1, trainee.group});
-    trainees.push_back(&trainee);
-  }
-  if (!are_finite(updates, trainees, may_skip)) return false;
-  for (std::size_t i = 0; i < updates.size(); ++i) {
-    update(updates[i]);
-    settle(updates[i], *trainees[i]);
-  }
-
-  finish(updates);
-  for (std::size_t i = 0; i < updates.size(); ++i) {
-    Trainee& trainee = trainees_[chosen[i]];
-    trainee.stepped_as = updates[i].value.dtype();
-    cell_of(trainee.parameter).value = std::move(updates[i].value);
-    trainee.state = std::move(updates[i].state);
-    ++trainee.steps;
-  }
-  return true;
-}
-
 }  // namespace optim
+
+double Gradients::clip_norm(double max_norm, const optim::Optimizer& optimizer, Location where) & {
+  return clip_norm(max_norm, optimizer.parameters(), where);
+}
+
 }  // namespace spool

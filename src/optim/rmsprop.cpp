@@ -1,9 +1,10 @@
 #include "spool/optim/rmsprop.hpp"
 
-#include "ops/op.hpp"
+#include "core/fail.hpp"
 #include "optim/fused.hpp"
 #include "optim/trainee.hpp"
 #include "spool/ops/activation.hpp"
+#include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 
 namespace spool::optim {
@@ -35,18 +36,16 @@ std::vector<const char*> buffers_of(const RMSpropOptions& options) {
 
 /// This form has one buffer more than the kernel takes, so it is written in ops.
 void update_centered(Update& u, const RMSpropOptions& o) {
-  const Tensor g = in_arithmetic_type(u.gradient) + (o.weight_decay * in_arithmetic_type(u.value));
+  const Tensor g = u.gradient + (o.weight_decay * u.value);
   const auto advance = [&](const char* key, double keep, const Tensor& added) {
     Tensor& buffer = u.state[key];
-    Tensor next = buffer.defined() ? (keep * in_arithmetic_type(buffer)) + added : added;
-    buffer = next.to(u.value.dtype());
-    return next;
+    return buffer = buffer.defined() ? (keep * buffer) + added : added;
   };
   const Tensor squares = advance(square_key, o.alpha, (1 - o.alpha) * square(g));
   const Tensor average = advance(mean_key, o.alpha, (1 - o.alpha) * g);
   Tensor move = g / (sqrt(relu(squares - square(average))) + o.eps);
   if (o.momentum != 0) move = advance(momentum_key, o.momentum, move);
-  u.value = (in_arithmetic_type(u.value) - (u.lr * move)).to(u.value.dtype());
+  u.value = u.value - (u.lr * move);
 }
 
 }  // namespace
@@ -56,6 +55,7 @@ RMSprop::RMSprop(const Parameters& parameters, const RMSpropOptions& options, Lo
 
 std::size_t RMSprop::add_group(const Parameters& parameters, const RMSpropGroupOptions& options,
                                Location where) {
+  const std::scoped_lock lock(lock_);
   const RMSpropOptions first = options_.front();
   const RMSpropOptions own = {options.lr.value_or(lr()),
                               options.alpha.value_or(first.alpha),
@@ -73,6 +73,19 @@ std::size_t RMSprop::add_group(const Parameters& parameters, const RMSpropGroupO
 void RMSprop::update(Update& update) {
   const RMSpropOptions& o = of_group(options_, update.group);
   o.centered ? update_centered(update, o) : prepare_in_place(update, buffers_of(o));
+}
+
+Optimizer::Arithmetic RMSprop::arithmetic(std::size_t group) const {
+  const RMSpropOptions& o = of_group(options_, group);
+  return {.may_widen = true,
+          .is_in_place = !o.centered,
+          .eps = o.eps,
+          .squares_value = o.weight_decay != 0};
+}
+
+void RMSprop::migrate_state(StateDict& state, std::int64_t /*steps*/, std::size_t /*group*/) const {
+  Tensor& squares = state.at(square_key);
+  mend_squares(squares, zeros_like(squares, {.dtype = DType::float64}));
 }
 
 void RMSprop::finish(std::span<Update> updates) {

@@ -30,6 +30,7 @@ SGD::SGD(const Parameters& parameters, const SGDOptions& options, Location where
 
 std::size_t SGD::add_group(const Parameters& parameters, const SGDGroupOptions& options,
                            Location where) {
+  const std::scoped_lock lock(lock_);
   const SGDOptions first = options_.front();
   const SGDOptions own = {options.lr.value_or(lr()),
                           options.momentum.value_or(first.momentum),
@@ -46,6 +47,10 @@ std::size_t SGD::add_group(const Parameters& parameters, const SGDGroupOptions& 
 void SGD::update(Update& update) {
   of_group(options_, update.group).momentum != 0 ? prepare_in_place(update, {momentum_key})
                                                  : prepare_in_place(update, {});
+}
+
+Optimizer::Arithmetic SGD::arithmetic(std::size_t group) const {
+  return {.may_widen = of_group(options_, group).momentum != 0, .is_in_place = true};
 }
 
 void SGD::finish(std::span<Update> updates) {

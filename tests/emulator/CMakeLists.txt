@@ -21,7 +21,7 @@ target_include_directories(spool_emulator PRIVATE ..)
 target_include_directories(spool_emulator SYSTEM PUBLIC ${SPOOL_CUDA_INCLUDES})
 target_compile_definitions(spool_emulator PUBLIC ${SPOOL_CUDA_DEFINITIONS})
 target_compile_options(spool_emulator PRIVATE -fopenmp-simd)
-target_link_libraries(spool_emulator PUBLIC fmt::fmt Boost::context OpenMP::OpenMP_CXX ZLIB::ZLIB ${CMAKE_DL_LIBS}
+target_link_libraries(spool_emulator PUBLIC fmt::fmt Boost::context Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS}
   INTERFACE "$<FILTER:$<TARGET_OBJECTS:spool>,EXCLUDE,/(kernels\\.cu|absent\\.cpp)\\.o$>")
 target_link_options(spool_emulator INTERFACE LINKER:--wrap=dlopen,--wrap=dlsym)
 

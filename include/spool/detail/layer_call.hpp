@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
-
 #include <tuple>
 #include <type_traits>
+#include <utility>
+
 #include "spool/detail/call.hpp"
 #include "spool/tensor.hpp"
 
@@ -16,6 +16,7 @@ class Module;
 namespace spool::detail {
 
 struct CallLog;
+struct ModeRule;
 
 /// The tensors that stand for a layer's result, in the kinds of result that can be looked into.
 template <class Result>
@@ -41,7 +42,7 @@ Tensors outputs_of(const Result& result) {
   return found;
 }
 
-/// Marks the call of a layer, for as long as it lives: for errors, for tapes, and for `summary`.
+/// Marks the call of a layer, for as long as it lives: for errors, tapes, modes and `summary`.
 class LayerCall {
  public:
   LayerCall(const nn::Module& module, Location where);
@@ -55,9 +56,13 @@ class LayerCall {
   }
 
  private:
+  friend struct ModeRule;
+
   void note(const Tensors& outputs) const;
 
   Call call_;
+  const nn::Module& module_;
+  const LayerCall* outer_ = nullptr;
   CallLog* log_;
   std::size_t row_ = 0;
 };

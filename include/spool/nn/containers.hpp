@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +10,19 @@
 #include "spool/nn/module.hpp"
 
 #pragma GCC visibility push(default)
+namespace spool::detail {
+
+/// A container in the braces of another of its type, which C++ would otherwise read as a move.
+template <class Container>
+struct Nested {
+  template <std::same_as<Container> Same>
+  Nested(Same&& inner) : inner(&inner) {}  // NOLINT: it takes only an rvalue, and moves it later.
+
+  Container* inner;
+};
+
+}  // namespace spool::detail
+
 namespace spool::nn {
 
 /// Children named 0, 1, ...: the part that `ModuleList` and `Sequential` share.
@@ -35,7 +49,7 @@ class NumberedModules {
   };
 
   /// The number of children.
-  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] std::size_t size() const;
 
   /// One child, as its own type. A negative index counts from the end.
   template <std::derived_from<Module> M>
@@ -59,12 +73,14 @@ class NumberedModules {
 
   template <class M>
   M& enlist(M& module) {
-    items_.push_back(&module);
+    add_item(module);
     return module;
   }
+  void add_item(Module& module);
   [[nodiscard]] Module& item(detail::Subscript index) const;
   [[noreturn]] void refuse_type(detail::Subscript index, const std::type_info& wanted) const;
 
+  mutable detail::Lock items_lock_;
   std::vector<Module*> items_;
 };
 
@@ -75,6 +91,10 @@ class ModuleList : public Module, public NumberedModules {
   template <std::derived_from<Module>... M>
   explicit ModuleList(M... modules) {
     (append(std::move(modules)), ...);
+  }
+  /// In braces, even a single `ModuleList` becomes a child.
+  explicit ModuleList(std::initializer_list<detail::Nested<ModuleList>> modules) {
+    for (const auto& nested : modules) append(std::move(*nested.inner));
   }
 
   /// Adds a module at the end.
@@ -91,6 +111,10 @@ class Sequential : public Layer, public NumberedModules {
   template <std::derived_from<Layer>... L>
   explicit Sequential(L... layers) {
     (append(std::move(layers)), ...);
+  }
+  /// In braces, even a single `Sequential` becomes a child.
+  explicit Sequential(std::initializer_list<detail::Nested<Sequential>> layers) {
+    for (const auto& nested : layers) append(std::move(*nested.inner));
   }
 
   /// Adds a layer at the end.

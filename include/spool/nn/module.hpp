@@ -1,15 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <functional>
-#include <set>
 #include "spool/detail/layer_call.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/parameter.hpp"
 #include "spool/state_dict.hpp"
 
@@ -18,7 +20,7 @@ namespace spool::nn {
 
 /// What decides a module's `training()`.
 enum class Mode : std::uint8_t {
-  automatic,  ///< Training while a training `Tape` is open on this thread, unless frozen.
+  automatic,  ///< This thread's tapes decide, unless it is frozen.
   train,      ///< Always training.
   eval        ///< Never training.
 };
@@ -37,7 +39,7 @@ class Module {
  public:
   Module();
   /// References to its children, and handles to its parameters, stay valid.
-  Module(Module&&) noexcept = default;
+  Module(Module&& other) noexcept;
   Module(const Module&) = delete;
   /// Assigning over a module would cut it off from its tree. Use `load_state_dict`.
   Module& operator=(const Module&) = delete;
@@ -58,7 +60,7 @@ class Module {
   /// Calls `f` on each module of the tree, children first.
   void apply(const std::function<void(Module&)>& f);
 
-  /// A snapshot of all parameters and buffers, under PyTorch's keys.
+  /// A snapshot of all parameters and buffers, under PyTorch's keys. It never has half of a step.
   [[nodiscard]] StateDict state_dict() const;
   /// Loads by name, all or nothing: keys and shapes must match exactly, but one key is enough for a
   /// tied parameter. Values take the dtype and device of what they replace.
@@ -70,17 +72,28 @@ class Module {
   /// Converts every floating-point parameter and buffer, all or nothing.
   void to(DType dtype, Location where = Location::current());
 
-  /// Whether layers such as batch norm should act as in training. See `Mode`.
-  [[nodiscard]] bool training() const;
-  /// Sets the mode of the whole tree.
+  /// Whether layers such as dropout should act as in training. The first of these decides:
+  /// - It is pinned by `set_mode`, or frozen.
+  /// - With no `Tape` open, it evaluates.
+  /// - The innermost `Tape` or `NoGrad` that has `{.training}` says.
+  /// - It trains if the tape records and has watched no tensor, and an optimiser holds a trainable
+  ///   parameter of the outermost module being called.
+  ///
+  /// Otherwise it throws `TapeError`, so ask only where the answer matters.
+  [[nodiscard]] bool training(Location where = Location::current()) const;
+  /// Sets the mode of the whole tree, and of children that are added to it later.
   void set_mode(Mode mode);
   /// Stops the whole tree from training: its parameters are not watched or updated, and its
-  /// automatic mode is evaluation.
+  /// automatic mode is evaluation. A child that is added later evaluates too, but is not frozen.
   void freeze();
-  /// Undoes `freeze`.
+  /// Undoes `freeze`, for this tree alone.
   void unfreeze();
 
  protected:
+  /// `training`, for a layer that then updates its buffers. It stays false in a frozen module, even
+  /// one that has some parameters unfrozen.
+  [[nodiscard]] bool updates_buffers(Location where = Location::current()) const;
+
   /// Takes `module` in as a child. The reference stays valid when this module is moved.
   template <std::derived_from<Module> M>
   M& child(const std::string& name, M module, Location where = Location::current()) {
@@ -103,21 +116,25 @@ class Module {
  private:
   friend class Substitute;
   friend class detail::LayerCall;
+  friend struct detail::ModeRule;
 
   void adopt(const std::string& name, std::unique_ptr<Module> module, Location where);
   void declare(const std::string& name, const Parameter& parameter);
   void require_new_name(const std::string& name) const;
   void set_path(const std::string& path);
   void set_frozen(bool frozen);
+  void inherit_mode(const Module& parent);
   void collect(const std::string& prefix, NamedParameters& found) const;
   [[nodiscard]] NamedParameters every_key() const;
 
+  mutable detail::Lock lock_;  ///< Guards the next three. A parent's is taken before a child's.
   NamedParameters own_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::set<std::string> names_;  ///< Of both.
+  const Module* parent_ = nullptr;
   detail::Ref<detail::ModulePath> path_;
-  Mode mode_ = Mode::automatic;
-  bool frozen_ = false;
+  std::atomic<Mode> mode_ = Mode::automatic;
+  std::atomic<bool> frozen_ = false;
 };
 
 template <class Signature>

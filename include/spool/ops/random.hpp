@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "spool/mode.hpp"
 #include "spool/ops/creation.hpp"
 
 #pragma GCC visibility push(default)
@@ -24,8 +25,9 @@ struct MultinomialOptions {
 struct DropoutOptions {
   /// The chance that an element is zeroed.
   double p = 0.5;
-  /// If false, the input is returned as it is. In a module, pass `training()`.
-  bool training = true;
+  /// If false, the input is returned as it is. By default it is `training()` of the module being
+  /// called; outside one, it must be given.
+  StatedMode training = {};
   Generator* generator = nullptr;  ///< By default, `default_generator()`.
 };
 

@@ -48,7 +48,9 @@ class Adam : public Optimizer {
 
   Adam(const Parameters& parameters, const AdamOptions& options, bool is_decoupled, Location where);
   void update(Update& update) final;
+  [[nodiscard]] Arithmetic arithmetic(std::size_t group) const final;
   void finish(std::span<Update> updates) final;
+  void migrate_state(StateDict& state, std::int64_t steps, std::size_t group) const final;
   void check_state(const std::string& name, const Shape& shape, const StateDict& state,
                    std::size_t group) const final;
 

@@ -2,20 +2,22 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <functional>
+#include "spool/detail/lock.hpp"
 #include "spool/gradients.hpp"
 #include "spool/nn/module.hpp"
 
 #pragma GCC visibility push(default)
 namespace spool::detail {
+struct Pending;
 struct Trainee;
-}
+}  // namespace spool::detail
 
 namespace spool::optim {
 
@@ -45,7 +47,8 @@ struct GroupOptions {
   std::optional<bool> allow_unused = std::nullopt;
 };
 
-/// One parameter's step, as `Optimizer::update` sees it.
+/// One parameter's step, as `Optimizer::update` sees it. For a 16-bit parameter, the value and the
+/// gradient are float32, and the value keeps its extra bits from step to step.
 struct Update {
   Tensor value;     ///< Replace this with the new value.
   Tensor gradient;  ///< Finite, and like `value` in shape, dtype and device.
@@ -74,8 +77,10 @@ class Optimizer {
   std::size_t add_group(const Parameters& parameters, const GroupOptions& options,
                         Location where = Location::current());
 
+  /// The parameters of all groups, in the order in which they were first added.
+  [[nodiscard]] std::vector<Parameter> parameters() const;
   /// The number of groups. Group 0 is the constructor's.
-  [[nodiscard]] std::size_t group_count() const { return groups_.size(); }
+  [[nodiscard]] std::size_t group_count() const;
   /// The learning rate of a group.
   [[nodiscard]] double lr(std::size_t group = 0, Location where = Location::current()) const;
   /// Sets the learning rate of a group.
@@ -105,17 +110,36 @@ class Optimizer {
     bool allow_unused = false;
   };
 
+  /// What a built-in optimiser's arithmetic needs for one group.
+  struct Arithmetic {
+    bool may_widen = false;    ///< It works in float64 where float32 has too little range.
+    bool is_in_place = false;  ///< `finish` overwrites the value.
+    double eps = 0;            ///< If it divides by the root of mean squares, what it adds to that.
+    bool squares_value = false;  ///< Its weight decay is a part of those squares.
+  };
+
+  [[nodiscard]] virtual Arithmetic arithmetic(std::size_t /*group*/) const { return {}; }
   /// The built-in optimisers' `update` only prepares buffers. This then overwrites them all.
   virtual void finish(std::span<Update> /*updates*/) {}
+  /// Mends a state of format 1, which may have left the range of its dtype.
+  virtual void migrate_state(StateDict& /*state*/, std::int64_t /*steps*/,
+                             std::size_t /*group*/) const {}
   /// Throws if `update` could not work on this loaded state.
   virtual void check_state(const std::string& /*name*/, const Shape& /*shape*/,
                            const StateDict& /*state*/, std::size_t /*group*/) const {}
   /// `step`, which with `may_skip` returns false for a gradient that is not finite.
   bool try_step(const Gradients& gradients, bool may_skip);
 
-  [[nodiscard]] std::vector<std::size_t> choose_trainees(const Gradients& gradients) const;
+  [[nodiscard]] std::vector<detail::Pending> choose_trainees(const Gradients& gradients);
+  bool choose_dtypes(std::span<detail::Pending> steps, bool may_skip) const;
+  void commit(std::span<detail::Pending> steps, std::span<Update> updates);
   void require_group(std::size_t group) const;
 
+  mutable detail::RecursiveLock lock_;  ///< Threads that share an optimiser take turns.
+  std::uint64_t mark_;                  ///< See `Cell::optimizers`.
+  std::int64_t scaler_round_ = 0;       ///< The last round of a `GradScaler` that it stepped in.
+  std::map<const detail::Cell*, std::size_t> places_;  ///< In `trainees_`.
+  std::map<std::string, int> name_counts_;
   std::vector<detail::Trainee> trainees_;
   std::vector<Group> groups_;
 };

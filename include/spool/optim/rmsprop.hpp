@@ -47,7 +47,9 @@ class RMSprop final : public Optimizer {
 
  private:
   void update(Update& update) override;
+  [[nodiscard]] Arithmetic arithmetic(std::size_t group) const override;
   void finish(std::span<Update> updates) override;
+  void migrate_state(StateDict& state, std::int64_t steps, std::size_t group) const override;
   void check_state(const std::string& name, const Shape& shape, const StateDict& state,
                    std::size_t group) const override;
 

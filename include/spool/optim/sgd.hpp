@@ -44,6 +44,7 @@ class SGD final : public Optimizer {
 
  private:
   void update(Update& update) override;
+  [[nodiscard]] Arithmetic arithmetic(std::size_t group) const override;
   void finish(std::span<Update> updates) override;
   void check_state(const std::string& name, const Shape& shape, const StateDict& state,
                    std::size_t group) const override;
