@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 
 #include "spool/state_dict.hpp"
 
@@ -23,31 +24,61 @@ struct LoadOptions {
 };
 
 /// Writes a safetensors file, with a checksum for each tensor. If it fails, any file that was at
-/// `path` is still whole.
+/// `path` is still whole. Unless the metadata has a "format", the file says "pt" there, which
+/// Hugging Face's loaders need.
 void save(const std::string& path, const StateDict& tensors, const SaveOptions& options = {},
           Location where = Location::current());
 
-/// Reads a safetensors file, from Spool or elsewhere. A damaged file throws `FileError`.
+/// Reads a safetensors file, from Spool or elsewhere, or all the shards that an index such as
+/// `model.safetensors.index.json` lists. A type that Spool lacks is widened, as for arrays, and
+/// 8-bit floats become float32. A damaged file throws `FileError`.
 [[nodiscard]] StateDict load(const std::string& path, const LoadOptions& options = {},
                              Location where = Location::current());
 
-/// Reads only a safetensors file's metadata, without the library's own keys.
+/// Reads only the metadata of a safetensors file or an index, without what `save` added itself.
 [[nodiscard]] Metadata load_metadata(const std::string& path, Location where = Location::current());
+
+class Arrays;
 
 /// @name Arrays from other programs
 /// int8, int16 and uint16 become int32, and uint32 and uint64 become int64. A file that is damaged,
-/// or holds anything but numbers, throws `FileError`; nothing is ever unpickled.
+/// or holds no numbers, throws `FileError`; nothing is ever unpickled.
 /// @{
 /// What `numpy.save` wrote.
 Tensor load_npy(const std::string& path, const LoadOptions& options = {},
                 Location where = Location::current());
 /// What `numpy.savez` or `numpy.savez_compressed` wrote.
-[[nodiscard]] StateDict load_npz(const std::string& path, const LoadOptions& options = {},
-                                 Location where = Location::current());
+[[nodiscard]] Arrays load_npz(const std::string& path, const LoadOptions& options = {},
+                              Location where = Location::current());
 /// An IDX file, such as MNIST's, gzipped or not.
 Tensor load_idx(const std::string& path, const LoadOptions& options = {},
                 Location where = Location::current());
 /// @}
+
+/// The arrays of an npz file. One that no tensor can hold, such as strings, keeps its name and is
+/// an undefined tensor, so it cannot be used, saved or loaded into a module by mistake.
+class Arrays : public StateDict {
+ public:
+  /// None.
+  Arrays() = default;
+  /// These tensors.
+  Arrays(StateDict tensors) : StateDict(std::move(tensors)) {}
+
+  /// The array `name`. For one that no tensor can hold, it throws a `FileError` that says why.
+  [[nodiscard]] const Tensor& at(const std::string& name,
+                                 Location where = Location::current()) const;
+  /// The same, to change.
+  Tensor& at(const std::string& name, Location where = Location::current());
+  /// The same, but a name that is not there is added.
+  Tensor& operator[](const std::string& name);
+
+ private:
+  friend Arrays load_npz(const std::string& path, const LoadOptions& options, Location where);
+
+  void require_read(const std::string& name, Location where) const;
+
+  std::map<std::string, std::pair<std::string, std::string>> refusals_;  ///< Messages and fixes.
+};
 
 }  // namespace spool::io
 #pragma GCC visibility pop

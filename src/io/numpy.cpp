@@ -26,8 +26,8 @@ constexpr std::size_t longest_header = 1 << 20;
 std::string read_dict(Stream& stream) {
   std::string start(8, '\0');
   stream.read(start.data(), start.size());
-  if (start.starts_with("PK")) stream.refuse("is a zip archive", "for an npz file, use load_npz");
-  if (!start.starts_with("\x93NUMPY")) stream.refuse("is not an npy file");
+  if (start.starts_with("PK")) stream.decline("is a zip archive", "for an npz file, use load_npz");
+  if (!start.starts_with("\x93NUMPY")) stream.decline("is not an npy file");
   const int version = static_cast<std::uint8_t>(start[6]);
   if (version < 1 || version > 3 || start[7] != 0) {
     stream.refuse(fmt::format("has version {}.{}, but Spool reads 1.0, 2.0 and 3.0", version,
@@ -64,15 +64,21 @@ std::uint64_t number_in(const Stream& stream, std::string_view text) {
   return value;
 }
 
-RawType type_in(const Stream& stream, const std::string& dict) {
+RawType type_in(Stream& stream, const std::string& dict) {
   if (dict.find("'descr':[") != std::string::npos)
-    stream.refuse("holds records", "save each field as an array of its own");
+    stream.decline("holds records", "save each field as an array of its own");
   const std::string_view descr = text_after(stream, dict, "'descr':'", "'");
   if (descr == "|O")
-    stream.refuse("holds pickled Python objects, which Spool never loads",
-                  "save an array of numbers");
+    stream.decline("holds pickled Python objects, which Spool never loads",
+                   "save an array of numbers");
+  if (descr.find_first_of("SU") == 1)
+    stream.decline("holds strings", "save numbers that stand for them, as numpy.unique gives");
+  if (descr.find_first_of("Mm") == 1)
+    stream.decline(fmt::format("holds dates or times ({})", descr.substr(0, 20)),
+                   "save them with .astype(numpy.int64)");
   if (descr.size() < 3 || descr.find_first_of("<>|=") != 0 || descr.find_first_of("biuf") != 1)
-    stream.refuse(fmt::format("holds values of a type that Spool lacks ({})", descr.substr(0, 20)));
+    stream.decline(
+        fmt::format("holds values of a type that Spool lacks ({})", descr.substr(0, 20)));
   return {descr[1], number_in(stream, descr.substr(2)), descr[0] == '>'};
 }
 
@@ -96,6 +102,20 @@ Tensor read_npy(Stream& stream) {
   return reversed.permute(order).contiguous();
 }
 
+/// An undefined tensor if the member is whole, but `stream` has declined it.
+Tensor read_member(Stream& stream, const ZipMember& member) {
+  Tensor values;
+  try {
+    values = read_npy(stream);
+  } catch (const FileError&) {
+    if (!stream.declined()) throw;
+    stream.skip(member.full_bytes - std::min(member.full_bytes, stream.bytes_read()));
+  }
+  if (stream.finish() != member.checksum) stream.refuse("does not match its checksum");
+  if (stream.bytes_read() != member.full_bytes) stream.refuse("is not of the size that is listed");
+  return values;
+}
+
 }  // namespace
 
 Tensor load_npy(const std::string& path, const LoadOptions& options, Location where) {
@@ -108,26 +128,51 @@ Tensor load_npy(const std::string& path, const LoadOptions& options, Location wh
   return values.to(options.device);
 }
 
-StateDict load_npz(const std::string& path, const LoadOptions& options, Location where) {
+Arrays load_npz(const std::string& path, const LoadOptions& options, Location where) {
   const Call call("load_npz", where);
   backend_for(options.device);
   InputFile file(path);
-  StateDict arrays;
+  Arrays arrays;
   for (const ZipMember& member : list_zip(file)) {
+    if (member.name.ends_with('/') && member.full_bytes == 0) continue;  // A folder.
     file.seek(member.start);
     Stream stream(file, member.bytes, member.coding, member.name);
     if (member.name.ends_with("data.pkl"))
       file.refuse("is a torch.save file, which Spool never unpickles",
                   "export it with safetensors.torch.save_file");
-    const Tensor values = read_npy(stream);
-    if (stream.finish() != member.checksum) stream.refuse("does not match its checksum");
-    if (stream.bytes_read() != member.full_bytes)
-      stream.refuse("is not of the size that is listed");
+    const Tensor values = read_member(stream, member);
     const std::string name =
         member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));
-    if (!arrays.emplace(name, values.to(options.device)).second) stream.refuse("is there twice");
+    if (!arrays.emplace(name, values.defined() ? values.to(options.device) : values).second)
+      stream.refuse("is there twice");
+    if (const auto& refusal = stream.declined())
+      arrays.refusals_[name] = {refusal->message, refusal->fix};
   }
+  if (!arrays.empty() && arrays.refusals_.size() == arrays.size())
+    arrays.require_read(arrays.begin()->first, where);
   return arrays;
+}
+
+void Arrays::require_read(const std::string& name, Location where) const {
+  const auto refusal = refusals_.find(name);
+  if (refusal == refusals_.end() || !contains(name) || StateDict::at(name).defined()) return;
+  const Call call("load_npz", where);
+  fail<FileError>(refusal->second.first, {.fix = refusal->second.second});
+}
+
+const Tensor& Arrays::at(const std::string& name, Location where) const {
+  require_read(name, where);
+  return StateDict::at(name);
+}
+
+Tensor& Arrays::at(const std::string& name, Location where) {
+  require_read(name, where);
+  return StateDict::at(name);
+}
+
+Tensor& Arrays::operator[](const std::string& name) {
+  require_read(name, Location::unknown());
+  return StateDict::operator[](name);
 }
 
 }  // namespace spool::io

@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "core/storage.hpp"
 #include "io/safetensors_header.hpp"
+#include "io/shard_index.hpp"
 #include "spool/io.hpp"
 
 namespace spool::io {
@@ -22,6 +23,32 @@ Tensor as_stored(const Tensor& t) {
   return packed(t, row_major(t.shape().size()), t.dtype()).to(Device::cpu());
 }
 
+StateDict read_tensors(InputFile& file, Device device) {
+  StateDict tensors;
+  for (const StoredTensor& stored : read_header(file).tensors) {
+    const Tensor buffer = stored.type->buffer(stored.shape);
+    auto* const bytes = address<std::uint8_t>(buffer);
+    file.read(bytes, stored.bytes);
+    if (stored.checksum && *stored.checksum != checksum_of(bytes, stored.bytes)) {
+      file.refuse(fmt::format("is damaged: tensor \"{}\" does not match its checksum", stored.name),
+                  "if another program changed it on purpose, save it without the spool.* metadata");
+    }
+    if (stored.type->dtype == DType::boolean &&
+        std::any_of(bytes, bytes + stored.bytes, [](std::uint8_t b) { return b > 1; })) {
+      file.refuse(
+          fmt::format("has a boolean tensor \"{}\" with bytes other than 0 and 1", stored.name));
+    }
+    const Tensor tensor = stored.type->values(buffer, stored.shape);
+    if (!tensor.defined()) {
+      file.refuse(
+          fmt::format("has a tensor \"{}\" with a uint64 that int64 cannot hold", stored.name),
+          "to keep its bits, save it as I64");
+    }
+    tensors[stored.name] = tensor.to(device);
+  }
+  return tensors;
+}
+
 }  // namespace
 
 void save(const std::string& path, const StateDict& tensors, const SaveOptions& options,
@@ -34,12 +61,12 @@ void save(const std::string& path, const StateDict& tensors, const SaveOptions& 
     if (!tensor.defined()) fail<ValueError>(fmt::format("tensor \"{}\" is undefined", name));
     const std::uint64_t bytes =
         static_cast<std::uint64_t>(tensor.numel()) * element_size(tensor.dtype());
-    header.tensors.push_back({name, tensor.dtype(), tensor.shape(), bytes,
+    header.tensors.push_back({name, &stored_type_of(tensor.dtype()), tensor.shape(), bytes,
                               checksum_of(address(as_stored(tensor)), bytes)});
   }
   // Wider types first, so that every tensor is aligned for a reader that maps the file.
   std::ranges::sort(header.tensors, [](const StoredTensor& a, const StoredTensor& b) {
-    return std::pair(element_size(b.dtype), a.name) < std::pair(element_size(a.dtype), b.name);
+    return std::pair(b.type->bytes, a.name) < std::pair(a.type->bytes, b.name);
   });
 
   OutputFile file(path);
@@ -53,21 +80,14 @@ StateDict load(const std::string& path, const LoadOptions& options, Location whe
   const Call call("load", where);
   backend_for(options.device);
   InputFile file(path);
+  if (!is_shard_index(file)) return read_tensors(file, options.device);
+
+  const ShardIndex index = read_shard_index(file);
+  check_shards(file, index);
   StateDict tensors;
-  for (const StoredTensor& stored : read_header(file).tensors) {
-    const Tensor tensor = allocate(stored.shape, stored.dtype, Device::cpu());
-    auto* const bytes = address<std::uint8_t>(tensor);
-    file.read(bytes, stored.bytes);
-    if (stored.checksum && *stored.checksum != checksum_of(bytes, stored.bytes)) {
-      file.refuse(fmt::format("is damaged: tensor \"{}\" does not match its checksum", stored.name),
-                  "if another program changed it on purpose, save it without the spool.* metadata");
-    }
-    if (stored.dtype == DType::boolean &&
-        std::any_of(bytes, bytes + stored.bytes, [](std::uint8_t b) { return b > 1; })) {
-      file.refuse(
-          fmt::format("has a boolean tensor \"{}\" with bytes other than 0 and 1", stored.name));
-    }
-    tensors[stored.name] = tensor.to(options.device);
+  for (const auto& [shard_path, names] : index.shards) {
+    InputFile shard(shard_path);
+    tensors.merge(read_tensors(shard, options.device));
   }
   return tensors;
 }
@@ -75,7 +95,7 @@ StateDict load(const std::string& path, const LoadOptions& options, Location whe
 Metadata load_metadata(const std::string& path, Location where) {
   const Call call("load_metadata", where);
   InputFile file(path);
-  return read_header(file).metadata;
+  return is_shard_index(file) ? read_shard_index(file).metadata : read_header(file).metadata;
 }
 
 }  // namespace spool::io

@@ -5,9 +5,9 @@
 #include <bit>
 #include <charconv>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "io/json.hpp"
 
 namespace spool::detail {
 namespace {
@@ -15,21 +15,16 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "tensors are written as they lie in memory");
 
-using Json = nlohmann::json;
-
-/// In the order of `DType`.
-constexpr std::array<std::string_view, 8> dtype_names = {"BOOL", "U8",   "I32", "I64",
-                                                         "F16",  "BF16", "F32", "F64"};
-constexpr std::uint64_t most_header_bytes = 100'000'000;
-constexpr int most_nesting = 8;
-/// A tensor takes about ten.
-constexpr std::size_t most_entries = 4'000'000;
-
 constexpr const char* metadata_key = "__metadata__";
 constexpr std::string_view own_prefix = "spool.";
 constexpr const char* version_key = "spool.format";
 constexpr const char* version = "1";
 constexpr const char* checksum_prefix = "spool.crc32.";
+/// Hugging Face's loaders refuse metadata that does not say whose layouts the tensors have.
+constexpr const char* layout_key = "format";
+constexpr const char* layout = "pt";
+/// Its value is `layout_key` if that is Spool's doing, and not the user's.
+constexpr const char* added_key = "spool.added";
 
 std::string read_header_text(InputFile& file) {
   std::array<char, 8> start{};
@@ -37,7 +32,7 @@ std::string read_header_text(InputFile& file) {
     file.refuse(file.size() == 0 ? "is empty" : "is too short to be a safetensors file");
   file.read(start.data(), start.size());
   const auto length = std::bit_cast<std::uint64_t>(start);
-  if (length > most_header_bytes) {
+  if (length > most_json_bytes) {
     const std::string_view magic(start.data(), start.size());
     if (magic.starts_with("PK\x03\x04") || magic.starts_with("\x80\x02")) {
       file.refuse("looks like the work of torch.save, a pickle that Spool never runs",
@@ -49,36 +44,6 @@ std::string read_header_text(InputFile& file) {
   std::string text(length, '\0');
   file.read(text.data(), text.size());
   return text;
-}
-
-/// Counts what a parser would spend memory on, before one does.
-struct Outline {
-  explicit Outline(std::string_view text) {
-    int depth = 0;
-    bool quoted = false;
-    for (std::size_t i = 0; i < text.size(); ++i) {
-      const char c = text[i];
-      if (quoted && c == '\\') ++i;
-      if (c == '"') quoted = !quoted;
-      if (quoted) continue;
-      if (c == '[' || c == '{') nesting = std::max(nesting, ++depth);
-      if (c == ']' || c == '}') --depth;
-      if (c == ',' || c == '[' || c == '{') ++entries;
-      if (c == ':') ++names;
-    }
-  }
-
-  int nesting = 0;
-  std::size_t entries = 0;
-  std::size_t names = 0;
-};
-
-/// The parser keeps only the last value of a name that is given twice.
-std::size_t count_names(const Json& json) {
-  if (!json.is_structured()) return 0;
-  std::size_t count = json.is_object() ? json.size() : 0;
-  for (const Json& value : json) count += count_names(value);
-  return count;
 }
 
 bool is_sizes(const Json& list) {
@@ -98,16 +63,18 @@ std::pair<std::uint64_t, StoredTensor> read_entry(const InputFile& file, const s
     refuse("without a valid dtype, shape and data_offsets");
   }
   const auto dtype = entry["dtype"].get<std::string>();
-  const auto* known = std::ranges::find(dtype_names, dtype);
-  if (known == dtype_names.end())
-    refuse(fmt::format("of type {}, which Spool does not have", dtype));
+  const StoredType* const type = find_stored_type(dtype);
+  if (type == nullptr) {
+    file.refuse(
+        fmt::format("has a tensor \"{}\" of type {}, which Spool does not have", name, dtype));
+  }
   if (entry["shape"].size() > Shape::max_rank)
     refuse(fmt::format("of more than {} dims", Shape::max_rank));
 
   StoredTensor tensor;
   tensor.name = name;
-  tensor.dtype = static_cast<DType>(known - dtype_names.begin());
-  tensor.bytes = element_size(tensor.dtype);
+  tensor.type = type;
+  tensor.bytes = type->bytes;
   double extent = 1;
   for (const Json& size : entry["shape"]) {
     extent *= std::max(size.get<double>(), 1.0);
@@ -118,7 +85,7 @@ std::pair<std::uint64_t, StoredTensor> read_entry(const InputFile& file, const s
   const auto begin = entry["data_offsets"][0].get<std::uint64_t>();
   const auto end = entry["data_offsets"][1].get<std::uint64_t>();
   if (end < begin || end - begin != tensor.bytes)
-    refuse(fmt::format("whose offsets do not fit {}", describe(tensor.dtype, tensor.shape)));
+    refuse(fmt::format("whose offsets do not fit {}{}", dtype, tensor.shape));
   return {begin, std::move(tensor)};
 }
 
@@ -130,6 +97,8 @@ void read_metadata(const InputFile& file, const Json& entries, SafetensorsHeader
       file.refuse(fmt::format("has metadata \"{}\" that is not a string", key));
     if (!key.starts_with(own_prefix)) header.metadata[key] = value.get<std::string>();
   }
+  if (entries.value(added_key, "") == layout_key && entries.value(layout_key, "") == layout)
+    header.metadata.erase(layout_key);
   if (!entries.contains(version_key)) return;
   if (entries[version_key] != version) {
     file.refuse(fmt::format("has Spool format {}, but this Spool reads format {}",
@@ -152,14 +121,9 @@ void read_metadata(const InputFile& file, const Json& entries, SafetensorsHeader
 
 SafetensorsHeader read_header(InputFile& file) {
   const std::string text = read_header_text(file);
-  const Outline outline(text);
-  if (outline.nesting <= most_nesting && outline.entries > most_entries)
-    file.refuse(fmt::format("has too many entries in its header: the limit is {}", most_entries));
-  const Json json = outline.nesting <= most_nesting ? Json::parse(text, nullptr, false) : Json();
-  // The parser would take a zero byte for the end.
-  if (!json.is_object() || text.find('\0') != std::string::npos)
+  const Json json = parse_table(file, text, "header");
+  if (json.is_null())
     file.refuse("is not a safetensors file: its header is not a JSON table of tensors");
-  if (count_names(json) != outline.names) file.refuse("has a name twice in its header");
 
   // By offset and then size, which puts an empty tensor before the one that starts where it does.
   std::multimap<std::pair<std::uint64_t, std::uint64_t>, StoredTensor> placed;
@@ -196,12 +160,13 @@ void write_header(const SafetensorsHeader& header, OutputFile& file) {
       fail<ValueError>(fmt::format("the metadata key \"{}\" is reserved for the library", key));
     metadata[key] = value;
   }
+  if (metadata.emplace(layout_key, layout).second) metadata[added_key] = layout_key;
   std::uint64_t offset = 0;
   for (const StoredTensor& tensor : header.tensors) {
     if (tensor.name == metadata_key)
       fail<ValueError>(fmt::format("a tensor cannot be named {}", metadata_key));
     json[tensor.name] = {
-        {"dtype", dtype_names[static_cast<std::size_t>(tensor.dtype)]},
+        {"dtype", tensor.type->name},
         {"shape", std::vector<std::int64_t>(tensor.shape.begin(), tensor.shape.end())},
         {"data_offsets", {offset, offset + tensor.bytes}}};
     metadata[checksum_prefix + tensor.name] = fmt::format("{:08x}", tensor.checksum.value_or(0));
@@ -217,7 +182,7 @@ void write_header(const SafetensorsHeader& header, OutputFile& file) {
   }
   text.resize((text.size() + 7) / 8 * 8, ' ');  // So that the tensors are aligned.
   const std::uint64_t length = text.size();
-  if (length > most_header_bytes || Outline(text).entries > most_entries)
+  if (!is_within_limits(text))
     fail<ValueError>("there are more tensors, names and metadata than a header may hold");
   file.write(&length, sizeof length);
   file.write(text.data(), text.size());

@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "io/file.hpp"
+#include "io/stored_type.hpp"
 #include "spool/io.hpp"
 
 namespace spool::detail {
 
 struct StoredTensor {
   std::string name;
-  DType dtype = DType::float32;
+  const StoredType* type = nullptr;
   Shape shape;
   std::uint64_t bytes = 0;
   std::optional<std::uint32_t> checksum;

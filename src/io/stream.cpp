@@ -81,6 +81,12 @@ void Stream::read(void* to, std::uint64_t bytes) {
   bytes_read_ += bytes;
 }
 
+void Stream::skip(std::uint64_t bytes) {
+  std::vector<std::uint8_t> piece(std::min<std::uint64_t>(bytes, piece_size));
+  for (; bytes > piece_size; bytes -= piece_size) read(piece.data(), piece_size);
+  read(piece.data(), bytes);
+}
+
 void Stream::require_room(double bytes) const {
   if (bytes > static_cast<double>(size_) * (coding_ == Coding::plain ? 1 : best_ratio))
     refuse(fmt::format("is cut short: its header promises {}", describe_bytes(bytes)));
@@ -92,10 +98,19 @@ std::uint32_t Stream::finish() {
   return checksum_;
 }
 
+std::string Stream::message_of(std::string_view problem) const {
+  return member_.empty()
+             ? fmt::format("{} {}", file_.path(), problem)
+             : fmt::format("{} has a member \"{}\" that {}", file_.path(), member_, problem);
+}
+
 void Stream::refuse(std::string_view problem, std::string fix) const {
-  file_.refuse(member_.empty() ? std::string(problem)
-                               : fmt::format("has a member \"{}\" that {}", member_, problem),
-               std::move(fix));
+  fail<FileError>(message_of(problem), {.fix = std::move(fix)});
+}
+
+void Stream::decline(std::string_view problem, std::string fix) {
+  declined_ = {message_of(problem), fix};
+  refuse(problem, std::move(fix));
 }
 
 }  // namespace spool::detail

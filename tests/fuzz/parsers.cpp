@@ -1,9 +1,10 @@
 // A libFuzzer target for the parsers that Spool wrote itself. scripts/fuzz builds and runs it.
 
-#include <sys/mman.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "spool/error.hpp"
 #include "spool/io.hpp"
@@ -21,14 +22,32 @@ void attempt(const Load& load) {
   }
 }
 
+/// An index names files beside itself, so the input lies in a folder of its own, with some shards.
+struct Folder {
+  Folder() {
+    if (mkdtemp(path.data()) == nullptr) std::abort();
+    std::filesystem::copy(SPOOL_SOURCE_DIR "/tests/fixtures/sharded", path);
+  }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string path = std::filesystem::temp_directory_path() / "spool-fuzz-XXXXXX";
+};
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const int file = memfd_create("input", 0);
-  static const std::string path = "/proc/self/fd/" + std::to_string(file);
+  static const Folder folder;
+  static const std::string path = folder.path + "/input";
+  static const int file = open(path.c_str(), O_WRONLY | O_CREAT, 0600);
   if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size))
     std::abort();
   attempt([] { return spool::io::load(path); });
+  attempt([] { return spool::io::load_metadata(path); });
   attempt([] { return spool::io::load_npy(path); });
   attempt([] { return spool::io::load_npz(path); });
   attempt([] { return spool::io::load_idx(path); });

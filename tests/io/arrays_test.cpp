@@ -19,7 +19,7 @@ TEST_CASE("npz files give every type of number, in any order of bytes and dims")
       {"<i8", DType::int64},   {"<u8", DType::int64},  {"<f2", DType::float16},
       {">f4", DType::float32}, {"<f8", DType::float64}};
   for (const char* file : {"arrays.npz", "compressed.npz"}) {
-    const StateDict arrays = io::load_npz(fixture(file), {.device = accelerator()});
+    const io::Arrays arrays = io::load_npz(fixture(file), {.device = accelerator()});
     CHECK(arrays.size() == dtypes.size() + 4);
     for (const auto& [name, dtype] : dtypes) {
       INFO(name);
@@ -38,11 +38,34 @@ TEST_CASE("npz files give every type of number, in any order of bytes and dims")
   CHECK(integers(io::load_npz(fixture("zip64.npz")).at("a")) == Integers{1, 2, 3});
 }
 
+TEST_CASE("an array that no tensor can hold keeps its name, and is refused when it is asked for") {
+  io::Arrays arrays = io::load_npz(fixture("mixed.npz"), {.device = accelerator()});
+  CHECK(integers(arrays.at("labels")) == Integers{3, 4});
+  const std::map<std::string, std::string> causes = {
+      {"names", "strings"},   {"bytes", "strings"},       {"objects", "pickled"},
+      {"records", "records"}, {"days", "dates or times"}, {"spans", "dates or times"},
+      {"hashes", "a uint64"}};
+  CHECK(arrays.size() == causes.size() + 1);
+  for (const auto& cause : causes)
+    REFUSES(FileError, cause.first + ".npy\" that holds " + cause.second, arrays.at(cause.first));
+  CHECK_THROWS_AS(arrays["names"], FileError);
+  const TempDir dir;
+  REFUSES(ValueError, "\"bytes\" is undefined", io::save(dir / "all", arrays));
+
+  std::string zip = read_file(fixture("arrays.npz"));
+  zip[zip.find("'<f8'") + 2] = 'U';
+  write_file(dir / "damaged.npz", zip);
+  REFUSES(FileError, "does not match its checksum", io::load_npz(dir / "damaged.npz"));
+  REFUSES(FileError, "holds strings", io::load_npz(fixture("strings.npz")));
+}
+
 TEST_CASE("IDX files are read with or without gzip") {
   CHECK(error_of(io::load_idx(fixture("images.idx.gz")), arange(24).reshape({2, 3, 4})) == 0);
   const TempDir dir;
   write_file(dir / "plain", std::string("\0\0\x0B\1\0\0\0\2\1\2\xFF\xFE", 12));
   CHECK(integers(io::load_idx(dir / "plain")) == Integers{258, -2});
+  write_file(dir / "signed", std::string("\0\0\x09\1\0\0\0\2\x7F\x80", 10));
+  CHECK(integers(io::load_idx(dir / "signed")) == Integers{127, -128});
   write_file(dir / "huge", std::string("\0\0\x08\2\x7F\0\0\0\0\1\0\0", 12));
   REFUSES(FileError, "is cut short: its header promises 127.0 TiB", io::load_idx(dir / "huge"));
 }

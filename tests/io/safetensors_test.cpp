@@ -1,7 +1,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
+#include <cstring>
+#include <nlohmann/json.hpp>
 
 #include <sys/wait.h>
 #include "support.hpp"
@@ -39,12 +42,56 @@ TEST_CASE("a file from PyTorch loads") {
         io::Metadata{{"note", "from Python"}});
 }
 
-TEST_CASE("a file of Spool's format 1 loads, and is what save writes") {
+TEST_CASE("a file of Spool's format 1 loads, and save writes the same bytes of data") {
   const StateDict state = io::load(fixture("format_1.safetensors"));
   check_every_dtype(state);
   const TempDir dir;
   io::save(dir / "again", state, {.metadata = io::load_metadata(fixture("format_1.safetensors"))});
-  CHECK(read_file(dir / "again") == read_file(fixture("format_1.safetensors")));
+  const auto parts_of = [](const std::string& path) {
+    const std::string bytes = read_file(path);
+    std::uint64_t length = 0;
+    std::memcpy(&length, bytes.data(), sizeof length);
+    return std::pair(nlohmann::json::parse(bytes.substr(8, length)), bytes.substr(8 + length));
+  };
+  auto expected = parts_of(fixture("format_1.safetensors"));
+  expected.first["__metadata__"].update({{"format", "pt"}, {"spool.added", "format"}});
+  CHECK((parts_of(dir / "again") == expected));
+}
+
+TEST_CASE("a file says that its layouts are PyTorch's, and gives back just the user's metadata") {
+  const TempDir dir;
+  for (const io::Metadata& metadata :
+       std::vector<io::Metadata>{{}, {{"note", "a"}}, {{"format", "pt"}}, {{"format", "mine"}}}) {
+    io::save(dir / "file", {{"format", ones({})}}, {.metadata = metadata});
+    CHECK(io::load_metadata(dir / "file") == metadata);
+    CHECK(has(read_file(dir / "file"),
+              fmt::format(R"("format":"{}")",
+                          metadata.contains("format") ? metadata.at("format") : "pt")));
+  }
+  CHECK(io::load_metadata(fixture("sharded/model-00001-of-00002.safetensors")) ==
+        io::Metadata{{"format", "pt"}});
+}
+
+TEST_CASE("types that Spool lacks are widened, to the values that PyTorch gives") {
+  const StateDict state = io::load(fixture("narrow.safetensors"), {.device = accelerator()});
+  for (const std::string name : {"int8", "int16", "uint16", "uint32", "uint64"}) {
+    INFO(name);
+    CHECK(state.at(name).dtype() ==
+          (name == "uint32" || name == "uint64" ? DType::int64 : DType::int32));
+    CHECK(state.at(name).shape() == Shape(1, 3));
+    CHECK(integers(state.at(name)) == integers(state.at(name + "/wide")));
+  }
+  // As text, in which NaNs are equal and zeros have signs.
+  const auto spelled = [](const Tensor& t) {
+    std::string text;
+    for (const double value : reals(t))
+      text += std::isnan(value) ? "nan " : fmt::format("{} ", value);
+    return text;
+  };
+  for (const std::string name : {"e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"}) {
+    CHECK(state.at(name).dtype() == DType::float32);
+    CHECK(spelled(state.at(name)) == spelled(state.at(name + "/wide")));
+  }
 }
 
 TEST_CASE("any layout and device is saved in logical order") {
@@ -123,7 +170,9 @@ TEST_CASE("files that lie, or are something else, are refused") {
       {file_with("{" + one("F32", "[4294967296,4294967296]", "[0,0]") + "}", 0), "too large"},
       {file_with("{" + one("F32", "[2]", "[0,4]") + "}", 4), "offsets do not fit"},
       {file_with("{" + one("F32", "[-1]", "[0,4]") + "}", 4), "without a valid"},
-      {file_with("{" + one("I16", "[2]", "[0,4]") + "}", 4), "type I16"},
+      {file_with("{" + one("F4", "[2]", "[0,1]") + "}", 1), "type F4"},
+      {file_with("{" + one("I16", "[2]", "[0,8]") + "}", 8), "offsets do not fit I16[2]"},
+      {file_with("{" + one("U64", "[]", "[0,8]") + "}", 7) + '\x80', "int64 cannot hold"},
       {file_with("{" + one("BOOL", "[2]", "[0,2]") + "}", 2), "other than 0 and 1"},
       {file_with("{" + one("U8", "[2]", "[0,2]") + "}", 3), "belong to no tensor"},
       {file_with("{" + one("U8", "[2]", "[0,2]") +
