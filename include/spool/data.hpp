@@ -60,21 +60,23 @@ class DataLoaderBase {
 
   /// A snapshot of the seed, the epoch, and the position after the last batch that was delivered.
   [[nodiscard]] StateDict state_dict() const;
-  /// Restores a snapshot. The next loop gives the rest of that epoch.
+  /// Restores a snapshot, to go on as that loader would have. The next loop gives the rest of the
+  /// epoch, unless the snapshot was taken after a loop had been left half-way.
   void load_state_dict(const StateDict& state, Location where = Location::current());
 
  private:
   template <class Sample>
   friend class DataLoader;
   struct State;
+  /// Stands for one loop, which lasts as long as its iterators hold this.
+  using Loop = std::shared_ptr<const void>;
 
   DataLoaderBase(std::function<std::int64_t()> count, std::function<Tensors(std::size_t)> fetch,
                  const DataLoaderOptions& options, Location where);
   [[nodiscard]] State& state() const;
-  /// Starts a loop, and returns its number.
-  std::uint64_t start_loop(Location where);
+  Loop start_loop(Location where);
   /// Empty at the end of the epoch.
-  Tensors continue_loop(std::uint64_t loop, Location where);
+  Tensors continue_loop(const Loop& loop, Location where);
   Tensors next_fields(Location where);
 
   std::unique_ptr<State> state_;
@@ -130,14 +132,14 @@ class DataLoader : public DataLoaderBase {
     }
 
     DataLoader* loader_;
-    std::uint64_t loop_;
+    Loop loop_;
     Location where_;
     Batch batch_ = {};
     bool is_done_ = false;
   };
 
   /// Begins an epoch. One that an earlier loop left half-way is ended first, but one that was
-  /// loaded, or that `next` began, is taken up.
+  /// saved inside a loop, or that `next` began, is taken up.
   [[nodiscard]] Iterator begin(Location where = Location::current()) { return {*this, where}; }
   /// The end of an epoch.
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }

@@ -1,5 +1,5 @@
 // A loader's place in its data. Each batch is a function of the seed, the epoch and the position,
-// so those three are all that is saved, and batches that were made ahead can simply be dropped.
+// so no batch is saved, and those that were made ahead can simply be dropped.
 
 #include "core/backend.hpp"
 #include "core/fail.hpp"
@@ -16,7 +16,15 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t format_version = 1;
+constexpr std::int64_t format_version = 2;
+
+/// The format that `state` is read as, which is today's unless it says 1.
+std::int64_t format_of(const StateDict& state) {
+  const auto found = state.find("format");
+  const bool is_number =
+      found != state.end() && found->second.defined() && found->second.numel() == 1;
+  return is_number && found->second.item<double>() == 1 ? 1 : format_version;
+}
 
 void require_within(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) {
   if (value < least || value > most)
@@ -74,9 +82,11 @@ struct DataLoaderBase::State {
     position = 0;
   }
 
+  /// Whether a `break` or an exception has ended a loop within the epoch.
+  [[nodiscard]] bool was_left() const { return position > 0 && !goes_on && loop.expired(); }
+
   /// Empty at the end of the epoch.
   Tensors advance(Location where) {
-    goes_on = false;
     if (position > 0 && batches_in(samples - position) == 0) {
       end_epoch();
       return {};
@@ -96,7 +106,7 @@ struct DataLoaderBase::State {
   std::int64_t position = 0;  ///< In samples, of all shards.
   std::int64_t samples = 0;   ///< Of the epoch under way.
   bool goes_on = false;       ///< Whether a new loop takes up the epoch under way.
-  std::uint64_t loop = 0;
+  std::weak_ptr<const void> loop;
   std::optional<Prefetcher> batches;  ///< Last, so that its threads stop first.
 };
 
@@ -133,30 +143,33 @@ std::int64_t DataLoaderBase::size() const { return state().batches_in(state().co
 
 std::int64_t DataLoaderBase::epoch() const { return state().epoch; }
 
-std::uint64_t DataLoaderBase::start_loop(Location where) {
+DataLoaderBase::Loop DataLoaderBase::start_loop(Location where) {
   const Call call("DataLoader", where);
   State& s = state();
   if (s.position > 0 && !s.goes_on) s.end_epoch();
-  return ++s.loop;
+  Loop loop = std::make_shared<char>();
+  s.loop = loop;
+  return loop;
 }
 
-Tensors DataLoaderBase::continue_loop(std::uint64_t loop, Location where) {
+Tensors DataLoaderBase::continue_loop(const Loop& loop, Location where) {
   const Call call("DataLoader", where);
-  if (loop != state().loop) {
+  if (loop != state().loop.lock()) {
     fail<ValueError>("the loader was restarted in the middle of this loop",
                      {.fix = "give an inner loop a DataLoader of its own"});
   }
+  state().goes_on = false;
   return state().advance(where);
 }
 
 Tensors DataLoaderBase::next_fields(Location where) {
   const Call call("DataLoader", where);
+  state().goes_on = true;
   Tensors fields = state().advance(where);
   if (fields.empty()) {
-    ++state().loop;
+    state().loop.reset();
     fields = state().advance(where);
   }
-  state().goes_on = true;
   return fields;
 }
 
@@ -165,18 +178,21 @@ StateDict DataLoaderBase::state_dict() const {
   return {
       {"format", full({}, format_version)}, {"seed", full({}, static_cast<std::int64_t>(s.seed))},
       {"epoch", full({}, s.epoch)},         {"position", full({}, s.position)},
-      {"samples", full({}, s.samples)},     {"shuffle", full({}, s.options.shuffle)}};
+      {"samples", full({}, s.samples)},     {"shuffle", full({}, s.options.shuffle)},
+      {"left", full({}, s.was_left())}};
 }
 
 void DataLoaderBase::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   State& s = this->state();
-  StateReader reader(state, "loader", format_version);
+  const std::int64_t format = format_of(state);
+  StateReader reader(state, "loader", format);
   const auto seed = static_cast<std::uint64_t>(reader.integer("seed"));
   const std::int64_t epoch = reader.count("epoch");
   const std::int64_t position = reader.count("position");
   const std::int64_t samples = reader.count("samples");
   const bool shuffle = reader.count("shuffle") != 0;
+  const bool was_left = format > 1 && reader.count("left") != 0;
   reader.finish();
   require_within("position", position, 0, samples);
   if (position > 0 && (samples != s.count() || shuffle != s.options.shuffle)) {
@@ -191,7 +207,7 @@ void DataLoaderBase::load_state_dict(const StateDict& state, Location where) {
   s.epoch = epoch;
   s.position = position;
   s.samples = samples;
-  s.goes_on = true;
+  s.goes_on = !was_left;
 }
 
 }  // namespace spool::data

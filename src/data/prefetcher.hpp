@@ -1,17 +1,15 @@
 #pragma once
 
-#include <condition_variable>
-#include <exception>
+#include <cstdint>
 #include <functional>
-#include <map>
-#include <mutex>
-#include <thread>
+#include <memory>
 
 #include "spool/tensor.hpp"
 
 namespace spool::detail {
 
-/// Calls `make(0)` to `make(count - 1)` on threads, and hands the results over in that order.
+/// Calls `make(0)` to `make(count - 1)` on threads, and hands the results over in that order. In a
+/// forked child it starts threads of its own, which make again what had not been handed over.
 class Prefetcher {
  public:
   /// At most `ahead` results are being made or waiting. With no workers, `take` makes each.
@@ -20,30 +18,22 @@ class Prefetcher {
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   /// Waits for the calls that have begun.
-  ~Prefetcher() { stop(); }
+  ~Prefetcher();
 
   /// The next result, or what its call threw.
   Tensors take();
 
  private:
-  struct Outcome {
-    Tensors result;
-    std::exception_ptr failure;
-  };
+  class Workers;
 
-  void work();
-  void stop();
+  void abandon_inherited_workers();
 
   std::function<Tensors(std::int64_t)> make_;
-  std::int64_t ahead_;
-  std::vector<std::thread> threads_;
-
-  std::mutex mutex_;  ///< Guards all below.
-  std::condition_variable changed_;
   std::int64_t count_;
-  std::int64_t begun_ = 0;
+  int worker_count_;
+  std::int64_t ahead_;
   std::int64_t taken_ = 0;
-  std::map<std::int64_t, Outcome> ready_;
+  std::unique_ptr<Workers> workers_;
 };
 
 }  // namespace spool::detail

@@ -157,7 +157,7 @@ TEST_CASE("a worker thread's exception reaches the caller in its turn, with the 
   }
 }
 
-TEST_CASE("a loop that was left starts a new epoch, and a loaded state goes on with its own") {
+TEST_CASE("a state saved inside a loop goes on in its epoch, and one saved after it does not") {
   const data::DataLoaderOptions options = {
       .batch_size = 4, .shuffle = true, .num_workers = 2, .seed = 3};
   DataLoader whole(counting(10), options);
@@ -165,17 +165,88 @@ TEST_CASE("a loop that was left starts a new epoch, and a loaded state goes on w
   const Integers second = epoch_of(whole);
   for (const std::size_t taken : {4, 8, 10}) {
     DataLoader loader(counting(10), options);
+    StateDict inside;
     for (std::size_t seen = 0; const Tensor& batch : loader) {
+      inside = loader.state_dict();
       seen += batch.numel();
       if (seen == taken) break;
     }
     DataLoader resumed(counting(10), {.batch_size = 3, .shuffle = true});
-    resumed.load_state_dict(loader.state_dict());
+    resumed.load_state_dict(inside);
     CHECK(resumed.epoch() == 0);
     CHECK(epoch_of(resumed) == Integers(first.begin() + taken, first.end()));
     CHECK(epoch_of(resumed) == second);
+    resumed.load_state_dict(loader.state_dict());
+    CHECK(epoch_of(resumed) == second);
     CHECK(epoch_of(loader) == second);
   }
+}
+
+TEST_CASE("a loaded loader goes on as the saved one does, whatever was done with that") {
+  using Loader = DataLoader<std::int64_t>;
+  const auto leave_after = [](Loader& loader, int count) {
+    for (auto batch = loader.begin(); --count > 0;) ++batch;
+  };
+  const std::vector<std::function<void(Loader&)>> histories = {
+      [](Loader&) {},
+      [](Loader& loader) { epoch_of(loader); },
+      [&](Loader& loader) { leave_after(loader, 1); },
+      [&](Loader& loader) { leave_after(loader, 3); },
+      [&](Loader& loader) { leave_after(loader, 1), static_cast<void>(loader.next()); },
+      [&](Loader& loader) { static_cast<void>(loader.next()), leave_after(loader, 1); },
+      [](Loader& loader) {
+        for (int i = 0; i < 3; ++i) static_cast<void>(loader.next());
+      },
+      [](Loader& loader) {
+        CHECK_THROWS([&] {
+          for (const Tensor& batch : loader) static_cast<void>(batch.size(9));
+        }());
+      }};
+  for (const auto& history : histories) {
+    for (const int shards : {1, 2}) {
+      for (const bool by_next : {false, true}) {
+        const auto make = [&](int workers) {
+          return Loader(counting(11), {.batch_size = 4 / shards,
+                                       .shuffle = true,
+                                       .num_workers = workers,
+                                       .shard = data::Shard{shards - 1, shards}});
+        };
+        const auto future = [&](Loader& loader) {
+          std::vector<Integers> seen = {{loader.epoch()}};
+          if (by_next) seen.push_back(integers(loader.next()));
+          while (loader.epoch() < 3) seen.push_back(epoch_of(loader));
+          return seen;
+        };
+        Loader live = make(2), between = make(0), resumed = make(1);
+        history(live);
+        between.load_state_dict(live.state_dict());
+        resumed.load_state_dict(between.state_dict());
+        CHECK(future(resumed) == future(live));
+      }
+    }
+  }
+}
+
+TEST_CASE("a loop takes up what next began, even if a sample failed there") {
+  DataLoader loader(
+      Source{3, [](int i) { return i > 0 ? std::int64_t{i} : throw std::runtime_error("bad"); }});
+  REFUSES(ValueError, "sample 0: bad", loader.next());
+  CHECK(epoch_of(loader) == Integers{1, 2});
+}
+
+TEST_CASE("formats 1 and 2 of a loader's state load") {
+  StateDict state = {{"format", full({}, 1)},  {"seed", full({}, 0)},
+                     {"epoch", full({}, 4)},   {"position", full({}, 1)},
+                     {"samples", full({}, 3)}, {"shuffle", full({}, false)}};
+  DataLoader loader(counting(3));
+  loader.load_state_dict(state);
+  CHECK(epoch_of(loader) == Integers{1, 2});
+  state["format"] = full({}, 2);
+  state["left"] = full({}, true);
+  loader.load_state_dict(state);
+  CHECK(epoch_of(loader) == counting(3));
+  state["format"] = full({}, 3);
+  REFUSES(ValueError, "has format 3, but this Spool reads 2", loader.load_state_dict(state));
 }
 
 TEST_CASE("a source is copied unless it is referred to, and may refill borrowed memory") {
