@@ -11,6 +11,7 @@
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
 #include "spool/tape.hpp"
 
@@ -204,6 +205,7 @@ bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
   gradients.require_unscaled("call step of the scaler that scaled the loss, which unscales them");
   const NoGrad unrecorded;
   const AutocastScope uncast;
+  schedules().begin_training(*this);
   require_owners(gradients);
   const std::vector<std::size_t> chosen = choose_trainees(gradients);
 

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/state_reader.hpp"
+#include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/optim/optimizer.hpp"
@@ -18,10 +19,16 @@ std::string rate_key(std::size_t group) { return fmt::format("param_groups.{}.lr
 
 }  // namespace
 
+ScheduleLog& Optimizer::schedules() {
+  if (!schedules_) schedules_ = std::make_unique<ScheduleLog>();
+  return *schedules_;
+}
+
 StateDict Optimizer::state_dict() const {
   StateDict state = {{"format", full({}, format_version)}};
   for (std::size_t group = 0; group < groups_.size(); ++group)
     state[rate_key(group)] = full({}, groups_[group].lr, {.dtype = DType::float64});
+  (schedules_ ? *schedules_ : ScheduleLog()).write(state);
   for (const Trainee& trainee : trainees_) {
     state[fmt::format("state.{}.step", trainee.name)] = full({}, trainee.steps);
     state.merge(add_prefix(trainee.state, fmt::format("state.{}.", trainee.name)));
@@ -32,11 +39,12 @@ StateDict Optimizer::state_dict() const {
 void Optimizer::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   StateReader reader(state, "optimiser", format_version);
-  std::vector<Group> groups = groups_;
-  for (std::size_t group = 0; group < groups.size(); ++group) {
-    groups[group].lr = reader.real(rate_key(group));
-    require_option("lr", groups[group].lr);
+  Rates rates(groups_.size());
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    rates[group] = reader.real(rate_key(group));
+    require_option("lr", rates[group]);
   }
+  const auto schedule_records = ScheduleLog::read(reader, rates.size());
   std::vector<std::pair<std::int64_t, StateDict>> loaded;
   for (const Trainee& trainee : trainees_) {
     const std::string owner = "state." + trainee.name;
@@ -51,7 +59,7 @@ void Optimizer::load_state_dict(const StateDict& state, Location where) {
   }
   reader.finish();
 
-  groups_ = std::move(groups);
+  schedules().load_optimizer(*this, schedule_records, rates);
   for (std::size_t i = 0; i < trainees_.size(); ++i) {
     Trainee& trainee = trainees_[i];
     std::tie(trainee.steps, trainee.state) = std::move(loaded[i]);

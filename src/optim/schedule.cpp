@@ -1,11 +1,15 @@
 #include "spool/optim/schedule.hpp"
 
+#include <fmt/ranges.h>
+#include <zlib.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "core/fail.hpp"
 #include "core/state_reader.hpp"
+#include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
 #include "spool/ops/creation.hpp"
 
@@ -20,6 +24,24 @@ using Steps = std::int64_t;
 
 constexpr std::int64_t format_version = 1;
 constinit std::atomic<std::uint64_t> schedules_made = 0;
+
+/// The rate of one of Spool's own schedules, which can be recognised in a saved state.
+struct BuiltIn {
+  std::string options;  ///< Their checksum is saved, so this text must never change.
+  Rate rate;
+  Steps period = 0;
+
+  double operator()(double initial, Steps steps) const { return rate(initial, steps); }
+};
+
+std::shared_ptr<ScheduleState> state_of(const Rate& rate) {
+  const auto* const built_in = rate.target<BuiltIn>();
+  if (built_in == nullptr) return std::make_shared<ScheduleState>(ScheduleState{rate});
+  const std::string& text = built_in->options;
+  const auto checksum = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
+  return std::make_shared<ScheduleState>(
+      ScheduleState{built_in->rate, 1 + static_cast<std::int64_t>(checksum), built_in->period});
+}
 
 std::string key_of(std::size_t group, const char* name) {
   return fmt::format("param_groups.{}.{}", group, name);
@@ -37,20 +59,22 @@ Rate stepped(Steps step_size, double gamma, Location where) {
   const Call call("StepLR", where);
   require_steps("step_size", step_size);
   require_option("gamma", gamma);
-  return [=](double initial, Steps steps) {
+  const auto rate = [=](double initial, Steps steps) {
     const Steps drops = steps / step_size;
     return initial * std::pow(gamma, drops);
   };
+  return BuiltIn{fmt::format("StepLR {} {}", step_size, gamma), rate, step_size};
 }
 
 Rate stepped(const std::vector<Steps>& milestones, double gamma, Location where) {
   const Call call("MultiStepLR", where);
   for (const Steps milestone : milestones) require_steps("a milestone", milestone);
   require_option("gamma", gamma);
-  return [=](double initial, Steps steps) {
+  const auto rate = [=](double initial, Steps steps) {
     return initial *
            std::pow(gamma, std::ranges::count_if(milestones, [&](Steps m) { return m <= steps; }));
   };
+  return BuiltIn{fmt::format("MultiStepLR {} {}", fmt::join(milestones, " "), gamma), rate};
 }
 
 Rate linear(const LinearLROptions& o, Location where) {
@@ -58,20 +82,23 @@ Rate linear(const LinearLROptions& o, Location where) {
   require_option("start_factor", o.start_factor);
   require_option("end_factor", o.end_factor);
   require_steps("total_iters", o.total_iters);
-  return [o](double initial, Steps steps) {
+  const auto rate = [o](double initial, Steps steps) {
     return initial *
            std::lerp(o.start_factor, o.end_factor, std::min(share_of(steps, o.total_iters), 1.0));
   };
+  return BuiltIn{fmt::format("LinearLR {} {} {}", o.start_factor, o.end_factor, o.total_iters),
+                 rate};
 }
 
 Rate cosine(Steps t_max, double eta_min, Location where) {
   const Call call("CosineAnnealingLR", where);
   require_steps("t_max", t_max);
   require_option("eta_min", eta_min);
-  return [=](double initial, Steps steps) {
+  const auto rate = [=](double initial, Steps steps) {
     return std::lerp(eta_min, initial,
                      (1 + std::cos(std::numbers::pi * share_of(steps, t_max))) / 2);
   };
+  return BuiltIn{fmt::format("CosineAnnealingLR {} {}", t_max, eta_min), rate};
 }
 
 Rate scaled_by(const std::function<double(Steps)>& factor) {
@@ -84,50 +111,28 @@ Rate scaled_by(const std::function<double(Steps)>& factor) {
 LRScheduler::LRScheduler(Optimizer& optimizer, Rate rate, Location where)
     : LRScheduler(optimizer, std::move(rate), {}, where) {}
 
-LRScheduler::LRScheduler(Optimizer& optimizer, Rate rate, std::vector<Group> groups, Location where)
-    : optimizer_(&optimizer),
-      rate_(std::move(rate)),
-      groups_(std::move(groups)),
-      serial_(schedules_made++) {
+LRScheduler::LRScheduler(Optimizer& optimizer, Rate rate,
+                         const std::vector<std::shared_ptr<ScheduleState>>& parts, Location where)
+    : optimizer_(&optimizer), state_(state_of(rate)), serial_(schedules_made++) {
   const Call call("LRScheduler", where);
-  if (!rate_) fail<ValueError>("rate is an empty function");
-  move_to(0);
+  if (!rate) fail<ValueError>("rate is an empty function");
+  // Only the oldest saw the rates before any schedule had set them.
+  if (!parts.empty()) state_->progress.groups = parts.front()->progress.groups;
+  optimizer.schedules().start(optimizer, state_, parts);
 }
+
+LRScheduler::~LRScheduler() { state_->rate = nullptr; }
 
 void LRScheduler::step(Location where) {
   const Call call("LRScheduler", where);
-  move_to(steps_ + 1);
+  optimizer_->schedules().step(*optimizer_, state_);
 }
 
-std::vector<LRScheduler::Group> LRScheduler::every_group() const {
-  std::vector<Group> groups = groups_;
-  while (groups.size() < optimizer_->group_count()) {
-    const double rate = optimizer_->lr(groups.size());
-    groups.push_back({rate, rate});
-  }
-  return groups;
-}
-
-void LRScheduler::move_to(Steps steps) {
-  std::vector<Group> groups = every_group();
-  for (std::size_t i = 0; i < groups.size(); ++i) {
-    Group& group = groups[i];
-    const double present = optimizer_->lr(i);
-    if (steps > 0 && present > 0 && group.last > 0) group.initial *= present / group.last;
-    // It began while a warm-up held the rate at 0.
-    if (steps > 0 && group.initial == 0 && present > 0 && rate_(1, steps_) > 0)
-      group.initial = present / rate_(1, steps_);
-    group.last = rate_(group.initial, steps);
-    require_option("the new rate", group.last);
-  }
-  for (std::size_t i = 0; i < groups.size(); ++i) optimizer_->set_lr(groups[i].last, i);
-  groups_ = std::move(groups);
-  steps_ = steps;
-}
+Steps LRScheduler::steps() const { return state_->progress.steps; }
 
 StateDict LRScheduler::state_dict() const {
-  StateDict state = {{"format", full({}, format_version)}, {"steps", full({}, steps_)}};
-  const std::vector<Group> groups = every_group();
+  StateDict state = {{"format", full({}, format_version)}, {"steps", full({}, steps())}};
+  const auto groups = state_->progress.completed(rates_of(*optimizer_)).groups;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     state[key_of(i, "initial_lr")] = full({}, groups[i].initial, {DType::float64});
     state[key_of(i, "last_lr")] = full({}, groups[i].last, {DType::float64});
@@ -139,22 +144,19 @@ StateDict LRScheduler::state_dict() const {
 void LRScheduler::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   StateReader reader(state, "schedule", format_version);
-  const Steps steps = reader.count("steps");
+  Progress progress = {.steps = reader.count("steps")};
   const auto read_rate = [&](std::size_t group, const char* name) {
     const double rate = reader.real(key_of(group, name));
     require_option(name, rate);
     return rate;
   };
-  std::vector<Group> groups;
-  std::vector<double> rates;
+  Rates rates;
   for (std::size_t i = 0; i < optimizer_->group_count(); ++i) {
-    groups.push_back({read_rate(i, "initial_lr"), read_rate(i, "last_lr")});
+    progress.groups.push_back({read_rate(i, "initial_lr"), read_rate(i, "last_lr")});
     rates.push_back(read_rate(i, "lr"));
   }
   reader.finish();
-  for (std::size_t i = 0; i < rates.size(); ++i) optimizer_->set_lr(rates[i], i);
-  groups_ = std::move(groups);
-  steps_ = steps;
+  optimizer_->schedules().load_schedule(*optimizer_, state_, std::move(progress), rates);
 }
 
 StepLR::StepLR(Optimizer& optimizer, Steps step_size, const StepLROptions& options, Location where)
@@ -176,8 +178,8 @@ LambdaLR::LambdaLR(Optimizer& optimizer, const std::function<double(Steps)>& fac
 
 SequentialLR::SequentialLR(Optimizer& optimizer, const Schedules& schedules,
                            const std::vector<Steps>& milestones, Location where)
-    : LRScheduler(optimizer, joined(optimizer, schedules, milestones, where),
-                  first_rates(schedules), where) {}
+    : LRScheduler(optimizer, joined(optimizer, schedules, milestones, where), by_age(schedules),
+                  where) {}
 
 Rate SequentialLR::joined(const Optimizer& optimizer, const Schedules& schedules,
                           const std::vector<Steps>& milestones, Location where) {
@@ -190,21 +192,25 @@ Rate SequentialLR::joined(const Optimizer& optimizer, const Schedules& schedules
   if (!std::ranges::is_sorted(milestones) || (!milestones.empty() && milestones.front() < 0))
     fail<ValueError>("the milestones must ascend from 0 or more");
   std::vector<Rate> rates;
+  std::string options = fmt::format("SequentialLR {}", fmt::join(milestones, " "));
   for (const auto [schedule] : schedules) {
     if (schedule->optimizer_ != &optimizer) fail<ValueError>("a schedule is of another optimiser");
-    rates.push_back(schedule->rate_);
+    rates.push_back(schedule->state_->rate);
+    options += fmt::format(" {}", schedule->state_->options);
   }
-  return [=](double initial, Steps steps) {
+  const auto rate = [=](double initial, Steps steps) {
     const auto part = std::ranges::upper_bound(milestones, steps) - milestones.begin();
     return rates[part](initial, part == 0 ? steps : steps - milestones[part - 1]);
   };
+  return BuiltIn{options, rate};
 }
 
-std::vector<LRScheduler::Group> SequentialLR::first_rates(const Schedules& schedules) {
-  // Only the oldest saw the rates before any schedule had set them.
-  const auto oldest =
-      std::ranges::min_element(schedules, {}, [](Part part) { return part.schedule->serial_; });
-  return oldest != schedules.end() ? oldest->schedule->groups_ : std::vector<Group>();
+std::vector<std::shared_ptr<ScheduleState>> SequentialLR::by_age(Schedules schedules) {
+  std::ranges::sort(schedules, {}, [](Part part) { return part.schedule->serial_; });
+  std::vector<std::shared_ptr<ScheduleState>> states;
+  states.reserve(schedules.size());
+  for (const auto [schedule] : schedules) states.push_back(schedule->state_);
+  return states;
 }
 
 }  // namespace spool::optim

@@ -1,6 +1,8 @@
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <numbers>
 
 #include "support.hpp"
 
@@ -102,6 +104,41 @@ TEST_CASE("a run resumes from any step") {
     resumed.state.save(dir / "resumed");
     CHECK(read_file(dir / "resumed") == read_file(dir / "whole"));
   }
+}
+
+TEST_CASE("a run resumes with its parts in any order, or with its schedule stepped up") {
+  const TempDir dir;
+  const auto state_of = [](Run& run, const std::string& order) {
+    io::TrainingState state({{"model", run.net}});
+    for (const char part : order) {
+      if (part == 'o') state.add({"optimizer", run.adam});
+      if (part == 's') state.add({"schedule", run.schedule});
+      if (part == 'l') state.add({"loader", run.loader});
+    }
+    state.add({"scaler", run.scaler});
+    return state;
+  };
+  for (const std::string order : {"sol", "los", "lo"}) {
+    Run whole;
+    whole.train(3, [&] { state_of(whole, order).save(dir / std::to_string(whole.steps)); });
+    for (int step = 1; step <= whole.steps; ++step) {
+      INFO(order, " at ", step);
+      Run resumed(step);
+      state_of(resumed, order).load(dir / std::to_string(step));
+      while (resumed.schedule.steps() < resumed.loader.epoch()) resumed.schedule.step();
+      resumed.train(3, [] {});
+      CHECK(reals(flat(resumed.net.state_dict())) == reals(flat(whole.net.state_dict())));
+    }
+  }
+}
+
+TEST_CASE("a schedule is stepped up after an optimiser's state of format 1") {
+  Run run;
+  run.adam.load_state_dict(
+      strip_prefix(io::load(fixture("training_state_format_1.safetensors")), "optimizer."));
+  run.schedule.step();
+  run.train(1, [] {});
+  CHECK(run.adam.lr() == doctest::Approx(0.005 * (1 + std::cos(0.4 * std::numbers::pi))));
 }
 
 TEST_CASE("format 1 of a training state still loads, and goes on with the same batches") {

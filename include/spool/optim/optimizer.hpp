@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,8 +15,9 @@
 
 #pragma GCC visibility push(default)
 namespace spool::detail {
+class ScheduleLog;
 struct Trainee;
-}
+}  // namespace spool::detail
 
 namespace spool::optim {
 
@@ -81,7 +83,8 @@ class Optimizer {
   /// Sets the learning rate of a group.
   void set_lr(double lr, std::size_t group = 0, Location where = Location::current());
 
-  /// A snapshot: "state.NAME.KEY" for each parameter's state, and "param_groups.N.lr".
+  /// A snapshot: "state.NAME.KEY" for each parameter's state, "param_groups.N.lr", and how far its
+  /// schedules have come.
   [[nodiscard]] StateDict state_dict() const;
   /// Restores a snapshot by parameter name, all or nothing.
   void load_state_dict(const StateDict& state, Location where = Location::current());
@@ -96,6 +99,7 @@ class Optimizer {
 
  private:
   friend class Adam;
+  friend class LRScheduler;
   friend class RMSprop;
   friend class SGD;
   friend class spool::GradScaler;
@@ -115,9 +119,11 @@ class Optimizer {
 
   [[nodiscard]] std::vector<std::size_t> choose_trainees(const Gradients& gradients) const;
   void require_group(std::size_t group) const;
+  detail::ScheduleLog& schedules();
 
   std::vector<detail::Trainee> trainees_;
   std::vector<Group> groups_;
+  std::unique_ptr<detail::ScheduleLog> schedules_;  ///< Made when it is first needed.
 };
 
 }  // namespace spool::optim

@@ -2,16 +2,24 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "spool/optim/optimizer.hpp"
 
 #pragma GCC visibility push(default)
+namespace spool::detail {
+struct ScheduleState;
+}
+
 namespace spool::optim {
 
 /// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and stay
 /// where it is. If something else scales a rate between steps, the rest of the schedule is scaled
 /// with it, so two schedules multiply. So do PyTorch's, unless one has an `eta_min`.
+///
+/// To resume, load its state, or call `step` up to the saved count before the optimiser's next
+/// step. Either may come before or after the optimiser's own state is loaded.
 class LRScheduler {
  public:
   /// The rate after `steps` steps, for a group that began at `initial`.
@@ -21,12 +29,12 @@ class LRScheduler {
   LRScheduler(Optimizer& optimizer, Rate rate, Location where = Location::current());
   LRScheduler(const LRScheduler&) = delete;
   LRScheduler& operator=(const LRScheduler&) = delete;
-  virtual ~LRScheduler() = default;
+  virtual ~LRScheduler();
 
   /// Advances one step and sets every group's rate. Call it after the optimiser's `step`.
   void step(Location where = Location::current());
   /// How many times `step` has been called.
-  [[nodiscard]] std::int64_t steps() const { return steps_; }
+  [[nodiscard]] std::int64_t steps() const;
 
   /// A snapshot of the count and the rates. The schedule's own options are not in it.
   [[nodiscard]] StateDict state_dict() const;
@@ -36,19 +44,12 @@ class LRScheduler {
  private:
   friend class SequentialLR;
 
-  struct Group {
-    double initial;
-    double last;  ///< What this schedule set.
-  };
-
-  LRScheduler(Optimizer& optimizer, Rate rate, std::vector<Group> groups, Location where);
-  [[nodiscard]] std::vector<Group> every_group() const;
-  void move_to(std::int64_t steps);
+  /// `parts` are the schedules that it follows, oldest first.
+  LRScheduler(Optimizer& optimizer, Rate rate,
+              const std::vector<std::shared_ptr<detail::ScheduleState>>& parts, Location where);
 
   Optimizer* optimizer_;
-  Rate rate_;
-  std::vector<Group> groups_;
-  std::int64_t steps_ = 0;
+  std::shared_ptr<detail::ScheduleState> state_;
   std::uint64_t serial_;  ///< Orders schedules by age.
 };
 
@@ -133,7 +134,7 @@ class SequentialLR final : public LRScheduler {
  private:
   static Rate joined(const Optimizer& optimizer, const Schedules& schedules,
                      const std::vector<std::int64_t>& milestones, Location where);
-  static std::vector<Group> first_rates(const Schedules& schedules);
+  static std::vector<std::shared_ptr<detail::ScheduleState>> by_age(Schedules schedules);
 };
 
 }  // namespace spool::optim
