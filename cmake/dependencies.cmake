@@ -45,6 +45,9 @@ if(SPOOL_EXAMPLES)
   spool_need_headers(CLI11::CLI11 CLI11 2 include
     46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da
     https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz)
+  # Without it, gpt and segment are left out.
+  find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
+  find_library(UTF8PROC_LIBRARY utf8proc)
 endif()
 if(SPOOL_TESTS)
   spool_need_headers(doctest::doctest doctest 2.4 .

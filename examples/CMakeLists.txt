@@ -13,16 +13,20 @@ spool_add_example(first_program first_program.cpp)
 spool_add_example(pinn pinn.cpp)
 spool_add_example(unet unet/main.cpp)
 spool_add_example(classify classify.cpp)
-spool_add_example(gpt gpt/main.cpp gpt/text.cpp)
+target_link_libraries(classify PRIVATE example_progress)
+
+if(UTF8PROC_INCLUDE_DIR AND UTF8PROC_LIBRARY)
+  spool_add_example(gpt gpt/main.cpp gpt/text.cpp)
+  target_include_directories(gpt SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
+  target_link_libraries(gpt PRIVATE example_progress ${UTF8PROC_LIBRARY})
+else()
+  message(WARNING "The gpt example is left out: it needs utf8proc")
+endif()
 
 file(GLOB chapters CONFIGURE_DEPENDS course/*.cpp)
 foreach(chapter IN LISTS chapters)
   string(REGEX REPLACE ".*/([0-9])_[a-z_]+\\.cpp" "course_\\1" name ${chapter})
   spool_add_example(${name} ${chapter})
-endforeach()
-
-foreach(example IN ITEMS classify gpt)
-  target_link_libraries(${example} PRIVATE example_progress)
 endforeach()
 
 # Their own code needs no speed, and the parser of flags takes long to optimise.

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <spool/spool.hpp>
 
+#include "common/output.hpp"
 #include "common/progress.hpp"
 
 using namespace spool;
@@ -17,7 +18,7 @@ struct Options {
   std::string device = to_string(Device::best());
   int epochs = 2;
   bool mixed = false;
-  bool resume = false;
+  examples::Output::Options output;
 };
 
 constexpr int classes = 10;
@@ -37,6 +38,7 @@ nn::Sequential block(std::int64_t in, std::int64_t out) {
 }
 
 void train(const Options& options) {
+  examples::Output output(options.out, "--out", options.output);
   const Device device = Device::parse(options.device);
   const auto known = read(options.folder, "train");
   data::DataLoader batches(
@@ -59,7 +61,7 @@ void train(const Options& options) {
                                  {"schedule", schedule},
                                  {"scaler", scaler},
                                  {"loader", batches}});
-  if (options.resume) state.resume(options.out);
+  if (output.resumes()) state.load(options.out);
 
   examples::Progress progress(steps, schedule.steps());
   while (batches.epoch() < options.epochs) {
@@ -71,7 +73,7 @@ void train(const Options& options) {
       schedule.step();
       progress.step_done(loss.item<double>());
     }
-    state.save(options.out);
+    output.save(state);
   }
   progress.finish();
 
@@ -93,7 +95,9 @@ int run(int argc, char** argv) {
   app.add_option("--epochs", options.epochs, "Passes over the data")
       ->check(CLI::Range(1, 1'000'000));
   app.add_flag("--mixed", options.mixed, "Train in mixed precision");
-  app.add_flag("--resume", options.resume, "Go on from --out, if it is there");
+  app.add_flag("--resume", options.output.resume, "Go on from --out, if it is there");
+  app.add_flag("--overwrite", options.output.overwrite, "Replace --out, if it is there")
+      ->excludes("--resume");
   CLI11_PARSE(app, argc, argv);
   train(options);
   return 0;

@@ -1,7 +1,8 @@
-// Trains a character model on any text file, and writes more such text.
+// Trains a character model on any UTF-8 text file, and writes more such text.
 
 #include <CLI/CLI.hpp>
 
+#include "common/output.hpp"
 #include "common/progress.hpp"
 #include "model.hpp"
 #include "text.hpp"
@@ -20,7 +21,7 @@ struct Options {
   std::int64_t length = 400;
   std::uint64_t seed = 0;
   double temperature = 0.8;
-  bool resume = false;
+  examples::Output::Options output;
 };
 
 constexpr std::int64_t file_format = 1;
@@ -58,9 +59,9 @@ double bigram_loss(const Tensor& known, const Windows& held_out, std::int64_t al
 }
 
 void write_sample(const Model& model, const Numbers& alphabet, const Options& options) {
-  Numbers tokens = tokens_of(characters_of(options.prompt), alphabet);
+  Numbers tokens = tokens_of(characters_for(options.prompt, "the prompt", alphabet), alphabet);
+  for (const std::int64_t token : tokens) std::cout << spelling(alphabet[token]);
   if (tokens.empty()) tokens.push_back(0);  // In most texts, the end of a line.
-  std::cout << options.prompt;
   Generator generator(options.seed);
   const std::int64_t context = model.sizes.context;
   Cache cache(model.sizes);
@@ -78,9 +79,20 @@ void write_sample(const Model& model, const Numbers& alphabet, const Options& op
   std::cout << '\n';
 }
 
+/// The alphabet in a model's file, or none if it is some other file.
+Numbers alphabet_in(const StateDict& saved) {
+  const auto found = saved.find("alphabet.value");
+  return found != saved.end() ? found->second.to_vector<std::int64_t>() : Numbers();
+}
+
 void train(const Options& options) {
   const Device device = Device::parse(options.device);
-  const Numbers characters = characters_of(read_text(options.text));
+  if (std::error_code absent; std::filesystem::equivalent(options.text, options.model, absent))
+    throw std::runtime_error("--model is the text itself, which the model would replace");
+  examples::Output output(options.model, "--model", options.output);
+  const Numbers characters =
+      characters_for(read_text(options.text), options.text,
+                     output.resumes() ? alphabet_in(io::load(options.model)) : Numbers());
   const Numbers alphabet = alphabet_of(characters);
   Sizes sizes = options.sizes;
   sizes.alphabet = std::ssize(alphabet);
@@ -114,7 +126,7 @@ void train(const Options& options) {
                                  {"loader", batches},
                                  {"layout", saved_layout},
                                  {"alphabet", saved_alphabet}});
-  if (options.resume) state.resume(options.model);
+  if (output.resumes()) state.load(options.model);
   if (saved_layout.to_vector<std::int64_t>() != layout ||
       saved_alphabet.to_vector<std::int64_t>() != alphabet)
     throw std::runtime_error(options.model + " was trained on another text, or with other sizes");
@@ -128,7 +140,7 @@ void train(const Options& options) {
     gradients.clip_norm(1);
     adam.step(gradients);
     schedule.step();
-    if (schedule.steps() % 100 == 0 || schedule.steps() == options.steps) state.save(options.model);
+    if (schedule.steps() % 100 == 0 || schedule.steps() == options.steps) output.save(state);
     progress.step_done(loss.item<double>());
   }
   progress.finish();
@@ -148,7 +160,7 @@ void sample(const Options& options) {
   if (layout.size() != 5 || layout[0] != file_format || std::ranges::min(layout) < 1 ||
       layout[3] > std::ssize(saved))
     throw std::runtime_error(options.model + " was not written by gpt train");
-  const Numbers alphabet = saved["alphabet.value"].to_vector<std::int64_t>();
+  const Numbers alphabet = alphabet_in(saved);
   Model model({std::ssize(alphabet), layout[1], layout[2], layout[3], layout[4]});
   model.load_state_dict(strip_prefix(saved, "model."));
   model.to(Device::parse(options.device));
@@ -162,7 +174,7 @@ int run(int argc, char** argv) {
   const CLI::Range positive(1, 1'000'000'000);
   CLI::App* training =
       app.add_subcommand("train", "Train on the first nine tenths of a text, and test on the rest");
-  training->add_option("text", options.text, "A text file")->required();
+  training->add_option("text", options.text, "A text file, in UTF-8")->required();
   training->add_option("--steps", options.steps, "How many batches to train on")->check(positive);
   training->add_option("--context", options.sizes.context, "How many characters it sees")
       ->check(positive);
@@ -171,7 +183,9 @@ int run(int argc, char** argv) {
   training->add_option("--layers", options.sizes.layers, "Transformer blocks")
       ->check(CLI::Range(1, 1000));
   training->add_option("--heads", options.sizes.heads, "Attention heads")->check(positive);
-  training->add_flag("--resume", options.resume, "Go on from --model, if it is there");
+  training->add_flag("--resume", options.output.resume, "Go on from --model, if it is there");
+  training->add_flag("--overwrite", options.output.overwrite, "Replace --model, if it is there")
+      ->excludes("--resume");
   CLI::App* sampling = app.add_subcommand("sample", "Write text with a trained model");
   sampling->add_option("--prompt", options.prompt, "How the text starts");
   for (CLI::App* command : {training, sampling}) {

@@ -10,9 +10,12 @@ using Numbers = std::vector<std::int64_t>;
 
 std::string read_text(const std::string& path);
 
-/// A number for each character: its UTF-8 bytes, the first one lowest. Text in another encoding
-/// comes back from `spelling` unchanged too.
-Numbers characters_of(const std::string& text);
+/// A number for each character of a UTF-8 text: its bytes, the first one lowest. Byte-order marks
+/// are dropped, and every line ends in "\n". `name` is what errors call the text.
+///
+/// Earlier releases trained on a file's bytes as they were. If a model's `alphabet` has all of
+/// those, they are kept.
+Numbers characters_for(const std::string& text, const std::string& name, const Numbers& alphabet);
 std::string spelling(std::int64_t character);
 
 /// The distinct characters, in order.
