@@ -1,6 +1,6 @@
 // A libFuzzer target for the parsers that Spool wrote itself. scripts/fuzz builds and runs it.
 
-#include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -22,11 +22,12 @@ void attempt(const Load& load) {
   }
 }
 
-/// An index names files beside itself, so the input lies in a folder of its own, with some shards.
+/// An index names files beside itself, so a link to the input lies in a folder with some shards.
 struct Folder {
   Folder() {
     if (mkdtemp(path.data()) == nullptr) std::abort();
     std::filesystem::copy(SPOOL_SOURCE_DIR "/tests/fixtures/sharded", path);
+    std::filesystem::create_symlink("/proc/self/fd/" + std::to_string(file), path + "/input");
   }
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;
@@ -35,6 +36,7 @@ struct Folder {
     std::filesystem::remove_all(path, ignored);
   }
 
+  int file = memfd_create("input", 0);
   std::string path = std::filesystem::temp_directory_path() / "spool-fuzz-XXXXXX";
 };
 
@@ -43,7 +45,7 @@ struct Folder {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const Folder folder;
   static const std::string path = folder.path + "/input";
-  static const int file = open(path.c_str(), O_WRONLY | O_CREAT, 0600);
+  const int file = folder.file;
   if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size))
     std::abort();
   attempt([] { return spool::io::load(path); });
