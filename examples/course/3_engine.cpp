@@ -20,7 +20,8 @@ void lesson() {
   const Tensor loss = mean(y * y);
 
   fmt::print("{}\n", tape);
-  std::ofstream("tape.html") << tape.to_html(loss, {.title = "A residual block"});
+  std::ofstream("tape.html") << tape.to_html(loss,
+                                             {.title = "A residual block", .show_source = true});
   std::ofstream("tape.dot") << tape.to_dot();
 
   const auto report = [](const EntryInfo& entry) {

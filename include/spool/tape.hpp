@@ -61,7 +61,7 @@ struct HtmlOptions {
   /// The page's heading.
   std::string title = "Tape";
   /// Copies the lines around each call into the page, from the source files that can be read.
-  bool show_source = true;
+  bool show_source = false;
 };
 
 /// Records the ops of this thread that depend on something watched, from its construction until

@@ -130,13 +130,28 @@ TEST_CASE("a page shows NaN under CheckNumerics, empty tensors, several outputs,
   }
 }
 
-TEST_CASE("a page has the line of each call, and its text unless that is turned off") {
+TEST_CASE("a page has the line of each call, and its text only if that is asked for") {
   Tape tape;
   const Tensor loss = tape.watch(ones({})) * 2;  // This very line.
-  const json data = data_of(tape.to_html(loss));
+  const json data = data_of(tape.to_html(loss, {.show_source = true}));
   CHECK(data["entries"][1]["where"] == fmt::format("tape_views_test.cpp:{}", __LINE__ - 2));
   CHECK(has(data["excerpts"][0]["lines"][2], "This very line."));
-  CHECK(!has(tape.to_html(loss, {.show_source = false}), "This very line."));
+  CHECK(!has(tape.to_html(loss), "This very line."));
+}
+
+TEST_CASE("a page, a graph and a trace name a source file, but not its folder") {
+  const Profiler profiler;
+  Tape tape;
+  const Location where = Location::current("/home/private/train.cpp", 7);
+  const Tensor loss = tape.watch(ones({1}), where).select(0, 0, where);
+  const TempDir dir;
+  profiler.save_trace(dir / "trace");
+  for (const std::string& text :
+       {tape.to_html(loss), tape.to_html(loss, {.show_source = true}), tape.to_dot(),
+        fmt::format("{}", tape), to_string(profiler), read_file(dir / "trace")}) {
+    CHECK(has(text, "train.cpp:7"));
+    CHECK(!has(text, "private"));
+  }
 }
 
 TEST_CASE("names stay text") {

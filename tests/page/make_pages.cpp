@@ -12,7 +12,7 @@ using namespace spool;
 
 void write(const std::string& name, const Tape& tape, const Tensor& loss,
            const std::string& title) {
-  std::ofstream(name + ".html") << tape.to_html(loss, {.title = title});
+  std::ofstream(name + ".html") << tape.to_html(loss, {.title = title, .show_source = true});
   std::ofstream(name + ".dot") << tape.to_dot();
 }
 
