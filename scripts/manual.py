@@ -19,6 +19,7 @@ BLOCK = re.compile(r"^((?:<!--(?:(?!-->).)*-->\n)*)```(\w*)\n(.*?)^```$", re.M |
 NOTES = {"given", "then", "from", "edit", "output", "exits", "not run"}
 PRELUDE = "#include <fstream>\n#include <spool/spool.hpp>\nusing namespace spool;\n"
 PROJECT = "cmake_minimum_required(VERSION 3.25)\nproject(manual CXX)\n"
+WARNINGS = "add_compile_options(-Wall -Wextra -Werror -Wno-unused-variable -Wno-unused-but-set-variable)\n"
 
 
 class Untrue(Exception):
@@ -36,6 +37,10 @@ class Block:
     @property
     def name(self) -> str:
         return re.sub(r"\W", "_", f"{self.page.relative_to(ROOT)}_{self.line}")
+
+
+def pages_of(tree: Path) -> list[Path]:
+    return [tree / "README.md", *sorted((tree / "docs").rglob("*.md"))]
 
 
 def blocks_of(page: Path) -> list[Block]:
@@ -87,9 +92,9 @@ def require_within(shown: str, whole: str) -> None:
         rest = " " + after
 
 
-def program_of(block: Block) -> str | None:
+def program_of(block: Block, tree: Path = ROOT) -> str | None:
     if block.notes.get("edit", "").startswith("examples/course/"):
-        return edited(block, (ROOT / block.notes["edit"]).read_text())
+        return edited(block, (tree / block.notes["edit"]).read_text())
     if block.language != "cpp" or "from" in block.notes:
         return None
     includes = re.compile(r"^#include.*\n", re.M)
@@ -115,27 +120,34 @@ def run(command: list[str], folder: Path, status: int = 0) -> str:
     return done.stdout
 
 
-def build(folder: Path, lists: str) -> None:
+def configure(folder: Path, lists: str) -> None:
     (folder / "CMakeLists.txt").write_text(PROJECT + lists)
     run(["cmake", "-S.", "-Bout", "-GNinja", f"-DCMAKE_PREFIX_PATH={WORK}/installed"], folder)
+
+
+def build(folder: Path, lists: str) -> None:
+    configure(folder, lists)
     run(["cmake", "--build", "out", "--parallel", str(os.cpu_count())], folder)
 
 
-def build_programs(blocks: list[Block]) -> None:
+def install() -> None:
     run(["cmake", "--install", "build", "--prefix", f"{WORK}/installed"], ROOT)
-    lists = f"""find_package(spool REQUIRED COMPONENTS segment distributed)
+
+
+def write_programs(blocks: list[Block], tree: Path, folder: Path, components: str) -> str:
+    """Writes the programs of the manual in `tree` into `folder`, and returns the CMake that builds them."""
+    lists = f"""find_package(spool REQUIRED COMPONENTS {components})
         find_package(Eigen3 REQUIRED NO_MODULE)
-        link_libraries(spool::segment spool::distributed Eigen3::Eigen)
-        include_directories({ROOT}/examples/course)
-        add_compile_options(-Wall -Wextra -Werror -Wno-unused-variable -Wno-unused-but-set-variable)
+        link_libraries({" ".join("spool::" + name for name in components.split())} Eigen3::Eigen)
+        include_directories({tree}/examples/course)
         """
     for block in blocks:
-        if program := program_of(block):
-            source = WORK / f"{block.name}.cpp"
+        if program := program_of(block, tree):
+            source = folder / f"{block.name}.cpp"
             if not source.exists() or source.read_text() != program:
                 source.write_text(program)
             lists += f"add_executable({block.name} {source.name})\n"
-    build(WORK, lists)
+    return lists
 
 
 def check_block(block: Block, folder: Path, last_output: str) -> str:
@@ -182,14 +194,15 @@ def check_page(page: Path) -> list[str]:
 
 
 def check(names: list[str]) -> None:
-    manual = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    manual = pages_of(ROOT)
     pages = [Path(name).resolve() for name in names] or manual
     linked = {path for page in manual for path, _ in links_of(page) if path != page}
     problems = [f"{page}: no page links to it" for page in manual[1:] if page not in linked]
     shutil.rmtree(WORK / "run", ignore_errors=True)
     WORK.mkdir(parents=True, exist_ok=True)
     blocks = [block for page in pages for block in blocks_of(page)]
-    build_programs(blocks)
+    install()
+    build(WORK, WARNINGS + write_programs(blocks, ROOT, WORK, "segment distributed"))
     problems += [problem for page in pages for problem in check_page(page)]
     if problems:
         raise Untrue("\n".join(problems))
