@@ -7,6 +7,7 @@
 
 #include "core/checksum.hpp"
 #include "core/fail.hpp"
+#include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
 
 namespace spool {

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "optim/fused.hpp"
+#include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/optim/optimizer.hpp"
@@ -234,6 +235,7 @@ bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
   const std::scoped_lock lock(lock_);
   const NoGrad unrecorded;
   const AutocastScope uncast;
+  schedules().begin_training(*this);
   require_owners(gradients);
   std::vector<Pending> steps = choose_trainees(gradients);
   if (!choose_dtypes(steps, may_skip)) return false;

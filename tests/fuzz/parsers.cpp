@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "spool/error.hpp"
 #include "spool/io.hpp"
@@ -21,14 +22,34 @@ void attempt(const Load& load) {
   }
 }
 
+/// An index names files beside itself, so a link to the input lies in a folder with some shards.
+struct Folder {
+  Folder() {
+    if (mkdtemp(path.data()) == nullptr) std::abort();
+    std::filesystem::copy(SPOOL_SOURCE_DIR "/tests/fixtures/sharded", path);
+    std::filesystem::create_symlink("/proc/self/fd/" + std::to_string(file), path + "/input");
+  }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  int file = memfd_create("input", 0);
+  std::string path = std::filesystem::temp_directory_path() / "spool-fuzz-XXXXXX";
+};
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const int file = memfd_create("input", 0);
-  static const std::string path = "/proc/self/fd/" + std::to_string(file);
+  static const Folder folder;
+  static const std::string path = folder.path + "/input";
+  const int file = folder.file;
   if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size))
     std::abort();
   attempt([] { return spool::io::load(path); });
+  attempt([] { return spool::io::load_metadata(path); });
   attempt([] { return spool::io::load_npy(path); });
   attempt([] { return spool::io::load_npz(path); });
   attempt([] { return spool::io::load_idx(path); });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@
 
 #pragma GCC visibility push(default)
 namespace spool::detail {
+class ScheduleLog;
 struct Pending;
 struct Trainee;
 }  // namespace spool::detail
@@ -86,7 +88,8 @@ class Optimizer {
   /// Sets the learning rate of a group.
   void set_lr(double lr, std::size_t group = 0, Location where = Location::current());
 
-  /// A snapshot: "state.NAME.KEY" for each parameter's state, and "param_groups.N.lr".
+  /// A snapshot: "state.NAME.KEY" for each parameter's state, "param_groups.N.lr", and how far its
+  /// schedules have come.
   [[nodiscard]] StateDict state_dict() const;
   /// Restores a snapshot by parameter name, all or nothing.
   void load_state_dict(const StateDict& state, Location where = Location::current());
@@ -101,6 +104,7 @@ class Optimizer {
 
  private:
   friend class Adam;
+  friend class LRScheduler;
   friend class RMSprop;
   friend class SGD;
   friend class spool::GradScaler;
@@ -134,6 +138,7 @@ class Optimizer {
   bool choose_dtypes(std::span<detail::Pending> steps, bool may_skip) const;
   void commit(std::span<detail::Pending> steps, std::span<Update> updates);
   void require_group(std::size_t group) const;
+  detail::ScheduleLog& schedules();
 
   mutable detail::RecursiveLock lock_;  ///< Threads that share an optimiser take turns.
   std::uint64_t mark_;                  ///< See `Cell::optimizers`.
@@ -142,6 +147,7 @@ class Optimizer {
   std::map<std::string, int> name_counts_;
   std::vector<detail::Trainee> trainees_;
   std::vector<Group> groups_;
+  std::unique_ptr<detail::ScheduleLog> schedules_;  ///< Made when it is first needed.
 };
 
 }  // namespace spool::optim
