@@ -53,15 +53,39 @@ inline void many_samples(int count, const std::string& /*file*/) {
   while (loader.epoch() == 0) static_cast<void>(loader.next());
 }
 
+inline void many_updates(int count, const std::string& /*file*/) {
+  Tape tape;
+  const Tensor row = tape.watch(ones({1, 64}));
+  Tensor state = zeros({count, 64});
+  for (int i = 0; i < count; ++i) {
+    const Tensor index = arange(i, i + 1);
+    const Tensor places = index.unsqueeze(1).expand({1, 64});
+    state = scatter(std::move(state), 0, places, row);
+    state = scatter_add(std::move(state), 0, places, row);
+    state = index_add(std::move(state), 0, index, row);
+  }
+  static_cast<void>(tape.backward(sum(state)));
+}
+
+inline void many_lookups(int count, const std::string& /*file*/) {
+  const nn::Embedding table(count, 64);
+  Tape tape;
+  Tensor total = zeros({1, 64});
+  for (int i = 0; i < count; ++i) total += table(arange(i, i + 1));
+  static_cast<void>(tape.backward(sum(total)));
+}
+
 struct Job {
   const char* name;
   void (*run)(int count, const std::string& file);
 };
 
-constexpr std::array<Job, 5> jobs = {{{"tape length", long_tape},
+constexpr std::array<Job, 7> jobs = {{{"tape length", long_tape},
                                       {"sequence length", long_sequence},
                                       {"parameters", many_parameters},
                                       {"saved tensors", many_saved_tensors},
-                                      {"samples", many_samples}}};
+                                      {"samples", many_samples},
+                                      {"updates", many_updates},
+                                      {"lookups", many_lookups}}};
 
 }  // namespace scaling

@@ -16,8 +16,9 @@ struct AutocastOptions {
 
 /// Mixed precision, for a scope on this thread and on every device. Products, convolutions and
 /// attention run in `dtype`. Losses, softmax, sums, layer norms, and functions that need a wide
-/// range, such as `exp` and `pow`, give float32. Other ops, float64 tensors, backward passes and
-/// optimisers are left as they are. Keep parameters in float32.
+/// range, such as `exp` and `pow`, give float32. Scatters promote their input and values, as `cat`
+/// does. Other ops, float64 tensors, backward passes and optimisers are left as they are. Keep
+/// parameters in float32.
 class Autocast {
  public:
   /// `dtype` is `float16` or `bfloat16`; or `float32`, which turns it off.

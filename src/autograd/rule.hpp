@@ -34,6 +34,15 @@ struct Slice {
 /// `sum`, it is an op that the sweep itself uses.
 Tensor add_to_slice(Tensor total, const Slice& slice, const Tensor& part);
 
+/// For each element of a part, its position along `dim` in the whole.
+struct Positions {
+  std::int64_t dim;
+  Tensor index;
+};
+
+/// Like `add_to_slice`, for a part that was gathered.
+Tensor add_at(Tensor total, const Positions& positions, const Tensor& part);
+
 /// What a rule is given when the sweep reaches its entry.
 class Step {
  public:
@@ -51,6 +60,8 @@ class Step {
   virtual void give(std::size_t input, Tensor gradient) = 0;
   /// The same for a gradient that is zero outside a slice. It costs only as much as the slice.
   virtual void give(std::size_t input, const Slice& slice, const Tensor& gradient) = 0;
+  /// The same for one that is zero outside some positions, which may repeat.
+  virtual void give(std::size_t input, const Positions& positions, const Tensor& gradient) = 0;
   /// For an op of several outputs, the gradient of one after the first. Any of them, and
   /// `gradient`, is undefined if nothing reached that output.
   virtual Tensor later_gradient(std::size_t output) = 0;

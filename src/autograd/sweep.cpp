@@ -158,6 +158,21 @@ class Sweep final : Step {
     });
   }
 
+  void give(std::size_t input, const Positions& positions, const Tensor& part) override {
+    const Position at = entry_->inputs[input];
+    const Entry& whole = *node(at).entry;
+    tell(input, part, Given::slice);
+    update(at, [&](Tensor total) {
+      if (!total.defined()) {
+        total = allocate(whole.shape, whole.dtype, whole.device);
+        backend_for(whole.device).fill(0, total);
+      } else if (++node(at).parts == 2) {
+        total = total.to(arithmetic_type(total.dtype()));
+      }
+      return add_at(std::move(total), positions, part);
+    });
+  }
+
   void tell(std::size_t input, const Tensor& part, Given given) const {
     if (request_.on_give) request_.on_give(at_, input, part, given);
   }

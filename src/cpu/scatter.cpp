@@ -1,5 +1,6 @@
 // Scattering, on tensors seen as [outer, length, inner]. Values that meet are added in their own
-// type if they are few, and otherwise in wider totals, which is slower.
+// type if they are few, and otherwise in wider totals, which is slower. Working memory is as large
+// as the output, but in place only what the index names is touched.
 
 #include <algorithm>
 #include <cstring>
@@ -46,6 +47,9 @@ using Index = Lined<std::int64_t>;
 /// Fewer values than this may be added to one element as they are. It is a power of two.
 constexpr std::int64_t crowd = 32;
 
+/// Whether an index names so few of `size` positions that only those should be visited.
+bool is_sparse(const Index& index, std::int64_t size) { return size > 4 * index.lines.length; }
+
 /// The lines of some columns of some slabs [length, inner]. Several slabs have all their columns.
 struct Part {
   std::int64_t outer;
@@ -56,7 +60,7 @@ struct Part {
 
 template <class T>
 struct Problem {
-  const T* base;  ///< Null for zeros.
+  const T* base;  ///< Null for zeros. It may be `out`.
   Lined<T> values;
   Index index;
   std::int64_t size;  ///< Of the output along the dim.
@@ -107,6 +111,7 @@ struct Problem {
   }
 
   void copy_base(Part part) const {
+    if (base == out) return;
     const std::int64_t inner = index.lines.inner;
     const std::int64_t runs = part.width == inner ? 1 : size;
     const std::size_t bytes = part.slabs * size / runs * part.width * sizeof(T);
@@ -120,28 +125,45 @@ struct Problem {
                        std::int64_t i, std::int64_t c, T value) { to[(i * inner) + c] = value; });
   }
 
-  void add(Part part) const {
-    for_each_value(part,
-                   [to = out + start_of(part), inner = index.lines.inner](
-                       std::int64_t i, std::int64_t c, T value) { to[(i * inner) + c] += value; });
+  [[nodiscard]] auto adder(Part part) const {
+    return [to = out + start_of(part), inner = index.lines.inner](
+               std::int64_t i, std::int64_t c, T value) { to[(i * inner) + c] += value; };
   }
 
-  /// Adds too, and returns whether no element got a crowd of values.
-  [[nodiscard]] bool add_and_count(Part part) const {
+  void add(Part part) const { for_each_value(part, adder(part)); }
+
+  /// Calls `also(row, column, value)` for each value, and returns whether an element gets a crowd.
+  template <class Also>
+  [[nodiscard]] bool finds_crowd(Part part, const Also also) const {
     enum class Count : std::uint8_t {};  // A store of a plain byte might change any variable.
-    const std::int64_t places = part.slabs * size * part.width;
-    const Scratch<Count> counts(places);
-    std::fill_n(counts.data(), places, Count{});
+    const std::int64_t width = part.width;
+    const Scratch<Count> counts(part.slabs * size * width);
+    Count* const count = counts.data();
+    if (base == out && is_sparse(index, size)) {
+      for_each_value(part, [=](std::int64_t i, std::int64_t c, T) { count[(i * width) + c] = {}; });
+    } else {
+      std::fill_n(count, part.slabs * size * width, Count{});
+    }
     int seen = 0;
-    for_each_value(part,
-                   [&seen, count = counts.data(), to = out + start_of(part), width = part.width,
-                    inner = index.lines.inner](std::int64_t i, std::int64_t c, T value) {
-                     const int next = static_cast<int>(count[(i * width) + c]) + 1;
-                     to[(i * inner) + c] += value;
-                     count[(i * width) + c] = static_cast<Count>(next);
-                     seen |= next;
-                   });
-    return seen < crowd;
+    for_each_value(part, [&seen, count, width, also](std::int64_t i, std::int64_t c, T value) {
+      const int next = static_cast<int>(count[(i * width) + c]) + 1;
+      also(i, c, value);
+      count[(i * width) + c] = static_cast<Count>(next);
+      seen |= next;
+    });
+    return seen >= crowd;
+  }
+
+  /// Adds in whichever way turns out to be right. If there is a base to start from again, it hopes
+  /// for the plain one.
+  void add_and_count(Part part) const {
+    if (base == out) {
+      finds_crowd(part, [](auto...) {}) ? add_by_totals(part) : add(part);
+      return;
+    }
+    if (!finds_crowd(part, adder(part))) return;
+    copy_base(part);
+    add_by_totals(part);
   }
 
   void add_by_totals(Part part) const {
@@ -152,8 +174,7 @@ struct Problem {
     Total<T>* const totals = room.data();
     T* const to = out + start_of(part);
     const auto for_each_place = [&](auto visit) {
-      // Of a large table, only the totals that the index names are touched.
-      if (size > 4 * index.lines.length)
+      if (is_sparse(index, size))
         return for_each_value(part,
                               [=](Int i, Int c, T) { visit((i * inner) + c, (i * width) + c); });
       const Int runs = width == inner ? 1 : size;
@@ -176,7 +197,7 @@ std::optional<bool> is_crowded(const Index& index, std::int64_t size) {
   if ((lines.outer > 1 && index.between_outer != 0) || (lines.inner > 1 && index.step != 0))
     return std::nullopt;
   const Scratch<std::uint8_t> counts(size);
-  std::fill_n(counts.data(), size, 0);
+  for (std::int64_t i = 0; i < lines.length; ++i) counts[*index.row(0, i)] = 0;
   for (std::int64_t i = 0; i < lines.length; ++i) {
     if (++counts[*index.row(0, i)] == crowd) return true;
   }
@@ -197,8 +218,10 @@ void scatter_parts(const Problem<T>& p, Collision collision) {
                 round_up(ceil_div(lines.inner, ceil_div(available_threads(), lines.outer)), 16))
           : 128;
   const std::int64_t bands = ceil_div(lines.inner, widest);
-  const std::int64_t cost = std::max(p.size, lines.length) * std::min(lines.inner, widest);
-  const std::int64_t slabs = bands > 1 ? 1 : grain_for(cost, 2048);
+  const std::int64_t width = std::min(lines.inner, widest);
+  const std::int64_t slabs =
+      bands > 1 ? 1 : grain_for(std::max(p.size, lines.length) * width, 2048);
+  const std::int64_t cost = std::max(p.base == p.out ? 0 : p.size, lines.length) * width;
   parallel_for(ceil_div(lines.outer, slabs) * bands, grain_for(slabs * cost),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t task = begin; task < end; ++task) {
@@ -211,23 +234,55 @@ void scatter_parts(const Problem<T>& p, Collision collision) {
                      collision == Collision::sum ? p.add(part) : p.put(part);
                    } else if (crowded == true) {
                      p.add_by_totals(part);
-                   } else if (!p.add_and_count(part)) {
-                     p.copy_base(part);
-                     p.add_by_totals(part);
+                   } else {
+                     p.add_and_count(part);
                    }
                  }
                });
+}
+
+/// Scatters in place into a tensor that is narrower than its arithmetic type, and widens only the
+/// elements that are named.
+void scatter_narrow(const Tensor& values, std::int64_t dim, const Tensor& index,
+                    Collision collision, const Tensor& out) {
+  Backend& backend = cpu_backend();
+  const auto named_in = [&](const Tensor& t) {
+    Tensor named = allocate(index.shape(), t.dtype(), t.device());
+    backend.gather(t, dim, index, named);
+    return named;
+  };
+  const DType dtype = arithmetic_type(out.dtype());
+  const Scratch<std::byte> room(out.numel() * static_cast<std::int64_t>(element_size(dtype)));
+  const Tensor wide = wrap(room.data(), out.shape(), out.strides(), dtype, out.device(), {}, false);
+  backend.scatter(wide, named_in(out), dim, index, Collision::last, wide);
+  backend.scatter(wide, values, dim, index, collision, wide);
+  const auto put = [&]<class Bytes>(Bytes) {
+    const Problem<Bytes> p = {nullptr, Lined<Bytes>(named_in(wide), dim, out.dtype()),
+                              Index(index, dim, DType::int64), out.shape()[dim],
+                              address<Bytes>(out)};
+    p.put({0, p.index.lines.outer, 0, p.index.lines.inner});
+  };
+  switch (element_size(out.dtype())) {
+    case 1: put(std::array<std::byte, 1>()); break;
+    case 2: put(std::array<std::byte, 2>()); break;
+    default: put(std::array<std::byte, 4>()); break;
+  }
 }
 
 }  // namespace
 
 void CpuBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
                          const Tensor& index, Collision collision, const Tensor& out) {
+  const bool in_place = base.defined() && address(base) == address(out);
   if (values.numel() == 0) {
-    base.defined() ? copy(base, out) : fill(0, out);
+    if (!in_place) base.defined() ? copy(base, out) : fill(0, out);
     return;
   }
   const DType dtype = arithmetic_type(out.dtype());
+  if (in_place && dtype != out.dtype() && out.numel() > 8 * values.numel()) {
+    scatter_narrow(values, dim, index, collision, out);
+    return;
+  }
   const Tensor wide = dtype == out.dtype() ? out : allocate_like(out, dtype);
   const Tensor start = widened(base, row_major(out.shape().size()));
   with_number(dtype, [&]<class T>(T) {

@@ -1,6 +1,7 @@
 // Gathering and scattering. Atomic adds would land in any order, and so round differently in each
 // run. Instead, a thread makes one element of the result, and looks for the values that go there:
 // along a short line of the index, or by binary search in a long one that has been sorted.
+// In place, only the elements that the index names get a thread.
 
 #include "core/total.hpp"
 #include "cuda/strides.hpp"
@@ -30,27 +31,36 @@ struct Scattering {
   std::int64_t steps[3];
   Collision collision;
   Array base;  ///< Row-major, if it is present.
+  bool
+      by_index;  ///< Whether there is an item for each element of the index, or else of the output.
 };
 
 template <class T>
 __global__ void collect_elements(const __grid_constant__ Scattering s, Array out) {
-  for (const std::int64_t item : items(s.out.outer * s.out.length * s.out.inner)) {
-    const std::int64_t place = item / s.out.inner % s.out.length;
-    const auto line =
-        s.lines.offsets((item / s.out.inner / s.out.length * s.out.inner) + (item % s.out.inner));
+  const std::int64_t each = s.by_index ? s.length : s.out.length;
+  for (const std::int64_t item : items(s.out.outer * each * s.out.inner)) {
+    const std::int64_t outer = item / s.out.inner / each;
+    const std::int64_t along = item / s.out.inner % each;
+    const std::int64_t inner = item % s.out.inner;
+    const auto line = s.lines.offsets((outer * s.out.inner) + inner);
     const auto source = [&](std::int64_t k) {
       return s.order.present() ? s.order.get<std::int64_t>(line.of[2] + (k * s.steps[2])) : k;
     };
     const auto target = [&](std::int64_t i) {
       return s.index.get<std::int64_t>(line.of[1] + (i * s.steps[1]));
     };
+    const std::int64_t place = s.by_index ? target(along) : along;
     Span found = {0, s.length};
     if (s.order.present()) {
       found = {count_while(s.length, [&](std::int64_t k) { return target(source(k)) < place; }),
                count_while(s.length, [&](std::int64_t k) { return target(source(k)) <= place; })};
-      if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
     }
-    T last = s.base.present() ? s.base.get<T>(item) : 0;
+    while (found.begin < found.end && target(source(found.end - 1)) != place) --found.end;
+    // Of the items for one position, the last does the work.
+    if (s.by_index && source(found.end - 1) != along) continue;
+    if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
+    const std::int64_t at = (((outer * s.out.length) + place) * s.out.inner) + inner;
+    T last = s.base.present() ? s.base.get<T>(at) : 0;
     Total<T> total = Total<T>::of(last);
     for (std::int64_t k = found.begin; k < found.end; ++k) {
       const std::int64_t i = source(k);
@@ -58,7 +68,7 @@ __global__ void collect_elements(const __grid_constant__ Scattering s, Array out
       last = s.values.get<T>(line.of[0] + (i * s.steps[0]));
       total += last;
     }
-    out.set(item, s.collision == Collision::last ? last : total.value());
+    out.set(at, s.collision == Collision::last ? last : total.value());
   }
 }
 
@@ -90,8 +100,9 @@ void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& in
 
 void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
                           const Tensor& index, Collision collision, const Tensor& out) {
+  const bool in_place = base.defined() && address(base) == address(out);
   if (values.numel() == 0) {
-    base.defined() ? copy(base, out) : fill(0, out);
+    if (!in_place) base.defined() ? copy(base, out) : fill(0, out);
     return;
   }
   const Tensor start = laid_out(base, row_major(out.shape().size()));
@@ -109,13 +120,15 @@ void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t
                   {},
                   {},
                   collision,
-                  Array(start)};
+                  Array(start),
+                  in_place && values.numel() < out.numel()};
   std::ranges::copy(strides(dim), s.steps);
   for (std::int64_t d = out.dim() - 1; d >= 0; --d) {
     if (d != dim) s.lines.add(out.shape()[d], strides(d));
   }
   with_number(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), collect_elements<T>, grid_for(out.numel()), s, Array(out));
+    launch(out.device(), collect_elements<T>, grid_for(s.by_index ? values.numel() : out.numel()),
+           s, Array(out));
   });
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
 // The two ops that all indexing is made of. Each is the other's gradient. They trust their index,
-// and their tensors differ in size only along `dim`.
+// which has the shape of the values, and fits within the indexed tensor in every dim but `dim`.
 
 #include <cstdint>
 
-#include "core/backend.hpp"
+#include "ops/op.hpp"
 
 namespace spool::detail {
 
@@ -15,11 +15,16 @@ Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index);
 Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
                  Collision collision = Collision::sum);
 
-/// The same in `base`, whose dtype the result has. Here any values may collide in either way.
-Tensor scattered_onto(const Tensor& base, const Tensor& values, std::int64_t dim,
+/// The same in `base`, whose dtype the result has, and whose buffer too if it is an rvalue that
+/// nothing else holds. Here any values may collide in either way.
+Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t dim,
                       const Tensor& index, Collision collision = Collision::sum);
 
 /// A vector of positions along `dim`, as an index for every line of a tensor of this shape.
 Tensor for_every_line(const Tensor& positions, std::int64_t dim, const Shape& shape);
+
+/// The dtype of `input` once `values` are written into it. Refuses values of another dtype, unless
+/// `Autocast` is on, since that mixes floating dtypes by itself.
+DType scattered_dtype(const Op& op, const Tensor& input, const Arg& values);
 
 }  // namespace spool::detail

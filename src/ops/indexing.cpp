@@ -39,46 +39,35 @@ Tensor cropped(Tensor t, const Shape& shape) {
   return t;
 }
 
-/// `whole` with `corner` in place of its own.
-Tensor with_corner(const Tensor& whole, const Tensor& corner) {
-  for (std::int64_t d = 0; d < whole.dim(); ++d) {
-    const std::int64_t size = corner.shape()[d];
-    if (size != whole.shape()[d])
-      return slice_scatter(whole, with_corner(whole.slice(d, 0, size), corner), d, 0, size);
-  }
-  return corner;
+/// Checks an index that has a position for each element, and returns `dim` counted from the front.
+std::int64_t checked_dim(const Op& op, const Tensor& input, std::int64_t dim, const Tensor& index,
+                         const Tensor& src = {}) {
+  const Tensor lines = with_a_dim(input);
+  dim = resolve_dim(dim, lines.dim(), input);
+  require_within(op, with_a_dim(index), "input", lines, dim);
+  if (src.defined()) require_within(op, with_a_dim(index), "src", with_a_dim(src), -1);
+  require_index(op, {"index", index}, {"input", lines}, dim);
+  return dim;
 }
 
-/// The checked arguments of an op whose index has a position for each element.
-struct Elements {
-  Elements(const Op& op, const Tensor& whole, std::int64_t given_dim, const Tensor& positions,
-           const Tensor& values = {})
-      : input(with_a_dim(whole)),
-        index(with_a_dim(positions)),
-        dim(resolve_dim(given_dim, input.dim(), whole)) {
-    require_within(op, index, "input", input, dim);
-    if (values.defined()) {
-      op.require_same_dtype("src", values);
-      require_within(op, index, "src", with_a_dim(values), -1);
-      src = cropped(with_a_dim(values), index.shape());
-    }
-    require_index(op, {"index", positions}, {"input", input}, dim);
-  }
+/// `scattered_onto`, with a result of `dtype`.
+Tensor scattered_as(DType dtype, const TensorArg& input, const Tensor& values, std::int64_t dim,
+                    const Tensor& index, Collision collision) {
+  const Tensor& base = *input.tensor;
+  if (base.dim() == 0)
+    return scattered_as(dtype, base.flatten(), values, dim, index, collision).reshape({});
+  return base.dtype() == dtype ? scattered_onto(input, values, dim, index, collision)
+                               : scattered_onto(base.to(dtype), values, dim, index, collision);
+}
 
-  /// The lines of the input that the index reaches.
-  [[nodiscard]] Tensor reached() const {
-    return cropped(input, with_size(index.shape(), dim, input.shape()[dim]));
-  }
-
-  [[nodiscard]] Tensor scatter(Collision collision) const {
-    return with_corner(input, scattered_onto(reached(), src, dim, index, collision));
-  }
-
-  Tensor input;
-  Tensor index;
-  std::int64_t dim;
-  Tensor src;
-};
+Tensor scatter_elements(const Op& op, const TensorArg& input, std::int64_t dim, const Tensor& index,
+                        const Tensor& src, Collision collision) {
+  const DType dtype = scattered_dtype(op, *input.tensor, {"src", src});
+  dim = checked_dim(op, *input.tensor, dim, index, src);
+  const Tensor positions = with_a_dim(index);
+  return scattered_as(dtype, input, cropped(with_a_dim(src), positions.shape()), dim, positions,
+                      collision);
+}
 
 void require_vector_index(const Op& op, const Tensor& index) {
   if (index.dim() <= 1) return;
@@ -102,25 +91,24 @@ Tensor positions_of(const Tensor& mask) {
 
 Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
   const Op op("gather", where, {{"input", input}, {"index", index}});
-  const Elements e(op, input, dim, index);
-  return gathered(e.reached(), e.dim, e.index).reshape(index.shape());
+  dim = checked_dim(op, input, dim, index);
+  return gathered(with_a_dim(input), dim, with_a_dim(index)).reshape(index.shape());
 }
 
-Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& src,
+Tensor scatter(const TensorArg& input, std::int64_t dim, const Tensor& index, const Operand& src,
                Location where) {
   const Op op("scatter", where, {{"input", input}, {"index", index}, {"src", src}});
-  const Elements e(op, input, dim, index,
-                   src.tensor != nullptr
-                       ? *src.tensor
-                       : full({}, src.number, {input.dtype(), op.device()}).expand(index.shape()));
-  if (index.numel() == 0) return input;
-  return e.scatter(Collision::last).reshape(input.shape());
+  const TensorOptions like_input = {input.tensor->dtype(), op.device()};
+  return scatter_elements(
+      op, input, dim, index,
+      src.tensor != nullptr ? *src.tensor : full({}, src.number, like_input).expand(index.shape()),
+      Collision::last);
 }
 
-Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
+Tensor scatter_add(const TensorArg& input, std::int64_t dim, const Tensor& index, const Tensor& src,
                    Location where) {
   const Op op("scatter_add", where, {{"input", input}, {"index", index}, {"src", src}});
-  return Elements(op, input, dim, index, src).scatter(Collision::sum).reshape(input.shape());
+  return scatter_elements(op, input, dim, index, src, Collision::sum);
 }
 
 Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index, Location where) {
@@ -133,24 +121,28 @@ Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index, 
   return gathered(input, dim, for_every_line(index, dim, input.shape()));
 }
 
-Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source,
-                 const IndexAddOptions& options, Location where) {
+Tensor index_add(const TensorArg& input, std::int64_t dim, const Tensor& index,
+                 const Tensor& source, const IndexAddOptions& options, Location where) {
   const Op op("index_add", where, {{"input", input}, {"index", index}, {"source", source}});
-  op.require_same_dtype("source", source);
+  const Tensor& base = *input.tensor;
+  const DType dtype = scattered_dtype(op, base, {"source", source});
   require_vector_index(op, index);
-  if (input.dim() == 0)
-    return index_add(input.flatten(), dim, index, with_a_dim(source), options).reshape({});
-  dim = resolve_dim(dim, input.dim(), input);
-  const Shape wanted = with_size(input.shape(), dim, index.numel());
+  if (base.dim() == 0) {
+    return index_add(base.to(dtype).flatten(), dim, index, with_a_dim(source).to(dtype), options)
+        .reshape({});
+  }
+  dim = resolve_dim(dim, base.dim(), base);
+  const Shape wanted = with_size(base.shape(), dim, index.numel());
   if (source.shape() != wanted)
     op.fail<ShapeError>(fmt::format("source is {}, but must be {}: a slice of input for each index",
                                     source.shape(), wanted));
-  if (!is_floating_point(input.dtype()) && options.alpha.dtype() == DType::float64)
-    op.fail<DTypeError>(fmt::format("input is {}, so alpha must be an integer", input.dtype()));
-  require_index(op, {"index", index}, {"input", input}, dim);
-  return scattered_onto(
-      input, options.alpha.to<double>() == 1 ? source : in_arithmetic_type(source) * options.alpha,
-      dim, for_every_line(index, dim, wanted));
+  if (!is_floating_point(dtype) && options.alpha.dtype() == DType::float64)
+    op.fail<DTypeError>(fmt::format("input is {}, so alpha must be an integer", dtype));
+  require_index(op, {"index", index}, {"input", base}, dim);
+  const Tensor values =
+      options.alpha.to<double>() == 1 ? source : source.to(arithmetic_type(dtype)) * options.alpha;
+  return scattered_as(dtype, input, values, dim, for_every_line(index, dim, wanted),
+                      Collision::sum);
 }
 
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options,

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/op.hpp"
+#include "ops/gathering.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -49,7 +49,8 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
                      std::int64_t start, std::optional<std::int64_t> end, std::int64_t step) {
   const Op op("slice_scatter", input.where, {{"input", input}, {"src", src}});
   const Tensor& base = *input.tensor;
-  op.require_same_dtype("src", src);
+  if (const DType dtype = scattered_dtype(op, base, {"src", src}); dtype != base.dtype())
+    return slice_scatter(base.to(dtype), src.to(dtype), dim, start, end, step);
   const Shape wanted = sliced(base, dim, start, end, step).shape();
   if (src.shape() != wanted)
     op.fail<ShapeError>(fmt::format("src is {}, but the slice is {}", src.shape(), wanted));

@@ -2,6 +2,10 @@
 
 // An index is a tensor of integers. A position in it that is negative or past the end throws
 // `ValueError`. Repeated positions give the same bits in every run.
+//
+// `scatter`, `scatter_add` and `index_add` reuse the buffer of an rvalue, so that
+// `x = index_add(std::move(x), ...)` costs only as much as the update, forward and backward. The
+// values must have the dtype of `input`, but under `Autocast` two floating dtypes are promoted.
 
 #include <cstdint>
 #include <optional>
@@ -30,18 +34,19 @@ Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index,
 /// `input` with `src`, a tensor or a number, at those positions: for dim 1,
 /// `out[i, index[i, j]] = src[i, j]`. Of several values for one position the last wins, and alone
 /// has a gradient.
-Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& src,
+Tensor scatter(const TensorArg& input, std::int64_t dim, const Tensor& index, const Operand& src,
                Location where = Location::current());
 /// `input` with `src` added at those positions.
-Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src,
+Tensor scatter_add(const TensorArg& input, std::int64_t dim, const Tensor& index, const Tensor& src,
                    Location where = Location::current());
 
 /// The slices along `dim` that the vector `index` names.
 Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index,
                     Location where = Location::current());
 /// `input` with each slice of `source` added to the one that the vector `index` names.
-Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source,
-                 const IndexAddOptions& options = {}, Location where = Location::current());
+Tensor index_add(const TensorArg& input, std::int64_t dim, const Tensor& index,
+                 const Tensor& source, const IndexAddOptions& options = {},
+                 Location where = Location::current());
 
 /// The rows of `weight` [rows, features] that `input` names, as [input's dims..., features].
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options = {},

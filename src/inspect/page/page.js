@@ -156,7 +156,7 @@ const some = (items, show) => [
 ];
 
 function partNote(give) {
-  if (give.isSlice) return `, for a slice of it: ${give.part.type}`;
+  if (give.isSlice) return `, for a part of it: ${give.part.type}`;
   return give.summedFrom && `, summed over the broadcast from ${give.summedFrom}`;
 }
 
