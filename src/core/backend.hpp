@@ -115,7 +115,8 @@ struct GroupNorm {
 };
 
 /// `softmax(scale * query key' + mask) value`. All tensors are float32 or float64, are not empty,
-/// and have the same leading dims. A query that sees no key gives 0.
+/// and have the same leading dims. A key that is not seen has a weight of exactly 0, and every
+/// product with weights or gradients is absorbing, so nothing of that key gets through.
 struct Attention {
   Tensor query;
   Tensor key;
@@ -214,11 +215,12 @@ class Backend {
 
   // Indexing. Tensors differ in size only along `dim`, and outputs are row-major.
 
-  /// `out` is like `index`, which gives each element's position along `dim` in `input`.
+  /// `out` is like `index`, which gives each element's position along `dim` in `input`. That may be
+  /// larger in any dim.
   virtual void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
                       const Tensor& out) = 0;
   /// `base`, or zeros if that is undefined, with `values` put at those positions in their own
-  /// order.
+  /// order. `out` may be `base`, and the cost is then that of the values.
   virtual void scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
                        const Tensor& index, Collision collision, const Tensor& out) = 0;
 
@@ -250,11 +252,14 @@ class Backend {
 
   /// `a` [..., M, K] times `b` [..., K, N], plus `bias` [N] if defined. `out` is row-major.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
+  /// The same, but a term with a factor of 0 is 0 even if the other factor is NaN or infinite.
+  virtual void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
 
   /// The order in which this backend wants a convolution's weight [out, in, kH, kW].
   [[nodiscard]] virtual Dims filter_order() const = 0;
   /// The three passes of one convolution from x to y. Images come out channels-last, and the
-  /// weight's gradient in `filter_order`. A bias is added if it is defined.
+  /// weight's gradient in `filter_order`. A bias is added if it is defined. A pixel that is huge or
+  /// not finite reaches only the sums that read it, and the weight's gradient is absorbing.
   virtual void conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
                     const Tensor& bias, const Tensor& y) = 0;
   virtual void conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
@@ -326,6 +331,8 @@ class Backend {
   virtual void attention(const Attention& attention, const Tensor& out) = 0;
   virtual void attention_gradient(const Attention& attention, const Tensor& g,
                                   const AttentionGradients& out) = 0;
+  /// Only the softmax, as row-major [..., queries, keys]. There may be no features, and no `value`.
+  virtual void attention_weights(const Attention& attention, const Tensor& out) = 0;
 
   /// Adds `of_input` to the gates and activates them in place, and writes the next states.
   virtual void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) = 0;

@@ -258,6 +258,10 @@ struct BinaryCrossEntropyWithLogits : Is<2, Kind::floating> {
 struct Chain : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T derivative) const { return g == T{} ? T{} : g * derivative; }
 };
+/// A product in which a zero on either side does so.
+struct AbsorbingMultiply : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return b == T{} ? T{} : Chain()(a, b); }
+};
 /// The gradient through a ReLU whose output was `y`.
 struct ReluGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return y <= T{} ? T{} : g; }
@@ -323,7 +327,7 @@ using Any = std::variant<
     Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
     Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round,
     Relu, Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope,
-    Chain, ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
+    Chain, AbsorbingMultiply, ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
     Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite,
     Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide,
     Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh,

@@ -47,6 +47,7 @@ class MetaBackend final : public Backend {
   void cumsum(T, const Lines&, T) override {}
   void resample(const Resampling&, T, const Lines&, T) override {}
   void matmul(T, T, T, T) override {}
+  void absorbing_matmul(T, T, T) override {}
   void conv(const Convolution&, T, T, T, T) override {}
   void conv_transpose(const Convolution&, T, T, T, T) override {}
   void conv_weight_gradient(const Convolution&, T, T, T) override {}
@@ -61,6 +62,7 @@ class MetaBackend final : public Backend {
   void softmax_gradient(T, T, const Lines&, bool, T) override {}
   void attention(const Attention&, T) override {}
   void attention_gradient(const Attention&, T, const AttentionGradients&) override {}
+  void attention_weights(const Attention&, T) override {}
   void lstm_step(const LstmStep&, T, T) override {}
   void lstm_step_gradient(const LstmStep&, T, T, T, T) override {}
   void cross_entropy(T, T, Ignored, T) override {}

@@ -3,9 +3,13 @@
 //
 // Scores are kept as [key, query]. The lanes then run across queries, and the softmax needs no sum
 // across lanes. Under a causal mask, a block skips the keys that none of its queries sees.
+//
+// Products are plain ones at first. Where a result is not finite, they are made again as absorbing
+// ones, which add in the same order, so a hidden NaN changes no bit.
 
 #include <limits>
 
+#include "core/exact_weights.hpp"
 #include "cpu/cpu_backend.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/packet_math.hpp"
@@ -17,6 +21,83 @@
 namespace spool::cpu {
 
 namespace {
+
+/// Makes the product of two factors absorbing, if that is asked for.
+template <bool Absorbs, class P>
+P factor(P value, P other) {
+  return Absorbs ? (other == 0 ? P{} : value) : value;
+}
+
+/// A score plus a mask's shift. It is minus infinity if that hides it, and NaN if it is not finite
+/// for any other reason.
+template <class T>
+Packet<T> shifted(Packet<T> score, Packet<T> shift) {
+  score += shift;
+  return shift == -std::numeric_limits<T>::infinity() ? shift : score + (score * 0);
+}
+
+/// One query of one head, as `ExactWeights` takes it.
+template <class T>
+struct QueryRow {
+  QueryRow(const Attention& a, std::int64_t head, std::int64_t row)
+      : queries(matrix_at<const T>(a.query, head)),
+        keys(matrix_at<const T>(a.key, head)),
+        mask(a.mask.defined() ? matrix_at<const T>(a.mask, head) : Strided<const T>{}),
+        row(row),
+        seen(std::min(keys.rows, row + a.diagonal + 1)) {}
+
+  [[nodiscard]] double query(std::int64_t i) const { return queries.at(row, i); }
+  [[nodiscard]] double key(std::int64_t position, std::int64_t i) const {
+    return keys.at(position, i);
+  }
+  [[nodiscard]] double shift(std::int64_t position) const {
+    if (position >= seen) return -HUGE_VAL;
+    return mask.data != nullptr ? mask.at(row, position) : 0;
+  }
+
+  /// Writes the first `count` weights, `stride` apart.
+  void weigh_exactly(double scale, T* to, std::int64_t count, std::int64_t stride) const {
+    const ExactWeights<QueryRow> weight(*this, seen, keys.columns, scale);
+    for (std::int64_t i = 0; i < count; ++i) to[i * stride] = static_cast<T>(weight(i));
+  }
+
+  Strided<const T> queries, keys, mask;
+  std::int64_t row;
+  std::int64_t seen;
+};
+
+/// Turns one query's products with the keys into its weights. `shifts` is room for as many.
+template <class T>
+[[gnu::flatten]] void weigh_row(const QueryRow<T>& r, double scale, T* scores, T* shifts) {
+  const Packet<T> hidden = broadcast(-std::numeric_limits<T>::infinity());
+  const bool is_masked = r.mask.data != nullptr;
+  const T* mask = is_masked ? &r.mask.at(r.row, 0) : nullptr;
+  if (is_masked && r.mask.column_stride != 1) {
+    for (std::int64_t i = 0; i < r.seen; ++i) shifts[i] = r.mask.at(r.row, i);
+    mask = shifts;
+  }
+  Packet<T> larger = hidden;
+  for_each_packet<T>(r.seen, [&](std::int64_t i, auto count) {
+    const Packet<T> score = shifted<T>(load(scores + i, count) * static_cast<T>(scale),
+                                       is_masked ? load(mask + i, count) : Packet<T>{});
+    store(scores + i, score, count);
+    larger = Eigen::internal::pmax(larger, first_lanes<T>(score, r.seen - i, hidden));
+  });
+  const T largest = std::max(Eigen::internal::predux_max(larger), std::numeric_limits<T>::lowest());
+  const T total =
+      Eigen::internal::predux(sum_of_packets<T>(0, r.seen, [&](std::int64_t i, auto count) {
+        const Packet<T> power = Math<Packet<T>>::exp(load(scores + i, count) - largest);
+        store(scores + i, power, count);
+        return power;
+      }));
+  if (std::isnan(total)) {
+    r.weigh_exactly(scale, scores, r.keys.rows, 1);
+    return;
+  }
+  const T share = total == 0 ? 0 : 1 / total;
+  for (std::int64_t i = 0; i < r.seen; ++i) scores[i] *= share;
+  std::fill(scores + r.seen, scores + r.keys.rows, T{0});
+}
 
 /// A matrix whose rows are padded to whole packets.
 template <class T>
@@ -70,9 +151,18 @@ class Sheet {
     std::int64_t columns = std::numeric_limits<std::int64_t>::max();
   };
 
+  [[nodiscard]] bool is_finite(std::int64_t rows) const {
+    Packet<T> odd{};
+    for (const T* at = row(0); at < row(rows); at += lanes<T>)
+      odd = Eigen::internal::por(odd, load(at) - load(at));
+    return Eigen::internal::predux(odd) == 0;
+  }
+
   /// Becomes `a * b`, or adds that.
+  template <bool Absorbs = false>
   void set(const Sheet& a, const Sheet& b, const Product& product) const {
     const std::int64_t width = round_up(std::min(columns_, product.columns), lanes<T>);
+    if constexpr (Absorbs) return set_absorbing(a, b, product, width);
     for (std::int64_t column = 0; column < width; column += panel_width<T>) {
       multiply<T>({product.rows, product.depth, std::min(panel_width<T>, width - column), a.row(0),
                    (product.transposed ? a.across_ : a.rows_).data(),
@@ -82,6 +172,21 @@ class Sheet {
   }
 
  private:
+  void set_absorbing(const Sheet& a, const Sheet& b, const Product& product,
+                     std::int64_t width) const {
+    for (std::int64_t r = 0; r < product.rows; ++r) {
+      for (std::int64_t column = 0; column < width; column += lanes<T>) {
+        Packet<T> sum{};
+        for (std::int64_t k = 0; k < product.depth; ++k) {
+          const Packet<T> left = broadcast(product.transposed ? a.row(k)[r] : a.row(r)[k]);
+          const Packet<T> right = load(b.row(k) + column);
+          sum += factor<true>(left, right) * factor<true>(right, left);
+        }
+        store(row(r) + column, product.accumulate ? sum + load(row(r) + column) : sum);
+      }
+    }
+  }
+
   std::int64_t columns_;
   std::int64_t stride_;
   bool is_lent_;
@@ -127,7 +232,15 @@ class Head {
     if (attention_.mask.defined())
       mask_.read(matrix_at<const T>(attention_.mask, head), first, count, true);
     weights.set(keys, queries_, {.rows = part.keys, .depth = query.columns, .columns = count});
-    for (std::int64_t lane = 0; lane < count; lane += lanes<T>) softmax(part, lane);
+    for (std::int64_t lane = 0; lane < count; lane += lanes<T>) {
+      const Packet<T> totals = softmax(part, lane);
+      if (!std::isnan(Eigen::internal::predux(totals))) continue;
+      for (std::int64_t i = lane; i < std::min(lane + lanes<T>, count); ++i) {
+        if (!std::isnan(totals[i - lane])) continue;
+        QueryRow<T>(attention_, head, first + i)
+            .weigh_exactly(attention_.scale, weights.row(0) + i, part.keys, block_);
+      }
+    }
     return part;
   }
 
@@ -142,7 +255,8 @@ class Head {
     return {t.shape()[-2], t.shape()[-1], lends ? t.strides()[-2] : 0};
   }
 
-  [[gnu::flatten]] void softmax(Queries part, std::int64_t lane) const {
+  /// Returns each query's sum of powers, which is NaN if a score that it sees is not finite.
+  [[nodiscard, gnu::flatten]] Packet<T> softmax(Queries part, std::int64_t lane) const {
     const Packet<T> hidden = broadcast(-std::numeric_limits<T>::infinity());
     const Packet<T> numbers = Eigen::internal::plset<Packet<T>>(0);
     const auto scale = static_cast<T>(attention_.scale);
@@ -154,10 +268,8 @@ class Head {
     Packet<T> largest = hidden;
     for (std::int64_t key = 0; key < part.keys; ++key) {
       Packet<T> score = load(scores + (key * stride)) * scale;
-      if (mask != nullptr) {
-        const Packet<T> shift = load(mask + (key * stride));
-        score = shift == hidden ? hidden : score + shift;
-      }
+      score =
+          mask != nullptr ? shifted<T>(score, load(mask + (key * stride))) : score + (score * 0);
       if (key > seen_by_all) score = numbers < static_cast<T>(key - seen_by_all) ? hidden : score;
       store(scores + (key * stride), score);
       largest = Eigen::internal::pmax(largest, score);
@@ -172,6 +284,7 @@ class Head {
     const Packet<T> share = total == T{0} ? total : 1 / total;
     for (T* at = scores; at < scores + (part.keys * stride); at += stride)
       store(at, load(at) * share);
+    return total;
   }
 
   const Attention& attention_;
@@ -203,17 +316,20 @@ struct Plan {
 };
 
 /// Turns the weights' gradient into that of the products of queries and keys.
-template <class T>
+template <bool Absorbs, class T>
 void through_softmax(const Sheet<T>& weights, const Sheet<T>& gradient, Queries part,
                      std::int64_t stride, T scale) {
+  const auto times = [](Packet<T> a, Packet<T> b) {
+    return factor<Absorbs>(a, b) * factor<Absorbs>(b, a);
+  };
   for (std::int64_t lane = 0; lane < part.count; lane += lanes<T>) {
     const T* const p = weights.row(0) + lane;
     T* const g = gradient.row(0) + lane;
     Packet<T> along{};
     for (std::int64_t at = 0; at < part.keys * stride; at += stride)
-      along += load(p + at) * load(g + at);
+      along += times(load(p + at), load(g + at));
     for (std::int64_t at = 0; at < part.keys * stride; at += stride)
-      store(g + at, load(p + at) * (load(g + at) - along) * scale);
+      store(g + at, times(load(p + at), load(g + at) - along) * scale);
   }
 }
 
@@ -228,7 +344,9 @@ void gradient_of_heads(const Attention& attention, const Tensor& g, const Attent
   const Sheet<T> dqueries(plan.block, plan.features);
   const Sheet<T> dkeys(plan.keys, plan.features);
   const Sheet<T> dvalues(plan.keys, plan.value_features);
-  for (std::int64_t h = begin; h < end; ++h) {
+  // Returns whether the results are finite.
+  const auto run_head = [&]<bool Absorbs>(std::int64_t h, std::bool_constant<Absorbs>) {
+    bool is_finite = true;
     // The last block sees every key, so it starts the sums.
     for (std::int64_t block = plan.blocks - 1; block >= 0; --block) {
       const Queries part = head.weigh(h, block);
@@ -236,19 +354,27 @@ void gradient_of_heads(const Attention& attention, const Tensor& g, const Attent
       queries.read(matrix_at<const T>(attention.query, h), part.first, part.count);
       dy.read(matrix_at<const T>(g, h), part.first, part.count);
       dy_transposed.read(matrix_at<const T>(g, h), part.first, part.count, true);
-      dvalues.set(head.weights, dy,
-                  {.rows = part.keys, .depth = part.count, .accumulate = accumulate});
-      dscores.set(head.values, dy_transposed,
-                  {.rows = part.keys, .depth = plan.value_features, .columns = part.count});
-      through_softmax(head.weights, dscores, part, plan.block, static_cast<T>(attention.scale));
-      dkeys.set(dscores, queries,
-                {.rows = part.keys, .depth = part.count, .accumulate = accumulate});
-      dqueries.set(dscores, head.keys,
-                   {.rows = part.count, .depth = part.keys, .transposed = true});
+      dvalues.template set<Absorbs>(
+          head.weights, dy, {.rows = part.keys, .depth = part.count, .accumulate = accumulate});
+      dscores.template set<Absorbs>(
+          head.values, dy_transposed,
+          {.rows = part.keys, .depth = plan.value_features, .columns = part.count});
+      through_softmax<Absorbs>(head.weights, dscores, part, plan.block,
+                               static_cast<T>(attention.scale));
+      dkeys.template set<Absorbs>(
+          dscores, queries, {.rows = part.keys, .depth = part.count, .accumulate = accumulate});
+      dqueries.template set<Absorbs>(dscores, head.keys,
+                                     {.rows = part.count, .depth = part.keys, .transposed = true});
       dqueries.write(matrix_at<T>(out.query, h), part.first, part.count);
+      is_finite = is_finite && dqueries.is_finite(part.count);
     }
     dkeys.write(matrix_at<T>(out.key, h), 0, plan.keys);
     dvalues.write(matrix_at<T>(out.value, h), 0, plan.keys);
+    // A query that is not finite shows in the first key's gradient, and all else in the queries'.
+    return is_finite && dkeys.is_finite(1);
+  };
+  for (std::int64_t h = begin; h < end; ++h) {
+    if (!run_head(h, std::false_type())) run_head(h, std::true_type());
   }
 }
 
@@ -263,8 +389,11 @@ void CpuBackend::attention(const Attention& attention, const Tensor& out) {
                    const Sheet<T> mixed(plan.block, plan.value_features);
                    for (std::int64_t task = begin; task < end; ++task) {
                      const Queries part = head.weigh(task / plan.blocks, task % plan.blocks);
-                     mixed.set(head.weights, head.values,
-                               {.rows = part.count, .depth = part.keys, .transposed = true});
+                     const typename Sheet<T>::Product mixing = {
+                         .rows = part.count, .depth = part.keys, .transposed = true};
+                     mixed.set(head.weights, head.values, mixing);
+                     if (!mixed.is_finite(part.count))
+                       mixed.template set<true>(head.weights, head.values, mixing);
                      mixed.write(matrix_at<T>(out, task / plan.blocks), part.first, part.count);
                    }
                  });
@@ -278,6 +407,27 @@ void CpuBackend::attention_gradient(const Attention& attention, const Tensor& g,
     parallel_for(plan.heads, plan.grain(plan.blocks), [&](std::int64_t begin, std::int64_t end) {
       gradient_of_heads(attention, g, out, plan, begin, end);
     });
+  });
+}
+
+void CpuBackend::attention_weights(const Attention& attention, const Tensor& out) {
+  const Tensor& key = attention.key;
+  Shape shape = key.shape();
+  Shape strides = key.strides();
+  std::swap(shape[-1], shape[-2]);
+  std::swap(strides[-1], strides[-2]);
+  matmul(attention.query, view_of(key, shape, strides), {}, out);
+  with_real(out.dtype(), [&]<class T>(T) {
+    const std::int64_t queries = out.shape()[-2];
+    const std::int64_t keys = out.shape()[-1];
+    parallel_for(out.numel() / keys, grain_for(4 * keys),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   const Scratch<T> shifts(keys);
+                   for (std::int64_t row = begin; row < end; ++row) {
+                     weigh_row(QueryRow<T>(attention, row / queries, row % queries),
+                               attention.scale, address<T>(out) + (row * keys), shifts.data());
+                   }
+                 });
   });
 }
 

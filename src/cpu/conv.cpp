@@ -5,10 +5,15 @@
 //     w[(tap, in), out] = x[pixel, (tap, in)]' * y[pixel, out]
 //
 // The matrices are only strides over the tensors, once zero padding is written out or cut away.
+//
+// Winograd's transforms mix all the pixels of a tile. Where that has spread a NaN, or the rounding
+// error of a huge value, the pass is made again as a product.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include "cpu/absorbing.hpp"
 #include "cpu/depthwise.hpp"
 #include "cpu/direct_conv.hpp"
 #include "cpu/winograd.hpp"
@@ -23,6 +28,35 @@ bool suits_winograd(const Convolution& conv, std::int64_t summed, const Shape& t
     return false;
   const Pair size = {tiled[-2], tiled[-1]};
   return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
+}
+
+/// Whether some pixels are beyond what is ordinary, and are that much larger than others too. The
+/// size of a pixel is that of its largest channel.
+template <class T>
+bool has_outliers(const Images<T>& images) {
+  T least = std::numeric_limits<T>::infinity();
+  T most = 0;
+  for (std::int64_t row = 0; row < images.count * images.height; ++row) {
+    for (std::int64_t column = 0; column < images.width; ++column) {
+      const T* const pixel = images.pixel(row / images.height, row % images.height, column);
+      Packet<T> sizes{};
+      for_each_packet<T>(images.channels, [&](std::int64_t c, auto count) {
+        sizes = Eigen::internal::pmax(sizes, Eigen::internal::pabs(load(pixel + c, count)));
+      });
+      const T size = Eigen::internal::predux_max(sizes);
+      least = std::min(least, size);
+      most = std::max(most, size);
+    }
+  }
+  return most > winograd::largest_ordinary * std::max<T>(least, 1);
+}
+
+/// Whether to keep what a pass of Winograd's, which has raised an alarm, made `out` from `images`.
+template <class T>
+bool is_sound(const Tensor& out, std::initializer_list<Tensor> images) {
+  return is_finite(out) && std::ranges::none_of(images, [](const Tensor& t) {
+           return has_outliers(Images<T>(as_images(t)));
+         });
 }
 
 template <class T>
@@ -188,6 +222,28 @@ Matrix<T> patches(const Convolution& conv, const Tensor& x, const Tensor& y) {
           taps(x, conv.kernel, conv.dilation, 1, x.shape()[1] / conv.groups)};
 }
 
+template <class T>
+void direct_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                            const Tensor& w) {
+  const auto multiply = [&conv](const Tensor& images, const Tensor& gradient, const Tensor& out) {
+    const Tensor g = as_images(gradient);
+    if (is_depthwise(conv, out)) {
+      depthwise::filter_gradient<T>(Images<T>(as_images(images)), slides_of(conv, images),
+                                    Images<T>(g), address<T>(out));
+      return;
+    }
+    const std::int64_t ins = out.shape()[1];
+    const std::int64_t outs = out.shape()[0] / conv.groups;
+    const Tensor in = zero_padded(images, conv.padding, conv.padding);
+    const Matrix<T> seen = patches<T>(conv, in, g);
+    grouped_product<T>(conv.groups, {seen.data, seen.columns, seen.rows}, ins,
+                       {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
+                       address<T>(out), taps(out, conv.kernel, {1, 1}, 1, ins));
+  };
+  multiply(x, y, w);
+  if (!is_finite(w)) make_absorbing(x, y, w, multiply);
+}
+
 }  // namespace
 
 /// [kH, kW, in, out]: a packet runs across output channels.
@@ -206,10 +262,10 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
       return;
     }
     if (suits_winograd(conv, ins, out.shape())) {
-      winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
-                                    address_or_null<T>(shift), conv.padding, conv.dilation,
-                                    Images<T>(out));
-      return;
+      const bool alarm = winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
+                                                       address_or_null<T>(shift), conv.padding,
+                                                       conv.dilation, Images<T>(out));
+      if (!alarm || is_sound<T>(out, {x})) return;
     }
     const Slides slides = slides_of(conv, x);
     convolve_directly<T>({Slide{1, 0, 1, 1, 1}, slides[0], slides[1]}, conv.groups, as_volumes(x),
@@ -248,13 +304,13 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
       transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out);
       return;
     }
-    if (!suits_winograd(conv, w.shape()[0], out.shape())) {
-      transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
-      return;
+    if (suits_winograd(conv, w.shape()[0], out.shape())) {
+      const bool alarm = winograd::Passes<T>::input_gradient(
+          Images<T>(as_images(y)), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
+          conv.dilation, Images<T>(out));
+      if (!alarm || is_sound<T>(out, {y})) return;
     }
-    winograd::Passes<T>::input_gradient(Images<T>(as_images(y)), filters_of<T>(w),
-                                        address_or_null<T>(shift), conv.padding, conv.dilation,
-                                        Images<T>(out));
+    transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
   });
 }
 
@@ -265,24 +321,13 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     return;
   }
   produce(weight, [&]<class T>(T, const Tensor& w) {
-    const std::int64_t ins = w.shape()[1];
-    const std::int64_t outs = w.shape()[0] / conv.groups;
-    if (is_depthwise(conv, w)) {
-      depthwise::filter_gradient<T>(Images<T>(as_images(x)), slides_of(conv, x),
-                                    Images<T>(as_images(y)), address<T>(w));
-      return;
+    if (suits_winograd(conv, w.shape()[1], y.shape())) {
+      const bool alarm =
+          winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
+                                               conv.padding, conv.dilation, address<T>(w));
+      if (!alarm || is_sound<T>(w, {x, y})) return;
     }
-    if (suits_winograd(conv, ins, y.shape())) {
-      winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
-                                           conv.padding, conv.dilation, address<T>(w));
-      return;
-    }
-    const Tensor in = zero_padded(x, conv.padding, conv.padding);
-    const Tensor g = as_images(y);
-    const Matrix<T> seen = patches<T>(conv, in, g);
-    grouped_product<T>(conv.groups, {seen.data, seen.columns, seen.rows}, ins,
-                       {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
-                       address<T>(w), taps(w, conv.kernel, {1, 1}, 1, ins));
+    direct_weight_gradient<T>(conv, x, y, w);
   });
 }
 
@@ -296,9 +341,11 @@ void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const 
     const Tensor w = widened(weight);
     const Tensor wide =
         dweight.dtype() == dtype_of<T> ? dweight : allocate_like(dweight, dtype_of<T>);
-    winograd::Passes<T>::both_gradients(Images<T>(as_images(x)), filters_of<T>(w),
-                                        Images<T>(as_images(dy)), conv.padding, conv.dilation,
-                                        Images<T>(out), address<T>(wide));
+    const bool alarm = winograd::Passes<T>::both_gradients(
+        Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
+        conv.dilation, Images<T>(out), address<T>(wide));
+    if (alarm && !is_sound<T>(out, {dy})) transpose_by_phases<T>(conv, dy, w, nullptr, out);
+    if (alarm && !is_sound<T>(wide, {x, dy})) direct_weight_gradient<T>(conv, x, dy, wide);
     if (dweight.dtype() != dtype_of<T>) copy(wide, dweight);
   });
 }

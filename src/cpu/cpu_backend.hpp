@@ -49,6 +49,8 @@ class CpuBackend final : public Backend {
   std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+  // absorbing.cpp
+  void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) override;
   // conv.cpp
   [[nodiscard]] Dims filter_order() const override;
   void conv(const Convolution& conv, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -95,6 +97,7 @@ class CpuBackend final : public Backend {
   void attention(const Attention& attention, const Tensor& out) override;
   void attention_gradient(const Attention& attention, const Tensor& g,
                           const AttentionGradients& out) override;
+  void attention_weights(const Attention& attention, const Tensor& out) override;
 
   // lstm.cpp
   void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;

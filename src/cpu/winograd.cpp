@@ -9,6 +9,7 @@
 #include "cpu/winograd.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 namespace spool::cpu::winograd {
 namespace {
@@ -64,11 +65,19 @@ struct Problem {
     Tiles<T>::plan_pixels(agenda, y, tiling, tiles, channels, 0);
   }
 
+  void transform_input(Span tiles, Span channels, Planes<T> to) const {
+    note(Tiles<T>::transform_input(x, padding, tiling, tiles, channels, to));
+  }
+  void note(bool alarm) const {
+    if (alarm) is_alarmed = true;
+  }
+
   const Images<T>& x;
   const Images<T>& y;
   Pair padding;
   Tiling tiling;
   std::int64_t width, panels;  // of output channels
+  mutable std::atomic<bool> is_alarmed = false;
 };
 
 /// Few tiles: each chunk of the filters is transformed, used once and forgotten.
@@ -81,37 +90,36 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters, co
   parallel_for(chunks, grain_for(planes * tiles.count * depth),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t chunk = begin; chunk < end; ++chunk)
-                   Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, inputs(chunk),
-                                             all_v.get(chunk));
+                   p.transform_input(tiles, inputs(chunk), all_v.get(chunk));
                });
-  parallel_for(p.panels,
-               grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
-               [&](std::int64_t begin, std::int64_t end) {
-                 const PlaneBuffer<T> u(depth, p.width);
-                 const PlaneBuffer<T> m(tiles.count, p.width);
-                 Agenda agenda;
-                 for (std::int64_t panel = begin; panel < end; ++panel) {
-                   for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-                     const bool is_last = chunk + 1 == chunks;
-                     const Planes<T> v = all_v.get(chunk);
-                     Tiles<T>::transform_filters(filters, inputs(chunk), p.panel(panel), u.get());
-                     agenda.clear();
-                     Tiles<T>::plan_filters(agenda, filters, inputs(is_last ? 0 : chunk + 1),
-                                            p.panel(is_last ? panel + 1 : panel));
-                     if (is_last) p.plan_output(agenda, tiles, p.panel(panel));
-                     multiply<T>({.a = v,
-                                  .b = u.get(),
-                                  .c = m.get(),
-                                  .rows = tiles.count,
-                                  .depth = inputs(chunk).count,
-                                  .width = p.panel(panel).count,
-                                  .accumulate = chunk > 0,
-                                  .streamed = &v},
-                                 agenda);
-                   }
-                   Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
-                 }
-               });
+  parallel_for(
+      p.panels, grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
+      [&](std::int64_t begin, std::int64_t end) {
+        const PlaneBuffer<T> u(depth, p.width);
+        const PlaneBuffer<T> m(tiles.count, p.width);
+        Agenda agenda;
+        for (std::int64_t panel = begin; panel < end; ++panel) {
+          for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
+            const bool is_last = chunk + 1 == chunks;
+            const Planes<T> v = all_v.get(chunk);
+            p.note(Tiles<T>::transform_filters(filters, inputs(chunk), p.panel(panel), u.get()));
+            agenda.clear();
+            Tiles<T>::plan_filters(agenda, filters, inputs(is_last ? 0 : chunk + 1),
+                                   p.panel(is_last ? panel + 1 : panel));
+            if (is_last) p.plan_output(agenda, tiles, p.panel(panel));
+            multiply<T>({.a = v,
+                         .b = u.get(),
+                         .c = m.get(),
+                         .rows = tiles.count,
+                         .depth = inputs(chunk).count,
+                         .width = p.panel(panel).count,
+                         .accumulate = chunk > 0,
+                         .streamed = &v},
+                        agenda);
+          }
+          Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
+        }
+      });
 }
 
 /// All the filters in the transformed domain, a set of planes for each panel.
@@ -122,8 +130,8 @@ struct TransformedFilters {
     parallel_for(p.panels, grain_for(planes * p.x.channels * p.width),
                  [&](std::int64_t begin, std::int64_t end) {
                    for (std::int64_t panel = begin; panel < end; ++panel)
-                     Tiles<T>::transform_filters(filters, {0, p.x.channels}, p.panel(panel),
-                                                 panels.get(panel));
+                     p.note(Tiles<T>::transform_filters(filters, {0, p.x.channels}, p.panel(panel),
+                                                        panels.get(panel)));
                  });
   }
 
@@ -159,7 +167,7 @@ void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias
     Agenda agenda;
     for (std::int64_t first = begin; first < end; first += tiles_per_block) {
       const Span tiles = {first, std::min(tiles_per_block, end - first)};
-      Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, {0, p.x.channels}, v.get());
+      p.transform_input(tiles, {0, p.x.channels}, v.get());
       agenda.clear();
       p.plan_output(agenda, tiles, {0, p.y.channels});
       p.plan_input(agenda, {first + tiles.count, tiles.count}, {0, p.x.channels});
@@ -210,8 +218,8 @@ void share_of_both(const Problem<T>& p, const TransformedFilters<T>& u, const Im
     p.plan_output(agenda, tiles, ins);
     p.plan_input(agenda, following, {0, outs});
     Tiles<T>::plan_pixels(agenda, x, p.tiling, following, ins, 0);
-    Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, {0, outs}, v.get());
-    Tiles<T>::transform_output_gradient(x, p.tiling, tiles, ins, m.get());
+    p.transform_input(tiles, {0, outs}, v.get());
+    p.note(Tiles<T>::transform_output_gradient(x, p.tiling, tiles, ins, m.get()));
     for (std::int64_t out = 0; out < outs; out += most_columns<T>) {
       multiply<T>({.a = m.get(),
                    .b = v.get().from_column(out),
@@ -251,8 +259,8 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
   parallel_for(p.panels, grain_for(planes * tiles.count * p.width),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t panel = begin; panel < end; ++panel)
-                   Tiles<T>::transform_output_gradient(p.y, p.tiling, tiles, p.panel(panel),
-                                                       all_m.get(panel));
+                   p.note(Tiles<T>::transform_output_gradient(p.y, p.tiling, tiles, p.panel(panel),
+                                                              all_m.get(panel)));
                });
   const std::int64_t rows = std::min(channels_per_gradient_chunk, p.x.channels);
   const std::int64_t chunks = ceil_div(p.x.channels, rows);
@@ -264,7 +272,7 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
                  Agenda agenda;
                  for (std::int64_t chunk = begin; chunk < end; ++chunk) {
                    const Span in = piece(chunk, rows, p.x.channels);
-                   Tiles<T>::transform_input(p.x, p.padding, p.tiling, tiles, in, v.get());
+                   p.transform_input(tiles, in, v.get());
                    for (std::int64_t panel = 0; panel < p.panels; ++panel) {
                      const Planes<T> m = all_m.get(panel);
                      agenda.clear();
@@ -289,13 +297,13 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
 }  // namespace
 
 template <class T>
-void Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
+bool Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
                          Pair dilation, const Images<T>& y) {
   const Problem<T> whole(x, y, padding, dilation);
   const std::int64_t count = whole.tiling.count;
   if (count > few_tiles && x.channels * y.channels < many_filters) {
     convolve_many(whole, filters, bias);
-    return;
+    return whole.is_alarmed;
   }
   // Panels are narrower where threads would go short of them, and where their filters lie so far
   // apart that a wide one's would share a few sets of the cache.
@@ -304,10 +312,11 @@ void Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T*
   const std::int64_t blocks = ceil_div(count, few_tiles);
   for (std::int64_t block = 0; block < blocks; ++block)
     convolve_few(p, piece(block, ceil_div(count, blocks), count), filters, bias);
+  return p.is_alarmed;
 }
 
 template <class T>
-void Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
+bool Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
                                 T* gradient) {
   const Problem<T> p(x, y, padding, dilation);
   const std::int64_t block = std::min(tiles_per_gradient_block, p.tiling.count);
@@ -324,31 +333,32 @@ void Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair pad
                  add_block_gradient(p, {share.begin + done, std::min(block, share.count - done)}, m,
                                     done > 0, own);
              });
+  return p.is_alarmed;
 }
 
 template <class T>
-void Passes<T>::input_gradient(const Images<T>& y, const Filters<T>& filters, const T* bias,
+bool Passes<T>::input_gradient(const Images<T>& y, const Filters<T>& filters, const T* bias,
                                Pair padding, Pair dilation, const Images<T>& x) {
-  convolve(y, filters.turned().swapped(), bias, opposite(padding, dilation), dilation, x);
+  return convolve(y, filters.turned().swapped(), bias, opposite(padding, dilation), dilation, x);
 }
 
 // The filters' gradient is also that of the convolution from y to x, turned back. That way round it
 // takes the same transformed tiles of y as the input's gradient does.
 template <class T>
-void Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, const Images<T>& y,
+bool Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, const Images<T>& y,
                                Pair padding, Pair dilation, const Images<T>& dx, T* gradient) {
   const Problem<T> p(y, dx, opposite(padding, dilation), dilation);
   if (p.tiling.count <= few_tiles || x.channels > most_rows ||
       x.channels * y.channels > shared_filters) {
-    input_gradient(y, filters, nullptr, padding, dilation, dx);
-    filter_gradient(x, y, padding, dilation, gradient);
-    return;
+    const bool alarm = input_gradient(y, filters, nullptr, padding, dilation, dx);
+    return filter_gradient(x, y, padding, dilation, gradient) || alarm;
   }
   const TransformedFilters<T> u(p, filters.turned().swapped());
   const std::int64_t workers = std::clamp<std::int64_t>(
       p.tiling.count / std::max(p.tile_grain(), tiles_per_block), 1, available_threads());
   sum_shares(p.tiling.count, workers, x.channels, y.channels, gradient,
              [&](Span share, const Filters<T>& own) { share_of_both(p, u, x, share, own); });
+  return p.is_alarmed;
 }
 
 template struct Passes<float>;

@@ -77,11 +77,31 @@ struct Patch {
   bool is_whole;
 };
 
+/// Watches a few elements of a transformed square, which between them depend on all of the
+/// original. Of an input those are the corners. Otherwise it is the one for the point `q`.
+template <class T, template <class> class Transform>
+class Watch {
+ public:
+  [[gnu::always_inline]] void see(int i, int j, Packet<T> value) {
+    constexpr bool is_input = Transform<T>::from == input_size;
+    const auto is_watched = [](int at) { return is_input ? at % (input_size - 1) == 0 : at == 3; };
+    if (is_watched(i) && is_watched(j)) squares_ += value * value;
+  }
+
+  [[nodiscard]] bool is_alarmed() const {
+    constexpr T limit = largest_ordinary * largest_ordinary / 16;
+    return Eigen::internal::predux_any(Eigen::internal::pcmp_lt_or_nan(broadcast(limit), squares_));
+  }
+
+ private:
+  Packet<T> squares_{};
+};
+
 // Each of the next four takes one packet of channels. Inlined into a loop, they would have the
 // compiler keep all 72 addresses on the stack. With `Full` as its count, a patch must be whole.
 
 template <template <class> class Transform, class T, class Count>
-[[gnu::noinline]] void into_planes(const T* data, const Patch& where, Count count, T* to,
+[[gnu::noinline]] bool into_planes(const T* data, const Patch& where, Count count, T* to,
                                    std::int64_t plane_stride) {
   static constexpr std::array<T, lanes<T>> zeros = {};
   constexpr bool is_whole = std::is_same_v<Count, Full>;
@@ -95,28 +115,34 @@ template <template <class> class Transform, class T, class Count>
     starts[i] = is_inside ? data : zeros.data();
     masks[i] = is_inside ? -1 : 0;
   }
+  Watch<T, Transform> watch;
   transform_square<T, Transform>(
       [&](int i, int j) {
         return is_whole || Patch::has(patch.columns, j)
                    ? load(starts[i] + (patch.offset(i, j) & masks[i]), count)
                    : Packet<T>{};
       },
-      [&](int, int, Packet<T> value) {
+      [&](int i, int j, Packet<T> value) {
+        watch.see(i, j, value);
         store(to, value);
         to += plane_stride;
       });
+  return watch.is_alarmed();
 }
 
 template <class T>
-[[gnu::noinline]] void filter_into_planes(const T* from, std::int64_t row_stride,
+[[gnu::noinline]] bool filter_into_planes(const T* from, std::int64_t row_stride,
                                           std::int64_t column_stride, T* to,
                                           std::int64_t plane_stride) {
+  Watch<T, FilterTransform> watch;
   transform_square<T, FilterTransform>(
       [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); },
-      [&](int, int, Packet<T> value) {
+      [&](int i, int j, Packet<T> value) {
+        watch.see(i, j, value);
         store(to, value);
         to += plane_stride;
       });
+  return watch.is_alarmed();
 }
 
 template <class T, class Count>
@@ -161,13 +187,15 @@ void for_each_patch(const Images<T>& images, const Tiling& tiling, Span tiles, S
 }
 
 template <class T, template <class> class Transform>
-void transform_pixels(const Images<T>& images, Pair padding, const Tiling& tiling, Span tiles,
+bool transform_pixels(const Images<T>& images, Pair padding, const Tiling& tiling, Span tiles,
                       Span channels, Planes<T> to) {
+  bool alarm = false;
   for_each_patch(images, tiling, tiles, channels, padding, Transform<T>::from,
                  [&](std::int64_t tile, std::int64_t c, const Patch& patch, auto count) {
-                   into_planes<Transform>(images.data + channels.begin + c, patch, count,
-                                          to.at(tile, c), to.plane_stride);
+                   alarm |= into_planes<Transform>(images.data + channels.begin + c, patch, count,
+                                                   to.at(tile, c), to.plane_stride);
                  });
+  return alarm;
 }
 
 /// One tap of the filters, for up to a packet of input channels and a packet of output channels:
@@ -196,27 +224,29 @@ template <class T>
 }  // namespace
 
 template <class T>
-void Tiles<T>::transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
+bool Tiles<T>::transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
                                Span channels, Planes<T> to) {
-  transform_pixels<T, InputTransform>(x, padding, tiling, tiles, channels, to);
+  return transform_pixels<T, InputTransform>(x, padding, tiling, tiles, channels, to);
 }
 
 template <class T>
-void Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
+bool Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
                                          Span channels, Planes<T> to) {
-  transform_pixels<T, OutputGradientTransform>(y, {0, 0}, tiling, tiles, channels, to);
+  return transform_pixels<T, OutputGradientTransform>(y, {0, 0}, tiling, tiles, channels, to);
 }
 
 template <class T>
-void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to) {
+bool Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to) {
+  bool alarm = false;
   if (filters.out_stride == 1 && out.count % lanes<T> == 0) {
     for (std::int64_t c = 0; c < in.count; ++c) {
       for (std::int64_t k = 0; k < out.count; k += lanes<T>) {
-        filter_into_planes(filters.at(in.begin + c, out.begin + k, 0, 0), filters.row_stride,
-                           filters.column_stride, to.at(c, k), to.plane_stride);
+        alarm |=
+            filter_into_planes(filters.at(in.begin + c, out.begin + k, 0, 0), filters.row_stride,
+                               filters.column_stride, to.at(c, k), to.plane_stride);
       }
     }
-    return;
+    return alarm;
   }
   std::array<Square<T>, 9> taps;
   constexpr std::int64_t tap_stride = sizeof(Square<T>) / sizeof(T);
@@ -228,11 +258,13 @@ void Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
                  std::min(lanes<T>, out.count - k), taps[tap]);
       }
       for (std::int64_t lane = 0; lane < ins; ++lane) {
-        filter_into_planes(reinterpret_cast<T*>(taps.data()) + (lane * lanes<T>), 3 * tap_stride,
-                           tap_stride, to.at(c + lane, k), to.plane_stride);
+        alarm |=
+            filter_into_planes(reinterpret_cast<T*>(taps.data()) + (lane * lanes<T>),
+                               3 * tap_stride, tap_stride, to.at(c + lane, k), to.plane_stride);
       }
     }
   }
+  return alarm;
 }
 
 template <class T>

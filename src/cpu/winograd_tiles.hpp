@@ -64,15 +64,20 @@ struct Filters {
   }
 };
 
+/// Every output of a tile has the rounding error of the tile's largest pixel, even one that does
+/// not read it. That is put up with for pixels up to this size.
+constexpr double largest_ordinary = 4096;
+
 /// The conversions for one number type. In `Planes`, a row is a tile or an input channel, counted
-/// from the start of its span.
+/// from the start of its span. The transforms take a quick look at what they read, and return
+/// whether it may be beyond `largest_ordinary`, or not finite.
 template <class T>
 struct Tiles {
-  static void transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
-                              Span channels, Planes<T> to);
-  static void transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
-                                        Span channels, Planes<T> to);
-  static void transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
+  [[nodiscard]] static bool transform_input(const Images<T>& x, Pair padding, const Tiling& tiling,
+                                            Span tiles, Span channels, Planes<T> to);
+  [[nodiscard]] static bool transform_output_gradient(const Images<T>& y, const Tiling& tiling,
+                                                      Span tiles, Span channels, Planes<T> to);
+  [[nodiscard]] static bool transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
 
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
                              const T* bias, const Images<T>& y);

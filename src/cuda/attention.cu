@@ -1,6 +1,7 @@
 // Attention as cuBLAS products around one kernel, which scales, masks and normalises the scores in
 // place. The gradient computes them again.
 
+#include "core/exact_weights.hpp"
 #include "cuda/cuda_backend.hpp"
 #include "cuda/strides.hpp"
 #include "cuda/team.hpp"
@@ -18,6 +19,9 @@ struct Scores {
         scale(attention.scale),
         has_mask(attention.mask.defined()),
         mask(has_mask ? attention.mask : scores),
+        features(attention.query.shape()[-1]),
+        query(attention.query),
+        key(attention.key),
         teams(keys) {}
 
   std::int64_t queries;
@@ -27,7 +31,28 @@ struct Scores {
   double scale;
   bool has_mask;
   Sequence mask;
+  std::int64_t features;
+  Sequence query;
+  Sequence key;
   Teams teams;
+};
+
+/// One query, as `ExactWeights` takes it.
+struct QueryRow {
+  [[nodiscard]] __device__ double query(std::int64_t i) const {
+    return s.query.get<double>((row * s.features) + i);
+  }
+  [[nodiscard]] __device__ double key(std::int64_t position, std::int64_t i) const {
+    return s.key.get<double>((((row / s.queries * s.keys) + position) * s.features) + i);
+  }
+  template <class T = double>
+  [[nodiscard]] __device__ T shift(std::int64_t position) const {
+    if (position > (row % s.queries) + s.diagonal) return static_cast<T>(-HUGE_VAL);
+    return s.has_mask ? s.mask.get<T>((row * s.keys) + position) : 0;
+  }
+
+  const Scores& s;
+  std::int64_t row;
 };
 
 template <class T>
@@ -37,12 +62,13 @@ __global__ void weigh_keys(const __grid_constant__ Scores s, T* scores) {
   for (const std::int64_t r : s.teams.results(s.rows)) {
     const std::int64_t keys = r < s.rows ? s.keys : 0;
     const std::int64_t first = r * s.keys;
+    const QueryRow row = {s, r};
     T largest = hidden;
     for (const std::int64_t key : s.teams.share(0, keys)) {
-      const T shift = s.has_mask ? s.mask.get<T>(first + key) : 0;
-      const bool is_seen = shift != hidden && key <= (r % s.queries) + s.diagonal;
-      scores[first + key] =
-          is_seen ? (scores[first + key] * static_cast<T>(s.scale)) + shift : hidden;
+      const T shift = row.shift<T>(key);
+      const T score = (scores[first + key] * static_cast<T>(s.scale)) + shift;
+      // A score that is seen, and is not finite, becomes NaN.
+      scores[first + key] = shift == hidden ? hidden : score + (score * 0);
       largest = larger(scores[first + key], largest);
     }
     largest = s.teams.combine(largest, larger);
@@ -50,8 +76,28 @@ __global__ void weigh_keys(const __grid_constant__ Scores s, T* scores) {
       return Math<T>::exp(scores[first + key] - (largest == hidden ? 0 : largest));
     };
     const T total = s.teams.sum<T>(keys, power);
+    if (formula::IsNan()(total)) {
+      const ExactWeights<QueryRow> weight(row, keys, s.features, s.scale);
+      for (const std::int64_t key : s.teams.share(0, keys))
+        scores[first + key] = static_cast<T>(weight(key));
+      continue;
+    }
     for (const std::int64_t key : s.teams.share(0, keys))
       scores[first + key] = total == 0 ? 0 : power(key) / total;
+  }
+}
+
+/// Turns the weights' gradient into that of the products of queries and keys.
+template <class T>
+__global__ void through_weights(const __grid_constant__ Scores s, const T* weights, T* g) {
+  const formula::AbsorbingMultiply times;
+  for (const std::int64_t r : s.teams.results(s.rows)) {
+    const std::int64_t keys = r < s.rows ? s.keys : 0;
+    const std::int64_t first = r * s.keys;
+    const T mean = s.teams.sum<T>(
+        keys, [&](std::int64_t key) { return times(weights[first + key], g[first + key]); });
+    for (const std::int64_t key : s.teams.share(0, keys))
+      g[first + key] = times(weights[first + key], g[first + key] - mean) * static_cast<T>(s.scale);
   }
 }
 
@@ -65,25 +111,32 @@ Tensor flipped(const Tensor& t) {
 
 Tensor product_of(const Tensor& a, const Tensor& b) {
   Tensor out = allocate(with_size(a.shape(), -1, b.shape()[-1]), a.dtype(), a.device());
-  backend_for(a.device()).matmul(a, b, {}, out);
+  backend_for(a.device()).absorbing_matmul(a, b, out);
   return out;
 }
 
 void write_product(const Tensor& a, const Tensor& b, const Tensor& out) {
   Backend& backend = backend_for(out.device());
-  out.is_contiguous() ? backend.matmul(a, b, {}, out) : backend.copy(product_of(a, b), out);
+  out.is_contiguous() ? backend.absorbing_matmul(a, b, out) : backend.copy(product_of(a, b), out);
 }
 
 Tensor weights_of(const Attention& attention) {
-  Tensor scores = product_of(attention.query, flipped(attention.key));
-  const Scores s(attention, scores);
-  with_real(scores.dtype(), [&]<class T>(T) {
-    launch(scores.device(), weigh_keys<T>, s.teams.grid_for(s.rows), s, address<T>(scores));
-  });
-  return scores;
+  const Tensor& query = attention.query;
+  Tensor out = allocate(with_size(query.shape(), -1, attention.key.shape()[-2]), query.dtype(),
+                        query.device());
+  backend_for(out.device()).attention_weights(attention, out);
+  return out;
 }
 
 }  // namespace
+
+void CudaBackend::attention_weights(const Attention& attention, const Tensor& out) {
+  matmul(attention.query, flipped(attention.key), {}, out);
+  const Scores s(attention, out);
+  with_real(out.dtype(), [&]<class T>(T) {
+    launch(out.device(), weigh_keys<T>, s.teams.grid_for(s.rows), s, address<T>(out));
+  });
+}
 
 void CudaBackend::attention(const Attention& attention, const Tensor& out) {
   write_product(weights_of(attention), attention.value, out);
@@ -93,10 +146,11 @@ void CudaBackend::attention_gradient(const Attention& attention, const Tensor& g
                                      const AttentionGradients& out) {
   const Tensor weights = weights_of(attention);
   const Tensor dscores = product_of(g, flipped(attention.value));
-  softmax_gradient(dscores, weights, lines_along(weights.shape(), weights.dim() - 1), false,
-                   dscores);
-  elementwise(formula::Multiply(), g.dtype(),
-              std::array<Input, 2>{{{&dscores, {}}, {nullptr, attention.scale}}}, dscores);
+  const Scores s(attention, weights);
+  with_real(g.dtype(), [&]<class T>(T) {
+    launch(g.device(), through_weights<T>, s.teams.grid_for(s.rows), s, address<T>(weights),
+           address<T>(dscores));
+  });
   write_product(dscores, attention.key, out.query);
   write_product(flipped(dscores), attention.query, out.key);
   write_product(flipped(weights), g, out.value);

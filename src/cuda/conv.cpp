@@ -57,7 +57,9 @@ void CudaBackend::conv_transpose(const Convolution& conv, const Tensor& y, const
 
 void CudaBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
                                        const Tensor& weight) {
-  run(*this, {Pass::Writes::w, conv, prepared(x), weight, prepared(y)});
+  const Pass pass = {Pass::Writes::w, conv, prepared(x), weight, prepared(y)};
+  run(*this, pass);
+  if (x.numel() > 0 && y.numel() > 0) make_absorbing(pass);
 }
 
 }  // namespace spool::cuda

@@ -26,10 +26,13 @@ struct Pass {
 
 /// Loads cuDNN, and returns whether that worked.
 bool has_cudnn();
-/// Returns false if cuDNN has no exact and repeatable algorithm for this pass.
+/// Returns false if cuDNN has no exact and repeatable sum of products for this pass.
 bool run_with_cudnn(const Pass& pass);
 
 /// Needs float32 or float64.
 void run_with_columns(const Pass& pass);
+
+/// Makes the weight's gradient, which either has written, an absorbing product.
+void make_absorbing(const Pass& pass);
 
 }  // namespace spool::cuda

@@ -48,6 +48,8 @@ class CudaBackend final : public Backend {
   std::optional<std::size_t> find_not_finite(std::span<const Tensor> tensors) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+  // absorbing.cu
+  void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) override;
   // conv.cpp
   [[nodiscard]] Dims filter_order() const override;
   void conv(const Convolution& conv, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -88,6 +90,7 @@ class CudaBackend final : public Backend {
   void attention(const Attention& attention, const Tensor& out) override;
   void attention_gradient(const Attention& attention, const Tensor& g,
                           const AttentionGradients& out) override;
+  void attention_weights(const Attention& attention, const Tensor& out) override;
 
   // lstm.cu
   void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;

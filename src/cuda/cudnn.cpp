@@ -179,6 +179,27 @@ bool describe(const Pass& pass, const Plan& plan) {
          std::ranges::equal(out, y);
 }
 
+// The algorithms that add plain products. The others go through Winograd's transform or an FFT,
+// which spread one NaN or huge value over a whole tile or image.
+
+bool is_direct(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+
+bool is_direct(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+
+bool is_direct(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
+
 /// One pass's three functions. Each takes the descriptors of two inputs, of the convolution, and of
 /// the output.
 template <class Result, class List, class Measure, class Run, class A, class B, class Out>
@@ -191,7 +212,7 @@ struct Family {
   std::pair<B, const Tensor*> b;
   std::pair<Out, const Tensor*> out;
 
-  /// Lists the algorithms that are repeatable, and as exact as was asked for.
+  /// Lists the algorithms that are direct, repeatable, and as exact as was asked for.
   void choose(cudnnHandle_t handle, Plan& plan) const {
     constexpr const char* doing = "choosing an algorithm";
     std::array<Result, 16> results{};
@@ -204,7 +225,9 @@ struct Family {
     for (const Result& result : std::span(results).first(count)) {
       const bool rounds = result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION ||
                           (is_exact && result.mathType == CUDNN_TENSOR_OP_MATH);
-      if (!succeeds(result.status) || result.determinism != CUDNN_DETERMINISTIC || rounds) continue;
+      if (!succeeds(result.status) || result.determinism != CUDNN_DETERMINISTIC || rounds ||
+          !is_direct(result.algo))
+        continue;
       // An algorithm must run under the math type that it was listed with. But an exact one may be
       // listed with the default, which would let TF32 back in.
       Candidate candidate = {result.algo, is_exact ? plan.math : result.mathType};

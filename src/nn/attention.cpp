@@ -1,8 +1,13 @@
 #include "spool/nn/attention.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "nn/building.hpp"
 #include "ops/attention.hpp"
 #include "ops/op.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
 #include "spool/ops/linalg.hpp"
 #include "spool/ops/rearrange.hpp"
 #include "spool/ops/reduction.hpp"
@@ -44,16 +49,18 @@ struct Sizes {
 void require_mask(const Op& op, const char* name, const Tensor& mask, const Shape& shape,
                   const Shape& other) {
   if (!mask.defined()) return;
+  const std::string fix =
+      fmt::format("true hides a key, so if 1 means that one may be seen, pass {} == 0", name);
   if (mask.dtype() != DType::boolean && !is_floating_point(mask.dtype())) {
     op.fail<DTypeError>(
-        fmt::format("{} is {}, but must be boolean or floating-point", name, mask.dtype()),
-        fmt::format("true hides a key, so if 1 means that one may be seen, pass {} == 0", name));
+        fmt::format("{} is {}, but must be boolean or floating-point", name, mask.dtype()), fix);
   }
   if (mask.shape() != shape && mask.shape() != other) {
     op.fail<ShapeError>(fmt::format("{} is {}, but must be {}{}", name, mask.shape(), shape,
                                     other == shape ? "" : " or " + to_string(other)),
                         "sequences are [L, N, E] unless the layer has {.batch_first = true}");
   }
+  require_not_flags(op, name, mask, fix);
 }
 
 Sizes checked_sizes(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -90,12 +97,46 @@ Sizes checked_sizes(const Tensor& query, const Tensor& key, const Tensor& value,
   return sizes;
 }
 
+Tensor hides(const Tensor& mask) {
+  return mask.dtype() == DType::boolean ? mask : mask == -HUGE_VAL;
+}
+
+/// `sequence` with 0 for what is not finite in its padding. No query sees those positions, but they
+/// are queries themselves, and their NaN would go on into later layers.
+Tensor with_finite_padding(const Tensor& sequence, const Tensor& key_padding_mask,
+                           bool batch_first) {
+  if (!key_padding_mask.defined()) return sequence;
+  const Tensor is_padding = hides(key_padding_mask).unsqueeze(-1);
+  const bool turns = sequence.dim() == 3 && !batch_first;
+  return where((turns ? is_padding.transpose(0, 1) : is_padding) && !isfinite(sequence), 0,
+               sequence);
+}
+
+/// Whether `with_finite_padding` can take these. If not, attention will say what is wrong.
+bool fits_as_padding(const Tensor& mask, const Tensor& sequence, bool batch_first) {
+  if (!mask.defined() || !sequence.defined() || sequence.dim() < 2) return false;
+  Shape wanted = without(sequence.shape(), sequence.dim() - 1);
+  if (!batch_first) std::ranges::reverse(wanted);
+  return mask.shape() == wanted && mask.device() == sequence.device() &&
+         (mask.dtype() == DType::boolean || is_floating_point(mask.dtype()));
+}
+
+/// `norm(x)`, to whose gradients a position that is not finite adds nothing if its own gradient is
+/// 0.
+Tensor absorbing_norm(const LayerNorm& norm, const Tensor& x) {
+  const Tensor is_finite = all(isfinite(x), -1, {.keepdim = true});
+  const TensorOptions like_x = {x.dtype(), x.device()};
+  const Tensor spoils = where(is_finite, 1, full({}, NAN, like_x));
+  return norm(where(is_finite, x, 0)) * spoils;
+}
+
 /// Both masks as one that is added to scores [N, heads, L, S].
 Tensor joined_masks(const AttendOptions& call, const Sizes& sizes, std::int64_t heads) {
   Tensor total;
   const auto add = [&](const Tensor& mask, const Shape& shape) {
-    const Tensor term = mask.dtype() == DType::boolean ? where(mask, -HUGE_VAL, 0.0) : mask;
-    total = total.defined() ? total + term.reshape(shape) : term.reshape(shape);
+    const Tensor term =
+        (mask.dtype() == DType::boolean ? where(mask, -HUGE_VAL, 0.0) : mask).reshape(shape);
+    total = total.defined() ? where(hides(total) || hides(term), -HUGE_VAL, total + term) : term;
   };
   if (call.attn_mask.defined()) {
     const bool is_shared = call.attn_mask.dim() == 2;
@@ -155,6 +196,8 @@ Attended MultiheadAttention::forward(const Tensor& query, const Tensor& key, con
   const bool batch_first = options_.batch_first || !is_batched;
 
   Tensors heads = project(query, key, value);
+  if (is_same_tensor(query, key))
+    heads[0] = with_finite_padding(heads[0], options.key_padding_mask, batch_first);
   for (Tensor& t : heads) {  // To [N, heads, positions, features].
     if (!is_batched) t = t.unsqueeze(0);
     t = t.reshape({t.size(0), t.size(1), num_heads_, embed_dim_ / num_heads_});
@@ -164,7 +207,7 @@ Attended MultiheadAttention::forward(const Tensor& query, const Tensor& key, con
   const Tensor mixed =
       attend(heads[0], heads[1], heads[2], joined_masks(options, sizes, num_heads_),
              {.dropout_p = training() ? options_.dropout : 0, .is_causal = options.is_causal},
-             options.need_weights ? &weights : nullptr, Location::unknown());
+             options.need_weights ? &weights : nullptr);
   if (weights.defined() && options.average_attn_weights) weights = mean(weights, 1);
   if (weights.defined() && !is_batched) weights = weights.squeeze(0);
   const Tensor joined = mixed.permute(batch_first ? Dims(0, 2, 1, 3) : Dims(2, 0, 1, 3));
@@ -209,12 +252,20 @@ Tensor TransformerEncoderLayer::forward(Tensor src, const EncoderMasks& masks) c
     return dropout(linear2(
         dropout(options_.activation == Activation::gelu ? gelu(linear1(x)) : relu(linear1(x)))));
   };
+  // Under a mask, some positions may hold a NaN and be left out of the loss, while others do not.
+  const bool is_masked =
+      masks.src_mask.defined() || masks.src_key_padding_mask.defined() || masks.is_causal;
+  const auto normed = [&](const LayerNorm& norm, const Tensor& x) {
+    return is_masked ? absorbing_norm(norm, x) : norm(x);
+  };
+  if (fits_as_padding(masks.src_key_padding_mask, src, options_.batch_first))
+    src = with_finite_padding(src, masks.src_key_padding_mask, options_.batch_first);
   if (options_.norm_first) {
-    src += attention(norm1(src));
-    return src + feed_forward(norm2(src));
+    src += attention(normed(norm1, src));
+    return src + feed_forward(normed(norm2, src));
   }
-  src = norm1(src + attention(src));
-  return norm2(src + feed_forward(src));
+  src = normed(norm1, src + attention(src));
+  return normed(norm2, src + feed_forward(src));
 }
 
 }  // namespace spool::nn

@@ -1,12 +1,16 @@
+// A key that is hidden gets a weight of exactly 0, whatever its score. From there on every product
+// is absorbing: 0 times anything is 0. So nothing that is hidden reaches an output or a gradient of
+// any order, and nor does a query whose output has a gradient of 0.
+
 #include "ops/attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 
+#include "ops/absorbing.hpp"
 #include "ops/fused.hpp"
-#include "ops/op.hpp"
-#include "spool/ops/activation.hpp"
+#include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
-#include "spool/ops/linalg.hpp"
 #include "spool/ops/random.hpp"
 #include "spool/ops/rearrange.hpp"
 #include "spool/ops/reduction.hpp"
@@ -69,34 +73,6 @@ void require_mask(const Op& op, const Tensor& mask, const Shape& scores) {
   }
 }
 
-/// Which keys each query may see, in the rank of the scores. Undefined if it is all of them.
-Tensor visible_keys(const Attention& a, const Shape& scores) {
-  Tensor visible = a.mask.defined() ? a.mask != -HUGE_VAL : Tensor();
-  if (a.diagonal >= scores[-1] - 1) return visible;
-  Tensor earlier =
-      tril(ones({scores[-2], scores[-1]}, {DType::boolean, a.query.device()}), a.diagonal);
-  while (earlier.dim() < std::ssize(scores)) earlier = earlier.unsqueeze(0);
-  return visible.defined() ? visible && earlier : earlier;
-}
-
-Tensor composed(const Attention& a, const Shape& shape, const DropoutOptions& dropping,
-                Tensor* weights) {
-  Tensor scores = matmul(a.query * a.scale, a.key.transpose(-1, -2));
-  if (scores.shape() != shape) scores = scores.expand(shape);
-  if (a.mask.defined()) scores += a.mask;
-  const Tensor visible = visible_keys(a, shape);
-  // A query that sees nothing gets even scores, since -inf throughout would make NaN.
-  const Tensor sees = a.mask.defined() ? any(visible, -1, {.keepdim = true}) : Tensor();
-  if (visible.defined()) {
-    const Tensor hidden = full({}, -HUGE_VAL, {scores.dtype(), scores.device()});
-    scores = where(visible, std::move(scores), sees.defined() ? where(sees, hidden, 0) : hidden);
-  }
-  const Tensor shares = dropout(softmax(scores, -1), dropping);
-  if (weights != nullptr) *weights = sees.defined() ? shares * sees : shares;
-  Tensor out = matmul(shares, a.value);
-  return sees.defined() ? where(sees, std::move(out), 0) : out;
-}
-
 /// `a` with all the leading dims of the scores, as a backend takes it.
 Attention expanded(Attention a, const Shape& scores) {
   for (Tensor* t : {&a.query, &a.key, &a.value, &a.mask}) {
@@ -106,6 +82,23 @@ Attention expanded(Attention a, const Shape& scores) {
     *t = view_of(*t, shape, broadcast_strides(*t, shape));
   }
   return a;
+}
+
+/// The softmax of the scores, which have this shape.
+Tensor weights_of(const Attention& a, const Shape& shape) {
+  const Op op("attention_weights", Location::unknown(),
+              {{"query", a.query}, {"key", a.key}, optional_arg("attn_mask", a.mask)});
+  Tensor out = op.allocate(shape, a.query.dtype());
+  if (out.numel() > 0) op.backend().attention_weights(expanded(a, shape), out);
+  return op.record_jointly(out, {a.query, a.key, out}, [scale = a.scale](Step& step) {
+    const Tensor& weights = step.saved[2];
+    const Tensor mean = sum(absorbing_multiply(step.gradient, weights), -1, {.keepdim = true});
+    const Tensor dscores = absorbing_multiply(std::move(step.gradient) - mean, weights);
+    if (step.wants(0)) step.give(0, absorbing_matmul(dscores, step.saved[1]) * scale);
+    if (step.wants(1))
+      step.give(1, absorbing_matmul(dscores.transpose(-1, -2), step.saved[0]) * scale);
+    if (step.wants(2)) step.give(2, dscores);
+  });
 }
 
 /// A result that lies as `model` does, so that heads which were split by a view merge by one.
@@ -122,14 +115,14 @@ Tensor fused(const Attention& a, const Shape& shape) {
   const Attention whole = expanded(a, shape);
   Tensor out = laid_out_like(whole.query, a.value.size(-1));
   op.backend().attention(whole, out);
-  out = op.record_jointly(
+  return op.record_jointly(
       out, {a.query, a.key, a.value, a.mask},
       [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
         const auto with = [&](const auto& x) {
           return Attention{x[0], x[1], x[2], x[3], scale, diagonal};
         };
         const auto formula = [&](const Tensors& x) {
-          return Tensors{composed(with(x), shape, {.p = 0}, nullptr)};
+          return Tensors{absorbing_matmul(weights_of(with(x), shape), x[2])};
         };
         if (step.wants(3)) {  // A learned mask.
           give_through(step, 4, {step.gradient}, formula);
@@ -144,10 +137,6 @@ Tensor fused(const Attention& a, const Shape& shape) {
         if (step.wants(1)) step.give(1, std::move(gradients.key));
         if (step.wants(2)) step.give(2, std::move(gradients.value));
       });
-  // A query that sees nothing gives 0 even if the values are not finite.
-  return a.mask.defined()
-             ? where(any(visible_keys(a, shape), -1, {.keepdim = true}), std::move(out), 0)
-             : std::move(out);
 }
 
 /// A mask as numbers to add, in the rank of the scores.
@@ -158,17 +147,15 @@ Tensor additive(Tensor mask, DType dtype, const Shape& scores) {
   return where(mask, zeros({}, {dtype, mask.device()}), -HUGE_VAL);
 }
 
-}  // namespace
+Op gate(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& attn_mask,
+        Location where) {
+  return {"scaled_dot_product_attention",
+          where,
+          {{"query", query}, {"key", key}, {"value", value}, optional_arg("attn_mask", attn_mask)}};
+}
 
-Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& value,
-                      const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights,
-                      Location where) {
-  const Op op(
-      "scaled_dot_product_attention", where,
-      {{"query", query}, {"key", key}, {"value", value}, optional_arg("attn_mask", attn_mask)});
-  if (op.lowers())
-    return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options,
-                  weights, Location::unknown());
+Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights) {
   op.require_floating("query", query);
   const Shape shape = checked_shape(op, query, key, value, options.enable_gqa);
   if (attn_mask.defined()) require_mask(op, attn_mask, shape);
@@ -184,25 +171,52 @@ Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& valu
       for_each_head(key),
       for_each_head(value),
       additive(attn_mask, arithmetic_type(query.dtype()), shape),
-      options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1)))),
+      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.size(-1)), 1.0))),
       options.is_causal ? std::max<std::int64_t>(shape[-1] - shape[-2], 0) : shape[-1]};
   // With few queries, as in decoding, thin products are faster than the fused kernel.
   constexpr std::int64_t fewest_queries = 4;
   const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
                         shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
                         value.numel() > 0;
-  const Tensor out =
-      can_fuse
-          ? fused(a, shape)
-          : composed(a, shape, {.p = options.dropout_p, .generator = options.generator}, weights);
-  if (weights != nullptr) *weights = weights->to(query.dtype());
-  return out.to(query.dtype());
+  if (can_fuse) return fused(a, shape).to(query.dtype());
+
+  const Tensor shares =
+      dropout(weights_of(a, shape),
+              {.p = options.dropout_p, .training = true, .generator = options.generator});
+  if (weights != nullptr) *weights = shares.to(query.dtype());
+  return absorbing_matmul(shares, a.value).to(query.dtype());
+}
+
+}  // namespace
+
+void detail::require_not_flags(const Op& op, const char* name, const Tensor& mask,
+                               const std::string& fix) {
+  if (!mask.defined() || !is_floating_point(mask.dtype())) return;
+  const Tensor is_one = mask == 1;
+  const Tensor is_flags = any(is_one) && all(is_one || mask == 0);
+  if (op.backend().find_outliers(is_flags, {0, 0}).count == 0) return;
+  op.fail<ValueError>(
+      fmt::format(
+          "{} holds only 0 and 1, but a {} mask is added to the scores, and so hides nothing", name,
+          mask.dtype()),
+      fmt::format("{}; if it is meant to be added, {} - 1 gives the same weights", fix, name));
+}
+
+Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                      const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights) {
+  const Op op = gate(query, key, value, attn_mask, Location::unknown());
+  if (!op.lowers()) return run_attention(op, query, key, value, attn_mask, options, weights);
+  return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options, weights);
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask, const AttentionOptions& options,
                                     Location where) {
-  return attend(query, key, value, attn_mask, options, nullptr, where);
+  const Op op = gate(query, key, value, attn_mask, where);
+  require_not_flags(op, "attn_mask", attn_mask,
+                    "if 1 means that a key may be seen, pass attn_mask != 0");
+  if (!op.lowers()) return run_attention(op, query, key, value, attn_mask, options, nullptr);
+  return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options, nullptr);
 }
 
 }  // namespace spool

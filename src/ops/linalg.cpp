@@ -1,5 +1,6 @@
 #include "spool/ops/linalg.hpp"
 
+#include "ops/absorbing.hpp"
 #include "ops/op.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -65,6 +66,20 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
       rule({a}, [](const Tensor& g, const Tensor& a) { return matmul(a.transpose(-1, -2), g); }));
 }
 
+Tensor detail::absorbing_matmul(const Tensor& a, const Tensor& b) {
+  const Op op("matmul", Location::unknown(), {{"a", a}, {"b", b}});
+  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
+  Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
+  op.backend().absorbing_matmul(broadcast_batch(a, batch), broadcast_batch(b, batch), out);
+  return op.record(
+      out,
+      rule({b}, [](const Tensor& g,
+                   const Tensor& b) { return absorbing_matmul(g, b.transpose(-1, -2)); }),
+      rule({a}, [](const Tensor& g, const Tensor& a) {
+        return absorbing_matmul(a.transpose(-1, -2), g);
+      }));
+}
+
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Location where) {
   const Op op("linear", where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
   if (op.lowers()) return linear(op.lowered(input), op.lowered(weight), op.lowered(bias));
@@ -83,7 +98,9 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Loc
   op.backend().matmul(input, weight.detach().transpose(0, 1), bias, out);
   return op.record(
       out, rule({weight}, [](const Tensor& g, const Tensor& w) { return matmul(g, w); }),
-      rule({input}, [](const Tensor& g, const Tensor& x) { return matmul(g.transpose(0, 1), x); }),
+      // A row that is masked later has a gradient of 0, and then counts for nothing, NaN or not.
+      rule({input},
+           [](const Tensor& g, const Tensor& x) { return absorbing_matmul(g.transpose(0, 1), x); }),
       rule([](const Tensor& g) { return sum(g, 0); }));
 }
 

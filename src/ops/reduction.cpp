@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/dtype.hpp"
+#include "ops/absorbing.hpp"
 #include "ops/elementwise_op.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -61,8 +62,9 @@ Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool
   return op.record(out, rule({input, out}, [dims = op.dims, kept = op.kept_shape](
                                                const Tensor& g, const Tensor& x, const Tensor& y) {
                      const Tensor chosen = x == y.reshape(kept);
-                     return chain(g.reshape(kept),
-                                  chosen.to(g.dtype()) / sum(chosen, dims, {.keepdim = true}));
+                     return absorbing_multiply(
+                         g.reshape(kept),
+                         chosen.to(g.dtype()) / sum(chosen, dims, {.keepdim = true}));
                    }));
 }
 

@@ -36,7 +36,7 @@ Tensor dropped(const Op& op, const Tensor& input, const Shape& shape,
   if (!options.training || options.p == 0) return input;
   const Tensor survives =
       rand(shape, {DType::float32, op.device(), options.generator}) >= options.p;
-  return input * survives * (options.p == 1 ? 0 : 1 / (1 - options.p));
+  return where(survives, input, 0) * (options.p == 1 ? 0 : 1 / (1 - options.p));
 }
 
 }  // namespace

@@ -104,7 +104,7 @@ TEST_CASE("fused ops take few launches") {
   CHECK(during([&] { static_cast<void>(layer_norm(x, 4, vector, vector)); }).launches == 1);
   const Counts attention = during(
       [&] { static_cast<void>(scaled_dot_product_attention(x, x, x, {.is_causal = true})); });
-  CHECK(attention.launches == 1);
+  CHECK(attention.launches == 2);
   CHECK(attention.products == 2);
 
   nn::LSTM lstm(4, 4);

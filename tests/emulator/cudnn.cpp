@@ -20,13 +20,29 @@ using Four = std::array<int, 4>;
 
 enum class Pass : std::uint8_t { forward, backward_data, backward_filter };
 
-// The algorithms, which stand for the same in each pass.
-constexpr int unrepeatable = 0;
+// Algorithms by number. 0 and 1 are sums of products in every pass, and 2 and 3 in the forward one.
+// Those from 4 on are FFTs and Winograd's in every pass.
+constexpr int flawed = 0;
 constexpr int good = 1;
-constexpr int unsupported = 2;
-constexpr int half_precision = 3;
-constexpr int enormous = 4;
-constexpr int declined_later = 5;
+constexpr int declined_later = 2;
+constexpr int enormous = 3;
+
+struct Offer {
+  int algorithm;
+  cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
+  cudnnDeterminism_t determinism = CUDNN_DETERMINISTIC;
+  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
+};
+
+constexpr std::array<Offer, 8> offers = {
+    {{.algorithm = 4},
+     {.algorithm = 5},
+     {.algorithm = flawed, .status = CUDNN_STATUS_NOT_SUPPORTED},
+     {.algorithm = flawed, .determinism = CUDNN_NON_DETERMINISTIC},
+     {.algorithm = flawed, .math = CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION},
+     {.algorithm = enormous},
+     {.algorithm = declined_later},
+     {.algorithm = good}}};
 
 constexpr std::size_t workspace_bytes = 3000;
 
@@ -177,18 +193,14 @@ struct Family {
       // So that a pass with no repeatable algorithm is met.
       const bool has_good = P != Pass::backward_data || c.dilation_h == 1;
       *count = 0;
-      for (const int algorithm :
-           {unsupported, unrepeatable, half_precision, enormous, declined_later, good}) {
-        if (*count == room || (algorithm == good && !has_good)) break;
+      for (const Offer& offer : offers) {
+        if (*count == room || (offer.algorithm == good && !has_good)) break;
         Result& result = results[(*count)++];
         result = {};
-        result.algo = static_cast<Algorithm>(algorithm);
-        result.status =
-            algorithm == unsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-        result.determinism =
-            algorithm == unrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-        result.mathType = algorithm == half_precision ? CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION
-                                                      : CUDNN_DEFAULT_MATH;
+        result.algo = static_cast<Algorithm>(offer.algorithm);
+        result.status = offer.status;
+        result.determinism = offer.determinism;
+        result.mathType = offer.math;
       }
       return cudaSuccess;
     });

@@ -388,7 +388,7 @@ const std::vector<OpRow>& op_table() {
     {"scaled_dot_product_attention causal", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true, .scale = 0.75}))},
     {"scaled_dot_product_attention with a cache", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true}))},
     {"scaled_dot_product_attention masked", CALL(scaled_dot_product_attention(x[0], x[1], x[2], x[3]))},
-    {"scaled_dot_product_attention biased", CALL(scaled_dot_product_attention(x[0], x[1], x[2], x[3]))},
+    {"scaled_dot_product_attention biased", CALL(scaled_dot_product_attention(x[0], x[1], x[2], x[3])), checks_values},
     {"scaled_dot_product_attention grouped", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.enable_gqa = true}))},
     {"scaled_dot_product_attention dropout", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.dropout_p = 0.25, .generator = seeded()}))},
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // As in PyTorch's layers, and unlike in `scaled_dot_product_attention`, a boolean mask is true
-// where a query may NOT look. A floating one is added to the scores.
+// where a query may NOT look. A floating one is added to the scores, so minus infinity hides a key,
+// and one of only 0 and 1 throws `ValueError`.
 
 #include <cstdint>
 #include <optional>
@@ -27,7 +28,7 @@ struct MultiheadAttentionOptions {
 
 /// The options of one call of `MultiheadAttention`.
 struct AttendOptions {
-  /// [N, S].
+  /// [N, S]. In self-attention padding is a query too, in which what is not finite is read as 0.
   Tensor key_padding_mask = {};
   bool need_weights = true;  ///< Whether to return them. It is faster not to.
   /// [L, S], or [N * heads, L, S].

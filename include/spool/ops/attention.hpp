@@ -25,8 +25,9 @@ struct AttentionOptions {
 
 /// `softmax(query * transpose(key) * scale) * value`, for `query` [..., L, E], `key` [..., S, E]
 /// and `value` [..., S, V]. `attn_mask` broadcasts to [..., L, S]: a boolean one is true where a
-/// query may look, and a floating one is added to the scores. A query that may look nowhere gives
-/// zeros.
+/// query may look, and a floating one is added to the scores, so one of only 0 and 1 throws
+/// `ValueError`. A key and value that are hidden, by false, minus infinity or `is_causal`, reach no
+/// output and no gradient, even if they are NaN. A query that may look nowhere gives zeros.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask = {},
                                     const AttentionOptions& options = {},
