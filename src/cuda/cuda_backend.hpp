@@ -49,6 +49,8 @@ class CudaBackend final : public Backend {
   void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+  // absorbing.cu
+  void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) override;
   // conv.cpp
   [[nodiscard]] Dims filter_order() const override;
   void conv(const Convolution& conv, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -89,6 +91,7 @@ class CudaBackend final : public Backend {
   void attention(const Attention& attention, const Tensor& out) override;
   void attention_gradient(const Attention& attention, const Tensor& g,
                           const AttentionGradients& out) override;
+  void attention_weights(const Attention& attention, const Tensor& out) override;
 
   // lstm.cu
   void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) override;
