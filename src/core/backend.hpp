@@ -6,6 +6,7 @@
 // Inputs may have any strides and may be empty. Outputs are allocated by the caller, with no gaps
 // and in the order that the entry names, and are written in full. 16-bit floats compute in float32.
 // Every sum but those of matmul and convolution is at least as accurate as a pairwise one.
+// A reduction or a norm whose result fits does not overflow on the way to it.
 
 #include <array>
 #include <cstddef>
@@ -99,8 +100,12 @@ struct BatchNorm {
 
 /// What batch norm learns from a batch.
 struct BatchStatistics {
-  Tensor mean;  ///< This and the next are in the input's arithmetic type.
+  /// This and the next three are in the input's arithmetic type. They describe each channel times
+  /// its `unit`, a power of two that keeps its squares in range.
+  Tensor mean;
+  Tensor remainder;  ///< What rounding took from the mean.
   Tensor inverse_deviation;
+  Tensor unit;
   Tensor running_mean;  ///< The next running statistics, if there are any.
   Tensor running_var;
 };
@@ -211,6 +216,10 @@ class Backend {
   /// Reduces over `dims`, which ascend. `out` keeps them with size 1, and is in any order.
   virtual void reduce(Reducer reducer, const Tensor& input, const Dims& dims,
                       const Tensor& out) = 0;
+  /// Likewise, the sum of floats over `divisor`, even where the sum itself would not fit. There is
+  /// at least one value.
+  virtual void average(const Tensor& input, const Dims& dims, double divisor,
+                       const Tensor& out) = 0;
 
   // Indexing. Tensors differ in size only along `dim`, and outputs are row-major.
 
@@ -296,8 +305,8 @@ class Backend {
                                    const Tensor& dweight, const Tensor& dbias) = 0;
 
   /// Here and in the gradient, images are float32 or float64 [N, C, S] in one order: row-major or,
-  /// if the norm is centred, channels-last. `statistics` [N, groups, 2] gets each group's mean,
-  /// less its first value, and its inverse deviation.
+  /// if the norm is centred, channels-last. `statistics` [N, groups, 3] gets each group's mean,
+  /// less its first value, its inverse deviation, and the unit that it was multiplied by for both.
   virtual void group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
                           const Tensor& y) = 0;
 

@@ -17,6 +17,7 @@ struct Cell : Counted {
   Location made = Location::unknown();
   std::uint64_t serial = 0;  ///< Orders cells by age.
   bool is_buffer = false;
+  bool accumulates = false;  ///< Whether it takes steps too small for 16 bits, so stays wider.
   bool frozen = false;
   std::atomic<int> optimizers = 0;  ///< How many live optimisers hold it.
 };

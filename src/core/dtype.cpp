@@ -1,6 +1,7 @@
 #include "core/dtype.hpp"
 
 #include <array>
+#include <cmath>
 
 #include "core/fail.hpp"
 
@@ -15,9 +16,22 @@ std::string to_string(DType dtype) {
 
 namespace detail {
 
+bool overflows(double value, DType dtype) {
+  const double largest = largest_finite(dtype);
+  if (!std::isfinite(value) || std::abs(value) <= largest) return false;
+  const double half_a_step = std::ldexp(1, std::ilogb(largest) - precision_of(dtype).digits);
+  return std::abs(value) >= largest + half_a_step;
+}
+
+bool is_in_range(double value, DType dtype) {
+  const double size = std::abs(value);
+  return dtype == DType::float64 || (size >= FLT_MIN && size <= FLT_MAX) || size == 0 ||
+         !std::isfinite(size);
+}
+
 void require_fits(const char* name, Scalar value, DType dtype) {
   const auto real = value.to<double>();
-  bool fits = true;
+  bool fits = !is_floating_point(dtype) || !overflows(real, dtype);
   if (dtype == DType::uint8) fits = real > -1 && real < 0x1p8;
   if (dtype == DType::int32) fits = real > -0x1p31 - 1 && real < 0x1p31;
   if (dtype == DType::int64)

@@ -35,12 +35,32 @@ constexpr double largest_finite(DType dtype) {
   }
 }
 
+/// What a floating-point dtype can tell apart.
+struct Precision {
+  int digits;       ///< The bits of its significand.
+  double smallest;  ///< Its least value above 0.
+};
+
+constexpr Precision precision_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return {11, 0x1p-24};
+    case DType::bfloat16: return {8, 0x1p-133};
+    case DType::float32: return {24, 0x1p-149};
+    default: return {53, 0x1p-1074};
+  }
+}
+
+/// Whether a finite number would round to an infinity in a floating-point `dtype`.
+bool overflows(double value, DType dtype);
+/// Whether a number is 0, not finite, or has all its digits in the arithmetic type of `dtype`.
+bool is_in_range(double value, DType dtype);
+
 /// The dtype that a C++ number gives a new tensor.
 constexpr DType default_dtype(Scalar value) {
   return value.dtype() == DType::float64 ? DType::float32 : value.dtype();
 }
 
-/// Refuses a number outside the range of an integer `dtype`.
+/// Refuses a number outside the range of `dtype`. A float holds NaN and the infinities.
 void require_fits(const char* name, Scalar value, DType dtype);
 
 /// The number as a user would write it.

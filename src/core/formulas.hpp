@@ -5,6 +5,7 @@
 // are `OneByOne`, get numbers only.
 
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -92,9 +93,13 @@ struct Exp : Is<1, Kind::floating> {
 struct Log : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::log(x); }
 };
-/// From the nearer end, so that both ends are exact.
+/// From the nearer end, so that both ends are exact, and by halves if that overflows.
 struct Lerp : Is<3, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T a, T b, T w) const { return Abs()(w) < Real<T>(0.5) ? a + (w * (b - a)) : b - ((b - a) * (1 - w)); }
+  template <class T> SPOOL_SHARED static T plain(T a, T b, T w) { return Abs()(w) < Real<T>(0.5) ? a + (w * (b - a)) : b - ((b - a) * (1 - w)); }
+  template <class T> SPOOL_SHARED T operator()(T a, T b, T w) const {
+    const T y = plain(a, b, w);
+    return y * 0 == T{} ? y : 2 * plain(a / 2, b / 2, w);
+  }
 };
 struct Expm1 : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::expm1(x); }
@@ -158,6 +163,18 @@ struct Trunc : OneByOne<1> {
 };
 struct Round : OneByOne<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return std::nearbyint(x); }
+};
+/// The power of two by which `x` is larger than a number from 1/2 to 1; or 0, if there is none.
+struct Exponent : OneByOne<1> {
+  template <class T> SPOOL_SHARED T operator()(T x) const {
+    int exponent = 0;
+    if (x * 0 == 0) static_cast<void>(std::frexp(x, &exponent));
+    return static_cast<T>(exponent);
+  }
+};
+/// `x 2^n` for a whole `n`, whose own power need not fit.
+struct Ldexp : OneByOne<2> {
+  template <class T> SPOOL_SHARED T operator()(T x, T n) const { return std::ldexp(x, static_cast<int>(Clamp()(n, T(-4096), T(4096)))); }
 };
 struct Atan2 : OneByOne<2> {
   template <class T> SPOOL_SHARED T operator()(T y, T x) const { return std::atan2(y, x); }
@@ -258,6 +275,20 @@ struct BinaryCrossEntropyWithLogits : Is<2, Kind::floating> {
 struct Chain : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T derivative) const { return g == T{} ? T{} : g * derivative; }
 };
+/// `usual` if `x` is a normal number, and `otherwise` if it may have overflowed or underflowed.
+template <class T>
+SPOOL_SHARED T if_normal(T x, T usual, T otherwise) {
+  constexpr auto least = static_cast<Real<T>>(sizeof(Real<T>) == sizeof(float) ? FLT_MIN : DBL_MIN);
+  return Abs()(x) + (x * 0) >= least ? usual : otherwise;
+}
+/// `Chain` for the derivatives `a b` and `a / b`. One that is out of range has two parts that pull
+/// the same way, so `g` can take them in turn.
+struct ChainProduct : Is<3, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T a, T b) const { return g == T{} ? T{} : if_normal<T>(a * b, g * (a * b), (b == T{} ? g * b * a : g * a * b)); }
+};
+struct ChainQuotient : Is<3, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T a, T b) const { return g == T{} ? T{} : if_normal<T>(a / b, g * (a / b), g * a / b); }
+};
 /// The gradient through a ReLU whose output was `y`.
 struct ReluGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return y <= T{} ? T{} : g; }
@@ -323,9 +354,9 @@ using Any = std::variant<
     Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
     Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round,
     Relu, Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope,
-    Chain, ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
+    Chain, ChainProduct, ChainQuotient, ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
     Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite,
-    Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide,
+    Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide, Exponent, Ldexp,
     Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh,
     LogSigmoid, Softplus, Gelu, GeluSlope, TanhGelu, TanhGeluSlope,
     Through<SiluSlope>, Through<GeluSlope>, Through<TanhGeluSlope>,

@@ -41,6 +41,7 @@ class MetaBackend final : public Backend {
   void random(const Draw&, T) override {}
   void elementwise(const formula::Any&, DType, std::span<const Input>, T) override {}
   void reduce(Reducer, T, const Dims&, T) override {}
+  void average(T, const Dims&, double, T) override {}
   void gather(T, Dim, T, T) override {}
   void scatter(T, T, Dim, T, Collision, T) override {}
   void sort(T, Dim, bool, T) override {}

@@ -41,4 +41,41 @@ struct Total<double> {
   double lost;
 };
 
+/// A `Total` that may pass beyond the range of `T` and come back.
+template <class T>
+struct WideTotal {
+  SPOOL_SHARED static WideTotal of(T term) { return {Total<T>::of(term)}; }
+  SPOOL_SHARED void operator+=(T term) { total += term; }
+  SPOOL_SHARED WideTotal operator+(WideTotal other) const { return {total + other.total}; }
+  [[nodiscard]] SPOOL_SHARED T value() const { return total.value(); }
+  [[nodiscard]] SPOOL_SHARED T over(double divisor) const {
+    return static_cast<T>(static_cast<double>(total.sum) / divisor);
+  }
+
+  Total<T> total;
+};
+
+/// Doubles are added a second time in a smaller unit, which is read if the first sum overflows.
+template <>
+struct WideTotal<double> {
+  static constexpr double unit = 0x1p-64;
+
+  SPOOL_SHARED static WideTotal of(double term) { return {{term, 0}, {term * unit, 0}}; }
+  SPOOL_SHARED void operator+=(double term) {
+    total += term;
+    shrunk += term * unit;
+  }
+  SPOOL_SHARED WideTotal operator+(WideTotal other) const {
+    return {total + other.total, shrunk + other.shrunk};
+  }
+  [[nodiscard]] SPOOL_SHARED double value() const { return over(1); }
+  [[nodiscard]] SPOOL_SHARED double over(double divisor) const {
+    const double plain = total.value();
+    return plain * 0 == 0 ? plain / divisor : shrunk.value() / divisor / unit;
+  }
+
+  Total<double> total;
+  Total<double> shrunk;
+};
+
 }  // namespace spool::detail

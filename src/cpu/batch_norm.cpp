@@ -1,5 +1,6 @@
 // Batch norm. Each direction is two passes over a table of channels.
 
+#include "core/norm_unit.hpp"
 #include "core/running_statistics.hpp"
 #include "cpu/channel_table.hpp"
 #include "cpu/cpu_backend.hpp"
@@ -20,13 +21,28 @@ void write_values(const std::vector<double>& values, const Tensor& out) {
 
 void update_running(const BatchNorm& norm, const Totals& batch, Table table,
                     const BatchStatistics& out) {
+  const std::vector<double> unit = out.unit.to_vector<double>();
   std::vector<double> mean = norm.running_mean.to_vector<double>();
   std::vector<double> variance = norm.running_var.to_vector<double>();
   const RunningStatistics running(norm.momentum, table.rows, out.running_var.dtype());
   for (std::int64_t c = 0; c < table.channels; ++c)
-    running.update(mean[c], variance[c], batch.first[c], batch.second[c]);
+    running.update(mean[c], variance[c], batch.first[c] / unit[c],
+                   batch.second[c] / unit[c] / unit[c]);
   write_values(mean, out.running_mean);
   write_values(variance, out.running_var);
+}
+
+/// Each channel of a channels-last `t` times its unit: in a new tensor, unless all are 1.
+template <class T>
+Tensor in_units(const Tensor& t, const T* unit) {
+  const Table table(t);
+  if (std::all_of(unit, unit + table.channels, [](T own) { return own == 1; })) return t;
+  Tensor out = allocate_like(t, t.dtype());
+  apply_rows(table, address<T>(out),
+             [unit, in = address<T>(t)](std::int64_t at, std::int64_t c, auto count) {
+               return load(in + at, count) * load(unit + c, count);
+             });
+  return out;
 }
 
 /// Rows that would leave lanes idle are laid `fold` to a row of a wider table. Each channel then
@@ -88,9 +104,9 @@ struct FoldedTable {
 /// What is applied to each column. The gradient applies it again, to see where ReLU was flat.
 template <class T>
 struct Line {
-  /// Fills `room`, which has three values for each column.
-  Line(const BatchNorm& norm, const FoldedTable& folded, const T* means, const T* inverse_deviation,
-       T* room)
+  /// Fills `room`, which has three values for each column. `remainder` may be null.
+  Line(const BatchNorm& norm, const FoldedTable& folded, const T* means, const T* remainder,
+       const T* inverse_deviation, T* room)
       : mean(room),
         scale(mean + folded.table.channels),
         shift(scale + folded.table.channels),
@@ -101,7 +117,8 @@ struct Line {
     for (std::int64_t c = 0; c < folded.channels; ++c) {
       room[c] = means[c];
       room[columns + c] = static_cast<T>(weight[c] * inverse_deviation[c]);
-      room[(2 * columns) + c] = static_cast<T>(bias[c]);
+      const T excess = remainder != nullptr ? remainder[c] * room[columns + c] : 0;
+      room[(2 * columns) + c] = static_cast<T>(bias[c] - excess);
     }
     folded.repeat(room, 3);
   }
@@ -127,33 +144,58 @@ struct Line {
   bool rectifies;
 };
 
+/// Fills `statistics`, and returns `x` in their units.
+template <class T>
+Tensor measure(const Tensor& x, const FoldedTable& folded, const BatchNorm& norm,
+               const BatchStatistics& statistics) {
+  Totals batch = folded.merged_moments(moments(folded.table, address<T>(x)));
+  T* const unit = address<T>(statistics.unit);
+  for (std::int64_t c = 0; c < folded.channels; ++c)
+    unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
+  Tensor scaled = in_units(x, unit);
+  if (address<T>(scaled) != address<T>(x))
+    batch = folded.merged_moments(moments(folded.table, address<T>(scaled)));
+  if (norm.running_mean.defined()) update_running(norm, batch, Table(x), statistics);
+  for (std::int64_t c = 0; c < folded.channels; ++c) {
+    constexpr double unnoticed = 0x1p-20;  // In deviations: about what the result is rounded by.
+    const auto mean = static_cast<T>(batch.first[c]);
+    const double remainder = batch.first[c] - mean;
+    const double scale = inverse_deviation_of(batch.second[c], norm.eps, unit[c]);
+    address<T>(statistics.mean)[c] = mean;
+    address<T>(statistics.remainder)[c] =
+        std::abs(remainder) * scale > unnoticed ? static_cast<T>(remainder) : 0;
+    address<T>(statistics.inverse_deviation)[c] = static_cast<T>(scale);
+  }
+  return scaled;
+}
+
 }  // namespace
 
 void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
                             const BatchStatistics* statistics, const Tensor& y) {
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Table table(x);
-    const Tensor input = widened(x, channels_last(x.shape().size()));
-    const T* in = address<T>(input);
+    Tensor input = widened(x, channels_last(x.shape().size()));
     const FoldedTable folded(table, lanes<T>);
     const Scratch<T> room(5 * folded.table.channels);
     T* mean = &room[3 * folded.table.channels];
     T* inverse_deviation = &room[4 * folded.table.channels];
-    Totals used(0);
+    const T* remainder = nullptr;
     if (statistics != nullptr) {
-      used = folded.merged_moments(moments(folded.table, in));
-      if (norm.running_mean.defined()) update_running(norm, used, table, *statistics);
+      input = measure<T>(input, folded, norm, *statistics);
       mean = address<T>(statistics->mean);
+      remainder = address<T>(statistics->remainder);
       inverse_deviation = address<T>(statistics->inverse_deviation);
     } else {
-      used.first = norm.running_mean.to_vector<double>();
-      used.second = norm.running_var.to_vector<double>();
+      const std::vector<double> means = norm.running_mean.to_vector<double>();
+      const std::vector<double> variances = norm.running_var.to_vector<double>();
+      for (std::int64_t c = 0; c < table.channels; ++c) {
+        mean[c] = static_cast<T>(means[c]);
+        inverse_deviation[c] = static_cast<T>(1 / std::sqrt(variances[c] + norm.eps));
+      }
     }
-    for (std::int64_t c = 0; c < table.channels; ++c) {
-      mean[c] = static_cast<T>(used.first[c]);
-      inverse_deviation[c] = static_cast<T>(1 / std::sqrt(used.second[c] + norm.eps));
-    }
-    const Line<T> line(norm, folded, mean, inverse_deviation, room.data());
+    const T* in = address<T>(input);
+    const Line<T> line(norm, folded, mean, remainder, inverse_deviation, room.data());
     apply_rows(folded.table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
       return line.output(line.centred(in + at, c, count), c, count);
     });
@@ -166,13 +208,16 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
                                      const BatchStatistics& statistics, const Tensor& dx,
                                      const Tensor& dweight, const Tensor& dbias) {
   const Table table(x);
-  const Tensor input = widened(x, channels_last(x.shape().size()));
   const Tensor gradient = widened(g, channels_last(x.shape().size()));
   with_real(x.dtype(), [&]<class T>(T) {
+    const T* const unit = address<T>(statistics.unit);
+    const T* const remainder = address<T>(statistics.remainder);
     const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
+    const Tensor input = in_units(widened(x, channels_last(x.shape().size())), unit);
     const FoldedTable folded(table, lanes<T>);
     const Scratch<T> room(5 * folded.table.channels);
-    const Line<T> line(norm, folded, address<T>(statistics.mean), inverse_deviation, room.data());
+    const Line<T> line(norm, folded, address<T>(statistics.mean), remainder, inverse_deviation,
+                       room.data());
     const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
                            std::int64_t at, std::int64_t c, auto count) {
       prepare_to_read(dy + at);
@@ -184,9 +229,10 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
     T* const level = &room[4 * folded.table.channels];
     const auto n = static_cast<double>(table.rows);
     for (std::int64_t c = 0; c < table.channels; ++c) {
-      totals.second[c] *= inverse_deviation[c];
+      totals.second[c] =
+          (totals.second[c] - (remainder[c] * totals.first[c])) * inverse_deviation[c];
       slope[c] = static_cast<T>(inverse_deviation[c] * totals.second[c] / n);
-      level[c] = static_cast<T>(totals.first[c] / n);
+      level[c] = static_cast<T>(totals.first[c] / n) - (remainder[c] * slope[c]);
     }
     write_values(totals.first, dbias);
     write_values(totals.second, dweight);
@@ -199,7 +245,8 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
       return (passed - load(level + c, count) - (d * load(slope + c, count))) *
              load(line.scale + c, count);
     });
-    if (dx.dtype() != dtype_of<T>) copy(wide, dx);
+    const Tensor result = in_units(wide, unit);
+    if (address(result) != address(dx)) copy(result, dx);
   });
 }
 

@@ -29,6 +29,7 @@ class CpuBackend final : public Backend {
                    const Tensor& out) override;
   // reduce.cpp
   void reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) override;
+  void average(const Tensor& input, const Dims& dims, double divisor, const Tensor& out) override;
   // gather.cpp, scatter.cpp
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;

@@ -10,7 +10,7 @@ namespace {
 /// Its total stays in a register.
 template <class T>
 void add_up_line(const T* from, T* to, std::int64_t length, std::int64_t step) {
-  Total<T> total{};
+  WideTotal<T> total{};
   for (std::int64_t at = 0; at < length * step; at += step) {
     total += from[at];
     to[at] = total.value();
@@ -24,8 +24,8 @@ void add_up(const T* from, T* to, const Lines& lines, std::int64_t width) {
       add_up_line(from + c, to + c, lines.length, lines.inner);
     return;
   }
-  std::array<Total<T>, widest_band> totals;
-  std::fill_n(totals.begin(), width, Total<T>{});
+  std::array<WideTotal<T>, widest_band> totals;
+  std::fill_n(totals.begin(), width, WideTotal<T>{});
   for (std::int64_t at = 0; at < lines.length * lines.inner; at += lines.inner) {
     for (std::int64_t c = 0; c < width; ++c) {
       totals[c] += from[at + c];

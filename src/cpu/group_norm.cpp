@@ -5,6 +5,7 @@
 // Row-major, a group is one run that stays in the cache between its passes. Channels-last, a sample
 // is a table of channels, as a batch is for batch norm.
 
+#include "core/norm_unit.hpp"
 #include "cpu/channel_table.hpp"
 #include "cpu/norm_rows.hpp"
 
@@ -31,8 +32,7 @@ template <class T>
     return formula::Square()(offset(i, count) - mean);
   });
   const T scale = 1 / std::sqrt((squares / p.size) + static_cast<T>(p.eps));
-  p.statistics[2 * group] = mean;
-  p.statistics[(2 * group) + 1] = scale;
+  p.statistics[group] = {mean, scale, 1};
   if (p.positions == 1) {
     for_each_packet<T>(p.size, [=](std::int64_t i, auto count) {
       store(y + i,
@@ -59,8 +59,8 @@ template <class T>
   T* const dx = out + (group * p.size);
   T* const dweight = daffine + (group % p.groups * p.width);
   T* const dbias = dweight + p.channels;
-  const T scale = p.statistics[(2 * group) + 1];
-  const auto normal = [=, base = p.centred ? x[0] : 0, mean = p.statistics[2 * group]](
+  const T scale = p.statistics[group].scale;
+  const auto normal = [=, base = p.centred ? x[0] : 0, mean = p.statistics[group].mean](
                           std::int64_t i, auto count) {
     return (load(x + i, count) - base - mean) * scale;
   };
@@ -117,10 +117,10 @@ struct Normalizer {
         mean(p.channels),
         scale(p.channels) {
     for (std::int64_t c = 0; c < p.channels; ++c) {
-      const T* const own = p.statistics + (2 * ((sample * p.groups) + (c / p.width)));
+      const GroupStatistics<T> own = p.statistics[(sample * p.groups) + (c / p.width)];
       base[c] = x[c - (c % p.width)];
-      mean[c] = own[0];
-      scale[c] = own[1];
+      mean[c] = own.mean;
+      scale[c] = own.scale;
     }
   }
 
@@ -147,9 +147,8 @@ void normalize_table(const NormProblem<T>& p, std::int64_t sample, T* out) {
       mean += (each.first[c] - x[first]) / p.width;
     for (std::int64_t c = first; c < first + p.width; ++c)
       variance += (each.second[c] + formula::Square()(each.first[c] - x[first] - mean)) / p.width;
-    T* const own = p.statistics + (2 * ((sample * p.groups) + (first / p.width)));
-    own[0] = static_cast<T>(mean);
-    own[1] = static_cast<T>(1 / std::sqrt(variance + p.eps));
+    p.statistics[(sample * p.groups) + (first / p.width)] = {
+        static_cast<T>(mean), static_cast<T>(1 / std::sqrt(variance + p.eps)), 1};
   }
   const Normalizer<T> normalizer(p, sample);
   apply_rows(table, out + (x - p.x),
@@ -202,6 +201,65 @@ void for_each_sample(const NormProblem<T>& p, const Visit& visit) {
                });
 }
 
+/// Calls `visit(offset, channel)` for each element of a group.
+template <class T, class Visit>
+void for_each_element(const NormProblem<T>& p, bool is_row_major, std::int64_t group,
+                      const Visit& visit) {
+  const std::int64_t start = group / p.groups * p.channels * p.positions;
+  const std::int64_t first = group % p.groups * p.width;
+  for (std::int64_t c = first; c < first + p.width; ++c) {
+    for (std::int64_t i = 0; i < p.positions; ++i)
+      visit(start + (is_row_major ? (c * p.positions) + i : (i * p.channels) + c), c);
+  }
+}
+
+/// Normalises a group again, slowly and in a better unit.
+template <class T>
+void normalize_again(const NormProblem<T>& p, bool is_row_major, std::int64_t group, T* y) {
+  const auto each = [&](const auto& visit) { for_each_element(p, is_row_major, group, visit); };
+  const T first = p.x[(group / p.groups * p.channels * p.positions) +
+                      (group % p.groups * (is_row_major ? p.size : p.width))];
+  const T unit = norm_unit<T>(1 / formula::Square()(double{p.statistics[group].scale}), first);
+  const auto offset = [&](std::int64_t at) {
+    return (double{p.x[at]} * unit) - (p.centred ? double{first} * unit : 0);
+  };
+  const auto mean_of = [&](const auto& term) {
+    Total<double> total{};
+    each([&](std::int64_t at, std::int64_t /*channel*/) { total += term(at); });
+    return total.value() / static_cast<double>(p.size);
+  };
+  const double mean = p.centred ? mean_of(offset) : 0;
+  const double scale = inverse_deviation_of(
+      mean_of([&](std::int64_t at) { return formula::Square()(offset(at) - mean); }), p.eps, unit);
+  p.statistics[group] = {static_cast<T>(mean), static_cast<T>(scale), unit};
+  each([&](std::int64_t at, std::int64_t c) {
+    y[at] = static_cast<T>(((offset(at) - mean) * scale * p.weight[c]) + p.bias[c]);
+  });
+}
+
+template <class T>
+void rescue_groups(const NormProblem<T>& p, bool is_row_major, std::int64_t begin, std::int64_t end,
+                   T* y) {
+  for (std::int64_t group = begin; group < end; ++group) {
+    // The usual range is the same for a variance and for its inverse.
+    if (norm_unit<T>(formula::Square()(double{p.statistics[group].scale}), 0) != 1)
+      normalize_again(p, is_row_major, group, y);
+  }
+}
+
+/// Multiplies each group of `t` by its unit.
+template <class T>
+void apply_units(const NormProblem<T>& p, const Tensor& t) {
+  for (std::int64_t group = 0; group < p.samples * p.groups; ++group) {
+    const T unit = p.statistics[group].unit;
+    if (unit == 1) continue;
+    for_each_element(p, t.is_contiguous(), group,
+                     [unit, values = address<T>(t)](std::int64_t at, std::int64_t /*channel*/) {
+                       values[at] *= unit;
+                     });
+  }
+}
+
 }  // namespace
 
 void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
@@ -209,14 +267,17 @@ void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor
   with_real(x.dtype(), [&]<class T>(T) {
     const NormProblem<T> p(norm, x, statistics);
     if (!x.is_contiguous())
-      return for_each_sample(
-          p, [&](std::int64_t sample) { normalize_table(p, sample, address<T>(y)); });
+      return for_each_sample(p, [&](std::int64_t sample) {
+        normalize_table(p, sample, address<T>(y));
+        rescue_groups(p, false, sample * p.groups, (sample + 1) * p.groups, address<T>(y));
+      });
     parallel_for(p.samples * p.groups, grain_for(2 * p.size),
                  [&](std::int64_t begin, std::int64_t end) {
                    const bool are_short = p.has_short_rows();
                    for (std::int64_t group = begin; group < end; group += are_short ? lanes<T> : 1)
                      are_short ? normalize_rows(p, group, end, address<T>(y))
                                : normalize_run(p, group, address<T>(y));
+                   rescue_groups(p, true, begin, end, address<T>(y));
                  });
   });
 }
@@ -225,7 +286,15 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
                                      const Tensor& statistics, const Tensor& dx,
                                      const Tensor& daffine) {
   with_real(x.dtype(), [&]<class T>(T) {
-    const NormProblem<T> p(norm, x, statistics);
+    NormProblem<T> p(norm, x, statistics);
+    const bool has_units = std::any_of(p.statistics, p.statistics + (p.samples * p.groups),
+                                       [](const GroupStatistics<T>& own) { return own.unit != 1; });
+    const Tensor scaled = has_units ? allocate_like(x, x.dtype()) : Tensor();
+    if (has_units) {
+      copy(x, scaled);
+      apply_units(p, scaled);
+      p.x = address<T>(scaled);
+    }
     // The affine gradients are summed over a few samples at a time, and then over those pieces.
     const std::int64_t each =
         x.is_contiguous() ? std::clamp<std::int64_t>(p.samples / 16, 1, 32) : 1;
@@ -256,6 +325,7 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
         table_gradient(p, sample, address<T>(g), address<T>(dx), sums_of(sample));
       });
     }
+    if (has_units) apply_units(p, dx);
     if (daffine.defined())
       reduce(Reducer::sum, partial, 0, view_of(daffine, {1, 2 * p.channels}, {2 * p.channels, 1}));
   });

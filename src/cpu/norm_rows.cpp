@@ -49,8 +49,7 @@ template <class T>
   });
   store(scale.data(), 1 / Eigen::internal::psqrt(variance + static_cast<T>(p.eps)));
   for (std::int64_t r = 0; r < rows.count; ++r) {
-    p.statistics[2 * (first + r)] = mean[r];
-    p.statistics[(2 * (first + r)) + 1] = scale[r];
+    p.statistics[first + r] = {mean[r], scale[r], 1};
     for_each_packet<T>(rows.size, [&, y = out + rows.start + (r * rows.size), w = p.weight,
                                    b = p.bias](std::int64_t i, auto n) {
       prepare_to_write(y + i);
@@ -64,9 +63,9 @@ template <class T>
 [[gnu::flatten]] void rows_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t end,
                                     const T* gradient, T* out, T* daffine) {
   const ShortRows<T> rows(p, first, end);
-  const T* const statistics = p.statistics + (2 * first);
+  const GroupStatistics<T>* const statistics = p.statistics + first;
   const auto normal = [&](std::int64_t r, std::int64_t i, auto n) {
-    return (rows.offset(r, i, n) - statistics[2 * r]) * statistics[(2 * r) + 1];
+    return (rows.offset(r, i, n) - statistics[r].mean) * statistics[r].scale;
   };
   const auto g = [&](std::int64_t r, std::int64_t i, auto n) {
     return load(gradient + rows.start + (r * rows.size) + i, n);
@@ -86,7 +85,7 @@ template <class T>
       dweight += g(r, i, n) * own;
       dbias += g(r, i, n);
       store(out + rows.start + (r * rows.size) + i,
-            (weighted(r, i, n) - level[r] - (own * along[r])) * statistics[(2 * r) + 1], n);
+            (weighted(r, i, n) - level[r] - (own * along[r])) * statistics[r].scale, n);
     }
     store(daffine + i, dweight, n);
     store(daffine + rows.size + i, dbias, n);

@@ -8,6 +8,13 @@
 namespace spool::cpu {
 
 template <class T>
+struct GroupStatistics {
+  T mean;   ///< Less the group's first value.
+  T scale;  ///< The inverse deviation.
+  T unit;
+};
+
+template <class T>
 struct NormProblem {
   NormProblem(const GroupNorm& norm, const Tensor& input, const Tensor& statistics)
       : samples(input.shape()[0]),
@@ -17,7 +24,7 @@ struct NormProblem {
         centred(norm.centred),
         eps(norm.eps),
         x(address<T>(input)),
-        statistics(address<T>(statistics)),
+        statistics(address<GroupStatistics<T>>(statistics)),
         weights(vector_or(norm.weight, input, 1)),
         biases(vector_or(norm.bias, input, 0)),
         weight(address<T>(weights)),
@@ -40,7 +47,7 @@ struct NormProblem {
   bool centred;
   double eps;
   const T* x;
-  T* statistics;
+  GroupStatistics<T>* statistics;
   Tensor weights, biases;
   const T* weight;
   const T* bias;

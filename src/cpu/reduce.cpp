@@ -4,6 +4,8 @@
 // thread count.
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "cpu/cpu_backend.hpp"
 #include "cpu/packet.hpp"
@@ -22,12 +24,28 @@ constexpr std::int64_t short_run = 16;
 /// How many pieces a long reduction with few results is cut into, to give threads work.
 constexpr std::int64_t long_pieces = 16;
 
+template <class T>
+bool are_finite(const T* values, std::int64_t count) {
+  Packet<T> poison{};
+  for_each_packet<T>(count, [&](std::int64_t i, auto n) { poison += load(values + i, n) * 0; });
+  return Eigen::internal::predux(poison) == 0;
+}
+
 struct Problem {
+  template <class T>
+  void write(std::int64_t begin, std::int64_t count, const T* results) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (overflowed != nullptr && !are_finite(results, count)) *overflowed = true;
+    }
+    output.write(begin, count, dtype_of<T>, results);
+  }
+
   Walk input;
   Walk output;
   std::int64_t outer = 1;
   std::int64_t rows = 1;
   std::int64_t inner = 1;
+  std::atomic<bool>* overflowed = nullptr;  ///< If given, it is set by a result that is not finite.
 };
 
 template <class T, class Combine>
@@ -152,7 +170,7 @@ void reduce_short(const Problem& p) {
         collect(r, next.data());
         combine_into<T, Combine>(results.data(), next.data(), count * p.inner);
       }
-      p.output.write(at * p.inner, count * p.inner, dtype_of<T>, results.data());
+      p.write(at * p.inner, count * p.inner, results.data());
     }
   });
 }
@@ -169,14 +187,14 @@ void reduce_short_lines(const Problem& p) {
       const std::int64_t count = std::min(step, end - at);
       combine_short_lines<T, Combine>(p.input.fetch(at * p.rows, count * p.rows, buffer.data()),
                                       count, p.rows, results.data());
-      p.output.write(at, count, dtype_of<T>, results.data());
+      p.write(at, count, results.data());
     }
   });
 }
 
 /// Writes `result_of(task, buffer)` for each of `tasks`.
 template <class T, class ResultOf>
-void for_each_result(const Walk& output, std::int64_t tasks, std::int64_t cost,
+void for_each_result(const Problem& p, std::int64_t tasks, std::int64_t cost,
                      const ResultOf& result_of) {
   parallel_for(tasks, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
     Block<T> buffer;
@@ -185,7 +203,7 @@ void for_each_result(const Walk& output, std::int64_t tasks, std::int64_t cost,
     for (std::int64_t first = begin; first < end; first += block_size) {
       const std::int64_t count = std::min(block_size, end - first);
       for (std::int64_t i = 0; i < count; ++i) results[i] = result_of(first + i, buffer.data());
-      output.write(first, count, dtype_of<Result>, results.data());
+      p.write(first, count, results.data());
     }
   });
 }
@@ -197,7 +215,7 @@ void reduce_pieces(const Problem& p, std::int64_t pieces) {
     const auto* const direct =
         static_cast<const T*>(p.input.in_place(0, p.outer * p.rows, dtype_of<T>));
     return for_each_result<T>(
-        p.output, p.outer * pieces, p.rows / pieces, [&](std::int64_t task, T* buffer) {
+        p, p.outer * pieces, p.rows / pieces, [&](std::int64_t task, T* buffer) {
           const auto fetch = [&](std::int64_t begin, std::int64_t count) -> const T* {
             return direct != nullptr ? direct + begin : p.input.fetch(begin, count, buffer);
           };
@@ -230,7 +248,7 @@ void reduce_pieces(const Problem& p, std::int64_t pieces) {
             combine_into<T, Combine>(results.data(), results.data() + ((fold - (fold / 2)) * width),
                                      fold / 2 * width);
           }
-          p.output.write((task / bands * p.inner) + column, width, dtype_of<T>, results.data());
+          p.write((task / bands * p.inner) + column, width, results.data());
         }
       });
 }
@@ -252,7 +270,7 @@ void reduce_rows(const Problem& p) {
     const Tensor partial = allocate({p.outer * long_pieces * p.inner}, dtype_of<T>, Device::cpu());
     const Walk between(partial, row_major(1));
     reduce_pieces<T, Combine>({p.input, between, p.outer, p.rows, p.inner}, long_pieces);
-    reduce_pieces<T, Combine>({between, p.output, p.outer, long_pieces, p.inner}, 1);
+    reduce_pieces<T, Combine>({between, p.output, p.outer, long_pieces, p.inner, p.overflowed}, 1);
   } else {
     reduce_pieces<T, Combine>(p, 1);
   }
@@ -292,7 +310,7 @@ std::int64_t find_in_line(const Walk& input, std::int64_t begin, std::int64_t le
 template <class T, class Combine>
 void find_extremes(const Problem& p) {
   if (p.inner == 1) {
-    return for_each_result<T>(p.output, p.outer, p.rows, [&](std::int64_t line, T* buffer) {
+    return for_each_result<T>(p, p.outer, p.rows, [&](std::int64_t line, T* buffer) {
       return find_in_line<T, Combine>(p.input, line * p.rows, p.rows, buffer);
     });
   }
@@ -359,18 +377,51 @@ Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool c
   return p;
 }
 
+/// The plain sum. Returns whether every result was finite.
+bool add_up(const Tensor& input, const Dims& dims, const Tensor& out) {
+  std::atomic<bool> overflowed = false;
+  Problem p = arrange(input, dims, out, false);
+  p.overflowed = &overflowed;
+  with_number(input.dtype(), [&]<class T>(T) { reduce_rows<T, formula::Add>(p); });
+  return !overflowed;
+}
+
 }  // namespace
+
+/// Adds twice: as the values are, and in a unit so small that no partial sum can overflow.
+void CpuBackend::average(const Tensor& input, const Dims& dims, double divisor, const Tensor& out) {
+  const DType dtype = arithmetic_type(input.dtype());
+  const auto apply = [&](const formula::Any& formula, std::initializer_list<Input> inputs,
+                         const Tensor& to) { elementwise(formula, dtype, inputs, to); };
+  const auto in_unit = [&](const Tensor& values, double unit) {
+    Tensor sums = allocate_like(out, dtype);
+    add_up(values, dims, sums);
+    apply(formula::Divide(), {{&sums, {}}, {nullptr, divisor * unit}}, sums);
+    return sums;
+  };
+  const double unit = std::ldexp(1, -2 - std::ilogb(input.numel() / out.numel()));
+  const Tensor shrunk = allocate_like(input, dtype);
+  apply(formula::Multiply(), {{&input, {}}, {nullptr, unit}}, shrunk);
+  const Tensor plain = in_unit(input, 1);
+  const Tensor careful = in_unit(shrunk, unit);
+  const Tensor is_finite = allocate_like(out, DType::boolean);
+  apply(formula::IsFinite(), {{&plain, {}}}, is_finite);
+  apply(formula::Where(), {{&is_finite, {}}, {&plain, {}}, {&careful, {}}}, out);
+}
 
 void CpuBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) {
   if (input.numel() == 0) {
     fill(0, out);
     return;
   }
+  if (reducer == Reducer::sum) {
+    if (!add_up(input, dims, out)) average(input, dims, 1, out);
+    return;
+  }
   const Problem p =
       arrange(input, dims, out, reducer == Reducer::argmax || reducer == Reducer::argmin);
   with_number(input.dtype(), [&]<class T>(T) {
     switch (reducer) {
-      case Reducer::sum: return reduce_rows<T, formula::Add>(p);
       case Reducer::max: return reduce_rows<T, formula::Maximum>(p);
       case Reducer::min: return reduce_rows<T, formula::Minimum>(p);
       case Reducer::argmax: return find_extremes<T, formula::Maximum>(p);

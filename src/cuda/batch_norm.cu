@@ -2,6 +2,7 @@
 // down one piece of the rows. Each direction is three kernels: one sums the pieces, in double; one
 // combines them for each channel; and one applies a line to each element.
 
+#include "core/norm_unit.hpp"
 #include "core/running_statistics.hpp"
 #include "cuda/array.hpp"
 #include "cuda/team.hpp"
@@ -37,7 +38,20 @@ struct Line {
   Array weight = {};
   Array bias = {};
   bool rectifies = false;
+  Array remainder = {};
+  Array unit = {};
 };
+
+Line line_of(const BatchStatistics& statistics, const Tensor& weight, const Tensor& bias,
+             bool rectifies) {
+  return {.mean = Array(statistics.mean),
+          .spread = Array(statistics.inverse_deviation),
+          .weight = Array(weight),
+          .bias = Array(bias),
+          .rectifies = rectifies,
+          .remainder = Array(statistics.remainder),
+          .unit = Array(statistics.unit)};
+}
 
 /// One pack of a line. The gradient applies it again, to see where ReLU was flat.
 template <class T>
@@ -47,6 +61,8 @@ struct LinePack {
       return vector.present() && count > 0 ? vector.load<T>(c, count) : pack_of(otherwise);
     };
     mean = load_or(line.mean, 0);
+    remainder = load_or(line.remainder, 0);
+    unit = load_or(line.unit, 1);
     spread = load_or(line.spread, 1);
     scale = load_or(line.weight, 1);
     shift = load_or(line.bias, 0);
@@ -55,8 +71,11 @@ struct LinePack {
           line.eps == 0 ? spread[i] : static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps));
   }
 
+  [[nodiscard]] __device__ T centred(int i, T x) const {
+    return (x * unit[i]) - mean[i] - remainder[i];
+  }
   [[nodiscard]] __device__ T before_relu(int i, T x) const {
-    return ((x - mean[i]) * scale[i]) + shift[i];
+    return (centred(i, x) * scale[i]) + shift[i];
   }
   [[nodiscard]] __device__ T output(int i, T x) const {
     return rectifies ? formula::Relu()(before_relu(i, x)) : before_relu(i, x);
@@ -65,7 +84,7 @@ struct LinePack {
     return rectifies ? formula::ReluGradient()(g, before_relu(i, x)) : g;
   }
 
-  Pack<T> mean, spread, scale, shift;
+  Pack<T> mean, remainder, unit, spread, scale, shift;
   bool rectifies;
 };
 
@@ -82,7 +101,7 @@ struct AddSums {
 };
 
 /// Writes `partial` [channels, pieces]. `a` is `g` if that is present, and otherwise d. The
-/// centres are the means of `line`.
+/// centres are the means of `line`, which without `g` are not yet in its units.
 template <class T>
 __global__ void sum_pieces(Table table, Array x, Line line, Array g, Sums* partial) {
   for (const std::int64_t pack : table.teams.results(table.packs)) {
@@ -95,7 +114,9 @@ __global__ void sum_pieces(Table table, Array x, Line line, Array g, Sums* parti
       const Pack<T> values = x.load<T>(at, count);
       const Pack<T> slopes = g.present() ? g.load<T>(at, count) : Pack<T>{};
       for (int i = 0; i < pack_size; ++i) {
-        const double d = static_cast<double>(values[i]) - own.mean[i];
+        const double centre = g.present() ? double{own.mean[i]} + own.remainder[i]
+                                          : double{own.mean[i]} * own.unit[i];
+        const double d = (double{values[i]} * own.unit[i]) - centre;
         const double a = g.present() ? own.through_relu(i, slopes[i], values[i]) : d;
         sums[i] = AddSums()(sums[i], {a, a * d});
       }
@@ -134,18 +155,42 @@ void sum_channels(const Tensor& x, const Line& line, const Tensor& g, const Fini
          address<Sums>(partial), finish);
 }
 
+__device__ double variance_of(Sums sums, double rows) {
+  return formula::Relu()((sums.weighted / rows) - formula::Square()(sums.plain / rows));
+}
+
+/// Only float64 can overflow the sums, so it alone needs its units before they are taken.
+struct FinishUnits {
+  __device__ void operator()(std::int64_t c, Sums sums) const {
+    unit.set(c, norm_unit<double>(variance_of(sums, rows) + eps, x.get<double>(c)));
+  }
+
+  double rows, eps;
+  Array x, unit;
+};
+
 /// The centre was the first row of x, so that a large mean cancels nothing.
 struct FinishStatistics {
   __device__ void operator()(std::int64_t c, Sums sums) const {
-    const double offset = sums.plain / rows;
-    const double batch_mean = x.get<double>(c) + offset;
-    const double variance = formula::Relu()((sums.weighted / rows) - (offset * offset));
-    mean.set(c, batch_mean);
-    inverse_deviation.set(c, 1 / Math<double>::sqrt(variance + eps));
+    const bool is_double = x.dtype == DType::float64;
+    const auto first = x.get<double>(c);
+    double offset = sums.plain / rows;
+    double variance = variance_of(sums, rows);
+    const double unit =
+        is_double ? line.unit.get<double>(c) : norm_unit<float>(variance + eps, first);
+    if (!is_double) {
+      offset *= unit;
+      variance *= unit * unit;
+    }
+    const double batch_mean = (first * unit) + offset;
+    line.unit.set(c, unit);
+    line.mean.set(c, batch_mean);
+    line.remainder.set(c, (first * unit) - line.mean.get<double>(c) + offset);
+    line.spread.set(c, inverse_deviation_of(variance, eps, unit));
     if (!running_mean.present()) return;
     auto kept_mean = running_mean.get<double>(c);
     auto kept_variance = running_var.get<double>(c);
-    running.update(kept_mean, kept_variance, batch_mean, variance);
+    running.update(kept_mean, kept_variance, batch_mean / unit, variance / unit / unit);
     next_mean.set(c, kept_mean);
     next_var.set(c, kept_variance);
   }
@@ -153,7 +198,8 @@ struct FinishStatistics {
   double rows, eps;
   RunningStatistics running;
   Array x, running_mean, running_var;
-  Array mean, inverse_deviation, next_mean, next_var;
+  Line line;
+  Array next_mean, next_var;
 };
 
 struct FinishGradients {
@@ -202,7 +248,8 @@ __global__ void input_gradient(Table table, Array x, Array g, Line line, Array d
       Pack<T> out = g.load<T>(at, count);
       for (int i = 0; i < pack_size; ++i) {
         const T passed = own.through_relu(i, out[i], values[i]);
-        out[i] = (passed - level[i] - ((values[i] - own.mean[i]) * slope[i])) * own.scale[i];
+        out[i] = (passed - level[i] - (own.centred(i, values[i]) * slope[i])) * own.scale[i] *
+                 own.unit[i];
       }
       dx.store(at, out, count);
     }
@@ -223,15 +270,19 @@ void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
   Line line = {Array(running_mean), Array(running_var), norm.eps,
                Array(weight),       Array(bias),        norm.rectifies};
   if (statistics != nullptr) {
-    line = {
-        Array(statistics->mean), Array(statistics->inverse_deviation), 0, line.weight, line.bias,
-        norm.rectifies};
-    sum_channels(
-        input, {Array(input)}, {},
-        FinishStatistics{static_cast<double>(table.rows), norm.eps,
-                         RunningStatistics(norm.momentum, table.rows, x.dtype()), Array(input),
-                         Array(running_mean), Array(running_var), line.mean, line.spread,
-                         Array(statistics->running_mean), Array(statistics->running_var)});
+    line = line_of(*statistics, weight, bias, norm.rectifies);
+    const auto rows = static_cast<double>(table.rows);
+    Line centres = {Array(input)};
+    if (x.dtype() == DType::float64) {
+      sum_channels(input, centres, {}, FinishUnits{rows, norm.eps, Array(input), line.unit});
+      centres.unit = line.unit;
+    }
+    const Array next_var(statistics->running_var);
+    sum_channels(input, centres, {},
+                 FinishStatistics{rows, norm.eps,
+                                  RunningStatistics(norm.momentum, table.rows, next_var.dtype),
+                                  Array(input), Array(running_mean), Array(running_var), line,
+                                  Array(statistics->running_mean), next_var});
   }
   with_real(x.dtype(), [&]<class T>(T) {
     launch(x.device(), normalize<T>, table.grid, table, Array(input), line, Array(y));
@@ -245,9 +296,7 @@ void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Ba
   const Tensor gradient = laid_out(g, channels_last(x.shape().size()));
   const Tensor weight = laid_out(norm.weight, row_major(1));
   const Tensor bias = laid_out(norm.bias, row_major(1));
-  const Line line = {
-      Array(statistics.mean), Array(statistics.inverse_deviation), 0, Array(weight), Array(bias),
-      norm.rectifies};
+  const Line line = line_of(statistics, weight, bias, norm.rectifies);
   sum_channels(input, line, gradient, FinishGradients{line.spread, Array(dweight), Array(dbias)});
   if (!dx.defined()) return;
   const Table table(x);

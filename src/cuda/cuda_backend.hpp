@@ -30,6 +30,7 @@ class CudaBackend final : public Backend {
   void random(const Draw& draw, const Tensor& out) override;
   // reduce.cu
   void reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) override;
+  void average(const Tensor& input, const Dims& dims, double divisor, const Tensor& out) override;
   // index.cu
   void gather(const Tensor& input, std::int64_t dim, const Tensor& index,
               const Tensor& out) override;

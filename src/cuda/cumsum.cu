@@ -11,13 +11,13 @@ namespace {
 
 /// `totals` is [outer, pieces, inner]. It is written if `out` is null, and otherwise read.
 template <class T>
-__global__ void add_up_pieces(const T* input, Lines lines, std::int64_t pieces, Total<T>* totals,
-                              T* out) {
+__global__ void add_up_pieces(const T* input, Lines lines, std::int64_t pieces,
+                              WideTotal<T>* totals, T* out) {
   for (const std::int64_t item : items(lines.outer * pieces * lines.inner)) {
     const std::int64_t piece = item / lines.inner % pieces;
     const std::int64_t line =
         (item / lines.inner / pieces * lines.length * lines.inner) + (item % lines.inner);
-    Total<T> total{};
+    WideTotal<T> total{};
     for (std::int64_t back = piece; out != nullptr && back > 0; --back)
       total = total + totals[item - (back * lines.inner)];
     const std::int64_t end = part_begin(lines.length, pieces, piece + 1);
@@ -40,10 +40,10 @@ void CudaBackend::cumsum(const Tensor& input, const Lines& lines, const Tensor& 
   const std::int64_t pieces =
       lines.length <= short_line ? 1 : std::min(root, ceil_div(enough_threads, count));
   with_number(out.dtype(), [&]<class T>(T) {
-    const Tensor totals = scratch<Total<T>>(pieces > 1 ? count * pieces : 1, out.device());
+    const Tensor totals = scratch<WideTotal<T>>(pieces > 1 ? count * pieces : 1, out.device());
     const auto run = [&](T* to) {
       launch(out.device(), add_up_pieces<T>, grid_for(count * pieces), address<T>(input), lines,
-             pieces, address<Total<T>>(totals), to);
+             pieces, address<WideTotal<T>>(totals), to);
     };
     if (pieces > 1) run(nullptr);
     run(address<T>(out));

@@ -1,6 +1,7 @@
 // Group norm and its relatives. A team takes one group of one sample, which stays in the cache
 // between its passes.
 
+#include "core/norm_unit.hpp"
 #include "cuda/cuda_backend.hpp"
 #include "cuda/team.hpp"
 
@@ -18,7 +19,7 @@ struct NormGroups {
         positions(x.shape()[2]),
         is_row_major(x.is_contiguous()),
         centred(norm.centred),
-        eps(static_cast<T>(norm.eps)),
+        eps(norm.eps),
         x(address<T>(x)),
         weight(norm.weight.defined() ? address<T>(norm.weight) : nullptr),
         bias(norm.bias.defined() ? address<T>(norm.bias) : nullptr),
@@ -41,8 +42,8 @@ struct NormGroups {
   }
 
   /// Values are taken around the group's first, so that a large mean cancels nothing.
-  [[nodiscard]] __device__ T offset(std::int64_t group, std::int64_t i) const {
-    return x[at(group, i)] - (centred ? x[at(group, 0)] : 0);
+  [[nodiscard]] __device__ T offset(std::int64_t group, std::int64_t i, T unit) const {
+    return (x[at(group, i)] * unit) - (centred ? x[at(group, 0)] * unit : 0);
   }
   [[nodiscard]] __device__ T weight_of(std::int64_t group, std::int64_t i) const {
     return weight != nullptr ? weight[channel(group, i)] : 1;
@@ -54,13 +55,27 @@ struct NormGroups {
     return teams.sum<T>(size_of(group), term) / static_cast<T>(channels * positions);
   }
 
+  struct Moments {
+    T mean;
+    T variance;
+  };
+
+  /// Those of a group's offsets. The whole block must call it.
+  [[nodiscard]] __device__ Moments moments(std::int64_t group, T unit) const {
+    const T centre =
+        centred ? mean(group, [&](std::int64_t i) { return offset(group, i, unit); }) : 0;
+    return {centre, mean(group, [&](std::int64_t i) {
+              return formula::Square()(offset(group, i, unit) - centre);
+            })};
+  }
+
   std::int64_t groups;  ///< Of one sample.
   std::int64_t count;
   std::int64_t channels;  ///< Of one group.
   std::int64_t positions;
   bool is_row_major;
   bool centred;
-  T eps;
+  double eps;
   const T* x;
   const T* weight;
   const T* bias;
@@ -71,18 +86,23 @@ struct NormGroups {
 template <class T>
 __global__ void normalize_groups(NormGroups<T> all, T* y) {
   for (const std::int64_t group : all.teams.results(all.count)) {
-    const T mean =
-        all.centred ? all.mean(group, [&](std::int64_t i) { return all.offset(group, i); }) : 0;
-    const T variance = all.mean(
-        group, [&](std::int64_t i) { return formula::Square()(all.offset(group, i) - mean); });
-    const T scale = 1 / Math<T>::sqrt(variance + all.eps);
+    const auto plain = all.moments(group, 1);
+    const T unit =
+        group < all.count ? norm_unit<T>(plain.variance + all.eps, all.x[all.at(group, 0)]) : 1;
+    // A team that needs no second look keeps step with its block as one that has no group.
+    const auto scaled = all.moments(unit != 1 ? group : all.count, unit);
+    const auto own = unit != 1 ? scaled : plain;
+    const T mean = own.mean;
+    const auto scale = static_cast<T>(inverse_deviation_of(own.variance, all.eps, unit));
     for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
-      y[all.at(group, i)] = ((all.offset(group, i) - mean) * scale * all.weight_of(group, i)) +
-                            (all.bias != nullptr ? all.bias[all.channel(group, i)] : 0);
+      y[all.at(group, i)] =
+          ((all.offset(group, i, unit) - mean) * scale * all.weight_of(group, i)) +
+          (all.bias != nullptr ? all.bias[all.channel(group, i)] : 0);
     }
     if (group >= all.count || !all.teams.leads()) continue;
-    all.statistics[2 * group] = mean;
-    all.statistics[(2 * group) + 1] = scale;
+    all.statistics[3 * group] = mean;
+    all.statistics[(3 * group) + 1] = scale;
+    all.statistics[(3 * group) + 2] = unit;
   }
 }
 
@@ -90,9 +110,10 @@ __global__ void normalize_groups(NormGroups<T> all, T* y) {
 template <class T>
 __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* terms) {
   for (const std::int64_t group : all.teams.results(all.count)) {
-    const T scale = group < all.count ? all.statistics[(2 * group) + 1] : 0;
+    const T scale = group < all.count ? all.statistics[(3 * group) + 1] : 0;
+    const T unit = group < all.count ? all.statistics[(3 * group) + 2] : 1;
     const auto normal = [&](std::int64_t i) {
-      return (all.offset(group, i) - all.statistics[2 * group]) * scale;
+      return (all.offset(group, i, unit) - all.statistics[3 * group]) * scale;
     };
     const auto weighted = [&](std::int64_t i) {
       return g[all.at(group, i)] * all.weight_of(group, i);
@@ -100,7 +121,7 @@ __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* term
     const T level = all.centred ? all.mean(group, weighted) : 0;
     const T along = all.mean(group, [&](std::int64_t i) { return weighted(i) * normal(i); });
     for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
-      dx[all.at(group, i)] = (weighted(i) - level - (normal(i) * along)) * scale;
+      dx[all.at(group, i)] = (weighted(i) - level - (normal(i) * along)) * scale * unit;
       if (terms != nullptr) terms[all.at(group, i)] = g[all.at(group, i)] * normal(i);
     }
   }

@@ -17,7 +17,7 @@ constexpr std::int64_t reduced_per_thread = 16;
 template <class T>
 struct Summing {
   using Number = T;
-  using State = Total<T>;
+  using State = WideTotal<T>;
 
   [[nodiscard]] __device__ State none() const { return {}; }
   [[nodiscard]] __device__ State one(T value, std::int64_t /*position*/) const {
@@ -25,8 +25,14 @@ struct Summing {
   }
   __device__ State operator()(State a, State b) const { return a + b; }
   __device__ void write(const Array& out, std::int64_t at, State total) const {
-    out.set(at, total.value());
+    if constexpr (std::is_floating_point_v<T>) {
+      out.set(at, total.over(divisor));
+    } else {
+      out.set(at, total.value());
+    }
   }
+
+  double divisor = 1;
 };
 
 /// Finds the first NaN, or else the first extreme value.
@@ -158,6 +164,12 @@ void CudaBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims,
         Searching<T>{reducer == Reducer::max || reducer == Reducer::argmax, gives_position});
   };
   is_floating_point(input.dtype()) ? search_in(0.0) : search_in(std::int64_t{0});
+}
+
+void CudaBackend::average(const Tensor& input, const Dims& dims, double divisor,
+                          const Tensor& out) {
+  const Problem p = arrange(input, dims, out, false);
+  with_real(input.dtype(), [&]<class T>(T) { run(out.device(), p, Summing<T>{divisor}); });
 }
 
 }  // namespace spool::cuda

@@ -25,7 +25,7 @@ void convert_all(const NamedParameters& keys, const Convert& convert) {
   std::unordered_map<Cell*, Tensor> values;
   for (const auto& [name, parameter] : keys) {
     Cell& cell = cell_of(parameter);
-    if (!values.contains(&cell)) values[&cell] = convert(cell.value);
+    if (!values.contains(&cell)) values[&cell] = convert(cell);
   }
   for (auto& [cell, value] : values) cell->value = std::move(value);
 }
@@ -136,7 +136,8 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
 
 void Module::to(Device device, Location where) {
   const Call call("to", where);
-  convert_all(every_key(), [&](const Tensor& value) {
+  convert_all(every_key(), [&](const Cell& cell) {
+    const Tensor& value = cell.value;
     const Tensor moved = value.to(device);
     // Filters that lay as one backend wants them are laid as the other does.
     const bool is_filters =
@@ -149,8 +150,9 @@ void Module::to(DType dtype, Location where) {
   const Call call("to", where);
   if (!is_floating_point(dtype))
     fail<DTypeError>(fmt::format("a module cannot be {}: parameters are floating-point", dtype));
-  convert_all(every_key(), [&](const Tensor& value) {
-    return is_floating_point(value.dtype()) ? value.to(dtype) : value;
+  convert_all(every_key(), [&](const Cell& cell) {
+    if (!is_floating_point(cell.value.dtype())) return cell.value;
+    return cell.value.to(cell.accumulates ? arithmetic_type(dtype) : dtype);
   });
 }
 

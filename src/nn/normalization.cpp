@@ -1,5 +1,6 @@
 #include "spool/nn/normalization.hpp"
 
+#include "core/cell.hpp"
 #include "nn/building.hpp"
 #include "ops/batch_norm.hpp"
 #include "ops/window.hpp"
@@ -81,7 +82,10 @@ ChannelNorm::ChannelNorm(std::int64_t num_features, const BatchNormLayerOptions&
                               ? buffer("num_batches_tracked", full({}, 0), where)
                               : Parameter()),
       num_features_(num_features),
-      options_(options) {}
+      options_(options) {
+  if (options.track_running_stats)
+    cell_of(running_mean).accumulates = cell_of(running_var).accumulates = true;
+}
 
 template <int Axes>
 BatchNormNd<Axes>::BatchNormNd(std::int64_t num_features, const BatchNormLayerOptions& options,

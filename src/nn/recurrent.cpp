@@ -72,7 +72,12 @@ State first_state(const Kind& kind, const RecurrentWeights& first, const Tensor&
                {"weight", weight},
                optional_arg("hidden state", given.h),
                optional_arg("cell state", given.c)});
-  if (!op.lowers()) op.require_same_floating_dtype();
+  const auto suits = [&](const Tensor& state) {
+    return !state.defined() || state.dtype() == weight.dtype() ||
+           state.dtype() == arithmetic_type(weight.dtype());
+  };
+  if (!op.lowers() && !(input.dtype() == weight.dtype() && suits(given.h) && suits(given.c)))
+    op.require_same_floating_dtype();
   const std::int64_t least_rank = layers > 0 ? 2 : 1;
   const char* layout =
       layers == 0 ? "[N, features]" : (batch_first ? "[N, L, features]" : "[L, N, features]");
@@ -109,10 +114,17 @@ Tensor run_layer(const Kind& kind, const RecurrentWeights& w, const Tensor& inpu
   const bool is_batched = input.dim() == 3;
   const auto in = [&](const Tensor& t) { return is_batched || !t.defined() ? t : t.unsqueeze(-2); };
   const auto out = [&](const Tensor& t) { return is_batched || !t.defined() ? t : t.squeeze(-2); };
-  const Unrolled result = kind.run({in(input), w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh,
-                                    in(state.h), in(state.c), reverse});
-  state = {out(result.hidden), out(result.cell)};
-  return out(result.outputs);
+  // A state takes steps too small for 16 bits, so such a layer runs in float32. What carries its
+  // memory to the next call stays so: the cell, or with none, the hidden state.
+  const DType dtype = w.weight_ih.dtype();
+  const bool is_narrow = element_size(dtype) == 2;
+  const auto wide = [&](const Tensor& t) { return is_narrow ? in_arithmetic_type(t) : t; };
+  const auto narrow = [&](const Tensor& t) { return is_narrow ? t.to(dtype) : t; };
+  const Unrolled result =
+      kind.run({wide(in(input)), wide(w.weight_ih), wide(w.weight_hh), wide(w.bias_ih),
+                wide(w.bias_hh), wide(in(state.h)), wide(in(state.c)), reverse});
+  state = {out(kind.has_cell ? narrow(result.hidden) : result.hidden), out(result.cell)};
+  return out(narrow(result.outputs));
 }
 
 State run_cell(const Kind& kind, const RecurrentWeights& w, const Tensor& input,

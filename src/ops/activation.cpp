@@ -114,7 +114,8 @@ Dims softmax_order(const Tensor& input, std::int64_t dim) {
 
 Tensor softmax_gradient(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
   if (is_followed(g) || is_followed(y)) {
-    return logarithm ? g - (exp(y) * sum(g, dim, {.keepdim = true}))
+    g = in_arithmetic_type(g);
+    return logarithm ? g - (exp(in_arithmetic_type(y)) * sum(g, dim, {.keepdim = true}))
                      : y * (g - sum(y * g, dim, {.keepdim = true}));
   }
   const Dims order = memory_order(y);

@@ -1,3 +1,4 @@
+#include <cfloat>
 #include <cmath>
 
 #include "core/dtype.hpp"
@@ -20,8 +21,30 @@ constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand
   return where(a < b, 0, where(a == b, g / 2, g));
 };
 
-/// In float32 at least, where that of a small float16 does not overflow.
-Tensor inverse(const Tensor& x, DType dtype) { return 1 / x.to(arithmetic_type(dtype)); }
+Tensor over(Tensor g, const Operand& divisor) {
+  const double inverse = divisor.tensor == nullptr ? 1 / divisor.number.to<double>() : 0;
+  return std::isnormal(inverse) ? chain(std::move(g), inverse)
+                                : chain_quotient(std::move(g), 1, divisor);
+}
+
+/// The gradient for the base of `out`, which is `x^y`.
+Tensor base_gradient(const Tensor& g, const Tensor& x, const Operand& exponent, const Tensor& out) {
+  const Tensor y = like(g, exponent);
+  const Tensor slope = chain(y, pow(like(g, x), y - 1));  // x^0 is flat, even at 0.
+  // A slope that has left the range, though the result has not, is also `y out / x`.
+  const auto is_normal = [least = slope.dtype() == DType::float64 ? DBL_MIN : FLT_MIN](
+                             const Tensor& t) { return isfinite(t) && abs(t.detach()) >= least; };
+  const Tensor is_lost = !is_normal(slope) && is_normal(like(g, out)) && y != 0;
+  return chain_quotient(chain(g, where(is_lost, y, 1)), where(is_lost, out, slope),
+                        where(is_lost, x, 1));
+}
+
+/// Refuses a number that every result would be raised to, or with a `side` of -1 lowered to, if the
+/// result cannot hold it.
+void require_reachable(const ElementwiseOp& op, const char* name, const Operand& bound, int side) {
+  if (bound.tensor == nullptr && side * bound.number.to<double>() > 0)
+    require_fits(name, bound.number, op.dtype());
+}
 
 /// `x` to one of the usual powers, which have short formulas; or else undefined.
 Tensor usual_power(const Tensor& x, double exponent) {
@@ -62,14 +85,9 @@ Tensor operator*(const Operand& a, const Operand& b) {
 Tensor operator/(const Operand& a, const Operand& b) {
   const ElementwiseOp op("div", {"a", a}, {"b", b});
   Tensor out = op.apply_keeping_operands(formula::Divide());
-  return op.record(out,
-                   rule({b},
-                        [](const Tensor& g, const Operand& b) {
-                          return b.tensor != nullptr ? chain(g, inverse(*b.tensor, g.dtype()))
-                                                     : chain(g, 1 / b.number.to<double>());
-                        }),
+  return op.record(out, rule({b}, over),
                    rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
-                     return chain(std::move(g), -out / b);
+                     return -chain_quotient(std::move(g), out, b);
                    }));
 }
 
@@ -99,27 +117,26 @@ Tensor pow(const Operand& input, const Operand& exponent) {
       return out;
   }
   Tensor out = op.apply_keeping_operands(formula::Power());
-  return op.record(out,
-                   rule({input, exponent},
-                        [](const Tensor& g, const Tensor& x, const Operand& exponent) {
-                          const Tensor y = like(g, exponent);
-                          return chain(g, chain(y, pow(x, y - 1)));  // x^0 is flat, even at 0.
-                        }),
+  return op.record(out, rule({input, exponent, out}, base_gradient),
                    rule({input, out}, [](const Tensor& g, const Operand& x, const Tensor& out) {
                      const Tensor base = like(g, x);
-                     return chain(g,
-                                  out * log(where(logical_and(base == 0, isfinite(out)), 1, base)));
+                     return chain_product(
+                         g, out, log(where(logical_and(base == 0, isfinite(out)), 1, base)));
                    }));
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("minimum", {"a", a}, {"b", b});
+  require_reachable(op, "a", a, -1);
+  require_reachable(op, "b", b, -1);
   Tensor out = op.apply_keeping_operands(formula::Minimum());
   return op.record(out, rule({b, a}, unless_less), rule({a, b}, unless_less));
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("maximum", {"a", a}, {"b", b});
+  require_reachable(op, "a", a, 1);
+  require_reachable(op, "b", b, 1);
   Tensor out = op.apply_keeping_operands(formula::Maximum());
   return op.record(out, rule({a, b}, unless_less), rule({b, a}, unless_less));
 }
@@ -139,6 +156,8 @@ Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Sc
     op.fail<ValueError>(fmt::format("min is {} and max is {}, so the range is empty",
                                     describe(low.number), describe(high.number)));
   }
+  require_reachable(op, "min", low, 1);
+  require_reachable(op, "max", high, -1);
   Tensor out = op.apply_keeping_operands(formula::Clamp());
   return op.record(out, rule({input, out}, [](const Tensor& g, const Tensor& x, const Tensor& out) {
                      return where(x == out, g, 0);
@@ -172,7 +191,7 @@ Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
       rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
       rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, w); }),
       rule({input, end}, [](const Tensor& g, const Operand& a, const Operand& b) {
-        return chain(g, like(g, b).expand(g.shape()) - like(g, a));
+        return chain_product(g, (like(g, b).expand(g.shape()) / 2) - (like(g, a) / 2), 2);
       }));
 }
 
@@ -201,8 +220,8 @@ Tensor sign(const TensorArg& input) {
 Tensor square(const TensorArg& input) {
   const ElementwiseOp op("square", input);
   Tensor out = op.apply_keeping_operands(formula::Square());
-  return op.record(out, rule({input}, [](const Tensor& g, const Tensor& x) {
-                     return chain(g, 2 * x.to(g.dtype()));
+  return op.record(out, rule({input}, [](Tensor g, const Tensor& x) {
+                     return chain_product(std::move(g), x, 2);
                    }));
 }
 

@@ -3,6 +3,7 @@
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
 #include "ops/channel_norm_op.hpp"
+#include "ops/range.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
@@ -17,10 +18,16 @@ constexpr std::size_t input_arg = 0;
 constexpr std::size_t weight_arg = 1;
 constexpr std::size_t bias_arg = 2;
 
+BatchStatistics room_for_statistics(const Tensor& x) {
+  const auto vector = [&] {
+    return allocate({x.shape()[1]}, arithmetic_type(x.dtype()), x.device());
+  };
+  return {vector(), vector(), vector(), vector(), {}, {}};
+}
+
 /// What the kernel gave, to the last bit, so that ReLU is flat in the same places.
 Tensor output_again(const Tensor& x, const BatchNorm& norm) {
-  const auto vector = [&] { return allocate({x.shape()[1]}, x.dtype(), x.device()); };
-  const BatchStatistics statistics = {vector(), vector(), {}, {}};
+  const BatchStatistics statistics = room_for_statistics(x);
   Tensor y = allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
   backend_for(x.device()).batch_norm(x, norm, &statistics, y);
   return y;
@@ -32,13 +39,13 @@ void differentiable_gradients(Step& step, const Tensor& input, const BatchNorm& 
   const Tensor x = input.to(arithmetic_type(input.dtype()));
   const Dims others = without(row_major(x.shape().size()), 1);
   const auto average = [&](const Tensor& t) { return mean(t, others, {.keepdim = true}); };
-  const Tensor centred = x - average(x);
-  const Tensor inverse_deviation = rsqrt(average(square(centred)) + norm.eps);
-  const Tensor normal = centred * inverse_deviation;
+  const Standardized standardized(x, others, true, norm.eps);
+  const Tensor& normal = standardized.values;
   Tensor g = step.gradient.to(x.dtype());
   if (norm.rectifies) g = where(output_again(x, norm) <= 0, 0, g);
   if (step.wants(input_arg)) {
-    const Tensor dx = (g - average(g) - (normal * average(g * normal))) * inverse_deviation;
+    const Tensor dx = (g - average(g) - (normal * average(g * normal))) *
+                      standardized.inverse_deviation * standardized.unit;
     step.give(input_arg, weight.defined() ? dx * per_channel(weight, x) : dx);
   }
   if (step.wants(weight_arg)) step.give(weight_arg, sum(g * normal, others));
@@ -65,9 +72,7 @@ void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
 Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
                 const Parameter* running_mean, const Parameter* running_var) {
   const Shape channels = input.shape()[1];
-  BatchStatistics statistics;
-  statistics.mean = op.allocate(channels, arithmetic_type(input.dtype()));
-  statistics.inverse_deviation = op.allocate(channels, arithmetic_type(input.dtype()));
+  BatchStatistics statistics = room_for_statistics(input);
   if (norm.running_mean.defined()) {
     statistics.running_mean = op.allocate(channels, norm.running_mean.dtype());
     statistics.running_var = op.allocate(channels, norm.running_var.dtype());
@@ -76,14 +81,17 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
   op.backend().batch_norm(input, norm, &statistics, out);
   const Tensor bias = norm.rectifies ? norm.bias : Tensor();  // Only ReLU's slope depends on it.
   Tensor result = op.record_jointly(
-      out, {input, norm.weight, bias, statistics.mean, statistics.inverse_deviation},
+      out,
+      {input, norm.weight, bias, statistics.mean, statistics.remainder,
+       statistics.inverse_deviation, statistics.unit},
       [eps = norm.eps, rectifies = norm.rectifies](Step& step) {
         const Tensor& x = step.saved[0];
         const BatchNorm used = {step.saved[1], step.saved[2], {}, {}, 0, eps, rectifies};
         if (is_followed(step.gradient) || is_followed(x) || is_followed(used.weight)) {
           differentiable_gradients(step, x, used);
         } else {
-          fused_gradients(step, x, used, {step.saved[3], step.saved[4], {}, {}});
+          fused_gradients(step, x, used,
+                          {step.saved[3], step.saved[4], step.saved[5], step.saved[6], {}, {}});
         }
       });
   if (norm.running_mean.defined()) {

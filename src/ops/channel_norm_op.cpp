@@ -17,10 +17,11 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
       norm{weight, bias, *running_mean.tensor, *running_var.tensor, options.momentum, options.eps} {
   require_floating("input", input);
   // Float32 vectors serve an input of 16 bits too, as mixed precision needs.
-  const auto is_wide = [](const Tensor& t) { return !t.defined() || t.dtype() == DType::float32; };
-  if (!(is_wide(weight) && is_wide(bias) && is_wide(norm.running_mean) &&
-        is_wide(norm.running_var)) ||
-      input.dtype() == DType::float64)
+  const auto suits = [&](const Tensor& t) {
+    return !t.defined() || t.dtype() == input.dtype() ||
+           t.dtype() == arithmetic_type(input.dtype());
+  };
+  if (!(suits(weight) && suits(bias) && suits(norm.running_mean) && suits(norm.running_var)))
     require_same_floating_dtype();
   if (input.dim() < 2)
     fail<ShapeError>(fmt::format("input has rank {}, but must be [N, C, ...]", input.dim()));
@@ -43,6 +44,12 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
     fail<ValueError>(
         "training updates the running statistics, but a plain Tensor cannot be updated",
         "pass Parameters, such as a module's buffers, or {} to keep none");
+  }
+  if (options.training && has_running &&
+      (element_size(norm.running_mean.dtype()) == 2 ||
+       element_size(norm.running_var.dtype()) == 2)) {
+    fail<DTypeError>("running statistics of 16 bits would round their small steps away",
+                     "keep running_mean and running_var float32, whatever the input is");
   }
 }
 

@@ -3,6 +3,7 @@
 #include "ops/class_target.hpp"
 #include "ops/elementwise_op.hpp"
 #include "ops/gathering.hpp"
+#include "ops/range.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/creation.hpp"
@@ -20,8 +21,14 @@ using Ignored = std::optional<std::int64_t>;
 Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                               Ignored ignored) {
   if (is_followed(g) || is_followed(logits)) {
-    const Tensor weight = ignored ? where(labels == *ignored, 0, g) : g;
-    return chain(weight.unsqueeze(1), softmax(logits, 1) - is_label(labels, logits));
+    Tensor weight = g.unsqueeze(1);
+    Tensor x = in_arithmetic_type(logits);
+    if (ignored) {
+      const Tensor is_hidden = (labels == *ignored).unsqueeze(1);
+      weight = where(is_hidden, 0, weight);
+      x = where(is_hidden, 0, x);
+    }
+    return chain(weight, softmax(x, 1) - is_label(labels, logits));
   }
   Tensor out = allocate(logits.shape(), logits.dtype(), logits.device(),
                         channels_last(logits.shape().size()));
@@ -54,6 +61,39 @@ void require_choice(const Op& op, const Tensor& input) {
                       "give the model two outputs, or use a binary loss on the one");
 }
 
+/// The logits, cleared where they are hidden. `entropies` by itself needs no help with that.
+Tensor shown_logits(const Tensor& input, const ClassTarget& truth, bool is_smoothed = false) {
+  if (!is_smoothed && !truth.shares.defined() && !truth.weight.defined()) return input;
+  return cleared(input, truth.hidden(is_smoothed), harmless_logits);
+}
+
+/// `is_hidden`, which may be undefined, and also the whole of each class that is not `counted`.
+Tensor with_classes(const Tensor& is_hidden, const Tensor& counted, const Tensor& input) {
+  if (!counted.defined()) return is_hidden;
+  const Tensor classes = (counted == 0).reshape(only_along(input.dim(), 1, counted.numel()));
+  return is_hidden.defined() ? is_hidden || classes : classes;
+}
+
+/// The loss of each class of `guess` and `truth` [N, C, ...].
+Tensor dice_of_classes(Tensor guess, Tensor truth, const DiceOptions& options) {
+  const Dims others = without(row_major(guess.shape().size()), 1);
+  if (options.squared && options.smooth == 0) {
+    // Nothing else would outweigh squares that underflow, and a common factor changes no score.
+    const Tensor unit =
+        unit_for(amax(maximum(guess.detach(), truth.detach()), others, {.keepdim = true}));
+    guess *= unit;
+    truth *= unit;
+  }
+  const auto size_of = [&](const Tensor& t) {
+    return sum(options.squared ? square(t) : t, others);
+  };
+  const Tensor total = size_of(guess) + size_of(truth) + options.smooth;
+  // Without smoothing, a class that is neither present nor predicted would be 0 / 0.
+  const Tensor score =
+      ((2 * sum(guess * truth, others)) + options.smooth) / where(total == 0, 1, total);
+  return where(total == 0, 0, 1 - score);
+}
+
 /// Whether this is one sample with no batch dim.
 bool is_one_row(const Tensor& input, const Tensor& target) {
   return input.dim() == 1 && (target.dim() == 0 || target.shape() == input.shape());
@@ -75,14 +115,15 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
 
   const bool is_soft = truth.shares.defined();
-  const Tensor surprise = is_soft || smoothing > 0 ? -log_softmax(op.widened(input), 1) : Tensor();
+  const Tensor x = shown_logits(input, truth, smoothing > 0);
+  const Tensor surprise = is_soft || smoothing > 0 ? -log_softmax(op.widened(x), 1) : Tensor();
   Tensor losses = is_soft ? truth.total(truth.shares, surprise)
-                          : truth.weighed(entropies(input, target, options.ignore_index));
+                          : truth.weighed(entropies(x, target, options.ignore_index));
   if (smoothing > 0) {
     const Tensor kept = truth.kept.defined() ? op.widened(truth.kept).unsqueeze(1)
                                              : ones({}, {surprise.dtype(), op.device()});
     losses = ((1 - smoothing) * losses) +
-             (truth.total(kept, surprise) * (smoothing / static_cast<double>(input.size(1))));
+             truth.total(kept * (smoothing / static_cast<double>(input.size(1))), surprise);
   }
   return op.reduced(std::move(losses), truth.counted);
 }
@@ -96,12 +137,14 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllOptions& opt
   require_classes(op, input);
   require_choice(op, input);
   const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
-  require_log_probabilities(op, "input", input,
+  const Tensor x =
+      cleared(input, with_classes(truth.hidden(), truth.weight, input), harmless_logarithms);
+  require_log_probabilities(op, "input", x,
                             "pass log_softmax(input, 1), or give the scores to cross_entropy");
 
   if (truth.shares.defined())
-    return op.reduced(-truth.total(truth.shares, op.widened(input)), truth.counted);
-  Tensor losses = -op.widened(gathered(input, 1, truth.index().unsqueeze(1))).squeeze(1);
+    return op.reduced(-truth.total(truth.shares, op.widened(x)), truth.counted);
+  Tensor losses = -op.widened(gathered(x, 1, truth.index().unsqueeze(1))).squeeze(1);
   if (truth.kept.defined()) losses = spool::where(truth.kept, losses, 0);
   return op.reduced(truth.weighed(losses), truth.counted);
 }
@@ -116,12 +159,13 @@ Tensor focal_loss(const Tensor& input, const Tensor& target, const FocalOptions&
   op.require_not_negative("gamma", options.gamma);
   const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
 
+  const Tensor x = shown_logits(input, truth);
   const auto focused = [&](const Tensor& surprise) {
     return surprise * focusing(-expm1(-surprise), options.gamma);
   };
   return op.reduced(truth.shares.defined()
-                        ? truth.total(truth.shares, focused(-log_softmax(op.widened(input), 1)))
-                        : truth.weighed(focused(entropies(input, target, options.ignore_index))),
+                        ? truth.total(truth.shares, focused(-log_softmax(op.widened(x), 1)))
+                        : truth.weighed(focused(entropies(x, target, options.ignore_index))),
                     truth.counted);
 }
 
@@ -146,22 +190,17 @@ Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& o
     if (hard.kept.defined()) counted = hard.kept.unsqueeze(1);
     if (hard.kept.defined()) truth *= counted;
   }
-  require_probabilities(op, "input", input, "pass softmax(logits, 1) or sigmoid(logits)");
-
-  const Tensor guess = counted.defined() ? op.widened(input) * counted : op.widened(input);
-  const Dims others = without(row_major(input.shape().size()), 1);
-  const auto size_of = [&](const Tensor& t) {
-    return sum(options.squared ? square(t) : t, others);
-  };
-  const Tensor total = size_of(guess) + size_of(truth) + options.smooth;
-  // Without smoothing, a class that is neither present nor predicted would be 0 / 0.
-  const Tensor score =
-      ((2 * sum(guess * truth, others)) + options.smooth) / spool::where(total == 0, 1, total);
-  const Tensor losses = spool::where(total == 0, 0, 1 - score);
   const std::int64_t ignored = options.ignore_index.value_or(-1);
-  if (input.size(1) == 1 || ignored < 0 || ignored >= input.size(1)) return op.reduced(losses);
-  const Tensor is_scored = arange(input.size(1), {.device = op.device()}) != ignored;
-  return op.reduced(losses * is_scored, is_scored);
+  const Tensor is_scored = input.size(1) > 1 && ignored >= 0 && ignored < input.size(1)
+                               ? arange(input.size(1), {.device = op.device()}) != ignored
+                               : Tensor();
+  const Tensor p =
+      cleared(input, with_classes(counted.defined() ? counted == 0 : Tensor(), is_scored, input),
+              harmless_probabilities);
+  require_probabilities(op, "input", p, "pass softmax(logits, 1) or sigmoid(logits)");
+  const Tensor losses =
+      dice_of_classes(counted.defined() ? op.widened(p) * counted : op.widened(p), truth, options);
+  return is_scored.defined() ? op.reduced(losses * is_scored, is_scored) : op.reduced(losses);
 }
 
 }  // namespace spool

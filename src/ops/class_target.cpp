@@ -2,6 +2,7 @@
 
 #include "ops/elementwise_op.hpp"
 #include "ops/gathering.hpp"
+#include "ops/range.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -66,6 +67,17 @@ ClassTarget::ClassTarget(const LossOp& op, const Tensor& input, const Tensor& ta
   if (!weight.defined()) return;
   counted = gathered(this->weight, 0, index().reshape({labels.numel()})).reshape(labels.shape());
   if (ignored) counted *= kept;
+  if (op.reduction() != Reduction::mean || counted.numel() == 0) return;
+  const Tensor unit = unit_for(amax(counted.detach()));
+  counted *= unit;
+  this->weight *= unit;
+}
+
+Tensor ClassTarget::hidden(bool is_smoothed) const {
+  if (is_smoothed || !weight.defined()) return kept.defined() ? (kept == 0).unsqueeze(1) : Tensor();
+  if (!shares.defined()) return (counted == 0).unsqueeze(1);
+  const Tensor has_weight = (weight != 0).reshape(only_along(shares.dim(), 1, weight.numel()));
+  return !any(shares != 0 && has_weight, 1, {.keepdim = true});
 }
 
 Tensor ClassTarget::index() const {

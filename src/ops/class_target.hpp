@@ -22,11 +22,14 @@ struct ClassTarget {
   /// At each position, `terms` [N, C, ...] summed over the classes, times `amounts` (which
   /// broadcast to them) and the classes' weights. A term whose factor is 0 may be infinite.
   Tensor total(const Tensor& amounts, const Tensor& terms) const;
+  /// [N, 1, ...]: the positions that count for nothing. Undefined if there can be none. With label
+  /// smoothing, one whose own class has no weight still counts through the others.
+  Tensor hidden(bool is_smoothed = false) const;
 
   Tensor labels;   ///< Undefined if the target has the input's shape,
   Tensor shares;   ///< which is then here.
   Tensor kept;     ///< [N, ...]: how far each position is not ignored. Undefined if none is.
-  Tensor weight;   ///< [C], widened.
+  Tensor weight;   ///< [C], widened. In a mean over labels, it is scaled to a size near 1.
   Tensor counted;  ///< [N, ...]: how much each position counts in a mean. Undefined if all count 1.
 };
 

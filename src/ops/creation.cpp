@@ -1,5 +1,7 @@
 #include "spool/ops/creation.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/backend.hpp"
@@ -44,6 +46,40 @@ double count_steps(Scalar start, Scalar end, Scalar step, bool integers) {
   if (span != 0 && (span < 0) != (stride < 0)) return -1;
   const __int128_t count = (span / stride) + (span % stride != 0 ? 1 : 0);
   return static_cast<double>(count);
+}
+
+[[noreturn]] void refuse_positions(Scalar first, Scalar last, Scalar step, DType dtype) {
+  fail<ValueError>(
+      fmt::format("{} cannot hold the positions from {} to {} in steps of {}", dtype,
+                  describe(first), describe(last), describe(step)),
+      {.fix = "make them in a wider dtype, and convert only what is computed from them"});
+}
+
+/// Refuses integers that a floating-point `dtype` would round. Gaps widen with size, so if it holds
+/// the two at each end, it holds all.
+void require_exact(std::int64_t first, std::int64_t step, std::int64_t count, DType dtype) {
+  const auto at = [&](std::int64_t i) {
+    return first + (__int128_t{step} * std::clamp<std::int64_t>(i, 0, count - 1));
+  };
+  for (const __int128_t value : {at(0), at(1), at(count - 2), at(count - 1)}) {
+    const auto size = static_cast<std::uint64_t>(value < 0 ? -value : value);
+    if (64 - std::countl_zero(size) - std::countr_zero(size) > precision_of(dtype).digits)
+      refuse_positions(first, static_cast<std::int64_t>(at(count - 1)), step, dtype);
+  }
+}
+
+/// Refuses reals so close that `dtype` could round two of them to one.
+void require_distinct(double first, double last, double step, DType dtype) {
+  if (!is_floating_point(dtype)) {
+    if (std::abs(step) < 1) refuse_positions(first, last, step, dtype);
+    return;
+  }
+  const Precision precision = precision_of(dtype);
+  const double size = std::nextafter(std::max({std::abs(first), std::abs(last), DBL_MIN}), 0);
+  const double gap =
+      std::max(std::ldexp(1, std::ilogb(size) + 1 - precision.digits), precision.smallest);
+  const bool are_ties = std::abs(step) == gap && std::abs(std::fmod(first, gap)) == gap / 2;
+  if (std::abs(step) < gap || are_ties) refuse_positions(first, last, step, dtype);
 }
 
 }  // namespace
@@ -103,14 +139,18 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   const Call call("linspace", where);
   const DType dtype = options.dtype.value_or(DType::float32);
   if (steps < 0) fail<ValueError>(fmt::format("steps is {}, but may not be negative", steps));
-  if (!std::isfinite(end - start))
+  if (!std::isfinite(start) || !std::isfinite(end))
     fail<ValueError>(fmt::format("the range from {} to {} is not finite", start, end));
   if (dtype == DType::boolean) fail<DTypeError>("a range cannot be boolean");
   require_fits("start", start, dtype);
   require_fits("end", end, dtype);
-  // Each half counts from its own end, so that both ends are exact.
+  // Each half counts from its own end, so that both ends are exact, and two need no step.
+  const auto gaps = static_cast<double>(steps - 1);
+  double step = steps > 2 ? (end - start) / gaps : 0;
+  if (std::isinf(step)) step = (end / gaps) - (start / gaps);
+  if (steps > 1 && start != end && is_floating_point(dtype))
+    require_distinct(start, end, steps > 2 ? step : end - start, dtype);
   const Tensor out = allocate({steps}, dtype, options.device);
-  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
   const std::int64_t later = steps / 2;
   const Tensor backwards = allocate({later}, dtype, options.device);
   Backend& backend = backend_for(options.device);
@@ -134,7 +174,14 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   }
   if (count > 0 && !(integers && dtype == DType::int64)) {
     require_fits("start", start, dtype);
-    require_fits("the last value", start.to<double>() + ((count - 1) * step.to<double>()), dtype);
+    const double last = start.to<double>() + ((count - 1) * step.to<double>());
+    require_fits("the last value", last, dtype);
+    if (integers && is_floating_point(dtype)) {
+      require_exact(start.to<std::int64_t>(), step.to<std::int64_t>(),
+                    static_cast<std::int64_t>(count), dtype);
+    } else if (count > 1) {
+      require_distinct(start.to<double>(), last, step.to<double>(), dtype);
+    }
   }
   Tensor out = allocate({static_cast<std::int64_t>(count)}, dtype, options.device);
   backend_for(options.device).arange(start, step, out);

@@ -1,7 +1,10 @@
 // Losses that measure how far each element is from its target.
 
+#include <cmath>
+
 #include "ops/elementwise_op.hpp"
 #include "ops/loss_op.hpp"
+#include "ops/range.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/elementwise.hpp"
 
@@ -11,9 +14,19 @@ using namespace detail;
 
 namespace {
 
-Tensor difference(const LossOp& op, const Tensor& input, const Tensor& target) {
+/// The loss whose terms are `terms(input - target, 1)`. Given `scale` times the difference, and
+/// `scale`, they must be `scale^degree` times as large: a mean may fit though a term does not.
+template <class Terms>
+Tensor distance_loss(const LossOp& op, const Tensor& input, const Tensor& target, int degree,
+                     const Terms& terms) {
   op.require_same_shape();
-  return op.widened(input) - op.widened(target);
+  const Tensor x = op.widened(input);
+  const Tensor t = op.widened(target);
+  const Tensor plain = op.combined(terms(x - t, 1));
+  if (!op.is_mean() || is_known_finite(plain)) return op.narrowed(plain);
+  const double scale = std::ldexp(0.5, -std::ilogb(x.numel()) / 2);
+  const Tensor scaled = op.combined(terms((x * scale) - (t * scale), scale));
+  return op.narrowed(where(isfinite(plain), plain, scaled / std::pow(scale, degree)));
 }
 
 }  // namespace
@@ -21,24 +34,26 @@ Tensor difference(const LossOp& op, const Tensor& input, const Tensor& target) {
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options,
                 Location where) {
   const LossOp op("mse_loss", where, input, target, options.reduction);
-  return op.reduced(square(difference(op, input, target)));
+  return distance_loss(op, input, target, 2,
+                       [](Tensor d, double /*scale*/) { return square(std::move(d)); });
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options,
                Location where) {
   const LossOp op("l1_loss", where, input, target, options.reduction);
-  return op.reduced(abs(difference(op, input, target)));
+  return distance_loss(op, input, target, 1,
+                       [](Tensor d, double /*scale*/) { return abs(std::move(d)); });
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1Options& options,
                       Location where) {
   const LossOp op("smooth_l1_loss", where, input, target, options.reduction);
-  const double beta = options.beta;
-  op.require_not_negative("beta", beta);
-  const Tensor d = difference(op, input, target);
-  const Tensor size = abs(d);
-  return op.reduced(
-      beta == 0 ? size : spool::where(size < beta, square(d) / (2 * beta), size - (beta / 2)));
+  op.require_not_negative("beta", options.beta);
+  return distance_loss(op, input, target, 1, [&](const Tensor& d, double scale) {
+    const double beta = options.beta * scale;
+    const Tensor size = abs(d);
+    return beta == 0 ? size : spool::where(size < beta, (d / beta) * (d / 2), size - (beta / 2));
+  });
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options,

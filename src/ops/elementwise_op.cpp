@@ -1,11 +1,13 @@
 #include "ops/elementwise_op.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "autograd/numerics.hpp"
 #include "autograd/shortcut.hpp"
 #include "core/dtype.hpp"
+#include "spool/ops/elementwise.hpp"
 
 namespace spool::detail {
 namespace {
@@ -45,6 +47,19 @@ bool needs_range(const formula::Any& formula) {
     return (std::holds_alternative<F>(formula) || ...);
   }(Exp(), Expm1(), Log(), Log1p(), Log2(), Log10(), Power(), Square(), Rsqrt(), Tan(), Asin(),
          Acos(), Sinh(), Cosh(), Softplus(), Sigmoid());
+}
+
+/// Whether `operand` would lose its meaning in an op on a floating `dtype` narrower than float64.
+bool needs_float64(const Argument& operand, DType dtype, bool is_predicate) {
+  if (operand.tensor != nullptr) {
+    const DType own = operand.tensor->dtype();
+    return is_predicate ? own == DType::int32 || own == DType::int64 : own == DType::float64;
+  }
+  const auto number = operand.number.to<double>();
+  if (!is_predicate) return !is_in_range(number, dtype);
+  // A comparison rounds its numbers as its tensors were, but never to 0 or an infinity.
+  return overflows(number, dtype) ||
+         (number != 0 && std::abs(number) <= precision_of(dtype).smallest / 2);
 }
 
 /// Whether broadcasting to `result` repeats the elements of `shape`.
@@ -133,11 +148,15 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
   const DType dtype = widens ? DType::float32 : dtype_;
   const DType result = kind == formula::Kind::predicate ? DType::boolean : dtype;
 
+  DType computed = dtype;
+  const bool can_widen = is_floating_point(dtype) && dtype != DType::float64;
   std::array<Input, 3> inputs;
   Tensor* reused = nullptr;
   const Tensor* model = nullptr;  // The operand whose layout the result follows.
   for (std::size_t i = 0; i < count_; ++i) {
     const Argument& operand = *operands_[i];
+    if (can_widen && needs_float64(operand, dtype, kind == formula::Kind::predicate))
+      computed = DType::float64;
     inputs[i].tensor = operand.tensor;
     if (operand.tensor == nullptr) inputs[i].number = operand.number;
     if (operand.tensor == nullptr || operand.tensor->shape() != shape_) continue;
@@ -149,21 +168,52 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
   }
 
   if (reused != nullptr) {
-    backend().elementwise(formula, dtype, std::span(inputs).first(count_), *reused);
+    backend().elementwise(formula, computed, std::span(inputs).first(count_), *reused);
     TensorAccess::set_identity(*reused, {});
     return std::move(*reused);
   }
   Tensor out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
-  backend().elementwise(formula, dtype, std::span(inputs).first(count_), out);
+  backend().elementwise(formula, computed, std::span(inputs).first(count_), out);
   return out;
 }
 
 Tensor chain(const Operand& g, const Operand& derivative) {
-  if (Tensor out = shortcut(formula::Chain(), g, derivative); out.defined()) return out;
+  if (derivative.tensor != nullptr || is_in_range(derivative.number.to<double>(), DType::float32)) {
+    if (Tensor out = shortcut(formula::Chain(), g, derivative); out.defined()) return out;
+  }
   const ElementwiseOp op("chain", {"gradient", g}, {"derivative", derivative});
   Tensor out = op.apply_keeping_operands(formula::Chain());
   const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
   return op.record(out, rule({derivative}, times), rule({g}, times));
+}
+
+Tensor chain_product(const Operand& g, const Operand& a, const Operand& b) {
+  const ElementwiseOp op("chain", {"gradient", g}, {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::ChainProduct());
+  const auto times = [](Tensor h, const Tensor& g, const Operand& other) {
+    return chain(chain(std::move(h), in_arithmetic_type(g)), other);
+  };
+  return op.record(out,
+                   rule({a, b}, [](Tensor h, const Operand& a,
+                                   const Operand& b) { return chain_product(std::move(h), a, b); }),
+                   rule({g, b}, times), rule({g, a}, times));
+}
+
+Tensor chain_quotient(const Operand& g, const Operand& a, const Operand& b) {
+  const ElementwiseOp op("chain", {"gradient", g}, {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::ChainQuotient());
+  return op.record(
+      out,
+      rule({a, b}, [](Tensor h, const Operand& a,
+                      const Operand& b) { return chain_quotient(std::move(h), a, b); }),
+      rule({g, b},
+           [](Tensor h, const Tensor& g, const Operand& b) {
+             return chain_quotient(chain(std::move(h), in_arithmetic_type(g)), 1, b);
+           }),
+      rule({g, a, b}, [](Tensor h, const Tensor& g, const Operand& a, const Tensor& b) {
+        return -chain_quotient(chain(std::move(h), in_arithmetic_type(g)),
+                               a / in_arithmetic_type(b), b);
+      }));
 }
 
 Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
@@ -177,8 +227,9 @@ Tensor unary(const char* name, const TensorArg& input, const formula::Any& formu
 
 Tensor like(const Tensor& g, const Operand& operand) {
   const DType dtype = arithmetic_type(g.dtype());
-  return operand.tensor != nullptr ? operand.tensor->to(dtype)
-                                   : full({}, operand.number, {dtype, g.device()});
+  if (operand.tensor != nullptr) return operand.tensor->to(dtype);
+  const bool fits = is_in_range(operand.number.to<double>(), dtype);
+  return full({}, operand.number, {fits ? dtype : DType::float64, g.device()});
 }
 
 }  // namespace spool::detail

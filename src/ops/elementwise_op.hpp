@@ -46,6 +46,9 @@ class ElementwiseOp : public Op {
 /// `g * derivative`, except that it is exactly 0 wherever `g` is, even if the derivative is
 /// infinite or NaN. Its own derivatives are those of a plain product.
 Tensor chain(const Operand& g, const Operand& derivative);
+/// The same for the derivatives `a * b` and `a / b`, which themselves need not be in range.
+Tensor chain_product(const Operand& g, const Operand& a, const Operand& b);
+Tensor chain_quotient(const Operand& g, const Operand& a, const Operand& b);
 
 /// A whole op of one operand, whose derivative is `slope(input)`. That is given at least float32.
 Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,

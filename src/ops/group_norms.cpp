@@ -6,6 +6,7 @@
 
 #include "ops/channel_norm_op.hpp"
 #include "ops/fused.hpp"
+#include "ops/range.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -18,9 +19,8 @@ namespace {
 /// From the input, the weight and the bias.
 Tensor composed_norm(const GroupNorm& norm, const Tensors& inputs) {
   const Tensor& x = inputs[0];
-  Tensor y = x.reshape({x.size(0), norm.groups, -1});
-  if (norm.centred) y = y - mean(y, 2, {.keepdim = true});
-  y = (y * rsqrt(mean(square(y), 2, {.keepdim = true}) + norm.eps)).reshape(x.shape());
+  Tensor y = Standardized(x.reshape({x.size(0), norm.groups, -1}), 2, norm.centred, norm.eps)
+                 .values.reshape(x.shape());
   if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
   return inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y;
 }
@@ -60,7 +60,7 @@ Tensor normalized(const char* name, const Tensor& input, const Shape& shape, Gro
   const Op op(name, Location::unknown(),
               {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
   Tensor y = allocate_like(x, x.dtype());
-  const Tensor statistics = op.allocate({shape[0], norm.groups, 2}, x.dtype());
+  const Tensor statistics = op.allocate({shape[0], norm.groups, 3}, x.dtype());
   op.backend().group_norm(norm, x, statistics, y);
   return op
       .record_jointly(y, {x, norm.weight, norm.bias, statistics},

@@ -1,7 +1,9 @@
 #include "ops/loss_op.hpp"
 
+#include <algorithm>
 #include <cmath>
 
+#include "ops/range.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -37,23 +39,30 @@ void LossOp::require_not_negative(const char* name, double option) const {
     fail<ValueError>(fmt::format("{} is {}, but must be 0 or more", name, option));
 }
 
-Tensor LossOp::reduced(Tensor losses, const Tensor& counted) const {
-  const bool is_mean = reduction_ == Reduction::mean || reduction_ == Reduction::batchmean;
-  if (is_mean && losses.numel() == 0) {
+Tensor LossOp::combined(Tensor losses, const Tensor& counted) const {
+  if (!is_mean()) return reduction_ == Reduction::none ? std::move(losses) : sum(losses);
+  if (losses.numel() == 0) {
     fail<ValueError>("the batch is empty, so it has no mean",
                      "skip it, or pass {.reduction = Reduction::sum}");
   }
   const std::int64_t count =
       reduction_ == Reduction::batchmean && losses.dim() > 0 ? losses.size(0) : losses.numel();
-  if (reduction_ != Reduction::none) losses = sum(losses);
-  if (reduction_ == Reduction::mean && counted.defined()) {
-    const Tensor total = sum(counted);
-    const Tensor is_none = total == 0;
-    losses = where(is_none, 0, losses) / where(is_none, 1, total);
-  } else if (is_mean) {
-    losses = std::move(losses) / count;
-  }
-  return raises() ? losses : losses.to(input_.dtype());
+  if (reduction_ != Reduction::mean || !counted.defined())
+    return divided_sum(losses, {}, static_cast<double>(count));
+  // Both sums are divided by a power of two near the count, so that the first fits.
+  const double divisor = std::ldexp(4, std::ilogb(count));
+  const Tensor total = widened(sum(counted)) / divisor;
+  const Tensor is_none = total == 0;
+  return where(is_none, 0, divided_sum(losses, {}, divisor)) / where(is_none, 1, total);
+}
+
+Tensor cleared(const Tensor& t, const Tensor& is_hidden, Range harmless) {
+  if (!is_hidden.defined() || t.dtype() == DType::boolean) return t;
+  const double largest = largest_finite(t.dtype());
+  const double least = std::max(harmless.least, -largest);
+  const double most = std::min(harmless.most, largest);
+  if (is_known_within(t, least, most)) return t;
+  return where(is_hidden && !(t >= least && t <= most), 0, t);
 }
 
 SoftTarget::SoftTarget(const LossOp& op, const Tensor& target, std::int64_t classes,

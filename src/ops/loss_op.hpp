@@ -21,13 +21,33 @@ class LossOp : public Op {
   Tensor widened(const Tensor& t) const { return t.to(arithmetic_type(input_.dtype())); }
 
   /// The result. `counted`, if defined, says how much each position counts in a mean.
-  Tensor reduced(Tensor losses, const Tensor& counted = {}) const;
+  Tensor reduced(Tensor losses, const Tensor& counted = {}) const {
+    return narrowed(combined(std::move(losses), counted));
+  }
+  /// Its two steps: combining the positions, and going back to the input's dtype.
+  Tensor combined(Tensor losses, const Tensor& counted = {}) const;
+  Tensor narrowed(const Tensor& t) const { return raises() ? t : t.to(input_.dtype()); }
+
+  [[nodiscard]] Reduction reduction() const { return reduction_; }
+  [[nodiscard]] bool is_mean() const {
+    return reduction_ == Reduction::mean || reduction_ == Reduction::batchmean;
+  }
 
  private:
   const Tensor& input_;
   const Tensor& target_;
   Reduction reduction_;
 };
+
+/// Values that do no harm where they count for nothing.
+constexpr Range harmless_logits = {-0x1p60, 0x1p60};
+constexpr Range harmless_logarithms = {-0x1p60, 0};
+constexpr Range harmless_probabilities = {0, 1};
+
+/// `t` with 0 for each value that `is_hidden` and is not `harmless`, so that no check and no
+/// derivative meets it. The rest stay, since a weight of 0 has a gradient. An undefined mask hides
+/// nothing.
+Tensor cleared(const Tensor& t, const Tensor& is_hidden, Range harmless);
 
 /// A checked target of the input's shape.
 struct SoftTarget {

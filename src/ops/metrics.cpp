@@ -34,6 +34,8 @@ Tensor predicted_labels(const Op& op, const Tensor& prediction, const Tensor& ta
   }
   Labels labels = {"target",    target, classes.value_or(std::int64_t{1} << 53),
                    "there are", true,   options.ignore_index};
+  const Tensor is_hidden = options.ignore_index ? target == *options.ignore_index : Tensor();
+  Tensor shown = prediction.detach();
   if (has_scores) {
     require_label_shape(op, prediction, target);
     const std::int64_t scored = prediction.size(1);
@@ -44,13 +46,15 @@ Tensor predicted_labels(const Op& op, const Tensor& prediction, const Tensor& ta
     if (scored != classes.value_or(scored))
       op.fail<ShapeError>(
           fmt::format("prediction has {} classes, but num_classes is {}", scored, labels.classes));
-    require_no_nan(op, "prediction", prediction);
+    if (is_hidden.defined()) shown = cleared(shown, is_hidden.unsqueeze(1), harmless_logits);
+    require_no_nan(op, "prediction", shown);
     labels.classes = scored;
   } else {
-    require_labels(op, {"prediction", prediction, labels.classes, labels.counted_by});
+    shown = cleared(shown, is_hidden, {0, static_cast<double>(labels.classes - 1)});
+    require_labels(op, {"prediction", shown, labels.classes, labels.counted_by});
   }
   require_labels(op, labels);
-  return has_scores ? argmax(prediction, 1) : prediction.to(DType::int64);
+  return has_scores ? argmax(shown, 1) : shown.to(DType::int64);
 }
 
 double share(const Op& op, const Tensor& part, const Tensor& whole) {

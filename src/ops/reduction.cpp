@@ -5,6 +5,7 @@
 
 #include "core/dtype.hpp"
 #include "ops/elementwise_op.hpp"
+#include "ops/range.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -46,6 +47,11 @@ class ReductionOp : public Op {
     return shape;
   }
 
+  /// The result, from one that has kept its dims.
+  Tensor shaped(const Tensor& kept, bool keepdim) const {
+    return keepdim ? kept : kept.reshape(result_shape(false)).contiguous();
+  }
+
   Dims dims;
   Shape kept_shape;        ///< The result's shape with `keepdim`.
   std::int64_t count = 1;  ///< How many values make one result.
@@ -61,8 +67,8 @@ Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool
   return op.record(out, rule({input, out}, [dims = op.dims, kept = op.kept_shape](
                                                const Tensor& g, const Tensor& x, const Tensor& y) {
                      const Tensor chosen = x == y.reshape(kept);
-                     return chain(g.reshape(kept),
-                                  chosen.to(g.dtype()) / sum(chosen, dims, {.keepdim = true}));
+                     return chain_quotient(g.reshape(kept), chosen,
+                                           sum(chosen, dims, {.keepdim = true}));
                    }));
 }
 
@@ -71,7 +77,40 @@ Tensor position_of(const ReductionOp& op, Reducer reducer, const Tensor& input, 
   return op.run(reducer, input, DType::int64, keepdim);
 }
 
+/// `var`, or with `is_rooted`, `stddev`.
+Tensor spread(const char* name, const Tensor& input, const Dims& dims,
+              const VarianceOptions& options, bool is_rooted, Location where) {
+  const ReductionOp op(name, where, input, dims);
+  op.require_floating("input", input);
+  op.require_something();
+  const double freedom = static_cast<double>(op.count) - options.correction;
+  if (!(freedom > 0)) {
+    op.fail<ValueError>(fmt::format("correction is {}, but each result has only {} value{}",
+                                    options.correction, op.count, op.count == 1 ? "" : "s"),
+                        "pass {.correction = 0}, or reduce over more values");
+  }
+  const Tensor out =
+      sum_of_squares(name, in_arithmetic_type(input), {op.dims, freedom, true, is_rooted});
+  return op.shaped(op.raises() ? out : out.to(input.dtype()), options.keepdim);
+}
+
 }  // namespace
+
+Tensor detail::divided_sum(const Tensor& x, const Dims& dims, double divisor,
+                           const ReduceOptions& options) {
+  if (can_look_at(x) || x.numel() == 0) {
+    Tensor total = sum(x, dims, options);
+    if (x.numel() == 0 || is_known_finite(total)) return std::move(total) / divisor;
+  }
+  const ReductionOp op("mean", Location::unknown(), x, dims);
+  Tensor out = options.keepdim ? op.allocate(op.kept_shape, x.dtype(), memory_order(x))
+                               : op.allocate(op.kept_shape, x.dtype());
+  op.backend().average(x, op.dims, divisor, out);
+  out = op.shaped(out, options.keepdim);
+  return op.record(out, rule([divisor, kept = op.kept_shape, whole = x.shape()](const Tensor& g) {
+                     return (g / divisor).reshape(kept).expand(whole);
+                   }));
+}
 
 Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
   const ReductionOp op("sum", where, input, dims);
@@ -86,7 +125,7 @@ Tensor mean(const Tensor& input, const Dims& dims, const ReduceOptions& options,
   const ReductionOp op("mean", where, input, dims);
   op.require_floating("input", input);
   op.require_something();
-  return (sum(input.to(arithmetic_type(input.dtype())), dims, options) / op.count)
+  return divided_sum(in_arithmetic_type(input), dims, static_cast<double>(op.count), options)
       .to(input.dtype());
 }
 
@@ -98,59 +137,35 @@ Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options,
   for (std::int64_t d = 0; d < input.dim(); ++d) {
     if (std::ranges::find(op.dims, d) == op.dims.end()) order.push_back(d);
   }
-  // By halves, in plain products, whose derivatives of every order are exact at zeros too.
-  Tensor rows = in_arithmetic_type(input).permute(order).reshape({op.count, -1});
-  for (std::int64_t half = op.count / 2; half > 0; half = rows.size(0) / 2) {
-    const Tensor pairs = rows.slice(0, 0, half) * rows.slice(0, half, 2 * half);
-    rows = rows.size(0) == 2 * half ? pairs : cat({pairs, rows.slice(0, -1)});
-  }
-  return rows.reshape(op.result_shape(options.keepdim)).to(summed_dtype(input));
+  return product_of_rows(in_arithmetic_type(input).permute(order).reshape({op.count, -1}))
+      .reshape(op.result_shape(options.keepdim))
+      .to(summed_dtype(input));
 }
 
 Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options, Location where) {
-  const ReductionOp op("var", where, input, dims);
-  if (op.raises()) return var(op.raised(input), dims, options);
-  op.require_floating("input", input);
-  op.require_something();
-  const double freedom = static_cast<double>(op.count) - options.correction;
-  if (!(freedom > 0)) {
-    op.fail<ValueError>(fmt::format("correction is {}, but each result has only {} value{}",
-                                    options.correction, op.count, op.count == 1 ? "" : "s"),
-                        "pass {.correction = 0}, or reduce over more values");
-  }
-  const Tensor x = input.to(arithmetic_type(input.dtype()));
-  const Tensor squares = square(x - mean(x, dims, {.keepdim = true}));
-  return (sum(squares, dims, {.keepdim = options.keepdim}) / freedom).to(input.dtype());
+  return spread("var", input, dims, options, false, where);
 }
 
 Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& options,
               Location where) {
-  const Op op("stddev", where, {{"input", input}});
-  if (op.raises()) return stddev(op.raised(input), dims, options);
-  op.require_floating("input", input);
-  const Tensor variance = var(input.to(arithmetic_type(input.dtype())), dims, options);
-  // The choice gives constant values the gradient 0, as in PyTorch.
-  return spool::where(variance == 0, 0, sqrt(variance)).to(input.dtype());
+  return spread("stddev", input, dims, options, true, where);
 }
 
 Tensor norm(const Tensor& input, const NormOptions& options, Location where) {
-  const Op op("norm", where, {{"input", input}});
+  const ReductionOp op("norm", where, input, options.dim);
   if (op.raises()) return norm(op.raised(input), options);
   op.require_floating("input", input);
   const double p = options.p;
   if (std::isnan(p)) op.fail<ValueError>("p is NaN");
   const ReduceOptions keep = {options.keepdim};
-  const Tensor x = in_arithmetic_type(input);
   if (std::isinf(p))
     return p > 0 ? amax(abs(input), options.dim, keep) : amin(abs(input), options.dim, keep);
   if (p == 0) return sum(abs(sign(input)), options.dim, keep);
   if (p == 1) return sum(abs(input), options.dim, keep);
-  // The choices give the gradient 0 where a power's slope is infinite.
-  Tensor powers = p == 2 ? square(x) : pow(abs(x), p);
-  if (p < 1) powers = spool::where(x == 0, p > 0 ? 0 : HUGE_VAL, powers);
-  const Tensor total = sum(powers, options.dim, keep);
-  const Tensor root = p == 2 ? sqrt(total) : pow(total, 1 / p);
-  return spool::where(total == 0, root.detach(), root).to(input.dtype());
+  const Tensor x = in_arithmetic_type(input);
+  const Tensor out = p == 2 ? sum_of_squares("norm", x, {.dims = op.dims, .is_rooted = true})
+                            : power_norm(x, op.dims, p);
+  return op.shaped(out.to(input.dtype()), options.keepdim);
 }
 
 Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& options,

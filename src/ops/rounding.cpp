@@ -31,7 +31,9 @@ Tensor rest(const char* name, const Operand& input, const Operand& other,
   return op.record(out, rule([](Tensor g) { return g; }),
                    rule({input, other, out},
                         [](const Tensor& g, const Operand& a, const Tensor& b, const Tensor& left) {
-                          return chain(g, round((left - like(g, a)) / b).detach());
+                          // Apart, since their difference may overflow.
+                          return chain(
+                              g, round((like(g, left) / b) - (like(g, a) / like(g, b))).detach());
                         }));
 }
 
