@@ -46,6 +46,17 @@ void require_reachable(const ElementwiseOp& op, const char* name, const Operand&
     require_fits(name, bound.number, op.dtype());
 }
 
+/// Refuses a number too large for a narrow integer dtype, with which results would wrap around.
+void require_small(const ElementwiseOp& op, const Operand& a, const Operand& b) {
+  if (op.dtype() != DType::uint8 && op.dtype() != DType::int32) return;
+  if (a.tensor != nullptr && b.tensor != nullptr) return;
+  const Scalar number = (a.tensor == nullptr ? a : b).number;
+  if (std::abs(number.to<double>()) <= (op.dtype() == DType::uint8 ? 255 : 0x1p31)) return;
+  op.fail<ValueError>(fmt::format("{} is {}, which {} cannot hold", a.tensor == nullptr ? "a" : "b",
+                                  describe(number), op.dtype()),
+                      "convert the tensor with .to(DType::int64)");
+}
+
 /// `x` to one of the usual powers, which have short formulas; or else undefined.
 Tensor usual_power(const Tensor& x, double exponent) {
   if (exponent == 2) return square(x);
@@ -64,6 +75,7 @@ Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; 
 
 Tensor operator+(const Operand& a, const Operand& b) {
   const ElementwiseOp op("add", {"a", a}, {"b", b});
+  require_small(op, a, b);
   Tensor out = op.apply(formula::Add());
   return op.record(out, rule(unchanged), rule(unchanged));
 }
@@ -71,12 +83,14 @@ Tensor operator+(const Operand& a, const Operand& b) {
 Tensor operator-(const Operand& a, const Operand& b) {
   const ElementwiseOp op("sub", {"a", a}, {"b", b});
   op.require_numbers();
+  require_small(op, a, b);
   Tensor out = op.apply(formula::Subtract());
   return op.record(out, rule(unchanged), rule(negated));
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
   const ElementwiseOp op("mul", {"a", a}, {"b", b});
+  require_small(op, a, b);
   Tensor out = op.apply_keeping_operands(formula::Multiply());
   const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
   return op.record(out, rule({b}, times), rule({a}, times));

@@ -321,6 +321,7 @@ TEST_CASE("a number that the result cannot hold is refused") {
   REFUSES(ValueError, "which float16 cannot hold", pad(half, {1, 1}, {.value = 1e5}));
   REFUSES(ValueError, "min is 300, which uint8", clamp(half.to(DType::uint8), 300));
   REFUSES(ValueError, "which float16 cannot hold", minimum(half, -1e5));
+  REFUSES(ValueError, "b is 256, which uint8", half.to(DType::uint8) * 256);
   CHECK(reals(full_like(half, 65519)) == Reals{65504});
   CHECK(reals(masked_fill(half, half > 0, -HUGE_VAL)) == Reals{-HUGE_VAL});
   CHECK(reals(clamp(half, -1e9, 1e9)) == Reals{1});
