@@ -67,7 +67,8 @@ class Module {
 
   /// Moves every parameter and buffer, all or nothing.
   void to(Device device, Location where = Location::current());
-  /// Converts every floating-point parameter and buffer, all or nothing.
+  /// Converts every floating-point parameter and buffer, all or nothing. Running statistics stay
+  /// at least float32.
   void to(DType dtype, Location where = Location::current());
 
   /// Whether layers such as batch norm should act as in training. See `Mode`.

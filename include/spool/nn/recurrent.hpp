@@ -40,7 +40,7 @@ struct RecurrentWeights {
 /// hidden].
 struct [[nodiscard]] LSTMState {
   Tensor h = {};  ///< The hidden state.
-  Tensor c = {};  ///< The cell state.
+  Tensor c = {};  ///< The cell state. A layer of 16 bits gives it as float32.
 
   /// Both as constants. A state from a finished tape already is one.
   LSTMState detach(Location where = Location::current()) const {
@@ -61,7 +61,7 @@ struct [[nodiscard]] LSTMOutput {
 /// The same for a GRU, whose state is only the hidden one.
 struct [[nodiscard]] GRUOutput {
   Tensor output;  ///< [L, N, directions * hidden], unless `batch_first`.
-  Tensor state;   ///< To pass to the next call.
+  Tensor state;   ///< To pass to the next call. A layer of 16 bits gives it as float32.
 };
 
 /// Long short-term memory over a whole sequence: `auto [output, state] = lstm(input, state)`.
@@ -125,7 +125,7 @@ class LSTMCell : public LayerOf<LSTMState(const Tensor&, const LSTMState&)>,
   }
 };
 
-/// One step of a GRU.
+/// One step of a GRU. One of 16 bits gives its state as float32.
 class GRUCell : public LayerOf<Tensor(const Tensor&, const Tensor&)>, public RecurrentWeights {
  public:
   /// Draws every parameter uniformly within `1 / sqrt(hidden_size)`.

@@ -67,7 +67,7 @@ Tensor zeros(const Shape& shape, const TensorOptions& options = {},
 /// A tensor of ones.
 Tensor ones(const Shape& shape, const TensorOptions& options = {},
             Location where = Location::current());
-/// A tensor in which every element is `value`.
+/// A tensor in which every element is `value`. One beyond the range of the dtype is refused.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {},
             Location where = Location::current());
 
@@ -86,11 +86,13 @@ Tensor eye(std::int64_t n, const TensorOptions& options = {}, Location where = L
 Tensor eye(std::int64_t n, IntArg m, const TensorOptions& options = {},
            Location where = Location::current());
 
-/// `steps` evenly spaced numbers from `start` to `end`, both included.
+/// `steps` evenly spaced numbers from `start` to `end`, both included. Steps finer than a
+/// floating-point dtype can tell apart are refused.
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {},
                 Location where = Location::current());
 
-/// The numbers from `start` (by default 0) up to but not including `end`, `step` apart.
+/// The numbers from `start` (by default 0) up to but not including `end`, `step` apart. Integers
+/// that the dtype would round, and steps finer than it can tell apart, are refused.
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {},
               Location where = Location::current());
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {},

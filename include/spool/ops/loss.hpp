@@ -6,7 +6,8 @@
 //
 // Positions whose label is `ignore_index` count for nothing. In a target of the input's shape those
 // are the positions of that class or, if it names none, the ones that hold that value. A mean over
-// nothing but ignored positions or zero weights is 0.
+// nothing but ignored positions or zero weights is 0. What the input holds there, even NaN, reaches
+// no result and no derivative.
 
 #include <cstdint>
 #include <optional>

@@ -45,7 +45,7 @@ struct RMSNormOptions {
 /// Normalises each channel of `input` [N, C, ...], then scales by `weight` and shifts by `bias`.
 /// In training the running statistics are either `Parameter`s, which are updated, or `{}`.
 /// A channel whose new statistics are not finite keeps its old ones. The vectors may be float32
-/// for an input of 16 bits.
+/// for an input of 16 bits, and running statistics that are updated must be.
 Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
                   const Tensor& weight = {}, const Tensor& bias = {},
                   const BatchNormOptions& options = {}, Location where = Location::current());
