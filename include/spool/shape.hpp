@@ -120,6 +120,34 @@ class Shape {
 /// A list of dims, or an option with one value for each dim: `1` or `{0, 2}`.
 using Dims = Shape;
 
+/// In a signature: pass `Dims`, or `{}` for all. A list that was computed, and is empty, is
+/// refused.
+class DimsOrAll {
+ public:
+  /// All.
+  constexpr DimsOrAll() = default;
+  /// These.
+  constexpr DimsOrAll(const Dims& dims) : dims_(dims), is_all_(false) {}
+  /// From integers of any types.
+  template <detail::Integer... I>
+    requires(sizeof...(I) > 0 && sizeof...(I) <= Shape::max_rank)
+  constexpr DimsOrAll(I... dims) : dims_(dims...), is_all_(false) {}
+  /// From a container of integers, such as a `std::vector`.
+  template <class Range>
+    requires detail::Integer<typename Range::value_type> && requires(Range r) { r.begin(); }
+  DimsOrAll(const Range& dims, Location where = Location::current())
+      : dims_(dims, where), is_all_(false) {}
+
+  /// The dims that were given.
+  [[nodiscard]] constexpr const Dims& given() const { return dims_; }
+  /// Whether they were left out.
+  [[nodiscard]] constexpr bool is_all() const { return is_all_; }
+
+ private:
+  Dims dims_;
+  bool is_all_ = true;
+};
+
 /// "[2, 3]".
 [[nodiscard]] std::string to_string(const Shape& shape);
 

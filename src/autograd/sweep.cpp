@@ -143,7 +143,7 @@ class Sweep final : Step {
     const Entry& source = *node(at).entry;
     if (part.shape() != source.shape) {
       tell(input, part, Given::broadcast);
-      part = sum_to(part, source.shape);
+      part = sum_to(part.to(promote_types(part.dtype(), source.dtype)), source.shape);
     }
     if (part.dtype() != source.dtype) part = part.to(source.dtype);
     tell(input, part, Given::whole);

@@ -30,6 +30,7 @@ struct Cell : Counted {
   Location made = Location::unknown();
   std::uint64_t serial = 0;  ///< Orders cells by age.
   bool is_buffer = false;
+  bool accumulates = false;  ///< Whether it takes steps too small for 16 bits, so stays wider.
   std::atomic<bool> frozen = false;
   std::atomic<bool> thawed = false;  ///< It was unfrozen by itself, and not with its module.
   /// The sum of the marks of the live optimisers that hold it: 0 for none, and the same for two

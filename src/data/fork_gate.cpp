@@ -7,6 +7,8 @@
 #include <memory>
 #include <mutex>
 
+#include "spool/cpu.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -44,6 +46,9 @@ void in_child() {
 
 Gate& gate() {
   static Gate* const made = [] {
+    // `fork` runs the later handler first, so the workers can finish before the allocator is
+    // locked.
+    static_cast<void>(cpu::memory_stats());
     the_gate = new Gate;
     pthread_atfork(before_fork, in_parent, in_child);
     return the_gate;

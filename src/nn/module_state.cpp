@@ -33,7 +33,7 @@ void convert_all(const NamedParameters& keys, const Convert& convert) {
   std::unordered_map<Cell*, Tensor> values;
   for (const auto& [name, parameter] : keys) {
     Cell& cell = cell_of(parameter);
-    if (!values.contains(&cell)) values[&cell] = convert(cell.read());
+    if (!values.contains(&cell)) values[&cell] = convert(cell);
   }
   const CellsLock lock(cells_of(keys));
   for (auto& [cell, value] : values) cell->value = std::move(value);
@@ -150,7 +150,8 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
 
 void Module::to(Device device, Location where) {
   const Call call("to", where);
-  convert_all(every_key(), [&](const Tensor& value) {
+  convert_all(every_key(), [&](const Cell& cell) {
+    const Tensor value = cell.read();
     const Tensor moved = value.to(device);
     // Filters that lay as one backend wants them are laid as the other does.
     const bool is_filters =
@@ -163,8 +164,10 @@ void Module::to(DType dtype, Location where) {
   const Call call("to", where);
   if (!is_floating_point(dtype))
     fail<DTypeError>(fmt::format("a module cannot be {}: parameters are floating-point", dtype));
-  convert_all(every_key(), [&](const Tensor& value) {
-    return is_floating_point(value.dtype()) ? value.to(dtype) : value;
+  convert_all(every_key(), [&](const Cell& cell) {
+    Tensor value = cell.read();
+    if (!is_floating_point(value.dtype())) return value;
+    return value.to(cell.accumulates ? arithmetic_type(dtype) : dtype);
   });
 }
 

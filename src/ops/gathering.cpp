@@ -82,6 +82,7 @@ Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t 
                         is_exclusive(whole) && whole.is_contiguous();
   Tensor out = in_place ? whole.detach() : op.allocate(whole.shape(), whole.dtype());
   run_scatter(whole, values, dim, index, collision, out);
+  mark_patched(out);
   if (in_place) *base.expiring = Tensor();
   return op.record_jointly(out, {index}, [dim, sums](Step& step) {
     // In this order the gradient too is changed in place.

@@ -90,8 +90,9 @@ Tensor repeat_interleave(const Tensor& input, std::int64_t repeats, std::optiona
              : repeated(input.flatten(), 0, repeats, true);
 }
 
-Tensor roll(const Tensor& input, const Shape& shifts, const Dims& dims, Location where) {
+Tensor roll(const Tensor& input, const Shape& shifts, const DimsOrAll& along, Location where) {
   const Op op("roll", where, {{"input", input}});
+  const Dims& dims = listed_dims(along, input);
   if (dims.empty() && shifts.size() == 1)
     return roll(input.flatten(), shifts, 0).reshape(input.shape());
   if (shifts.empty() || shifts.size() != dims.size())

@@ -6,6 +6,7 @@
 #include "core/dtype.hpp"
 #include "ops/absorbing.hpp"
 #include "ops/elementwise_op.hpp"
+#include "ops/range.hpp"
 #include "ops/slicing.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -19,8 +20,9 @@ namespace {
 /// The gate of a reduction, which also works out its dims and shapes.
 class ReductionOp : public Op {
  public:
-  ReductionOp(const char* name, Location where, const Tensor& input, const Dims& given)
+  ReductionOp(const char* name, Location where, const Tensor& input, const DimsOrAll& asked)
       : Op(name, where, {{"input", input}}), kept_shape(input.shape()) {
+    const Dims& given = where.known() ? listed_dims(asked, input) : asked.given();
     // As in PyTorch, a rank-0 tensor may be reduced over dim 0 or -1.
     const bool all = given.empty() || (input.dim() == 0 && (given == Dims(0) || given == Dims(-1)));
     dims = all ? row_major(kept_shape.size()) : resolve_dims(given, input);
@@ -47,6 +49,11 @@ class ReductionOp : public Op {
     return shape;
   }
 
+  /// The result, from one that has kept its dims.
+  Tensor shaped(const Tensor& kept, bool keepdim) const {
+    return keepdim ? kept : kept.reshape(result_shape(false)).contiguous();
+  }
+
   Dims dims;
   Shape kept_shape;        ///< The result's shape with `keepdim`.
   std::int64_t count = 1;  ///< How many values make one result.
@@ -62,9 +69,9 @@ Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool
   return op.record(out, rule({input, out}, [dims = op.dims, kept = op.kept_shape](
                                                const Tensor& g, const Tensor& x, const Tensor& y) {
                      const Tensor chosen = x == y.reshape(kept);
+                     const Tensor wide = in_arithmetic_type(g.reshape(kept));
                      return absorbing_multiply(
-                         g.reshape(kept),
-                         chosen.to(g.dtype()) / sum(chosen, dims, {.keepdim = true}));
+                         wide, chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true}));
                    }));
 }
 
@@ -73,45 +80,10 @@ Tensor position_of(const ReductionOp& op, Reducer reducer, const Tensor& input, 
   return op.run(reducer, input, DType::int64, keepdim);
 }
 
-}  // namespace
-
-Tensor sum(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
-  const ReductionOp op("sum", where, input, dims);
-  if (op.raises()) return sum(op.raised(input), dims, options);
-  Tensor out = op.run(Reducer::sum, input, summed_dtype(input), options.keepdim);
-  return op.record(out, rule([kept = op.kept_shape, whole = input.shape()](const Tensor& g) {
-                     return g.reshape(kept).expand(whole);
-                   }));
-}
-
-Tensor mean(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
-  const ReductionOp op("mean", where, input, dims);
-  op.require_floating("input", input);
-  op.require_something();
-  return (sum(input.to(arithmetic_type(input.dtype())), dims, options) / op.count)
-      .to(input.dtype());
-}
-
-Tensor prod(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
-  const ReductionOp op("prod", where, input, dims);
-  if (op.raises()) return prod(op.raised(input), dims, options);
-  if (input.numel() == 0) return sum(input, dims, options) + 1;
-  Dims order = op.dims;
-  for (std::int64_t d = 0; d < input.dim(); ++d) {
-    if (std::ranges::find(op.dims, d) == op.dims.end()) order.push_back(d);
-  }
-  // By halves, in plain products, whose derivatives of every order are exact at zeros too.
-  Tensor rows = in_arithmetic_type(input).permute(order).reshape({op.count, -1});
-  for (std::int64_t half = op.count / 2; half > 0; half = rows.size(0) / 2) {
-    const Tensor pairs = rows.slice(0, 0, half) * rows.slice(0, half, 2 * half);
-    rows = rows.size(0) == 2 * half ? pairs : cat({pairs, rows.slice(0, -1)});
-  }
-  return rows.reshape(op.result_shape(options.keepdim)).to(summed_dtype(input));
-}
-
-Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options, Location where) {
-  const ReductionOp op("var", where, input, dims);
-  if (op.raises()) return var(op.raised(input), dims, options);
+/// `var`, or with `is_rooted`, `stddev`.
+Tensor spread(const char* name, const Tensor& input, const DimsOrAll& dims,
+              const VarianceOptions& options, bool is_rooted, Location where) {
+  const ReductionOp op(name, where, input, dims);
   op.require_floating("input", input);
   op.require_something();
   const double freedom = static_cast<double>(op.count) - options.correction;
@@ -120,42 +92,90 @@ Tensor var(const Tensor& input, const Dims& dims, const VarianceOptions& options
                                     options.correction, op.count, op.count == 1 ? "" : "s"),
                         "pass {.correction = 0}, or reduce over more values");
   }
-  const Tensor x = input.to(arithmetic_type(input.dtype()));
-  const Tensor squares = square(x - mean(x, dims, {.keepdim = true}));
-  return (sum(squares, dims, {.keepdim = options.keepdim}) / freedom).to(input.dtype());
+  const Tensor out =
+      sum_of_squares(name, in_arithmetic_type(input), {op.dims, freedom, true, is_rooted});
+  return op.shaped(op.raises() ? out : out.to(input.dtype()), options.keepdim);
 }
 
-Tensor stddev(const Tensor& input, const Dims& dims, const VarianceOptions& options,
-              Location where) {
-  const Op op("stddev", where, {{"input", input}});
-  if (op.raises()) return stddev(op.raised(input), dims, options);
+}  // namespace
+
+Tensor detail::divided_sum(const Tensor& x, const Dims& dims, double divisor,
+                           const ReduceOptions& options) {
+  if (can_look_at(x) || x.numel() == 0) {
+    Tensor total = sum(x, dims, options);
+    if (x.numel() == 0 || is_known_finite(total)) return std::move(total) / divisor;
+  }
+  const ReductionOp op("mean", Location::unknown(), x, dims);
+  Tensor out = options.keepdim ? op.allocate(op.kept_shape, x.dtype(), memory_order(x))
+                               : op.allocate(op.kept_shape, x.dtype());
+  op.backend().average(x, op.dims, divisor, out);
+  out = op.shaped(out, options.keepdim);
+  return op.record(out, rule([divisor, kept = op.kept_shape, whole = x.shape()](const Tensor& g) {
+                     return (g / divisor).reshape(kept).expand(whole);
+                   }));
+}
+
+Tensor sum(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+           Location where) {
+  const ReductionOp op("sum", where, input, dims);
+  if (op.raises()) return sum(op.raised(input), dims, options);
+  Tensor out = op.run(Reducer::sum, input, summed_dtype(input), options.keepdim);
+  return op.record(out, rule([kept = op.kept_shape, whole = input.shape()](const Tensor& g) {
+                     return g.reshape(kept).expand(whole);
+                   }));
+}
+
+Tensor mean(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+            Location where) {
+  const ReductionOp op("mean", where, input, dims);
   op.require_floating("input", input);
-  const Tensor variance = var(input.to(arithmetic_type(input.dtype())), dims, options);
-  // The choice gives constant values the gradient 0, as in PyTorch.
-  return spool::where(variance == 0, 0, sqrt(variance)).to(input.dtype());
+  op.require_something();
+  return divided_sum(in_arithmetic_type(input), op.dims, static_cast<double>(op.count), options)
+      .to(input.dtype());
+}
+
+Tensor prod(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+            Location where) {
+  const ReductionOp op("prod", where, input, dims);
+  if (op.raises()) return prod(op.raised(input), dims, options);
+  if (input.numel() == 0) return sum(input, dims, options) + 1;
+  Dims order = op.dims;
+  for (std::int64_t d = 0; d < input.dim(); ++d) {
+    if (std::ranges::find(op.dims, d) == op.dims.end()) order.push_back(d);
+  }
+  return product_of_rows(in_arithmetic_type(input).permute(order).reshape({op.count, -1}))
+      .reshape(op.result_shape(options.keepdim))
+      .to(summed_dtype(input));
+}
+
+Tensor var(const Tensor& input, const DimsOrAll& dims, const VarianceOptions& options,
+           Location where) {
+  return spread("var", input, dims, options, false, where);
+}
+
+Tensor stddev(const Tensor& input, const DimsOrAll& dims, const VarianceOptions& options,
+              Location where) {
+  return spread("stddev", input, dims, options, true, where);
 }
 
 Tensor norm(const Tensor& input, const NormOptions& options, Location where) {
-  const Op op("norm", where, {{"input", input}});
+  const ReductionOp op("norm", where, input, options.dim);
   if (op.raises()) return norm(op.raised(input), options);
   op.require_floating("input", input);
   const double p = options.p;
   if (std::isnan(p)) op.fail<ValueError>("p is NaN");
   const ReduceOptions keep = {options.keepdim};
-  const Tensor x = in_arithmetic_type(input);
   if (std::isinf(p))
     return p > 0 ? amax(abs(input), options.dim, keep) : amin(abs(input), options.dim, keep);
   if (p == 0) return sum(abs(sign(input)), options.dim, keep);
   if (p == 1) return sum(abs(input), options.dim, keep);
-  // The choices give the gradient 0 where a power's slope is infinite.
-  Tensor powers = p == 2 ? square(x) : pow(abs(x), p);
-  if (p < 1) powers = spool::where(x == 0, p > 0 ? 0 : HUGE_VAL, powers);
-  const Tensor total = sum(powers, options.dim, keep);
-  const Tensor root = p == 2 ? sqrt(total) : pow(total, 1 / p);
-  return spool::where(total == 0, root.detach(), root).to(input.dtype());
+  const Tensor x = in_arithmetic_type(input);
+  const Tensor out = p == 2 ? sum_of_squares("norm", x, {.dims = op.dims, .is_rooted = true})
+                            : power_norm(x, op.dims, p);
+  return op.shaped(out.to(input.dtype()), options.keepdim);
 }
 
-Tensor logsumexp(const Tensor& input, const Dims& dims, const ReduceOptions& options,
+Tensor logsumexp(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
                  Location where) {
   const ReductionOp op("logsumexp", where, input, dims);
   if (op.raises()) return logsumexp(op.raised(input), dims, options);
@@ -181,31 +201,37 @@ Tensor cumsum(const Tensor& input, std::int64_t dim, Location where) {
       .to(summed_dtype(input));
 }
 
-Tensor amax(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
+Tensor amax(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+            Location where) {
   return extreme(ReductionOp("amax", where, input, dims), Reducer::max, input, options.keepdim);
 }
 
-Tensor amin(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
+Tensor amin(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+            Location where) {
   return extreme(ReductionOp("amin", where, input, dims), Reducer::min, input, options.keepdim);
 }
 
-Tensor argmax(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
+Tensor argmax(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+              Location where) {
   return position_of(ReductionOp("argmax", where, input, dims), Reducer::argmax, input,
                      options.keepdim);
 }
 
-Tensor argmin(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
+Tensor argmin(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+              Location where) {
   return position_of(ReductionOp("argmin", where, input, dims), Reducer::argmin, input,
                      options.keepdim);
 }
 
-Tensor any(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
-  const Op op("any", where, {{"input", input}});
+Tensor any(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+           Location where) {
+  const ReductionOp op("any", where, input, dims);
   return sum(input.to(DType::boolean), dims, options) > 0;
 }
 
-Tensor all(const Tensor& input, const Dims& dims, const ReduceOptions& options, Location where) {
-  const Op op("all", where, {{"input", input}});
+Tensor all(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
+           Location where) {
+  const ReductionOp op("all", where, input, dims);
   return sum(logical_not(input), dims, options) == 0;
 }
 

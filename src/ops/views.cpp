@@ -118,6 +118,15 @@ Dims detail::resolve_dims(const Dims& dims, const Tensor& input) {
   return resolved;
 }
 
+const Dims& detail::listed_dims(const DimsOrAll& dims, const Tensor& input) {
+  if (dims.given().empty() && !dims.is_all() && input.dim() > 0) {
+    fail<ValueError>("the list of dims is empty, which could mean none of them or all",
+                     {.tensors = {{"input", input}},
+                      .fix = "for all, leave it out or write {}; for none, skip the call"});
+  }
+  return dims.given();
+}
+
 Tensor Tensor::to(Device device, Location where) const {
   const Op op("to", where, {{"input", *this}});
   if (device == op.device()) return *this;

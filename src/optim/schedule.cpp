@@ -118,6 +118,7 @@ LRScheduler::LRScheduler(Optimizer& optimizer, Rate rate,
   if (!rate) fail<ValueError>("rate is an empty function");
   // Only the oldest saw the rates before any schedule had set them.
   if (!parts.empty()) state_->progress.groups = parts.front()->progress.groups;
+  const std::scoped_lock lock(optimizer_->lock_);
   optimizer.schedules().start(optimizer, state_, parts);
 }
 
@@ -125,12 +126,14 @@ LRScheduler::~LRScheduler() { state_->rate = nullptr; }
 
 void LRScheduler::step(Location where) {
   const Call call("LRScheduler", where);
+  const std::scoped_lock lock(optimizer_->lock_);
   optimizer_->schedules().step(*optimizer_, state_);
 }
 
 Steps LRScheduler::steps() const { return state_->progress.steps; }
 
 StateDict LRScheduler::state_dict() const {
+  const std::scoped_lock lock(optimizer_->lock_);
   StateDict state = {{"format", full({}, format_version)}, {"steps", full({}, steps())}};
   const auto groups = state_->progress.completed(rates_of(*optimizer_)).groups;
   for (std::size_t i = 0; i < groups.size(); ++i) {
@@ -143,6 +146,7 @@ StateDict LRScheduler::state_dict() const {
 
 void LRScheduler::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
+  const std::scoped_lock lock(optimizer_->lock_);
   StateReader reader(state, "schedule", format_version);
   Progress progress = {.steps = reader.count("steps")};
   const auto read_rate = [&](std::size_t group, const char* name) {

@@ -243,9 +243,9 @@ TEST_CASE("padding reaches no gradient of a layer's input or parameters") {
     for (const nn::EncoderMasks& masks :
          {nn::EncoderMasks{.src_key_padding_mask = padding}, nn::EncoderMasks{.is_causal = true},
           nn::EncoderMasks{.src_mask = tested(triu(ones({5, 5}) > 0, 1))}}) {
-      check_hides(encoder, x, hidden,
-                  [&](const Tensor& t) { return kept(encoder(encoder(t, masks), masks)); },
-                  {NAN, HUGE_VAL, 1e18});
+      check_hides(
+          encoder, x, hidden,
+          [&](const Tensor& t) { return kept(encoder(encoder(t, masks), masks)); }, poisons);
     }
     // A NaN that is not padding is not hidden from its own position.
     const Tensor y = encoder(masked_fill(x, hidden, NAN), {.is_causal = true});

@@ -65,7 +65,7 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
 
 /// Moves elements on along each of `dims`, and those that fall off the end to the start. With no
 /// dims, it does so in row-major order.
-Tensor roll(const Tensor& input, const Shape& shifts, const Dims& dims = {},
+Tensor roll(const Tensor& input, const Shape& shifts, const DimsOrAll& dims = {},
             Location where = Location::current());
 
 /// Each matrix with zeros above one diagonal: 0 is the main one, and 1 the next above it.
