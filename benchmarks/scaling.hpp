@@ -75,17 +75,52 @@ inline void many_lookups(int count, const std::string& /*file*/) {
   static_cast<void>(tape.backward(sum(total)));
 }
 
+inline void state_rows(int count, const std::string& /*file*/) {
+  Tape tape;
+  const Tensor p = tape.watch(full({}, 0.9));
+  Tensor state = ones({count, 64});
+  for (int i = 1; i < count; ++i) {
+    const Tensor last = state.slice(0, i - 1, i);
+    state = slice_scatter(std::move(state), p * sin(last), 0, i, i + 1);
+  }
+  static_cast<void>(tape.backward(sum(state)));
+}
+
+inline void many_derivatives(int count, const std::string& /*file*/) {
+  Tape tape;
+  const Tensor x = tape.watch(ones({4}));
+  for (int i = 0; i < count; ++i) static_cast<void>(tape.grad(sum(sin(x + i)), x));
+}
+
+inline void many_groups(int count, const std::string& /*file*/) {
+  optim::Adam adam({Parameter("w", ones({1}))});
+  for (int i = 0; i < count; ++i) adam.add_group({Parameter("w", ones({1}))}, {.lr = 0.1});
+}
+
+inline void many_sums(int count, const std::string& /*file*/) {
+  const Parameter w("w", ones({4}));
+  Gradients total;
+  for (int i = 0; i < count; ++i) {
+    Tape tape;
+    total += tape.backward(sum(w * tape.watch(ones({4}))));
+  }
+}
+
 struct Job {
   const char* name;
   void (*run)(int count, const std::string& file);
 };
 
-constexpr std::array<Job, 7> jobs = {{{"tape length", long_tape},
-                                      {"sequence length", long_sequence},
-                                      {"parameters", many_parameters},
-                                      {"saved tensors", many_saved_tensors},
-                                      {"samples", many_samples},
-                                      {"updates", many_updates},
-                                      {"lookups", many_lookups}}};
+constexpr std::array<Job, 11> jobs = {{{"tape length", long_tape},
+                                       {"sequence length", long_sequence},
+                                       {"parameters", many_parameters},
+                                       {"saved tensors", many_saved_tensors},
+                                       {"samples", many_samples},
+                                       {"state rows", state_rows},
+                                       {"tape.grad", many_derivatives},
+                                       {"groups", many_groups},
+                                       {"gradient sums", many_sums},
+                                       {"updates", many_updates},
+                                       {"lookups", many_lookups}}};
 
 }  // namespace scaling

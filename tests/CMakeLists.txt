@@ -15,7 +15,7 @@ function(spool_add_suites target)
   foreach(suite IN LISTS ARGN)
     file(GLOB suite_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${suite}/*.cpp)
     if(BUILD_SHARED_LIBS) # These reach past the public API, which is all that it exports.
-      list(FILTER suite_sources EXCLUDE REGEX "/(core/memory|optim/faults|gpu/parity)_test\\.cpp$")
+      list(FILTER suite_sources EXCLUDE REGEX "/(core/cores|core/memory|optim/faults|gpu/parity)_test\\.cpp$")
     endif()
     target_sources(${target} PRIVATE ${suite_sources})
   endforeach()

@@ -36,6 +36,13 @@ double Timeline::seconds() const {
   return std::chrono::duration<double>((running_ ? Clock::now() : stopped_) - started_).count();
 }
 
+const std::vector<Timeline::Event>& Timeline::events() const {
+  if (running_ && !is_on_this_thread())
+    fail<ValueError>("this profiler is running on another thread",
+                     {.fix = "stop() it there first"});
+  return events_;
+}
+
 bool Timeline::open(const Origin& origin, bool is_rule) {
   if (!running_) return false;
   Event event;

@@ -43,7 +43,8 @@ class Timeline {
   void count(std::size_t bytes);
 
   [[nodiscard]] double seconds() const;
-  [[nodiscard]] const std::vector<Event>& events() const { return events_; }
+  /// Refuses another thread while it is running.
+  [[nodiscard]] const std::vector<Event>& events() const;
   [[nodiscard]] bool is_on_this_thread() const { return thread_ == std::this_thread::get_id(); }
 
  private:

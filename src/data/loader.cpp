@@ -1,12 +1,15 @@
 // A loader's place in its data. Each batch is a function of the seed, the epoch and the position,
 // so no batch is saved, and those that were made ahead can simply be dropped.
 
+#include <mutex>
+
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/sizes.hpp"
 #include "core/state_reader.hpp"
 #include "data/batching.hpp"
 #include "data/prefetcher.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/generator.hpp"
 #include "spool/ops/random.hpp"
 
@@ -96,6 +99,7 @@ struct DataLoaderBase::State {
     return batches->take();  // NOLINT(bugprone-unchecked-optional-access)
   }
 
+  mutable RecursiveLock lock;  ///< Threads that share a loader take turns.
   std::function<std::int64_t()> count;
   Fetch fetch;
   DataLoaderOptions options;
@@ -141,10 +145,14 @@ DataLoaderBase::State& DataLoaderBase::state() const {
 
 std::int64_t DataLoaderBase::size() const { return state().batches_in(state().count()); }
 
-std::int64_t DataLoaderBase::epoch() const { return state().epoch; }
+std::int64_t DataLoaderBase::epoch() const {
+  const std::scoped_lock lock(state().lock);
+  return state().epoch;
+}
 
 DataLoaderBase::Loop DataLoaderBase::start_loop(Location where) {
   const Call call("DataLoader", where);
+  const std::scoped_lock lock(state().lock);
   State& s = state();
   if (s.position > 0 && !s.goes_on) s.end_epoch();
   Loop loop = std::make_shared<char>();
@@ -154,6 +162,7 @@ DataLoaderBase::Loop DataLoaderBase::start_loop(Location where) {
 
 Tensors DataLoaderBase::continue_loop(const Loop& loop, Location where) {
   const Call call("DataLoader", where);
+  const std::scoped_lock lock(state().lock);
   if (loop != state().loop.lock()) {
     fail<ValueError>("the loader was restarted in the middle of this loop",
                      {.fix = "give an inner loop a DataLoader of its own"});
@@ -164,6 +173,7 @@ Tensors DataLoaderBase::continue_loop(const Loop& loop, Location where) {
 
 Tensors DataLoaderBase::next_fields(Location where) {
   const Call call("DataLoader", where);
+  const std::scoped_lock lock(state().lock);
   state().goes_on = true;
   Tensors fields = state().advance(where);
   if (fields.empty()) {
@@ -174,6 +184,7 @@ Tensors DataLoaderBase::next_fields(Location where) {
 }
 
 StateDict DataLoaderBase::state_dict() const {
+  const std::scoped_lock lock(state().lock);
   const State& s = state();
   return {
       {"format", full({}, format_version)}, {"seed", full({}, static_cast<std::int64_t>(s.seed))},
@@ -185,6 +196,7 @@ StateDict DataLoaderBase::state_dict() const {
 void DataLoaderBase::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   State& s = this->state();
+  const std::scoped_lock lock(s.lock);
   const std::int64_t format = format_of(state);
   StateReader reader(state, "loader", format);
   const auto seed = static_cast<std::uint64_t>(reader.integer("seed"));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <set>
 
 #include "core/fail.hpp"
@@ -18,6 +19,30 @@ constexpr std::int64_t format_version = 1;
 /// It has no dot, so it is no part's key.
 constexpr const char* version_key = "training_state_format";
 constexpr const char* value_key = "value";
+/// Which rank of a job wrote the file, if not the first.
+constexpr const char* rank_key = "training_state_rank";
+constexpr const char* generator_key = "default_generator.value";
+
+/// This process's rank, as its launcher says.
+std::int64_t own_rank() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* value = std::getenv(name)) return std::strtol(value, nullptr, 10);
+  }
+  return 0;
+}
+
+/// The ranks of a job make as many draws, but each may have a seed of its own. So from another
+/// rank's file, only the count of draws is taken.
+void keep_own_seed(StateDict& saved) {
+  const auto writer = saved.extract(rank_key);
+  const auto generator = saved.find(generator_key);
+  if ((writer ? writer.mapped().item<std::int64_t>() : 0) == own_rank() ||
+      generator == saved.end() || generator->second.shape() != Shape(3))
+    return;
+  std::vector<std::int64_t> state = generator->second.to_vector<std::int64_t>();
+  state[1] = static_cast<std::int64_t>(default_generator().initial_seed());
+  generator->second = tensor(std::move(state));
+}
 
 void require_format(const std::string& path, const StateDict& saved) {
   const auto found = saved.find(version_key);
@@ -78,14 +103,16 @@ void TrainingState::save(const std::string& path, const SaveOptions& options,
                          Location where) const {
   const Call call("save", where);
   StateDict all = {{version_key, full({}, format_version)}};
+  if (own_rank() != 0) all[rank_key] = full({}, own_rank());
   for (const Part& part : parts_) all.merge(add_prefix(part.save_(), part.name_ + "."));
   io::save(path, all, options);
 }
 
 void TrainingState::load(const std::string& path, Location where) const {
   const Call call("load", where);
-  const StateDict saved = io::load(path);
+  StateDict saved = io::load(path);
   require_format(path, saved);
+  keep_own_seed(saved);
   std::set<std::string> names;
   for (const auto& [key, tensor] : saved) {
     if (key != version_key) names.insert(key.substr(0, key.find('.')));

@@ -42,17 +42,21 @@ Tensor scaled_elu(Node& n) {
   return n.real("gamma", 1) * elu(n[0], {.alpha = n.real("alpha", 1)});
 }
 
-using Reduce = Tensor (*)(const Tensor&, const Dims&, const ReduceOptions&, Location);
+using Reduce = Tensor (*)(const Tensor&, const DimsOrAll&, const ReduceOptions&, Location);
+
+/// In ONNX an empty list means every axis.
+DimsOrAll dims_of(const Integers& axes) { return axes.empty() ? DimsOrAll() : DimsOrAll(axes); }
 
 Tensor reduced(Node& n, const Tensor& x, Reduce reduce) {
   const Integers axes = n.list("axes", 1);
   const bool keepdim = n.integer("keepdims", 1) != 0;
   if (n.integer("noop_with_empty_axes", 0) != 0 && axes.empty()) return x;
-  return reduce(x, axes, {keepdim}, Location::current()).to(x.dtype());
+  return reduce(x, dims_of(axes), {keepdim}, Location::current()).to(x.dtype());
 }
 
 Tensor vector_norm(Node& n, double p) {
-  return norm(n[0], {.p = p, .dim = n.list("axes", 1), .keepdim = n.integer("keepdims", 1) != 0});
+  return norm(
+      n[0], {.p = p, .dim = dims_of(n.list("axes", 1)), .keepdim = n.integer("keepdims", 1) != 0});
 }
 
 Tensor position(Node& n, Reduce find) {

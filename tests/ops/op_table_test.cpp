@@ -235,6 +235,27 @@ TEST_CASE("a checkpoint changes no bit of a first or second derivative") {
   });
 }
 
+TEST_CASE("every op passes on that its input came from parameters, or from a finished tape") {
+  for_each_case({DType::float32}, [](const Case& c) {
+    if (!is_smooth(c) || c.device != Device::cpu()) return;
+    const Parameter w("w", ones({}));
+    const auto from_w = [&] {
+      Inputs x = c.inputs();
+      for (Tensor& t : x) t = is_floating_point(t.dtype()) ? t * w : t;
+      return x;
+    };
+    const Tensor early = scalar_of(c.row)(from_w()).to(DType::float32);
+    Inputs stale;
+    {
+      const Tape first;
+      stale = from_w();
+    }
+    Tape tape;
+    CHECK_THROWS_AS(static_cast<void>(scalar_of(c.row)(stale) * w), TapeError);
+    CHECK_THROWS_AS(static_cast<void>(tape.backward(early + w)), TapeError);
+  });
+}
+
 TEST_CASE("CheckNumerics finds nothing in an op whose result and gradients are sound") {
   for_each_case({DType::float32}, [](const Case& c) {
     if (c.device != Device::cpu()) return;
