@@ -66,7 +66,7 @@ void train(const Options& options) {
   examples::Progress progress(steps, schedule.steps());
   while (batches.epoch() < options.epochs) {
     for (const auto& [images, labels] : batches) {
-      Tape tape;  // While it is open, batch norm and dropout are in training mode.
+      Tape tape;  // It records a step of the optimiser, so batch norm and dropout train.
       const Autocast autocast(DType::float16, {.enabled = options.mixed});
       const Tensor loss = cross_entropy(net(images), labels);
       scaler.step(adam, tape.backward(scaler.scale(loss)));

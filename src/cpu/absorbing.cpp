@@ -65,7 +65,7 @@ bool has_finite_edges(const Tensor& products) {
 
 }  // namespace
 
-bool is_finite(const Tensor& t) { return !cpu_backend().find_not_finite({&t, 1}); }
+bool is_finite(const Tensor& t) { return !cpu_backend().find_beyond({&t, 1}, HUGE_VAL); }
 
 void make_absorbing(const Tensor& a, const Tensor& b, const Tensor& out, const Bilinear& multiply) {
   with_real(out.dtype(), [&]<class T>(T) { absorb<T>(a, b, out, multiply); });

@@ -121,7 +121,7 @@ TEST_CASE("truncated backpropagation through an LSTM") {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Tape tape;
     const auto [output, last] = lstm(inputs[i], carried);
-    carried = last;  // The next tape sees it as a constant.
+    carried = last.detach();
     Gradients gradients = tape.backward(mse_loss(output, targets[i]));
     gradients.clip_norm(0.05);
     rmsprop.step(gradients);

@@ -42,7 +42,7 @@ struct [[nodiscard]] LSTMState {
   Tensor h = {};  ///< The hidden state.
   Tensor c = {};  ///< The cell state. A layer of 16 bits gives it as float32.
 
-  /// Both as constants. A state from a finished tape already is one.
+  /// Both as constants, to carry a state on to the next tape.
   LSTMState detach(Location where = Location::current()) const {
     return h.defined() ? LSTMState{h.detach(where), c.detach(where)} : *this;
   }
