@@ -22,8 +22,8 @@ struct GradScalerOptions {
 /// `Gradients` remember the scale of their loss, so they cannot be unscaled twice, or be clipped or
 /// given to an optimiser while they are scaled.
 ///
-/// The scale changes once in a round, which lasts until an optimiser steps for a second time. So
-/// several optimisers share a scaler as in PyTorch, with `update()` at the end of each iteration.
+/// The scale changes once in a round, in which the optimisers of the round before may each step
+/// once. So several share a scaler as in PyTorch, with `update()` at the end of each iteration.
 class GradScaler {
  public:
   /// Starts at `init_scale`.
@@ -61,7 +61,8 @@ class GradScaler {
   Level now_;     ///< As if the round were over.
   Level before_;  ///< As the round began.
   std::int64_t round_ = 0;
-  bool has_skipped_ = false;  ///< In this round.
+  std::int64_t steps_ = 0;  ///< In this round, like the next.
+  bool has_skipped_ = false;
 };
 
 }  // namespace spool

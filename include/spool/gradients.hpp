@@ -47,7 +47,7 @@ class [[nodiscard]] Gradients {
   Gradients() = default;
 
   /// The gradient of `source`: zeros if the loss does not depend on it. Throws `TapeError` if it
-  /// was never watched.
+  /// was never watched, or only after it was used.
   Tensor operator[](const Watched& source) const;
   /// Whether the loss depends on `source`.
   [[nodiscard]] bool contains(const Watched& source) const;
@@ -98,6 +98,7 @@ class [[nodiscard]] Gradients {
     DType dtype = DType::float32;  ///< Of the source. A sum or a product may be wider.
     bool reached = false;          ///< If not, `gradient` is an expanded zero.
     bool is_offset = false;        ///< It was not reached, as a derivative took it out of the loss.
+    bool is_late = false;          ///< It was not reached, as it was watched too late.
   };
 
   static Key key_of(const Watched& source);

@@ -43,10 +43,11 @@ struct View final : Counted {
 
 /// What tapes know a tensor by. A run lasts while a thread has a tape open; run 0 is a constant.
 struct Identity {
-  std::uint64_t run : 62 = 0;
-  // These two change no gradient. They show that one has been lost: see autograd/lineage.hpp.
+  std::uint64_t run : 61 = 0;
+  // These change no gradient. They show that one would be wrong: see autograd/lineage.hpp.
   bool from_parameters : 1 = false;
   bool from_tape : 1 = false;
+  bool from_scaled : 1 = false;
   std::uint64_t serial = 0;
 };
 

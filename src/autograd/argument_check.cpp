@@ -56,9 +56,13 @@ void ArgumentCheck::finish(const Trace& trace) const {
   const auto is_read = [](const Argument& argument) { return argument.read.defined(); };
   if (std::ranges::none_of(arguments_, is_read)) return;
   std::vector<bool> is_used(tape.entries.size());
+  std::vector<bool> enters_module(tape.entries.size());
   for (const Entry& entry : tape.entries) {
+    const bool is_in_module = entry.module && (caller_ == nullptr || entry.module != *caller_);
     for (const Position input : entry.inputs) {
-      if (input > constant) is_used[input] = true;
+      if (input <= constant) continue;
+      is_used[input] = true;
+      enters_module[input] = enters_module[input] || is_in_module;
     }
   }
   for (std::size_t i = 0; i < arguments_.size(); ++i) {
@@ -66,8 +70,8 @@ void ArgumentCheck::finish(const Trace& trace) const {
     if (!is_read(argument)) continue;
     const Position at = tape.find(identity_of(trace.inputs()[i]));
     // It may also be used for no more than a penalty, beside the module's own loss.
-    const bool is_bypassed =
-        argument.identity.from_parameters && argument.is_read_by_module && !argument.is_substituted;
+    const bool is_bypassed = argument.identity.from_parameters && argument.is_read_by_module &&
+                             !argument.is_substituted && !enters_module[at];
     if (is_bypassed || (!is_used[at] && at != tape.find(output))) refuse(argument.read);
   }
 }

@@ -81,6 +81,7 @@ Tensor checked_seed(const char* name, const Tensor& output, const Tensor& seed) 
 Tensor checked_vector(const char* name, const Tensor& vector, const char* model_name,
                       const Tensor& model) {
   require_differentiable(name, vector);
+  require_unscaled(name, vector);
   const auto both = [&] { return Details{.tensors = {{model_name, model}, {name, vector}}}; };
   if (vector.device() != model.device())
     fail<DeviceError>(fmt::format("{} must be on the device of {}", name, model_name), both());

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <optional>
 
+#include "autograd/mode.hpp"
 #include "autograd/trace.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
@@ -96,7 +97,7 @@ bool gradcheck(const ListFunction& f, const Tensors& inputs, const GradcheckOpti
                Location where) {
   const Call call("gradcheck", where);
   require_valid(inputs, options);
-  const NoGrad pause;
+  const OwnPause pause;
   Generator generator;
   Function checked = f;
   Tensors x = inputs;

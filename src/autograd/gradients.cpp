@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "autograd/lineage.hpp"
 #include "core/cell.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
@@ -89,8 +90,19 @@ void Gradients::require_unscaled(const char* fix) const {
 
 Tensor Gradients::operator[](const Watched& source) const {
   const Call call("Gradients", source.where_);
-  if (const Item* item = find(key_of(source)))
-    return item->reached ? converted(item->gradient, item->dtype) : item->gradient.contiguous();
+  if (const Item* item = find(key_of(source))) {
+    if (item->is_late) {
+      fail<TapeError>("this tensor was watched after the loss had used it",
+                      {.tensors = {{"tensor", source.tensor_}},
+                       .fix = "compute with the result of tape.watch(x), and not with x"});
+    }
+    Tensor gradient =
+        item->reached ? converted(item->gradient, item->dtype) : item->gradient.contiguous();
+    Identity identity = TensorAccess::identity(gradient);
+    identity.from_scaled = excess_ != 1 && identity.run == 0;
+    TensorAccess::set_identity(gradient, identity);
+    return gradient;
+  }
   if (source.parameter_.defined()) {
     fail<TapeError>(fmt::format("{} was never watched", source.parameter_.name()),
                     {.fix = source.parameter_.trainable()
@@ -161,6 +173,7 @@ void Gradients::set(const Parameter& parameter, const Tensor& gradient, Location
   const Call call("Gradients::set", where);
   require_like(parameter, "gradient", gradient);
   require_unscaled("call scaler.unscale(gradients) first, so that all have one scale");
+  detail::require_unscaled("gradient", gradient);
   put(parameter, is_borrowed(gradient) ? copy_of(gradient) : gradient);
 }
 

@@ -44,6 +44,7 @@ void make_constant(Tensor& tensor, Lineage lineage) {
   clock = constants_clock() + 1;
   TensorAccess::set_identity(tensor, {.from_parameters = lineage.from_parameters && !is_paused(),
                                       .from_tape = lineage.is_stale,
+                                      .from_scaled = lineage.from_scaled,
                                       .serial = clock});
 }
 
@@ -69,8 +70,17 @@ bool would_lose(Identity stale, std::span<const Identity> inputs) {
   });
 }
 
+void require_unscaled(std::string_view name, const Tensor& tensor) {
+  if (!TensorAccess::identity(tensor).from_scaled) return;
+  fail<ValueError>(fmt::format("{} comes from a gradient that is still scaled", name),
+                   {.tensors = {{std::string(name), tensor}},
+                    .fix = "call scaler.unscale(gradients) before you take it out; if the scale "
+                           "does not matter, detach() it"});
+}
+
 void require_assignable(const std::string& name, const Tensor& value) {
   if (!value.defined()) return;
+  require_unscaled("value", value);
   const Identity identity = identity_of(value);
   for (const auto& tape : this_thread().tapes) {
     if (!this_thread().is_listening(*tape) || tape->find(identity) == constant) continue;

@@ -2,17 +2,18 @@
 
 // What a tape did not record is a constant to it, which is right for data and for targets. But a
 // constant that came from parameters, or from an earlier tape, is often a gradient that was lost by
-// mistake. So every op passes on two marks of a tensor's identity, which `detach` and `NoGrad`
-// clear:
+// mistake. So every op passes on these marks of a tensor's identity, until `detach` clears them:
 //
-//   from_parameters   It was computed from trainable parameters.
+//   from_parameters   It was computed from trainable parameters, and not under `NoGrad`.
 //   from_tape         It was recorded under one of the program's tapes, or was made under a later
 //                     tape from such a result.
+//   from_scaled       It was computed from a gradient that still had a `GradScaler`'s scale.
 //
-// Here they are set, and the second is checked. sweep_checks.hpp checks the first.
+// sweep_checks.hpp checks the first, and the gate the others.
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "spool/parameter.hpp"
 
@@ -22,6 +23,7 @@ namespace spool::detail {
 struct Lineage {
   bool from_parameters = false;
   bool is_stale = false;
+  bool from_scaled = false;
 };
 
 /// Gives `tensor` the identity of a new constant. Its serial number says when it was made.
@@ -38,6 +40,9 @@ bool was_made_by(Identity constant, std::uint64_t time);
 bool is_stale(Identity identity);
 /// Whether a tape that is later than the tensor `stale` would record an op on `inputs`.
 bool would_lose(Identity stale, std::span<const Identity> inputs);
+
+/// Refuses a tensor of this name that has the mark `from_scaled`.
+void require_unscaled(std::string_view name, const Tensor& tensor);
 
 /// Refuses to put `value` in the parameter of this name if its gradient is being taken.
 void require_assignable(const std::string& name, const Tensor& value);

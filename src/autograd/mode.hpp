@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "spool/tape.hpp"
+
 namespace spool::detail {
 
 enum class TapesSay : std::uint8_t {
@@ -17,6 +19,24 @@ enum class TapesSay : std::uint8_t {
 };
 
 TapesSay ask_tapes();
+
+/// A `NoGrad` of the library's own around a user's function, which leaves the mode as it was.
+class OwnPause {
+ public:
+  OwnPause();
+  OwnPause(const OwnPause&) = delete;
+  OwnPause& operator=(const OwnPause&) = delete;
+  ~OwnPause();
+
+  /// The number below which the program itself has paused tapes.
+  static std::uint64_t programs_bound();
+
+ private:
+  const OwnPause* outer_;
+  std::uint64_t before_ = programs_bound();
+  NoGrad pause_;
+  std::uint64_t own_;
+};
 
 /// While a module is being called on this thread, gives the `training()` of the innermost.
 using ModeQuestion = bool (*)();

@@ -206,6 +206,7 @@ void record(const char* op, std::span<const Identity> inputs, const Tensor& outp
     if (!is_listening(*tape) || std::ranges::none_of(inputs, follows)) continue;
     Entry& entry = append(*tape, op, inputs, output);
     entry.later_outputs = later_outputs;
+    entry.is_later_output = first != nullptr ? first->is_later_output : !rule;
     if (first == nullptr) {
       first = &entry;
       entry.saved.swap(saved);

@@ -38,6 +38,7 @@ struct Entry {
   /// An op of several outputs has an entry for each, in a row. The first has the rule, and this
   /// count of the others.
   std::size_t later_outputs = 0;
+  bool is_later_output = false;
 
   // The output is described, not kept: holding it would keep every activation alive.
   Shape shape;

@@ -3,6 +3,7 @@
 #include "autograd/recorder.hpp"
 #include "core/backend.hpp"
 #include "core/storage.hpp"
+#include "spool/detail/call.hpp"
 
 namespace spool::detail {
 
@@ -13,6 +14,13 @@ Tensor shortcut(const formula::Any& formula, const Operand& g, const Operand& ot
   if (b != nullptr && (b->dtype() != a->dtype() || b->device() != a->device() ||
                        b->shape() != a->shape() || is_followed(*b)))
     return {};
+
+  // Outside a rule, the gate must pass on where the operands came from.
+  const auto is_marked = [](const Tensor* t) {
+    const Identity identity = t != nullptr ? TensorAccess::identity(*t) : Identity();
+    return identity.from_parameters || identity.from_tape || identity.from_scaled;
+  };
+  if ((is_marked(a) || is_marked(b)) && !Call::innermost().in_backward) return {};
 
   const auto is_spare = [](const Operand& x) {
     return x.expiring != nullptr && is_exclusive(*x.expiring);

@@ -247,8 +247,7 @@ std::vector<Position> Recording::ancestors(Position output, Position first) cons
     if (!found.empty() && found.back() == at) continue;
     found.push_back(at);
     const Entry& entry = entries[at];
-    // A later output of an op has no rule. It leads to the first, which does.
-    if (!entry.rule && !entry.inputs.empty()) waiting.push(at - 1);
+    if (entry.is_later_output) waiting.push(at - 1);  // The first has the rule.
     for (const Position input : entry.inputs) {
       if (input >= first) waiting.push(input);
     }

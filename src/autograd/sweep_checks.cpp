@@ -25,15 +25,21 @@ bool only_moves(std::string_view op) {
                                            "transpose", "expand", "contiguous", "to"});
 }
 
+bool is_alias(const Entry& entry) {
+  return std::string_view(entry.op) == "watch" && !entry.inputs.empty();
+}
+
 /// The op as the user knows it: a step of `kl_div` is no sum, although its entry may be.
 std::string_view call_of(const Entry& entry) {
   return entry.call != nullptr ? entry.call : entry.op;
 }
 
-/// Whether the entry adds up its inputs, or multiplies one by a C++ number.
+/// Whether the entry adds up its inputs, multiplies one by a C++ number, or divides a total by a
+/// count.
 bool is_sum(const Entry& entry) {
   const std::string_view op = call_of(entry);
-  if (is_among(op, {"mul", "div"})) {
+  if (op == "div" && entry.inputs.back() == constant && entry.shape.empty()) return true;
+  if (is_among(op, {"mul", "div", "lerp"})) {
     return !entry.saved.empty() && std::ranges::none_of(entry.saved, [](const Saved& saved) {
       return saved.tensor.defined();
     });
@@ -150,7 +156,8 @@ void require_could_reach(const Recording& tape, const Tensor& output, const Tens
   }
 
   std::vector<Position> views = {at};  // It, and all that it is a view of.
-  for (const Entry* view = &entry; only_moves(view->op); view = &tape.entries[views.back()])
+  for (const Entry* view = &entry; only_moves(view->op) || is_alias(*view);
+       view = &tape.entries[views.back()])
     views.push_back(view->inputs.front());
   if (views.size() == 1 || tape.find(result) == constant) return;
   const auto is_view = [&](Position other) { return std::ranges::count(views, other) > 0; };
@@ -162,6 +169,18 @@ void require_could_reach(const Recording& tape, const Tensor& output, const Tens
     refuse(fmt::format("the output was not computed from input, the {} at {}, but from its base",
                        call_of(entry), describe(entry.where)));
   }
+}
+
+std::vector<bool> find_late(const Recording& tape, Position loss) {
+  std::vector<bool> is_used(tape.entries.size());
+  for (const Position at : tape.ancestors(loss)) is_used[at] = true;
+  std::vector<bool> late(tape.entries.size());
+  for (Position at = 0; const Entry& entry : tape.entries) {
+    late[at] = entry.watched.run != 0 && !is_used[at] &&
+               (at > loss || (is_alias(entry) && is_used[entry.inputs.front()]));
+    ++at;
+  }
+  return late;
 }
 
 std::vector<bool> find_differentiated(const Recording& tape) {

@@ -19,6 +19,9 @@ std::optional<double> scale_of(const Recording& tape, Position loss);
 /// Refuses an `input`, to which no gradient came from `output`, if it could not have had one.
 void require_could_reach(const Recording& tape, const Tensor& output, const Tensor& input);
 
+/// For each entry, whether it watches a tensor too late for `loss`, which used the tensor itself.
+std::vector<bool> find_late(const Recording& tape, Position loss);
+
 /// For each entry, whether a derivative was taken of something that depends on it.
 std::vector<bool> find_differentiated(const Recording& tape);
 

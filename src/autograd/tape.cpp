@@ -128,9 +128,9 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   record_derivative(loss);
   std::vector<Tensor> found = sweep(tape, request);
 
-  const auto is_reached = [](const Tensor& gradient) { return gradient.defined(); };
-  const std::vector<bool> differentiated =
-      std::ranges::all_of(found, is_reached) ? std::vector<bool>() : find_differentiated(tape);
+  const bool has_all = std::ranges::all_of(found, &Tensor::defined);
+  const auto differentiated = has_all ? std::vector<bool>() : find_differentiated(tape);
+  const auto late = has_all ? std::vector<bool>() : find_late(tape, request.output);
   for (std::size_t i = 0; i < found.size(); ++i) {
     const Entry& source = tape.entries[request.targets[i]];
     const bool reached = found[i].defined();
@@ -144,7 +144,8 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
                              : zeros({}, {source.dtype, source.device}).expand(source.shape),
          .dtype = source.dtype,
          .reached = reached,
-         .is_offset = !reached && differentiated[request.targets[i]]});
+         .is_offset = !reached && differentiated[request.targets[i]],
+         .is_late = !reached && late[request.targets[i]]});
   }
   auto& items = gradients.items_;
   std::ranges::sort(items, {}, &Gradients::Item::key);

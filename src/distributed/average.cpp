@@ -49,7 +49,8 @@ std::vector<Parameter> chosen(const Gradients& gradients, const AverageOptions& 
 Tensor share_of(const Gradients& gradients, const Parameter& parameter, double weight) {
   const DType wide = promote_types(parameter.dtype(), DType::float32);
   const bool counts = weight > 0 && gradients.contains(parameter);
-  const Tensor gradient = counts ? gradients[parameter].to(wide) : zeros_like(parameter, {wide});
+  const Tensor gradient =
+      counts ? gradients[parameter].detach().to(wide) : zeros_like(parameter, {wide});
   return gradient.permute(stored_order(parameter));
 }
 

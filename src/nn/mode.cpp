@@ -106,6 +106,12 @@ bool ModeRule::is_optimized(const nn::Module& module) {
 
 bool ModeRule::decide(const nn::Module& module, bool may_thaw) {
   if (const Mode pinned = module.mode_; pinned != Mode::automatic) return pinned == Mode::train;
+  // A lone layer that a `forward` makes or refers to, such as a dropout, follows its caller.
+  const LayerCall* const own = calls.innermost;
+  if (own != nullptr && &own->module_ == &module && own->outer_ != nullptr &&
+      &own->outer_->module_ != &module && module.parent_ == nullptr && !module.frozen_ &&
+      holder_of(module) == nullptr)
+    return decide(own->outer_->module_, may_thaw);
   const TapesSay said = ask_tapes();
   if (said == TapesSay::evaluation) return false;
   if (module.frozen_ && !(may_thaw && is_thawed(module))) return false;

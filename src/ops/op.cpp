@@ -80,6 +80,7 @@ void Op::admit(std::span<Identity> identities) {
           "hand other threads its .detach()");
     }
     lineage_.from_parameters = lineage_.from_parameters || identities[i].from_parameters;
+    lineage_.from_scaled = lineage_.from_scaled || identities[i].from_scaled;
     if (is_followed(identities[i])) {
       recorded_ = true;
     } else if (identities[i].from_tape && is_stale(identities[i])) {
@@ -87,8 +88,13 @@ void Op::admit(std::span<Identity> identities) {
     }
   }
   if (stale) note_stale(*stale);
+  if (lineage_.from_scaled && recorded_) refuse_scaled();
   if (first == nullptr) fail<ValueError>("at least one tensor is needed");
   device_ = first->tensor->device();
+}
+
+void Op::refuse_scaled() const {
+  for (const auto& [name, tensor, note] : shown()) require_unscaled(name, tensor);
 }
 
 void Op::note_stale(std::size_t arg) {

@@ -174,6 +174,7 @@ class Op {
   static void save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved);
   void require_sound(const Tensor& out) const;
   bool begin_record(Tensor& out) const;
+  void refuse_scaled() const;
   void note_stale(std::size_t arg);
   void admit(std::span<Identity> identities);
   [[noreturn]] void refuse_devices(const Arg& a, const Arg& b) const;

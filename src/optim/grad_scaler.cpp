@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::int64_t format_version = 2;
 constexpr double least_scale = 0x1p-14;
+constexpr std::int64_t most_in_first_round = 4;
 
 void require_between(const char* name, double value, double low, double high) {
   if (!(value > low && value < high))
@@ -86,12 +87,15 @@ bool GradScaler::step(optim::Optimizer& optimizer, const Gradients& gradients, L
 
 void GradScaler::adjust(std::int64_t& last_round, bool has_stepped, double used) {
   const std::scoped_lock lock(lock_);
-  if (last_round == round_) {
+  // A program that makes an optimiser for each step must get out of the first round too.
+  if (round_ == 0 || last_round != round_ - 1 || (round_ == 1 && steps_ == most_in_first_round)) {
     ++round_;
+    steps_ = 0;
     before_ = now_;
     has_skipped_ = false;
   }
   last_round = round_;
+  ++steps_;
   if (has_skipped_) return;
   if (!has_stepped) {
     has_skipped_ = true;
@@ -114,6 +118,7 @@ StateDict GradScaler::state_dict() const {
           {"round", full({}, round_)},
           {"round.scale", full({}, before_.scale, {DType::float64})},
           {"round.good_steps", full({}, before_.good_steps)},
+          {"round.steps", full({}, steps_)},
           {"round.skips", full({}, has_skipped_ ? 1 : 0)}};
 }
 
@@ -129,12 +134,14 @@ void GradScaler::load_state_dict(const StateDict& state, Location where) {
   const Level now = read_level("");
   const Level before = has_rounds ? read_level("round.") : now;
   const std::int64_t round = has_rounds ? reader.count("round") : 0;
+  const std::int64_t steps = has_rounds ? reader.count("round.steps") : 0;
   const bool has_skipped = has_rounds && reader.count("round.skips") > 0;
   reader.finish();
   const std::scoped_lock lock(lock_);
   now_ = now;
   before_ = before;
   round_ = round;
+  steps_ = steps;
   has_skipped_ = has_skipped;
 }
 

@@ -37,7 +37,7 @@ class Residual : public nn::ModuleList {
   }
 
   Outcome step(bool checkpoints, const std::function<void()>& before_backward = [] {}) const {
-    Tape tape;
+    Tape tape({.training = true});
     const Tensor value =
         loss(randn({2, 4, 5, 5}, {.device = parameters()[0].device()}), checkpoints);
     const std::vector<Parameter> trained = parameters();
@@ -64,7 +64,7 @@ double peak_of_step(bool checkpoints, Device device) {
   const Tensor x = randn({4, 4, 64, 64}, {.device = device});
   is_meta ? meta::reset_peak_memory_stats() : cpu::empty_cache();
   const std::size_t before = stats().allocated_bytes;
-  Tape tape;
+  Tape tape({.training = true});
   static_cast<void>(tape.backward(net.loss(x, checkpoints)));
   return static_cast<double>(stats().peak_bytes - before);
 }
@@ -108,8 +108,8 @@ TEST_CASE("a generator of one's own is replayed too, and not advanced again") {
   Generator generator(5);
   Tape tape;
   const Tensor x = tape.watch(number(1).expand({64}));
-  const Tensor y =
-      checkpoint([&](const Tensor& t) { return dropout(t, {.generator = &generator}); }, x);
+  const Tensor y = checkpoint(
+      [&](const Tensor& t) { return dropout(t, {.training = true, .generator = &generator}); }, x);
   const Integers state = integers(generator.get_state());
   CHECK(reals(tape.backward(sum(y))[x]) == reals(y));
   CHECK(integers(generator.get_state()) == state);

@@ -56,6 +56,7 @@ TEST_CASE("a term that was computed behind the tape's back is refused") {
   for (const Tensor& term : {early, elsewhere, slope, mse_loss(early, number(1))}) {
     REFUSES(TapeError, "can train nothing", tape.backward(term + w));
     REFUSES(TapeError, "can train nothing", tape.backward(-mean(stack({w, 2 * term})) / 3));
+    REFUSES(TapeError, "can train nothing", tape.backward(lerp(w, term, 0.5) / number(2)));
     REFUSES(TapeError, "can train nothing", tape.grad(w - term, w));
   }
   REFUSES(TapeError, "did not record output", tape.grad(early, w));
@@ -98,6 +99,12 @@ TEST_CASE("a gradient with respect to a tensor that the output cannot have used 
   REFUSES(TapeError, "but from its base", tape.grad(y, column));
   CHECK(reals(tape.grad(sum(other), column)) == Reals(4, 0));
   CHECK(reals(tape.grad(sum(tape.grad(sum(3 * x), x)), x)) == Reals(8, 0));
+
+  const Tensor alias = tape.watch(y);
+  const Tensor loss = 2 * y;
+  const Tensor late = tape.watch(ones({}));
+  const Gradients grads = tape.backward(loss);
+  for (const Tensor& t : {alias, late}) REFUSES(TapeError, "watched after the loss", grads[t]);
 }
 
 TEST_CASE("a function that bypasses its argument through a module is refused") {
@@ -135,6 +142,7 @@ TEST_CASE("a function that bypasses its argument through a module is refused") {
     return sum(net(x));
   };
   CHECK(reals(grad(substitutes)(net.weight)) == Reals{1, 1});
+  CHECK(reals(grad(net)(net.weight)) == reals(net.weight));
   CHECK(reals(hessian(net, x)) == Reals(4, 0));
   CHECK(reals(jacobian(grad(net), x)) == Reals(4, 0));
 }

@@ -67,15 +67,15 @@ TEST_CASE("grad takes a list, and gives zeros where there is no dependence") {
   const Parameter unread("unread", ones({2}));
   Tape tape;
   const Tensor x = tape.watch(number(3));
+  const Tensor other = tape.watch(ones({3}));
   const Tensor y = x * used;
-  const Tensor later = tape.watch(ones({3}));
-  const std::vector<Tensor> g = tape.grad(y, {x, used, unread, later});
+  const std::vector<Tensor> g = tape.grad(y, {x, used, unread, other});
   CHECK(reals(cat({g[0].flatten(), g[1].flatten(), g[2], g[3]})) == Reals{4, 3, 0, 0, 0, 0, 0});
   CHECK(tape.grad(y, std::vector{used}).at(0).item<double>() == 3);
-  CHECK(reals(tape.grad(later * 2, later, {.seed = tensor<float>({1, 2, 3})})) == Reals{2, 4, 6});
+  CHECK(reals(tape.grad(other * 2, other, {.seed = tensor<float>({1, 2, 3})})) == Reals{2, 4, 6});
 }
 
-TEST_CASE("what was read before the tape, or comes from a finished one, is a constant") {
+TEST_CASE("what was read before the tape, or is detached from a finished one, is a constant") {
   const Parameter w("w", number(3));
   const Tensor early = w;
   Tensor old;
@@ -84,7 +84,7 @@ TEST_CASE("what was read before the tape, or comes from a finished one, is a con
     old = w * 1;
   }
   Tape tape;
-  CHECK(tape.backward(early * old * w * w.detach())[w].item<double>() == 27);
+  CHECK(tape.backward(early * old.detach() * w * w.detach())[w].item<double>() == 27);
 }
 
 TEST_CASE("the gradients of all reads add, even when the value changed between them") {

@@ -102,9 +102,10 @@ TEST_CASE("no transform changes the training mode") {
              jacobian(layer, x), hessian(layer, x).flatten(), checkpoint(layer, x).flatten() * 2}));
   };
   CHECK(results() == Reals(6, 0));
+  const optim::SGD sgd({Parameter("w", x)});
   const Tape tape;
   CHECK(results() == Reals(6, 2));
-  const NoGrad pause;
+  const NoGrad pause({.training = true});
   CHECK(results() == Reals(6, 2));
 }
 

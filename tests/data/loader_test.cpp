@@ -246,7 +246,7 @@ TEST_CASE("formats 1 and 2 of a loader's state load") {
   loader.load_state_dict(state);
   CHECK(epoch_of(loader) == counting(3));
   state["format"] = full({}, 3);
-  REFUSES(ValueError, "has format 3, but this Spool reads 2", loader.load_state_dict(state));
+  REFUSES(ValueError, "has format 3, but this Spool reads 1 to 2", loader.load_state_dict(state));
 }
 
 TEST_CASE("a source is copied unless it is referred to, and may refill borrowed memory") {
@@ -290,8 +290,9 @@ TEST_CASE(
     "a source is not in training because its caller is, and a loop takes up what next began") {
   const nn::Dropout dropout;
   const Tape tape;
-  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99})); }}).next()).item<int>() ==
-        99);
+  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99}), {.training = true}); }})
+                .next())
+            .item<int>() == 99);
   DataLoader loader(counting(3));
   static_cast<void>(loader.next());
   CHECK(epoch_of(loader) == Integers{1, 2});

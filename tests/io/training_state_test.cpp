@@ -152,7 +152,10 @@ TEST_CASE("format 1 of a training state still loads, and goes on with the same b
   CHECK(reals(run.loader.next()[0]) == reals(fresh.loader.next()[0]));
   const StateDict saved = io::load(fixture("training_state_format_1.safetensors"));
   CHECK(run.scaler.get_scale() == saved.at("scaler.scale").item<double>());
-  CHECK(reals(flat(run.adam.state_dict())) == reals(flat(strip_prefix(saved, "optimizer."))));
+  const StateDict loaded = run.adam.state_dict();
+  for (const auto& [key, value] : strip_prefix(saved, "optimizer.")) {
+    if (key != "format") CHECK(reals(loaded.at(key)) == reals(value));
+  }
 }
 
 TEST_CASE("tensors, parameters and generators are parts too") {

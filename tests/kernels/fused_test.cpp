@@ -209,7 +209,7 @@ TEST_CASE("a constant channel passes no gradient through a batch norm's ReLU, ho
   const Tensor values = arange(1, 200, {DType::float32, device}) / 10;
   nn::Sequential net(nn::BatchNorm1d(values.numel()), nn::ReLU());
   net.to(device);
-  Tape tape;
+  Tape tape({.training = true});
   const Tensor x = tape.watch(values.expand({7, values.numel()}));
   const Tensor loss = sum(net(x) * arange(7, {DType::float32, device}).unsqueeze(1));
   CHECK(amax(abs(tape.grad(loss, x))).item<double>() == 0);
@@ -222,7 +222,7 @@ TEST_CASE("a tape lists a batch norm and its ReLU as one op, unless either is a 
   };
   const Tensor x = noise({4, 3}, 1).to(DType::float32);
   const auto listing = [&](const nn::Sequential& net) {
-    const Tape tape;
+    const Tape tape({.training = true});
     const Tensor y = net(x);
     return fmt::format("{}", tape);
   };

@@ -20,7 +20,7 @@ void check_against_pytorch(const std::string& name, nn::Module& layer,
 
   const Device device = accelerator();
   fill(layer, device);
-  Tape tape;
+  Tape tape({.training = true});
   Tensors inputs;
   for (const Shape& shape : shapes)
     inputs.push_back(tape.watch(noise(shape, 100 + std::ssize(inputs)).to(device)));
@@ -139,7 +139,7 @@ TEST_CASE("dropout acts only in training, in every layer that has it") {
       [&] { return elements(x); }, [&] { return channels(x); }, [&] { return encoder(s); },
       [&] { return attention(s, s, s).output; }, [&] { return gru(s).output; }};
   for (const auto& call : calls) CHECK(reals(call()) == reals(call()));
-  const Tape tape;
+  const Tape tape({.training = true});
   for (const auto& call : calls) CHECK(reals(call()) != reals(call()));
   const Tensor y = channels(x);
   CHECK(reals(amax(y, {2, 3})) == reals(amin(y, {2, 3})));

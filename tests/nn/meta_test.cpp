@@ -47,7 +47,7 @@ TEST_CASE("drawing on meta changes no later draw") {
   manual_seed(1);
   const Reals expected = reals(rand({3}));
   manual_seed(1);
-  static_cast<void>(dropout(randn({3}, on_meta)));
+  static_cast<void>(dropout(randn({3}, on_meta), {.training = true}));
   CHECK(reals(rand({3})) == expected);
 }
 

@@ -61,7 +61,7 @@ TEST_CASE("a teacher that a trained model only refers to is refused too") {
   const optim::SGD sgd(student);
   const Tape tape;
   REFUSES(TapeError, "no optimiser holds", student(batch()));
-  REFUSES(TapeError, "no optimiser holds", student.teacher.forward(batch()));
+  REFUSES(TapeError, "no optimiser holds", student.teacher[1](batch()));
 }
 
 TEST_CASE("the innermost scope that states a mode decides") {
@@ -142,6 +142,17 @@ TEST_CASE("the function dropout follows the module that calls it, in a checkpoin
   const Tensor x = tape.watch(ones({50}));
   const Tensor y = net(x);
   CHECK(reals(tape.backward(sum(y))[x]) == reals(y));
+}
+
+TEST_CASE("a dropout layer that a forward makes follows that module's pin") {
+  struct Making : nn::Layer {
+    Tensor forward(Tensor x) const override { return nn::Dropout()(x); }
+  } net;
+  net.set_mode(Mode::train);
+  CHECK(drops(net));
+  net.set_mode(Mode::eval);
+  const Tape tape({.training = true});
+  CHECK_FALSE(drops(net));
 }
 
 TEST_CASE("a container in the braces of another is its child") {

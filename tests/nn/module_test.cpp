@@ -100,11 +100,9 @@ TEST_CASE("training follows the tape, unless frozen or pinned") {
     const Tape tape({.training = false});
     CHECK_FALSE(net.training());
   }
+  const optim::SGD sgd(net);
   Tape tape;
-  {
-    const NoGrad paused;
-    CHECK(net.body[1].training());
-  }
+  CHECK(net.body[1].training());
   std::thread([&] { CHECK_FALSE(net.training()); }).join();
   net.body.freeze();
   CHECK_FALSE(net.body[1].training());
@@ -125,7 +123,7 @@ TEST_CASE("batch norm moves its statistics only in training, and never to NaN") 
   const Tensor x = tensor<float>({1, NAN, 3, 0}, {2, 2, 1, 1});
   CHECK(error_of(norm(x), x) < 1e-5);
   CHECK(norm.num_batches_tracked.item<int>() == 0);
-  const Tape tape;
+  const Tape tape({.training = true});
   REFUSES(ValueError, "at least 2 values for each channel", norm(ones({1, 2, 1, 1})));
   REFUSES(ShapeError, "must be [N, C, H, W]", norm(ones({4, 2})));
   REFUSES(ShapeError, "has 3 channels but the layer expects 2", norm(ones({4, 3, 1, 1})));

@@ -28,7 +28,7 @@ TEST_CASE("stand-ins get the gradients, nest, and leave the module as it was") {
 
 TEST_CASE("a norm updates the buffers that stand in") {
   const nn::BatchNorm1d norm(1);
-  const Tape tape;
+  const Tape tape({.training = true});
   {
     const nn::Substitute substitute(norm, norm.state_dict());
     static_cast<void>(norm(tensor<float>({9, 11}, {2, 1})));

@@ -250,7 +250,7 @@ Tensors dropped(Node& n) {
   n.integer("seed", 0);
   const DropoutOptions options = {.p = n[1].defined() ? n[1].item<double>() : n.real("ratio", 0.5),
                                   .training = n[2].defined() && n[2].item<bool>()};
-  if (options.training && options.p > 0) throw Excluded(random_numbers);
+  if (options.training.stated == true && options.p > 0) throw Excluded(random_numbers);
   return {dropout(n[0], options), dropout(ones_like(n[0]), options) != 0};
 }
 

@@ -369,9 +369,9 @@ const std::vector<OpRow>& op_table() {
     {"bernoulli", CALL(bernoulli(x[0], {.generator = seeded()})), checks_values},
     {"multinomial", CALL(multinomial(x[0], 4, {.generator = seeded()})), checks_values},
     {"multinomial with replacement", CALL(multinomial(x[0], 19, {.replacement = true, .generator = seeded()})), checks_values},
-    {"dropout", CALL(dropout(x[0], {.p = 0.25, .generator = seeded()}))},
-    {"dropout2d", CALL(dropout2d(x[0], {.p = 0.25, .generator = seeded()}))},
-    {"dropout of all or none", CALL(dropout(x[0], {.p = 1}) + dropout(x[0], {.training = false}))},
+    {"dropout", CALL(dropout(x[0], {.p = 0.25, .training = true, .generator = seeded()}))},
+    {"dropout2d", CALL(dropout2d(x[0], {.p = 0.25, .training = true, .generator = seeded()}))},
+    {"dropout of all or none", CALL(dropout(x[0], {.p = 1, .training = true}) + dropout(x[0], {.training = false}))},
 
     {"einsum", CALL(einsum("bij,bjk->bik", x))},
     {"einsum implicit", CALL(einsum("kj, Ak", x))},

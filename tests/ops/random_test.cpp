@@ -100,8 +100,9 @@ TEST_CASE("samples follow their weights") {
   CHECK(error_of(shares(distinct.select(1, 0), 6), expected) < tolerance);
   CHECK(error_of(sort(distinct).values, tensor<int>({1, 2, 4}).expand({count, 3})) == 0);
   CHECK(error_of(mean(bernoulli(weights.expand({count, 6}) / 10), 0), expected) < tolerance);
-  CHECK(error_of(mean(dropout(ones_like(weights).expand({count, 6}), {.p = 0.2}), 0), Reals(6, 1)) <
-        tolerance);
+  CHECK(error_of(
+            mean(dropout(ones_like(weights).expand({count, 6}), {.p = 0.2, .training = true}), 0),
+            Reals(6, 1)) < tolerance);
   CHECK(integers(sort(randperm(100, {.device = weights.device()})).values) ==
         integers(arange(100)));
 }

@@ -93,7 +93,7 @@ const std::vector<WildCall>& wild_calls() {
     OP(arange, w.r(0), w.r(5), w.r(0.5), w.options()), OP(tensor, Reals(4), w.dims({2, 2}), w.options()),
     USE(build, build<float>(w.sizes({2}), [](auto) {})),
     USE(borrow, borrow(std::span(reinterpret_cast<const std::uint8_t*>("abcd"), 4), w.sizes({2, 2}), {.strides = w.dims({2, 1})}) + 1),
-    OP(multinomial, w.t({2, 3}), w.small(2), {w.flag()}), OP(dropout, w.any(), {w.r(0.5)}), OP(dropout2d, w.image(2), {w.r(0.5)}),
+    OP(multinomial, w.t({2, 3}), w.small(2), {w.flag()}), OP(dropout, w.any(), {w.r(0.5), true}), OP(dropout2d, w.image(2), {w.r(0.5), true}),
 
     OP(matmul, w.t({2, 2, 3}), w.t({3, 2})), OP(linear, w.t({2, 3}), w.t({4, 3}), w.maybe({4})),
     OP(einsum, w.text("...ij,jk->...ik"), {w.t({2, 3}), w.t({3, 2})}),

@@ -68,7 +68,7 @@ TEST_CASE(
   net.to(accelerator());
   const Tensor x = noise({3, 2, 5, 5}, 1).to(DType::float32).to(accelerator());
   const auto gradients = [&](DType dtype, bool checkpoints) {
-    Tape tape;
+    Tape tape({.training = true});
     Tensor loss;
     {
       const Autocast autocast(dtype);

@@ -139,6 +139,32 @@ TEST_CASE("a loss that is not scaled once, as a whole, is refused") {
   CHECK(grads[w].item<double>() == 4);
 }
 
+TEST_CASE("a gradient that is still scaled cannot get into others") {
+  const Parameter w("w", ones({}));
+  const GradScaler scaler({.init_scale = 8});
+  Tape first;
+  Gradients scaled = first.backward(scaler.scale(w * 2));
+  Tape second;
+  REFUSES(ValueError, "still scaled", w * (scaled[w] / 2));
+  REFUSES(ValueError, "still scaled", second.backward(w * 1, {.seed = scaled[w]}));
+  REFUSES(ValueError, "still scaled", w.assign(scaled[w]));
+  Gradients others;
+  REFUSES(ValueError, "still scaled", others.set(w, scaled[w]));
+  scaler.unscale(scaled);
+  CHECK(second.backward(w * 1, {.seed = scaled[w]})[w].item<double>() == 2);
+}
+
+TEST_CASE("the scale falls at each overflow when every step has a new optimiser") {
+  const Parameter w("w", ones({}));
+  GradScaler scaler({.init_scale = 1024});
+  for (int i = 0; i < 10; ++i) {
+    optim::SGD sgd({w});
+    Tape tape;
+    CHECK(!scaler.step(sgd, tape.backward(scaler.scale(w * HUGE_VAL))));
+  }
+  CHECK(scaler.get_scale() == 8);  // The first four steps were one round.
+}
+
 TEST_CASE("two optimisers change one scaler once in an iteration, as in PyTorch") {
   const Parameter a("a", zeros({}));
   const Parameter b("b", zeros({}));

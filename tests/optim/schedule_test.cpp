@@ -91,7 +91,7 @@ TEST_CASE("mistakes in a schedule") {
   REFUSES(ValueError, "total_iters is 0", optim::LinearLR(run.sgd, {.total_iters = 0}));
   REFUSES(ValueError, "1 schedules and 1 milestones", optim::SequentialLR(run.sgd, {drops}, {3}));
   REFUSES(ValueError, "another optimiser", optim::SequentialLR(other.sgd, {drops, drops}, {3}));
-  REFUSES(ValueError, "lacks the number steps", drops.load_state_dict(run.sgd.state_dict()));
+  REFUSES(ValueError, "lacks the number steps", drops.load_state_dict({{"format", full({}, 1)}}));
   other.sgd.add_group({other.w}, {.lr = 1});
   REFUSES(ValueError, "nothing for the state's param_groups.1",
           drops.load_state_dict(optim::StepLR(other.sgd, 1).state_dict()));
