@@ -178,8 +178,10 @@ bool is_same_tensor(const Tensor& a, const Tensor& b) {
 
 Tensor kept(const Tensor& tensor) {
   // A buffer from before the run would be alive with or without the tape.
-  const Storage& storage = *TensorAccess::view(tensor)->storage;
-  const bool is_passing = storage.run != 0 && storage.run == Storage::present_run;
+  const View& view = *TensorAccess::view(tensor);
+  const Storage& storage = *view.storage;
+  const bool is_whole = view.is_dense && view.numel * element_size(view.dtype) == storage.bytes;
+  const bool is_passing = !is_whole && storage.run != 0 && storage.run == Storage::present_run;
   Tensor copy = storage.borrowed ? copy_of(tensor) : (is_passing ? set_apart(tensor) : tensor);
   TensorAccess::set_identity(copy, identity_of(tensor));
   return copy;

@@ -110,7 +110,7 @@ struct Recording {
   }
 
   /// `output` and the entries from `first` on that it was computed from, last first.
-  [[nodiscard]] std::vector<Position> ancestors(Position output, Position first = 0) const;
+  [[nodiscard]] ShortList<Position> ancestors(Position output, Position first = 0) const;
 
   [[nodiscard]] std::vector<Position> sources() const {
     std::vector<Position> found;

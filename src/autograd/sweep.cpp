@@ -4,7 +4,6 @@
 #include "autograd/sweep.hpp"
 
 #include <algorithm>
-#include <queue>
 
 #include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
@@ -34,14 +33,13 @@ Tensor sum_to(const Tensor& gradient, const Shape& shape) {
 class Sweep final : Step {
  public:
   Sweep(Recording& tape, const SweepRequest& request)
-      : tape_(tape), request_(request), places_(std::move(tape.places)) {
+      : tape_(tape), request_(request), first_(request.output), places_(std::move(tape.places)) {
     // Nothing before the earliest target can lead to one.
-    Position first = request.output;
     for (const Position target : request.targets) {
-      if (target != constant) first = std::min(first, target);
+      if (target != constant) first_ = std::min(first_, target);
     }
     places_.resize(tape.entries.size());
-    const std::vector<Position> ancestors = tape.ancestors(request.output, first);
+    const ShortList<Position> ancestors = tape.ancestors(request.output, first_);
     nodes_.resize(ancestors.size());
     for (std::size_t place = 0; const Position at : ancestors) {
       nodes_[place].at = at;
@@ -53,7 +51,7 @@ class Sweep final : Step {
     }
     for (auto own = nodes_.rbegin(); own != nodes_.rend(); ++own) {
       own->has_wanted_input =
-          std::ranges::any_of(own->entry->inputs, [&](Position input) { return matters(input); });
+          std::ranges::any_of(own->entry->inputs, [&](Position input) { return input >= first_ && node(input).matters(); });
     }
   }
   Sweep(const Sweep&) = delete;
@@ -66,7 +64,7 @@ class Sweep final : Step {
     for (const Node& next : nodes_) {
       at_ = next.at;
       entry_ = next.entry;
-      if (matters(at_) && is_reached(at_)) visit(at_);
+      if (next.matters() && is_reached(at_)) visit(at_);
       if (request_.consume) entry_->release();
     }
     std::vector<Tensor> results;
@@ -80,6 +78,9 @@ class Sweep final : Step {
 
  private:
   struct Node {
+    /// Whether a gradient that reaches this entry would get to a target.
+    [[nodiscard]] bool matters() const { return is_target || has_wanted_input; }
+
     Position at = constant;
     Entry* entry = nullptr;
     Tensor gradient;
@@ -135,7 +136,9 @@ class Sweep final : Step {
   }
 
   [[nodiscard]] bool wants(std::size_t input) const override {
-    return input < entry_->inputs.size() && matters(entry_->inputs[input]);
+    if (input >= entry_->inputs.size()) return false;
+    const Position at = entry_->inputs[input];  // It has a node, unless it is before them all.
+    return at >= first_ && nodes_[places_[at]].matters();
   }
 
   void give(std::size_t input, Tensor part) override {
@@ -207,6 +210,7 @@ class Sweep final : Step {
 
   /// Whether any output of the op at this entry has a gradient.
   bool is_reached(Position at) {
+    if (entry_->later_outputs == 0) return node(at).gradient.defined();
     for (const Position last = at + static_cast<Position>(entry_->later_outputs); at <= last;
          ++at) {
       if (covers(at) && node(at).gradient.defined()) return true;
@@ -214,10 +218,6 @@ class Sweep final : Step {
     return false;
   }
 
-  /// Whether a gradient that reaches this entry would get to a target.
-  [[nodiscard]] bool matters(Position at) const {
-    return covers(at) && (nodes_[places_[at]].is_target || nodes_[places_[at]].has_wanted_input);
-  }
   /// Whether the entry has a node. Its place may be left over from another sweep.
   [[nodiscard]] bool covers(Position at) const {
     return at > constant && at <= request_.output && places_[at] < nodes_.size() &&
@@ -227,6 +227,7 @@ class Sweep final : Step {
 
   Recording& tape_;
   const SweepRequest& request_;
+  Position first_;
   /// Borrowed from the tape, so that a short sweep of a long tape takes a short time.
   std::vector<std::size_t> places_;
   std::vector<Node> nodes_;
@@ -236,24 +237,6 @@ class Sweep final : Step {
 };
 
 }  // namespace
-
-std::vector<Position> Recording::ancestors(Position output, Position first) const {
-  std::vector<Position> found;
-  std::priority_queue<Position> waiting;
-  for (waiting.push(output); !waiting.empty();) {
-    const Position at = waiting.top();
-    waiting.pop();
-    if (at < first) break;
-    if (!found.empty() && found.back() == at) continue;
-    found.push_back(at);
-    const Entry& entry = entries[at];
-    if (entry.is_later_output) waiting.push(at - 1);  // The first has the rule.
-    for (const Position input : entry.inputs) {
-      if (input >= first) waiting.push(input);
-    }
-  }
-  return found;
-}
 
 std::vector<Tensor> sweep(Recording& tape, const SweepRequest& request) {
   if (request.output == constant) return std::vector<Tensor>(request.targets.size());

@@ -66,7 +66,7 @@ struct Ancestry {
     return values[std::ranges::lower_bound(positions, at, std::greater()) - positions.begin()];
   }
 
-  std::vector<Position> positions;
+  ShortList<Position> positions;
   std::vector<T> values;
 };
 
@@ -185,10 +185,15 @@ std::vector<bool> find_late(const Recording& tape, Position loss) {
 
 std::vector<bool> find_differentiated(const Recording& tape) {
   std::vector<bool> found(tape.entries.size());
-  for (const Position at : tape.differentiated) found[at] = true;
-  for (Position at = tape.differentiated.empty() ? 0 : std::ssize(found); at-- > 0;) {
+  Position last = constant;
+  for (const Position at : tape.differentiated) {
+    found[at] = true;
+    last = std::max(last, at);
+  }
+  for (Position at = last; at >= 0; --at) {
+    if (!found[at]) continue;
     for (const Position input : tape.entries[at].inputs) {
-      if (found[at] && input > constant) found[input] = true;
+      if (input > constant) found[input] = true;
     }
   }
   return found;

@@ -128,15 +128,19 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
   record_derivative(loss);
   std::vector<Tensor> found = sweep(tape, request);
 
-  const bool has_all = std::ranges::all_of(found, &Tensor::defined);
-  const auto differentiated = has_all ? std::vector<bool>() : find_differentiated(tape);
-  const auto late = has_all ? std::vector<bool>() : find_late(tape, request.output);
+  std::vector<bool> differentiated;  // These say why a source was not reached.
+  std::vector<bool> late;
+  gradients.items_.reserve(found.size());
   for (std::size_t i = 0; i < found.size(); ++i) {
-    const Entry& source = tape.entries[request.targets[i]];
+    const Position at = request.targets[i];
+    const Entry& source = tape.entries[at];
     const bool reached = found[i].defined();
+    const bool is_parameter = source.parameter.defined();
+    if (!reached && is_parameter && differentiated.empty()) differentiated = find_differentiated(tape);
+    if (!reached && !is_parameter && late.empty()) late = find_late(tape, request.output);
     inherit(found[i], identity_of(loss));
     gradients.items_.push_back(
-        {.key = source.parameter.defined()
+        {.key = is_parameter
                     ? Gradients::key_of(source.parameter)
                     : Gradients::Key(source.watched.run, source.watched.serial),
          .parameter = source.parameter,
@@ -144,8 +148,8 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
                              : zeros({}, {source.dtype, source.device}).expand(source.shape),
          .dtype = source.dtype,
          .reached = reached,
-         .is_offset = !reached && differentiated[request.targets[i]],
-         .is_late = !reached && late[request.targets[i]]});
+         .is_offset = !reached && is_parameter && differentiated[at],
+         .is_late = !reached && !is_parameter && late[at]});
   }
   auto& items = gradients.items_;
   std::ranges::sort(items, {}, &Gradients::Item::key);

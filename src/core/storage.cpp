@@ -170,6 +170,9 @@ Tensor transferred(const Tensor& t, Device device) {
 }
 
 Tensor conformed(const Tensor& t, const Tensor& model) {
+  if (t.device() == model.device() && t.dtype() == model.dtype() && is_dense(t) &&
+      t.shape() == model.shape() && t.strides() == model.strides() && !is_borrowed(t))
+    return TensorAccess::make(TensorAccess::view(t));
   const Tensor there = t.device() == model.device() ? t : transferred(t, model.device());
   const Tensor result = packed(there, memory_order(model), model.dtype());
   return is_borrowed(result) ? copy_of(result) : result;

@@ -30,7 +30,8 @@ Axis::Axis(std::initializer_list<Loop> loops) {
 void Axis::offsets(std::int64_t begin, std::int64_t count, std::int64_t* out) const {
   const Loop inner = loops_[0];
   if (depth_ == 1) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = (begin + i) * inner.stride;
+    std::int64_t offset = begin * inner.stride;
+    for (std::int64_t i = 0; i < count; ++i, offset += inner.stride) out[i] = offset;
     return;
   }
   std::array<std::int64_t, 4> at{};

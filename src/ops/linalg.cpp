@@ -20,6 +20,7 @@ Shape matrices(Shape batch, std::int64_t rows, std::int64_t columns) {
 }
 
 Tensor broadcast_batch(const Tensor& t, const Shape& batch) {
+  if (batch.empty()) return t;
   const Shape shape = matrices(batch, t.shape()[-2], t.shape()[-1]);
   return view_of(t, shape, broadcast_strides(t, shape));
 }

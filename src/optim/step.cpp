@@ -163,7 +163,9 @@ std::vector<Pending> Optimizer::choose_trainees(const Gradients& gradients) {
 /// Widens the steps that need it. False if a gradient is not finite, and the step may be skipped.
 bool Optimizer::choose_dtypes(std::span<Pending> steps, bool may_skip) const {
   Tensors checked;  // The gradients, and then the values that are squared with them.
-  std::vector<Pending*> owners;
+  ShortList<Pending*> owners;
+  checked.reserve(steps.size());
+  owners.reserve(steps.size());
   for (Pending& step : steps) {
     checked.push_back(step.gradient);
     owners.push_back(&step);
