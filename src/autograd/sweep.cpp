@@ -50,8 +50,9 @@ class Sweep final : Step {
       if (covers(target)) node(target).is_target = true;
     }
     for (auto own = nodes_.rbegin(); own != nodes_.rend(); ++own) {
-      own->has_wanted_input =
-          std::ranges::any_of(own->entry->inputs, [&](Position input) { return input >= first_ && node(input).matters(); });
+      own->has_wanted_input = std::ranges::any_of(own->entry->inputs, [&](Position input) {
+        return input >= first_ && node(input).matters();
+      });
     }
   }
   Sweep(const Sweep&) = delete;

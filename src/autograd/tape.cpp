@@ -136,13 +136,13 @@ Gradients Tape::backward(const Tensor& loss, const BackwardOptions& options, Loc
     const Entry& source = tape.entries[at];
     const bool reached = found[i].defined();
     const bool is_parameter = source.parameter.defined();
-    if (!reached && is_parameter && differentiated.empty()) differentiated = find_differentiated(tape);
+    if (!reached && is_parameter && differentiated.empty())
+      differentiated = find_differentiated(tape);
     if (!reached && !is_parameter && late.empty()) late = find_late(tape, request.output);
     inherit(found[i], identity_of(loss));
     gradients.items_.push_back(
-        {.key = is_parameter
-                    ? Gradients::key_of(source.parameter)
-                    : Gradients::Key(source.watched.run, source.watched.serial),
+        {.key = is_parameter ? Gradients::key_of(source.parameter)
+                             : Gradients::Key(source.watched.run, source.watched.serial),
          .parameter = source.parameter,
          .gradient = reached ? std::move(found[i])
                              : zeros({}, {source.dtype, source.device}).expand(source.shape),
