@@ -290,7 +290,7 @@ TEST_CASE(
     "a source is not in training because its caller is, and a loop takes up what next began") {
   const nn::Dropout dropout;
   const Tape tape;
-  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99}), {.training = true}); }})
+  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99})); }})
                 .next())
             .item<int>() == 99);
   DataLoader loader(counting(3));

@@ -81,7 +81,7 @@ namespace {
 
 /// Calls it, perhaps under a tape or an `Autocast`, and reads the result.
 void attempt(const WildCall& row, Wild& w) {
-  Tape tape;
+  Tape tape({.training = true});
   if (w.flag()) w.tape = &tape;
   const Autocast autocast(DType::bfloat16, {.enabled = w.flag() && w.flag()});
   const Tensor out = row.call(w);
