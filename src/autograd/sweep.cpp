@@ -49,10 +49,11 @@ class Sweep final : Step {
     for (const Position target : request.targets) {
       if (covers(target)) node(target).is_target = true;
     }
-    for (auto own = nodes_.rbegin(); own != nodes_.rend(); ++own) {
-      own->has_wanted_input = std::ranges::any_of(own->entry->inputs, [&](Position input) {
+    for (std::size_t place = nodes_.size(); place-- > 0;) {
+      const auto is_wanted = [&](Position input) {
         return input >= first_ && node(input).matters();
-      });
+      };
+      nodes_[place].has_wanted_input = std::ranges::any_of(nodes_[place].entry->inputs, is_wanted);
     }
   }
   Sweep(const Sweep&) = delete;

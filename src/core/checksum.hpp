@@ -19,12 +19,10 @@ SPOOL_SHARED inline std::uint64_t checksum_term(std::uint64_t bits, std::uint64_
 /// Calls `f` with a value of the unsigned type that has `size` bytes.
 template <class F>
 void with_bits(std::size_t size, const F& f) {
-  switch (size) {
-    case 1: f(std::uint8_t()); break;
-    case 2: f(std::uint16_t()); break;
-    case 4: f(std::uint32_t()); break;
-    default: f(std::uint64_t());
-  }
+  if (size == 1) f(std::uint8_t());
+  if (size == 2) f(std::uint16_t());
+  if (size == 4) f(std::uint32_t());
+  if (size == 8) f(std::uint64_t());
 }
 
 }  // namespace spool::detail

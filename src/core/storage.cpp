@@ -117,8 +117,8 @@ Tensor set_apart(const Tensor& t) {
   std::size_t bytes = element_size(view.dtype);
   for (std::size_t d = 0; d < view.shape.size(); ++d)
     bytes *= view.strides[d] != 0 ? view.shape[d] : std::min<std::int64_t>(view.shape[d], 1);
-  if (bytes * least_ratio > storage.bytes || (storage.bytes_set_apart += bytes) > storage.bytes)
-    return t;
+  if (bytes * least_ratio > storage.bytes) return t;
+  if (storage.bytes_set_apart.fetch_add(bytes) + bytes > storage.bytes) return t;
 
   Tensor once = t;  // Without the repeats of an expansion.
   for (std::int64_t d = 0; d < t.dim(); ++d) {

@@ -260,6 +260,17 @@ void apply_units(const NormProblem<T>& p, const Tensor& t) {
   }
 }
 
+/// The gradient of one group, in the row-major samples from `first` up to `last`.
+template <class T>
+void piece_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t last,
+                    std::int64_t group, const T* g, T* dx, T* sums) {
+  const bool are_short = p.has_short_rows();
+  for (std::int64_t sample = first; sample < last; sample += are_short ? lanes<T> : 1) {
+    are_short ? rows_gradient(p, sample, last, g, dx, sums)
+              : run_gradient(p, (sample * p.groups) + group, g, dx, sums);
+  }
+}
+
 }  // namespace
 
 void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
@@ -309,15 +320,9 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
                    [&](std::int64_t begin, std::int64_t end) {
                      for (std::int64_t task = begin; task < end; ++task) {
                        const std::int64_t piece = task / p.groups;
-                       const std::int64_t last = std::min((piece + 1) * each, p.samples);
-                       const bool are_short = p.has_short_rows();
-                       for (std::int64_t sample = piece * each; sample < last;
-                            sample += are_short ? lanes<T> : 1) {
-                         are_short ? rows_gradient(p, sample, last, address<T>(g), address<T>(dx),
-                                                   sums_of(piece))
-                                   : run_gradient(p, (sample * p.groups) + (task % p.groups),
-                                                  address<T>(g), address<T>(dx), sums_of(piece));
-                       }
+                       piece_gradient(p, piece * each, std::min((piece + 1) * each, p.samples),
+                                      task % p.groups, address<T>(g), address<T>(dx),
+                                      sums_of(piece));
                      }
                    });
     } else {

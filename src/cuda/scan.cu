@@ -6,7 +6,6 @@
 
 #include "core/checksum.hpp"
 #include "cuda/strides.hpp"
-#include "cuda/team.hpp"
 #include "cuda/tensor_list.hpp"
 
 namespace spool::cuda {
@@ -52,7 +51,7 @@ __global__ void add_terms(const Bits* input, std::int64_t count, std::uint64_t f
                           unsigned long long* total) {
   unsigned long long sum = 0;
   for (const std::int64_t i : items(count)) sum += detail::checksum_term(input[i], first + i);
-  for (int mask = 1; mask < warp_size; mask *= 2) sum += shuffled(sum, mask);
+  for (int mask = 1; mask < warp_size; mask *= 2) sum += __shfl_xor_sync(0xFFFFFFFFU, sum, mask);
   if (threadIdx.x % warp_size == 0) atomicAdd(total, sum);
 }
 

@@ -41,7 +41,7 @@ void keep_own_seed(StateDict& saved) {
     return;
   std::vector<std::int64_t> state = generator->second.to_vector<std::int64_t>();
   state[1] = static_cast<std::int64_t>(default_generator().initial_seed());
-  generator->second = tensor(std::move(state));
+  generator->second = tensor(state);
 }
 
 void require_format(const std::string& path, const StateDict& saved) {

@@ -90,18 +90,18 @@ Tensor repeat_interleave(const Tensor& input, std::int64_t repeats, std::optiona
              : repeated(input.flatten(), 0, repeats, true);
 }
 
-Tensor roll(const Tensor& input, const Shape& shifts, const DimsOrAll& along, Location where) {
+Tensor roll(const Tensor& input, const Shape& shifts, const DimsOrAll& dims, Location where) {
   const Op op("roll", where, {{"input", input}});
-  const Dims& dims = listed_dims(along, input);
-  if (dims.empty() && shifts.size() == 1)
+  const Dims& along = listed_dims(dims, input);
+  if (along.empty() && shifts.size() == 1)
     return roll(input.flatten(), shifts, 0).reshape(input.shape());
-  if (shifts.empty() || shifts.size() != dims.size())
+  if (shifts.empty() || shifts.size() != along.size())
     op.fail<ShapeError>(
-        fmt::format("shifts {} must have one amount for each of dims {}", shifts, dims));
+        fmt::format("shifts {} must have one amount for each of dims {}", shifts, along));
   Tensor out = input;
-  for (std::size_t i = 0; i < dims.size(); ++i) {
-    const std::int64_t cut = -(shifts[i] % std::max<std::int64_t>(input.size(dims[i]), 1));
-    if (cut != 0) out = cat({out.slice(dims[i], cut), out.slice(dims[i], 0, cut)}, dims[i]);
+  for (std::size_t i = 0; i < along.size(); ++i) {
+    const std::int64_t cut = -(shifts[i] % std::max<std::int64_t>(input.size(along[i]), 1));
+    if (cut != 0) out = cat({out.slice(along[i], cut), out.slice(along[i], 0, cut)}, along[i]);
   }
   return out;
 }

@@ -64,7 +64,7 @@ StateDict Optimizer::state_dict() const {
     state.merge(add_prefix(trainee.state, fmt::format("state.{}.", trainee.name)));
     if (trainee.precise.defined()) state[precise_prefix + trainee.name] = trainee.precise;
     if (trainee.stepped_as && has_own_dtypes(trainee))
-      state[dtype_prefix + trainee.name] = zeros({}, {*trainee.stepped_as});
+      state[dtype_prefix + trainee.name] = zeros({}, {trainee.stepped_as});
   }
   if (scaler_round_ != 0) state[round_key] = full({}, scaler_round_);
   return state;

@@ -49,12 +49,13 @@ TEST_CASE("updating an rvalue step by step makes no copy of it, forward or backw
       const Tensor values = tape.watch(ones({3, 2}, {dtype, device}));
       const Tensor index = arange(3, {.device = device});
       Tensor x = zeros({rows, 2}, {dtype, device});
-      CHECK(bytes_made([&] {
-              for (std::int64_t t = 0; t < steps; ++t) {
-                const Tensor next = values * index_select(x, 0, index + t);
-                x = update(std::move(x), index + t + 1, next);
-              }
-            }) < rows * 4);
+      const auto made = bytes_made([&] {
+        for (std::int64_t t = 0; t < steps; ++t) {
+          const Tensor next = values * index_select(x, 0, index + t);
+          x = update(std::move(x), index + t + 1, next);
+        }
+      });
+      CHECK(made < rows * 4);
       const Tensor total = sum(x);
       CHECK(bytes_made([&] { static_cast<void>(tape.backward(total)); }) < 3 * rows * 8);
     }

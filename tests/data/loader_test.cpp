@@ -290,9 +290,8 @@ TEST_CASE(
     "a source is not in training because its caller is, and a loop takes up what next began") {
   const nn::Dropout dropout;
   const Tape tape;
-  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99})); }})
-                .next())
-            .item<int>() == 99);
+  CHECK(sum(DataLoader(Source{1, [&](int) { return dropout(ones({99})); }}).next()).item<int>() ==
+        99);
   DataLoader loader(counting(3));
   static_cast<void>(loader.next());
   CHECK(epoch_of(loader) == Integers{1, 2});
