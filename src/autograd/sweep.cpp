@@ -148,7 +148,8 @@ class Sweep final : Step {
     const Entry& source = *node(at).entry;
     if (part.shape() != source.shape) {
       tell(input, part, Given::broadcast);
-      part = sum_to(part.to(promote_types(part.dtype(), source.dtype)), source.shape);
+      if (element_size(part.dtype()) < element_size(source.dtype)) part = part.to(source.dtype);
+      part = sum_to(part, source.shape);
     }
     if (part.dtype() != source.dtype) part = part.to(source.dtype);
     tell(input, part, Given::whole);

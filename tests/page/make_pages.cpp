@@ -17,7 +17,7 @@ void write(const std::string& name, const Tape& tape, const Tensor& loss,
 }
 
 void fork_page() {
-  Tape tape;
+  Tape tape({.training = true});
   const Tensor x = tape.watch(tensor<float>({1, 2, 3, 4}, {2, 2}));
   const Tensor squared = square(x);
   const Tensor tripled = 3 * x;
@@ -26,13 +26,13 @@ void fork_page() {
 
 void unet_page() {
   const unet::UNet net(3, 2, 16, 4);
-  const Tape tape;
+  const Tape tape({.training = true});
   write("unet", tape, cross_entropy(net(randn({4, 3, 64, 64})), randint(0, 2, {4, 64, 64})),
         "A U-Net");
 }
 
 void long_page() {
-  Tape tape;
+  Tape tape({.training = true});
   const Tensor w = tape.watch(full({}, 0.5));
   Tensor x = w;
   for (int step = 0; step < 10'000; ++step) x = sin(x + w);
@@ -53,7 +53,7 @@ struct Marked : nn::Layer {
 
 void names_page() {
   const Marked net;
-  const Tape tape;
+  const Tape tape({.training = true});
   write("names", tape, sum(net(ones({2}))), markup);
 }
 
