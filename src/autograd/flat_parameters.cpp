@@ -1,6 +1,7 @@
 // Parameters as one vector, for an optimiser outside Spool.
 
 #include "autograd/recorder.hpp"
+#include "autograd/sweep_checks.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
@@ -41,7 +42,10 @@ void vector_to_parameters(const Tensor& vector, const std::vector<Parameter>& pa
   if (vector.shape() != Shape(count))
     fail<ShapeError>(fmt::format("vector must be [{}], as the parameters are", count), {shown});
 
-  if (!parameters.empty()) require_assignable(parameters.front().name(), vector);
+  if (!parameters.empty()) {
+    require_assignable(parameters.front().name(), vector);
+    require_update_by_hand(cell_of(parameters.front()), vector);
+  }
 
   const NoGrad unrecorded;
   Tensors values;

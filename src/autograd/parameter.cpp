@@ -4,6 +4,7 @@
 
 #include "autograd/journal.hpp"
 #include "autograd/recorder.hpp"
+#include "autograd/sweep_checks.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
@@ -50,6 +51,7 @@ void Parameter::assign(const Tensor& value, Location where) const {
   const Tensor present = held();
   require_like(*this, "value", value, &present);
   if (!cell_->is_buffer) require_assignable(cell_->name, value);
+  require_update_by_hand(*cell_, value);
   Journal::assign(*this, conformed(value, present));
 }
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <string_view>
 
-#include "autograd/lineage.hpp"
+#include "autograd/recorder.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 
@@ -168,6 +168,30 @@ void require_could_reach(const Recording& tape, const Tensor& output, const Tens
       continue;
     refuse(fmt::format("the output was not computed from input, the {} at {}, but from its base",
                        call_of(entry), describe(entry.where)));
+  }
+}
+
+void require_update_by_hand(const Cell& cell, const Tensor& value) {
+  if (cell.is_buffer || !is_followed(value)) return;
+  for (const auto& tape : listening_tapes()) {
+    const Position assigned = tape->find(identity_of(value));
+    if (assigned <= constant) continue;
+    bool is_own = false;
+    bool is_average = true;
+    for (const Position at : tape->ancestors(assigned)) {
+      const Entry& entry = tape->entries[at];
+      is_own = is_own || (entry.parameter.defined() && &cell_of(entry.parameter) == &cell);
+      is_average = is_average && (entry.parameter.defined() || is_sum(entry) ||
+                                  call_of(entry) == "parameters_to_vector");
+    }
+    if (is_own || is_average) continue;
+    fail<TapeError>(
+        fmt::format("the value for {} was computed from other parameters, but no gradient flows "
+                    "back to them through an assignment",
+                    cell.name),
+        {.tensors = {{"value", value}},
+         .fix =
+             "put it in the module with nn::Substitute; or if it needs no gradient, detach() it"});
   }
 }
 

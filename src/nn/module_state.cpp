@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "autograd/lineage.hpp"
+#include "autograd/sweep_checks.hpp"
 #include "core/backend.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
@@ -71,6 +72,7 @@ std::string prefix_between(const std::string& longer, const std::string& shorter
 Tensor checked_value(const std::string& key, const Tensor& given, const Cell& cell) {
   if (!given.defined()) fail<ValueError>(fmt::format("{} is undefined", key));
   if (!cell.is_buffer) require_assignable(key, given);
+  require_update_by_hand(cell, given);
   const Tensor present = cell.read();
   const Details both = {.tensors = {{"state", given}, {"module", present}}};
   if (given.shape() != present.shape()) {

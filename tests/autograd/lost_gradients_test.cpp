@@ -134,7 +134,10 @@ TEST_CASE("a function that bypasses its argument through a module is refused") {
   {
     Tape tape;
     REFUSES(TapeError, "nn::Substitute", assigns(tape.watch(x)));
-    net.weight.assign(net.weight * 1);
+    const nn::Linear other(2, 2);
+    REFUSES(TapeError, "nn::Substitute", net.weight.assign(other(x)));
+    net.weight.assign(clamp(net.weight, -1, 1));
+    net.bias.assign(lerp(net.bias.detach(), other.bias.slice(0, 1), 0.5));
   }
 
   const auto substitutes = [&](const Tensor& w) {

@@ -158,6 +158,29 @@ TEST_CASE("format 1 of a training state still loads, and goes on with the same b
   }
 }
 
+TEST_CASE("a rank that resumes from the root's file goes on with its own random numbers") {
+  const TempDir dir;
+  const io::TrainingState state(std::initializer_list<io::TrainingState::Part>{});
+  const auto draws_of = [](std::uint64_t seed) {
+    manual_seed(seed);
+    static_cast<void>(rand({3}));
+  };
+  draws_of(1);
+  const Reals expected = reals(rand({3}));
+  draws_of(0);
+  state.save(dir / "root");
+
+  setenv("PMI_RANK", "1", 1);
+  manual_seed(1);
+  state.load(dir / "root");
+  state.save(dir / "own");
+  CHECK(reals(rand({3})) == expected);
+  manual_seed(7);
+  state.load(dir / "own");
+  unsetenv("PMI_RANK");
+  CHECK(reals(rand({3})) == expected);
+}
+
 TEST_CASE("tensors, parameters and generators are parts too") {
   const TempDir dir;
   Tensor history = ones({2}, {.device = accelerator()});
