@@ -3,6 +3,9 @@ function(spool_set_flags target)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${SPOOL_WERROR}>:-Werror>)
+  if(SPOOL_UNITY) # g++ takes a source that is included for a header.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
   if(SPOOL_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${SPOOL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -25,6 +28,28 @@ function(spool_set_library_flags target)
     $<$<CONFIG:>:-O3 -DNDEBUG>) # For a host project that has chosen no build type.
   target_include_directories(${target} BEFORE
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
+endfunction()
+
+# spool_unite(VARIABLE NAME) replaces a list of sources by one file for each of their folders, which
+# includes them. The private names of a folder's files must therefore differ.
+function(spool_unite variable name)
+  if(NOT SPOOL_UNITY)
+    return()
+  endif()
+  set(units)
+  foreach(source IN LISTS ${variable})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set(unit ${name}_${folder})
+    list(APPEND units ${unit})
+    string(APPEND text_of_${unit} "#include \"${source}\"\n")
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  foreach(unit IN LISTS units)
+    file(CONFIGURE OUTPUT unity/${unit}.cpp CONTENT "${text_of_${unit}}")
+  endforeach()
+  list(TRANSFORM units REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/unity/\\0.cpp")
+  set(${variable} ${units} PARENT_SCOPE)
 endfunction()
 
 # spool_add_library(TARGET PUBLIC_NAME SOURCE...) makes spool::PUBLIC_NAME.

@@ -1,12 +1,11 @@
 # Kernels are compiled for the chosen CPU, and all else for any. They come last, so that where both
 # have a copy of an inline function the linker keeps the one that any CPU can run.
-file(GLOB sources CONFIGURE_DEPENDS
-  core/*.cpp autograd/*.cpp inspect/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp data/*.cpp io/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
-foreach(name IN ITEMS cores cpu_backend memory parallel thread_pool)
-  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/cpu/${name}.cpp)
-endforeach()
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  core/*.cpp autograd/*.cpp inspect/*.cpp ops/*.cpp nn/*.cpp optim/*.cpp data/*.cpp io/*.cpp cpu/runtime/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS cpu/*.cpp)
 list(REMOVE_ITEM kernel_sources ${sources})
+spool_unite(sources engine)
+spool_unite(kernel_sources cpu)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${SPOOL_KERNEL_FLAGS}")
 
 spool_add_library(spool spool ${sources})
@@ -41,6 +40,7 @@ endif()
 # has its own copy of the helpers that it needs. They must have no state.
 function(spool_add_component name)
   file(GLOB own CONFIGURE_DEPENDS ${name}/*.cpp)
+  spool_unite(own component)
   spool_add_library(spool_${name} ${name} ${own} "$<$<BOOL:${BUILD_SHARED_LIBS}>:${ARGN}>")
   target_link_libraries(spool_${name} PUBLIC spool)
 endfunction()

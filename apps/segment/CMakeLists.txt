@@ -2,14 +2,18 @@
 # links the library's objects, since a shared library exports only the public API.
 function(segment_add_objects target)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  add_library(${target} OBJECT ${sources})
+  # Only the files that loop over pixels repay the time that it takes to optimise them.
+  set(hot ${sources})
+  list(FILTER hot INCLUDE REGEX
+    "/(classes|input|levels|hash|mask|regions|sample|store|sampler|symmetry|scores|predict|raster|drawing)\\.cpp$")
+  list(REMOVE_ITEM sources ${hot})
+  spool_unite(hot hot)
+  spool_unite(sources cold)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+  add_library(${target} OBJECT ${hot} ${sources})
   spool_set_library_flags(${target})
   target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC spool::vision nlohmann_json::nlohmann_json)
-  # Only the files that loop over pixels repay the time that it takes to optimise them.
-  list(FILTER sources EXCLUDE REGEX
-    "/(classes|input|levels|hash|mask|regions|sample|store|sampler|symmetry|scores|predict|raster|drawing)\\.cpp$")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 endfunction()
 
 segment_add_objects(segment_model model/*.cpp)
@@ -30,7 +34,7 @@ target_include_directories(segment_tools SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR} 
 target_link_libraries(segment_tools PUBLIC ${UTF8PROC_LIBRARY})
 if(SPOOL_HAS_DISTRIBUTED)
   target_link_libraries(segment_tools PRIVATE spool::distributed)
-  set_source_files_properties(training/team.cpp PROPERTIES COMPILE_DEFINITIONS SEGMENT_HAS_MPI)
+  target_compile_definitions(segment_tools PRIVATE SEGMENT_HAS_MPI)
 endif()
 
 segment_add_objects(segment_commands commands/*.cpp)

@@ -1,4 +1,5 @@
-// Tensor's properties, and the ways in which values leave it. Its views are ops: see ops/views.cpp.
+// Tensor's properties, and the ways in which values leave it. Its views are ops: see
+// ops/moves/views.cpp.
 
 #include "spool/tensor.hpp"
 

@@ -28,7 +28,7 @@ const Cublas& cublas() {
   return *loaded;
 }
 
-void check(cublasStatus_t status, const char* doing) {
+void check_cublas(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   cudaGetLastError();
   const std::string message =
@@ -45,11 +45,11 @@ cublasHandle_t handle_for(const Stream& stream) {
   if (cublas().cublasCreate_v2(&handle) != CUBLAS_STATUS_SUCCESS) {
     cudaGetLastError();
     gpu.cache.empty();  // It needs device memory of its own.
-    check(cublas().cublasCreate_v2(&handle), "starting");
+    check_cublas(cublas().cublasCreate_v2(&handle), "starting");
   }
-  check(cublas().cublasSetStream_v2(handle, stream.get()), "starting");
+  check_cublas(cublas().cublasSetStream_v2(handle, stream.get()), "starting");
   // Otherwise the parts of a long 16-bit sum may be added in 16 bits.
-  check(cublas().cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+  check_cublas(cublas().cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "starting");
   return gpu.cublas = handle;
 }
@@ -110,14 +110,14 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate
   const Stream stream(c.device());
   cublasHandle_t handle = handle_for(stream);
   if (batch == 1) {
-    check(cublas().cublasGemmEx_64(handle, right.operation, left.operation, n, m, k, alpha,
+    check_cublas(cublas().cublasGemmEx_64(handle, right.operation, left.operation, n, m, k, alpha,
                                    address(right.tensor), type, right.leading, address(left.tensor),
                                    type, left.leading, beta, address(c), type, out.leading,
                                    compute_type(c.dtype()), CUBLAS_GEMM_DEFAULT),
           "multiplying");
     return;
   }
-  check(cublas().cublasGemmStridedBatchedEx_64(
+  check_cublas(cublas().cublasGemmStridedBatchedEx_64(
             handle, right.operation, left.operation, n, m, k, alpha, address(right.tensor), type,
             right.leading, right.tensor.strides()[0], address(left.tensor), type, left.leading,
             left.tensor.strides()[0], beta, address(c), type, out.leading, c.strides()[0], batch,

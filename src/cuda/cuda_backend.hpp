@@ -44,7 +44,7 @@ class CudaBackend final : public Backend {
   // resample.cu
   void resample(const Resampling& map, const Tensor& input, const Lines& lines,
                 const Tensor& out) override;
-  // scan.cu
+  // checks.cu
   Outliers find_outliers(const Tensor& input, const Range& range) override;
   std::optional<std::size_t> find_beyond(std::span<const Tensor> tensors, double most) override;
   void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;

@@ -65,7 +65,7 @@ const Cudnn& cudnn() {
 
 bool succeeds(cudnnStatus_t status) { return status == CUDNN_STATUS_SUCCESS; }
 
-void check(cudnnStatus_t status, const char* doing) {
+void check_cudnn(cudnnStatus_t status, const char* doing) {
   if (succeeds(status)) return;
   cudaGetLastError();
   const std::string message =
@@ -80,7 +80,7 @@ void check(cudnnStatus_t status, const char* doing) {
 bool declines(cudnnStatus_t status, const char* doing) {
   const int category = CUDNN_STATUS_CATEGORY(status);
   if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM) return true;
-  check(status, doing);
+  check_cudnn(status, doing);
   return false;
 }
 
@@ -90,7 +90,7 @@ using Descriptor = std::unique_ptr<T, cudnnStatus_t (*)(T*)>;
 template <class T>
 Descriptor<T> make(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
   T* made = nullptr;
-  check(create(&made), "making a descriptor");
+  check_cudnn(create(&made), "making a descriptor");
   return {made, destroy};
 }
 
@@ -115,7 +115,7 @@ struct Plan {
   std::vector<Candidate> candidates;
 
   void use(const Candidate& candidate) const {
-    check(cudnn().cudnnSetConvolutionMathType(conv.get(), candidate.math), "choosing an algorithm");
+    check_cudnn(cudnn().cudnnSetConvolutionMathType(conv.get(), candidate.math), "choosing an algorithm");
   }
 };
 
@@ -133,7 +133,7 @@ Key key_of(const Pass& pass, cudnnMathType_t math) {
   // clang-format on
 }
 
-cudnnDataType_t data_type(DType dtype) {
+cudnnDataType_t cudnn_type(DType dtype) {
   switch (dtype) {
     case DType::float16: return CUDNN_DATA_HALF;
     case DType::bfloat16: return CUDNN_DATA_BFLOAT16;
@@ -156,7 +156,7 @@ bool describe(const Pass& pass, const Plan& plan) {
     return false;
   const Cudnn& api = cudnn();
   const Convolution& c = pass.conv;
-  const cudnnDataType_t type = data_type(pass.x.dtype());
+  const cudnnDataType_t type = cudnn_type(pass.x.dtype());
   const Shape& x = pass.x.shape();
   const Shape& w = pass.w.shape();
   const Shape& y = pass.y.shape();
@@ -170,7 +170,7 @@ bool describe(const Pass& pass, const Plan& plan) {
              api.cudnnSetFilter4dDescriptor(plan.w.get(), type, nhwc, w[0], w[1], w[2], w[3])) &&
          succeeds(api.cudnnSetConvolution2dDescriptor(
              plan.conv.get(), c.padding[0], c.padding[1], c.stride[0], c.stride[1], c.dilation[0],
-             c.dilation[1], CUDNN_CROSS_CORRELATION, data_type(arithmetic_type(pass.x.dtype())))) &&
+             c.dilation[1], CUDNN_CROSS_CORRELATION, cudnn_type(arithmetic_type(pass.x.dtype())))) &&
          succeeds(api.cudnnSetConvolutionGroupCount(plan.conv.get(), c.groups)) &&
          succeeds(api.cudnnSetConvolutionMathType(plan.conv.get(), plan.math)) &&
          // A transposed convolution's output padding can make x too large for its y.
@@ -288,9 +288,9 @@ struct CudnnState {
     if (!succeeds(cudnn().cudnnCreate(&handle))) {
       cudaGetLastError();
       stream.gpu().cache.empty();  // It needs device memory of its own.
-      check(cudnn().cudnnCreate(&handle), "starting");
+      check_cudnn(cudnn().cudnnCreate(&handle), "starting");
     }
-    check(cudnn().cudnnSetStream(handle, stream.get()), "starting");
+    check_cudnn(cudnn().cudnnSetStream(handle, stream.get()), "starting");
   }
 
   Plan& plan_for(const Pass& pass) {

@@ -5,8 +5,10 @@ if(NOT SPOOL_HAS_CUDA)
   return()
 endif()
 
-target_sources(spool PRIVATE ${SPOOL_CUDA_HOST_SOURCES})
-set_source_files_properties(${SPOOL_CUDA_HOST_SOURCES} PROPERTIES COMPILE_DEFINITIONS "${SPOOL_CUDA_DEFINITIONS}")
+set(host_sources ${SPOOL_CUDA_HOST_SOURCES})
+spool_unite(host_sources host)
+target_sources(spool PRIVATE ${host_sources})
+set_source_files_properties(${host_sources} PROPERTIES COMPILE_DEFINITIONS "${SPOOL_CUDA_DEFINITIONS}")
 target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CUDA_INCLUDES})
 # The static runtime lets a program start where nothing of CUDA is installed.
 target_link_libraries(spool PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -4,8 +4,8 @@
 #include "autograd/recorder.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
-#include "cpu/parallel.hpp"
-#include "ops/generator.hpp"
+#include "cpu/runtime/parallel.hpp"
+#include "ops/creation/generator.hpp"
 #include "spool/ops/rearrange.hpp"
 
 namespace spool::detail {

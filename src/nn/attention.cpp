@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "nn/building.hpp"
-#include "ops/attention.hpp"
 #include "ops/op.hpp"
+#include "ops/products/attention.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/linalg.hpp"

@@ -1,7 +1,7 @@
 #include "spool/nn/convolution.hpp"
 
 #include "nn/building.hpp"
-#include "ops/window.hpp"
+#include "ops/windows/window.hpp"
 
 namespace spool::nn {
 

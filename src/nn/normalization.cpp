@@ -2,8 +2,8 @@
 
 #include "core/cell.hpp"
 #include "nn/building.hpp"
-#include "ops/batch_norm.hpp"
-#include "ops/window.hpp"
+#include "ops/norms/batch_norm.hpp"
+#include "ops/windows/window.hpp"
 #include "spool/ops/normalization.hpp"
 
 namespace spool::nn {

@@ -13,6 +13,8 @@
 
 namespace spool::detail {
 
+constexpr const char* momentum_key = "momentum_buffer";
+
 /// Makes the named buffers safe to overwrite, copying any that something else can see. A missing
 /// buffer starts as zeros.
 void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers);

@@ -16,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t format_version = 2;
+constexpr std::int64_t scaler_format = 2;
 constexpr double least_scale = 0x1p-14;
 constexpr std::int64_t most_in_first_round = 4;
 
@@ -112,7 +112,7 @@ void GradScaler::adjust(std::int64_t& last_round, bool has_stepped, double used)
 
 StateDict GradScaler::state_dict() const {
   const std::scoped_lock lock(lock_);
-  return {{"format", full({}, format_version)},
+  return {{"format", full({}, scaler_format)},
           {"scale", full({}, now_.scale, {DType::float64})},
           {"good_steps", full({}, now_.good_steps)},
           {"round", full({}, round_)},
@@ -124,7 +124,7 @@ StateDict GradScaler::state_dict() const {
 
 void GradScaler::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
-  StateReader reader(state, "scaler", format_version);
+  StateReader reader(state, "scaler", scaler_format);
   const auto read_level = [&](const std::string& prefix) {
     const Level level = {reader.real(prefix + "scale"), reader.count(prefix + "good_steps")};
     require_between("scale", level.scale, 0, FLT_MAX);

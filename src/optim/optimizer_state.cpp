@@ -15,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t format_version = 2;
+constexpr std::int64_t optimizer_format = 2;
 // Format 2 has these where they are needed.
 constexpr const char* round_key = "scaler_round";
 constexpr const char* precise_prefix = "precise.";
@@ -55,7 +55,7 @@ ScheduleLog& Optimizer::schedules() {
 
 StateDict Optimizer::state_dict() const {
   const std::scoped_lock lock(lock_);
-  StateDict state = {{"format", full({}, format_version)}};
+  StateDict state = {{"format", full({}, optimizer_format)}};
   for (std::size_t group = 0; group < groups_.size(); ++group)
     state[rate_key(group)] = full({}, groups_[group].lr, {.dtype = DType::float64});
   (schedules_ ? *schedules_ : ScheduleLog()).write(state);
@@ -73,7 +73,7 @@ StateDict Optimizer::state_dict() const {
 void Optimizer::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   const std::scoped_lock lock(lock_);
-  StateReader reader(state, "optimiser", format_version);
+  StateReader reader(state, "optimiser", optimizer_format);
   Rates rates(groups_.size());
   for (std::size_t group = 0; group < rates.size(); ++group) {
     rates[group] = reader.real(rate_key(group));

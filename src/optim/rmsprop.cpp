@@ -14,7 +14,6 @@ using namespace detail;
 namespace {
 
 constexpr const char* square_key = "square_avg";
-constexpr const char* momentum_key = "momentum_buffer";
 constexpr const char* mean_key = "grad_avg";
 
 GroupOptions checked(const RMSpropOptions& options, Location where) {

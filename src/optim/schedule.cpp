@@ -22,7 +22,7 @@ namespace {
 using Rate = LRScheduler::Rate;
 using Steps = std::int64_t;
 
-constexpr std::int64_t format_version = 1;
+constexpr std::int64_t schedule_format = 1;
 constinit std::atomic<std::uint64_t> schedules_made = 0;
 
 /// The rate of one of Spool's own schedules, which can be recognised in a saved state.
@@ -134,7 +134,7 @@ Steps LRScheduler::steps() const { return state_->progress.steps; }
 
 StateDict LRScheduler::state_dict() const {
   const std::scoped_lock lock(optimizer_->lock_);
-  StateDict state = {{"format", full({}, format_version)}, {"steps", full({}, steps())}};
+  StateDict state = {{"format", full({}, schedule_format)}, {"steps", full({}, steps())}};
   const auto groups = state_->progress.completed(rates_of(*optimizer_)).groups;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     state[key_of(i, "initial_lr")] = full({}, groups[i].initial, {DType::float64});
@@ -147,7 +147,7 @@ StateDict LRScheduler::state_dict() const {
 void LRScheduler::load_state_dict(const StateDict& state, Location where) {
   const Call call("load_state_dict", where);
   const std::scoped_lock lock(optimizer_->lock_);
-  StateReader reader(state, "schedule", format_version);
+  StateReader reader(state, "schedule", schedule_format);
   Progress progress = {.steps = reader.count("steps")};
   const auto read_rate = [&](std::size_t group, const char* name) {
     const double rate = reader.real(key_of(group, name));

@@ -10,8 +10,6 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* momentum_key = "momentum_buffer";
-
 GroupOptions checked(const SGDOptions& options, Location where) {
   const Call call("SGD", where);
   require_option("lr", options.lr);

@@ -17,7 +17,7 @@ namespace {
 
 using Surface = std::unique_ptr<SDL_Surface, void (*)(SDL_Surface*)>;
 
-enum Coding : std::uint8_t { plain, runs_of_8_bits, runs_of_4_bits, bit_fields };
+enum BmpCoding : std::uint8_t { plain, runs_of_8_bits, runs_of_4_bits, bit_fields };
 /// A run takes two bytes, and has at most 255 pixels.
 constexpr double run_pixels_per_byte = 128;
 

@@ -1,4 +1,4 @@
-#include "cpu/cores.hpp"
+#include "cpu/runtime/cores.hpp"
 
 #include <cstdlib>
 

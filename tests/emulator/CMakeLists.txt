@@ -10,6 +10,7 @@ endif()
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
 file(GLOB planted_sources CONFIGURE_DEPENDS ../emulated/*.cu ${PROJECT_SOURCE_DIR}/examples/embed/*.cu)
+spool_unite(kernel_sources device)
 
 # The library's own objects, with the kernels compiled for the host and a stand-in for CUDA.
 add_library(spool_emulator OBJECT ${emulator_sources} ${kernel_sources})

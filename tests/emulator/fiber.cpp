@@ -12,13 +12,13 @@ namespace {
 namespace context = boost::context::detail;
 
 constexpr std::size_t stack_bytes = std::size_t{256} << 10;
-constexpr std::size_t guard_bytes = std::size_t{64} << 10;
+constexpr std::size_t stack_guard_bytes = std::size_t{64} << 10;
 
 std::byte* make_stack() {
   void* memory = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  mprotect(memory, guard_bytes, PROT_NONE);
+  mprotect(memory, stack_guard_bytes, PROT_NONE);
   return static_cast<std::byte*>(memory);
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 using Event = Json::parse_event_t;
-using Kind = AnnotationFile::Kind;
+using AnnotationKind = AnnotationFile::Kind;
 
 /// Without the library's code for it, or the text that was being read, which may be megabytes.
 std::string reason_of(const std::exception& error) {
@@ -55,7 +55,7 @@ AnnotationFile parse(std::istream& stream, const std::filesystem::path& path) {
   if (!is_coco && !has("shapes")) return {};
   const Attempt& attempt = is_coco ? coco : labelme;
   if (!attempt.problem.empty()) refuse(attempt.problem);
-  return {is_coco ? Kind::coco : Kind::labelme, attempt.reader->finish(rest)};
+  return {is_coco ? AnnotationKind::coco : AnnotationKind::labelme, attempt.reader->finish(rest)};
 }
 
 }  // namespace

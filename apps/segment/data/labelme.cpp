@@ -47,7 +47,7 @@ std::string from_base64(std::string_view text) {
   return bytes;
 }
 
-Figure read_region(const Json& shape) {
+Figure read_shape(const Json& shape) {
   struct Form {
     Type type;
     std::size_t fewest;
@@ -185,12 +185,12 @@ struct LabelMe final : Annotation {
   std::vector<Figure> regions;
 };
 
-class Reader final : public FormatReader {
+class LabelMeReader final : public FormatReader {
  public:
-  explicit Reader(const std::filesystem::path& path) { file_->path = path; }
+  explicit LabelMeReader(const std::filesystem::path& path) { file_->path = path; }
 
   void add(const std::string& list, const Json& item) override {
-    if (list == "shapes") file_->regions.push_back(read_region(item));
+    if (list == "shapes") file_->regions.push_back(read_shape(item));
   }
 
   std::vector<AnnotationFile::Entry> finish(const Json& rest) override {
@@ -205,7 +205,7 @@ class Reader final : public FormatReader {
 }  // namespace
 
 std::unique_ptr<FormatReader> labelme_reader(const std::filesystem::path& path) {
-  return std::make_unique<Reader>(path);
+  return std::make_unique<LabelMeReader>(path);
 }
 
 }  // namespace spool::segment

@@ -14,21 +14,21 @@ namespace {
 /// In a prefix or a suffix. "_gtFine_labelTrainIds" has five.
 constexpr std::size_t most_tokens = 6;
 
-enum class Kind : std::uint8_t { separator, digit, small, capital };
+enum class Character : std::uint8_t { separator, digit, small, capital };
 
-Kind kind_of(char c) {
-  if (c >= '0' && c <= '9') return Kind::digit;
-  if (c >= 'A' && c <= 'Z') return Kind::capital;
-  return (c >= 'a' && c <= 'z') || static_cast<unsigned char>(c) >= 0x80 ? Kind::small
-                                                                         : Kind::separator;
+Character kind_of(char c) {
+  if (c >= '0' && c <= '9') return Character::digit;
+  if (c >= 'A' && c <= 'Z') return Character::capital;
+  return (c >= 'a' && c <= 'z') || static_cast<unsigned char>(c) >= 0x80 ? Character::small
+                                                                         : Character::separator;
 }
 
 bool is_boundary(std::string_view text, std::size_t at) {
   if (at == 0 || at >= text.size()) return true;
-  const Kind before = kind_of(text[at - 1]);
-  const Kind after = kind_of(text[at]);
-  return before == Kind::separator ||
-         (before != after && (before != Kind::capital || after != Kind::small));
+  const Character before = kind_of(text[at - 1]);
+  const Character after = kind_of(text[at]);
+  return before == Character::separator ||
+         (before != after && (before != Character::capital || after != Character::small));
 }
 
 /// Where a path's last part starts.
@@ -43,7 +43,7 @@ std::string without_last_slash(std::string key) {
 }  // namespace
 
 std::string lower(std::string text) {
-  for (char& c : text) c = kind_of(c) == Kind::capital ? static_cast<char>(c - 'A' + 'a') : c;
+  for (char& c : text) c = kind_of(c) == Character::capital ? static_cast<char>(c - 'A' + 'a') : c;
   return text;
 }
 
@@ -61,7 +61,7 @@ std::vector<std::string_view> tokens_of(std::string_view text) {
   std::vector<std::string_view> tokens;
   for (std::size_t start = 0, at = 1; at <= text.size(); ++at) {
     if (!is_boundary(text, at)) continue;
-    if (kind_of(text[start]) != Kind::separator) tokens.push_back(text.substr(start, at - start));
+    if (kind_of(text[start]) != Character::separator) tokens.push_back(text.substr(start, at - start));
     start = at;
   }
   return tokens;

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
-using Kind = AnnotationFile::Kind;
+using AnnotationKind = AnnotationFile::Kind;
 
 std::vector<Name> names_of(const Paths& files, const fs::path& folder) {
   std::vector<Name> names;
@@ -40,8 +40,8 @@ struct JsonFiles {
     for (const fs::path& file : files) {
       try {
         AnnotationFile read = read_annotations(file);
-        if (read.kind == Kind::labelme) labelme.emplace(file, read.entries[0].annotation);
-        if (read.kind == Kind::coco) coco.emplace(file, std::move(read));
+        if (read.kind == AnnotationKind::labelme) labelme.emplace(file, read.entries[0].annotation);
+        if (read.kind == AnnotationKind::coco) coco.emplace(file, std::move(read));
       } catch (const std::runtime_error&) {
         failures.emplace(file, std::current_exception());
       }
@@ -65,7 +65,7 @@ class Pairer {
     if (images_.images.empty()) refuse_no_images(images);
     if (fs::is_regular_file(masks)) {
       const AnnotationFile file = read_annotations(masks);
-      if (file.kind != Kind::coco)
+      if (file.kind != AnnotationKind::coco)
         refuse(shown(masks) + " is not a folder, or a COCO file", "give its folder as --masks");
       pair_coco(masks, file);
     } else {

@@ -8,7 +8,7 @@ namespace spool::segment {
 namespace {
 
 /// About as many as a chart has columns of pixels.
-constexpr std::size_t most_columns = 600;
+constexpr std::size_t most_chart_columns = 600;
 
 struct Dot {
   double step = 0;
@@ -18,12 +18,12 @@ using Line = std::vector<Dot>;
 
 /// Keeps the lowest and highest value of each column, so that a spike still shows.
 Line thinned(const Line& line) {
-  if (line.size() <= 2 * most_columns) return line;
+  if (line.size() <= 2 * most_chart_columns) return line;
   Line kept;
-  for (std::size_t column = 0; column < most_columns; ++column) {
+  for (std::size_t column = 0; column < most_chart_columns; ++column) {
     const auto [low, high] = std::ranges::minmax_element(
-        line.begin() + (column * line.size() / most_columns),
-        line.begin() + ((column + 1) * line.size() / most_columns), {}, &Dot::value);
+        line.begin() + (column * line.size() / most_chart_columns),
+        line.begin() + ((column + 1) * line.size() / most_chart_columns), {}, &Dot::value);
     kept.insert(kept.end(), {*std::min(low, high), *std::max(low, high)});
   }
   return kept;

@@ -1,0 +1,253 @@
+// Batch norm. Each direction is two passes over a table of channels.
+
+#include "core/norm_unit.hpp"
+#include "core/running_statistics.hpp"
+#include "cpu/fused/channel_table.hpp"
+#include "cpu/runtime/cpu_backend.hpp"
+
+namespace spool::cpu {
+
+namespace {
+
+/// A vector's values, or `otherwise` for each channel if it is undefined.
+std::vector<double> values_of(const Tensor& vector, std::int64_t channels, double otherwise) {
+  return vector.defined() ? vector.to_vector<double>() : std::vector<double>(channels, otherwise);
+}
+
+void write_values(const std::vector<double>& values, const Tensor& out) {
+  cpu_backend().copy(
+      wrap(values.data(), out.shape(), {1}, DType::float64, out.device(), nullptr, true), out);
+}
+
+void update_running(const BatchNorm& norm, const Totals& batch, Table table,
+                    const BatchStatistics& out) {
+  const std::vector<double> unit = out.unit.to_vector<double>();
+  std::vector<double> mean = norm.running_mean.to_vector<double>();
+  std::vector<double> variance = norm.running_var.to_vector<double>();
+  const RunningStatistics running(norm.momentum, table.rows, out.running_var.dtype());
+  for (std::int64_t c = 0; c < table.channels; ++c)
+    running.update(mean[c], variance[c], batch.first[c] / unit[c],
+                   batch.second[c] / unit[c] / unit[c]);
+  write_values(mean, out.running_mean);
+  write_values(variance, out.running_var);
+}
+
+/// Each channel of a channels-last `t` times its unit: in a new tensor, unless all are 1.
+template <class T>
+Tensor in_units(const Tensor& t, const T* unit) {
+  const Table table(t);
+  if (std::all_of(unit, unit + table.channels, [](T own) { return own == 1; })) return t;
+  Tensor out = allocate_like(t, t.dtype());
+  apply_rows(table, address<T>(out),
+             [unit, in = address<T>(t)](std::int64_t at, std::int64_t c, auto count) {
+               return load(in + at, count) * load(unit + c, count);
+             });
+  return out;
+}
+
+/// Rows that would leave lanes idle are laid `fold` to a row of a wider table. Each channel then
+/// has that many columns.
+struct FoldedTable {
+  FoldedTable(Table plain, std::int64_t lanes) : channels(plain.channels) {
+    const auto packets = [&](std::int64_t by) {
+      return plain.rows / by * ceil_div(by * channels, lanes);
+    };
+    const bool repays = channels < 2 * lanes && plain.rows >= rows_per_block;
+    for (std::int64_t by = 2; repays && by <= lanes; ++by) {
+      if (plain.rows % by == 0 && packets(by) < packets(fold)) fold = by;
+    }
+    table = {channels * fold, plain.rows / fold};
+  }
+
+  /// Adds up the totals of each channel's columns.
+  [[nodiscard]] Totals sums(Totals columns) const {
+    for (std::int64_t c = channels; c < table.channels; ++c) {
+      columns.first[c % channels] += columns.first[c];
+      columns.second[c % channels] += columns.second[c];
+    }
+    columns.first.resize(channels);
+    columns.second.resize(channels);
+    return columns;
+  }
+
+  /// Each channel's mean and biased variance, from those of its columns.
+  [[nodiscard]] Totals merged_moments(Totals columns) const {
+    if (fold == 1) return columns;
+    const std::vector<double> means = columns.first;
+    for (std::int64_t c = 0; c < table.channels; ++c) {
+      columns.first[c] -= means[c % channels];
+      columns.second[c] += columns.first[c] * columns.first[c];
+    }
+    Totals merged = sums(std::move(columns));
+    for (std::int64_t c = 0; c < channels; ++c) {
+      const double offset = merged.first[c] / static_cast<double>(fold);
+      merged.first[c] = means[c] + offset;
+      merged.second[c] =
+          std::max((merged.second[c] / static_cast<double>(fold)) - (offset * offset), 0.0);
+    }
+    return merged;
+  }
+
+  /// Gives the values of the first columns to the others, in `count` arrays that lie end to end.
+  template <class T>
+  void repeat(T* values, std::int64_t count) const {
+    for (; count > 0; --count, values += table.channels) {
+      for (std::int64_t c = channels; c < table.channels; ++c) values[c] = values[c - channels];
+    }
+  }
+
+  std::int64_t channels;
+  std::int64_t fold = 1;
+  Table table = {0, 0};
+};
+
+/// What is applied to each column. The gradient applies it again, to see where ReLU was flat.
+template <class T>
+struct Line {
+  /// Fills `room`, which has three values for each column. `remainder` may be null.
+  Line(const BatchNorm& norm, const FoldedTable& folded, const T* means, const T* remainder,
+       const T* inverse_deviation, T* room)
+      : mean(room),
+        scale(mean + folded.table.channels),
+        shift(scale + folded.table.channels),
+        rectifies(norm.rectifies) {
+    const std::int64_t columns = folded.table.channels;
+    const std::vector<double> weight = values_of(norm.weight, folded.channels, 1);
+    const std::vector<double> bias = values_of(norm.bias, folded.channels, 0);
+    for (std::int64_t c = 0; c < folded.channels; ++c) {
+      room[c] = means[c];
+      room[columns + c] = static_cast<T>(weight[c] * inverse_deviation[c]);
+      const T excess = remainder != nullptr ? remainder[c] * room[columns + c] : 0;
+      room[(2 * columns) + c] = static_cast<T>(bias[c] - excess);
+    }
+    folded.repeat(room, 3);
+  }
+
+  Packet<T> centred(const T* x, std::int64_t c, auto count) const {
+    prepare_to_read(x);
+    return load(x, count) - load(mean + c, count);
+  }
+  Packet<T> before_relu(Packet<T> centred, std::int64_t c, auto count) const {
+    return Eigen::internal::pmadd(centred, load(scale + c, count), load(shift + c, count));
+  }
+  Packet<T> output(Packet<T> centred, std::int64_t c, auto count) const {
+    const Packet<T> y = before_relu(centred, c, count);
+    return rectifies ? formula::Relu()(y) : y;
+  }
+  Packet<T> through_relu(Packet<T> g, Packet<T> centred, std::int64_t c, auto count) const {
+    return rectifies ? formula::ReluGradient()(g, before_relu(centred, c, count)) : g;
+  }
+
+  const T* mean;
+  const T* scale;
+  const T* shift;
+  bool rectifies;
+};
+
+/// Fills `statistics`, and returns `x` in their units.
+template <class T>
+Tensor measure(const Tensor& x, const FoldedTable& folded, const BatchNorm& norm,
+               const BatchStatistics& statistics) {
+  Totals batch = folded.merged_moments(moments(folded.table, address<T>(x)));
+  T* const unit = address<T>(statistics.unit);
+  for (std::int64_t c = 0; c < folded.channels; ++c)
+    unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
+  Tensor scaled = in_units(x, unit);
+  if (address<T>(scaled) != address<T>(x))
+    batch = folded.merged_moments(moments(folded.table, address<T>(scaled)));
+  if (norm.running_mean.defined()) update_running(norm, batch, Table(x), statistics);
+  for (std::int64_t c = 0; c < folded.channels; ++c) {
+    constexpr double unnoticed = 0x1p-20;  // In deviations: about what the result is rounded by.
+    const auto mean = static_cast<T>(batch.first[c]);
+    const double remainder = batch.first[c] - mean;
+    const double scale = inverse_deviation_of(batch.second[c], norm.eps, unit[c]);
+    address<T>(statistics.mean)[c] = mean;
+    address<T>(statistics.remainder)[c] =
+        std::abs(remainder) * scale > unnoticed ? static_cast<T>(remainder) : 0;
+    address<T>(statistics.inverse_deviation)[c] = static_cast<T>(scale);
+  }
+  return scaled;
+}
+
+}  // namespace
+
+void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
+                            const BatchStatistics* statistics, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    const Table table(x);
+    Tensor input = widened(x, channels_last(x.shape().size()));
+    const FoldedTable folded(table, lanes<T>);
+    const Scratch<T> room(5 * folded.table.channels);
+    T* mean = &room[3 * folded.table.channels];
+    T* inverse_deviation = &room[4 * folded.table.channels];
+    const T* remainder = nullptr;
+    if (statistics != nullptr) {
+      input = measure<T>(input, folded, norm, *statistics);
+      mean = address<T>(statistics->mean);
+      remainder = address<T>(statistics->remainder);
+      inverse_deviation = address<T>(statistics->inverse_deviation);
+    } else {
+      const std::vector<double> means = norm.running_mean.to_vector<double>();
+      const std::vector<double> variances = norm.running_var.to_vector<double>();
+      for (std::int64_t c = 0; c < table.channels; ++c) {
+        mean[c] = static_cast<T>(means[c]);
+        inverse_deviation[c] = static_cast<T>(1 / std::sqrt(variances[c] + norm.eps));
+      }
+    }
+    const T* in = address<T>(input);
+    const Line<T> line(norm, folded, mean, remainder, inverse_deviation, room.data());
+    apply_rows(folded.table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
+      return line.output(line.centred(in + at, c, count), c, count);
+    });
+  });
+}
+
+// With n rows, s the inverse deviation and d = x - mean:
+//   dbias = sum(g),  dweight = s sum(g d),  dx = weight s (g - dbias / n - d s dweight / n)
+void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
+                                     const BatchStatistics& statistics, const Tensor& dx,
+                                     const Tensor& dweight, const Tensor& dbias) {
+  const Table table(x);
+  const Tensor gradient = widened(g, channels_last(x.shape().size()));
+  with_real(x.dtype(), [&]<class T>(T) {
+    const T* const unit = address<T>(statistics.unit);
+    const T* const remainder = address<T>(statistics.remainder);
+    const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
+    const Tensor input = in_units(widened(x, channels_last(x.shape().size())), unit);
+    const FoldedTable folded(table, lanes<T>);
+    const Scratch<T> room(5 * folded.table.channels);
+    const Line<T> line(norm, folded, address<T>(statistics.mean), remainder, inverse_deviation,
+                       room.data());
+    const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
+                           std::int64_t at, std::int64_t c, auto count) {
+      prepare_to_read(dy + at);
+      const Packet<T> d = line.centred(in + at, c, count);
+      return std::pair(line.through_relu(load(dy + at, count), d, c, count), d);
+    };
+    Totals totals = folded.sums(sum_with_products<T>(folded.table, terms));
+    T* const slope = &room[3 * folded.table.channels];
+    T* const level = &room[4 * folded.table.channels];
+    const auto n = static_cast<double>(table.rows);
+    for (std::int64_t c = 0; c < table.channels; ++c) {
+      totals.second[c] =
+          (totals.second[c] - (remainder[c] * totals.first[c])) * inverse_deviation[c];
+      slope[c] = static_cast<T>(inverse_deviation[c] * totals.second[c] / n);
+      level[c] = static_cast<T>(totals.first[c] / n) - (remainder[c] * slope[c]);
+    }
+    write_values(totals.first, dbias);
+    write_values(totals.second, dweight);
+    if (!dx.defined()) return;
+
+    const Tensor wide = dx.dtype() == dtype_of<T> ? dx : allocate_like(dx, dtype_of<T>);
+    folded.repeat(slope, 2);
+    apply_rows(folded.table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
+      const auto [passed, d] = terms(at, c, count);
+      return (passed - load(level + c, count) - (d * load(slope + c, count))) *
+             load(line.scale + c, count);
+    });
+    const Tensor result = in_units(wide, unit);
+    if (address(result) != address(dx)) copy(result, dx);
+  });
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,66 @@
+// What the kernels of group norm share, and the two that take a layer norm's short rows.
+
+#pragma once
+
+#include "cpu/runtime/cpu_backend.hpp"
+#include "cpu/simd/packet.hpp"
+
+namespace spool::cpu {
+
+template <class T>
+struct GroupStatistics {
+  T mean;   ///< Less the group's first value.
+  T scale;  ///< The inverse deviation.
+  T unit;
+};
+
+template <class T>
+struct NormProblem {
+  NormProblem(const GroupNorm& norm, const Tensor& input, const Tensor& statistics)
+      : samples(input.shape()[0]),
+        channels(input.shape()[1]),
+        positions(input.shape()[2]),
+        groups(norm.groups),
+        centred(norm.centred),
+        eps(norm.eps),
+        x(address<T>(input)),
+        statistics(address<GroupStatistics<T>>(statistics)),
+        weights(vector_or(norm.weight, input, 1)),
+        biases(vector_or(norm.bias, input, 0)),
+        weight(address<T>(weights)),
+        bias(address<T>(biases)) {}
+
+  static Tensor vector_or(const Tensor& given, const Tensor& input, Scalar otherwise) {
+    if (given.defined()) return given;
+    Tensor same = allocate({input.shape()[1]}, input.dtype(), input.device());
+    cpu_backend().fill(otherwise, same);
+    return same;
+  }
+
+  [[nodiscard]] bool has_short_rows() const {
+    return positions == 1 && groups == 1 && size <= 16 * lanes<T>;
+  }
+
+  std::int64_t samples, channels, positions, groups;
+  std::int64_t width = channels / groups;  ///< A group's channels.
+  std::int64_t size = width * positions;   ///< A group's elements.
+  bool centred;
+  double eps;
+  const T* x;
+  GroupStatistics<T>* statistics;
+  Tensor weights, biases;
+  const T* weight;
+  const T* bias;
+};
+
+/// Here and in the gradient: up to a packet of rows from `first` on, whose sums are finished
+/// together.
+template <class T>
+void normalize_rows(const NormProblem<T>& p, std::int64_t first, std::int64_t end, T* out);
+
+/// Adds to `daffine` [2, C].
+template <class T>
+void rows_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t end, const T* gradient,
+                   T* out, T* daffine);
+
+}  // namespace spool::cpu

@@ -1,0 +1,155 @@
+#include "cpu/moves/patch.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/convert.hpp"
+#include "cpu/simd/packet.hpp"
+
+namespace spool::cpu {
+
+namespace {
+
+using detail::converted;
+
+/// In the order of `DType`.
+using Types = std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, Eigen::half,
+                         Eigen::bfloat16, float, double>;
+constexpr std::size_t type_count = std::tuple_size_v<Types>;
+
+/// Columns become rows, a square of packets at a time. The last squares overlap those before them.
+template <class T>
+void transpose(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+               std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t strip = 32 * lanes<T>;  // Of columns, whose cache lines are used again.
+  for (std::int64_t first = 0; first < columns; first += strip) {
+    for (std::int64_t row = 0; row < rows; row += lanes<T>) {
+      const std::int64_t r = std::min(row, rows - lanes<T>);
+      for (std::int64_t column = first; column < std::min(first + strip, columns);
+           column += lanes<T>) {
+        const std::int64_t c = std::min(column, columns - lanes<T>);
+        Square<T> square;
+        for (int i = 0; i < lanes<T>; ++i)
+          square.packet[i] = load(from + ((c + i) * from_stride) + r);
+        Eigen::internal::ptranspose(square);
+        for (int i = 0; i < lanes<T>; ++i) store(to + ((r + i) * to_stride) + c, square.packet[i]);
+      }
+    }
+  }
+}
+
+/// For these a call of `memcpy` would take longer than the copy.
+template <class T>
+void copy_short_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+                     std::int64_t rows, std::int64_t columns) {
+  if (columns >= lanes<T>) {  // The last packet overlaps the one before it.
+    const std::int64_t last = columns - lanes<T>;
+    for (std::int64_t r = 0; r < rows; ++r) {
+      for (std::int64_t i = 0; i < last; i += lanes<T>) {
+        prepare_to_read(from + (r * from_stride) + i);
+        prepare_to_write(to + (r * to_stride) + i);
+        store(to + (r * to_stride) + i, load_once(from + (r * from_stride) + i));
+      }
+      prepare_to_read(from + (r * from_stride) + last);
+      prepare_to_write(to + (r * to_stride) + last);
+      store(to + (r * to_stride) + last, load(from + (r * from_stride) + last));
+    }
+    return;
+  }
+  for (std::int64_t r = 0; r < rows; ++r)
+    store(to + (r * to_stride), load(from + (r * from_stride), columns), columns);
+}
+
+/// Each row repeats one value.
+template <class T>
+void fill_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+               std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t r = 0; r < rows; ++r, to += to_stride) {
+    const Packet<T> value = broadcast(from[r * from_stride]);
+    for_each_packet<T>(columns, [=](std::int64_t i, auto count) {
+      prepare_to_write(to + i);
+      store(to + i, value, count);
+    });
+  }
+}
+
+/// With the step known, the compiler uses shuffles.
+template <int Step, class T>
+bool copy_every(const T* __restrict from, T* __restrict to, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * Step];
+  return true;
+}
+
+/// Fills one contiguous row, if `step` is a usual one.
+template <class T>
+bool copy_row(const T* from, std::int64_t step, T* to, std::int64_t count) {
+  switch (step) {
+    case -1: return copy_every<-1>(from, to, count);
+    case 2: return copy_every<2>(from, to, count);
+    case 3: return copy_every<3>(from, to, count);
+    default: return false;
+  }
+}
+
+template <class From, class To>
+[[gnu::always_inline]] inline void convert_row(const From* __restrict from, std::int64_t from_step,
+                                               To* __restrict to, std::int64_t to_step,
+                                               std::int64_t count) {
+  if constexpr (std::is_same_v<From, To> && std::is_floating_point_v<To>) {
+    if (to_step == 1 && copy_row(from, from_step, to, count)) return;
+  }
+  if (to_step == 1 && from_step == 1) {
+    for (std::int64_t c = 0; c < count; ++c) to[c] = converted<To>(from[c]);
+  } else if (to_step == 1 && from_step == 0) {
+    std::fill_n(to, count, converted<To>(*from));
+  } else {
+#pragma GCC unroll 4
+    for (std::int64_t c = 0; c < count; ++c) to[c * to_step] = converted<To>(from[c * from_step]);
+  }
+}
+
+template <class From, class To>
+void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t columns) {
+  constexpr bool has_packets = std::is_same_v<From, To> && std::is_floating_point_v<To>;
+  constexpr std::int64_t short_row = 8;
+  const auto* const first = static_cast<const From*>(source.data);
+  auto* const first_target = static_cast<To*>(const_cast<void*>(target.data));
+  if constexpr (has_packets) {
+    if (source.column_stride == 0 && target.column_stride == 1 && columns > 1)
+      return fill_rows(first, source.row_stride, first_target, target.row_stride, rows, columns);
+  }
+  // The longer loop goes inside, or else the one that writes in sequence.
+  if (columns < short_row
+          ? rows > columns
+          : rows >= short_row && target.row_stride == 1 && source.column_stride == 1) {
+    std::swap(rows, columns);
+    std::swap(source.row_stride, source.column_stride);
+    std::swap(target.row_stride, target.column_stride);
+  }
+  if constexpr (has_packets) {
+    if (source.row_stride == 1 && target.column_stride == 1 && std::min(rows, columns) >= lanes<To>)
+      return transpose(first, source.column_stride, first_target, target.row_stride, rows, columns);
+    if (source.column_stride == 1 && target.column_stride == 1 && columns <= 32 * lanes<To>)
+      return copy_short_rows(first, source.row_stride, first_target, target.row_stride, rows,
+                             columns);
+  }
+  for (std::int64_t r = 0; r < rows; ++r) {
+    convert_row(first + (r * source.row_stride), source.column_stride,
+                first_target + (r * target.row_stride), target.column_stride, columns);
+  }
+}
+
+template <std::size_t... I>
+constexpr auto make_table(std::index_sequence<I...> /*pairs*/) {
+  return std::array{&convert_patch<std::tuple_element_t<I / type_count, Types>,
+                                   std::tuple_element_t<I % type_count, Types>>...};
+}
+
+}  // namespace
+
+PatchCopy patch_copy(DType from, DType to) {
+  static constexpr auto table = make_table(std::make_index_sequence<type_count * type_count>());
+  return table[(static_cast<std::size_t>(from) * type_count) + static_cast<std::size_t>(to)];
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,113 @@
+#include "cpu/products/panel.hpp"
+
+#include <algorithm>
+
+namespace spool::cpu {
+
+namespace {
+
+template <std::int64_t Value>
+using Constant = std::integral_constant<std::int64_t, Value>;
+
+/// Where the last packet of a row starts, and how much of it is used. In a row of more than one it
+/// is whole, and overlaps the one before it if need be.
+template <class Start, class Count>
+struct LastPacket {
+  Start start;
+  Count count;
+};
+
+/// `Rows` x `Packets` of C, starting at row `first`, summed in registers over the whole depth.
+template <class T, int Rows, int Packets, bool Fetches, class Last>
+[[gnu::always_inline]] inline void tile(const PanelProduct<T>& p, std::int64_t first, Last last) {
+  const T* a[Rows];
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) a[r] = p.a + p.a_rows[first + r];
+
+  for (int r = 0; Packets > 1 && p.fetches_next && r < Rows; ++r) {
+    for (std::int64_t at = 0; at < Packets * lanes<T>; at += cache_line / sizeof(T))
+      prefetch(p.c + p.c_rows[first + r], p.width + at);
+  }
+
+  Packet<T> sums[Rows][Packets] = {};
+  const T* b = p.b;
+  [[maybe_unused]] Fetcher fetcher = {};
+  if constexpr (Fetches) {  // Each line is asked for twice, which is cheaper than skipping a turn.
+    fetcher = p.prefetch->take((p.depth + 1) / 2);
+    fetcher.step /= 2;
+  }
+#pragma GCC unroll 2
+  for (std::int64_t k = 0; k < p.depth; ++k, b += p.b_stride) {
+    const std::int64_t column = p.a_columns[k];
+    if constexpr (Fetches) fetcher.fetch();
+    Packet<T> row[Packets];
+    for (int j = 0; j + 1 < Packets; ++j) row[j] = load_once(b + (j * lanes<T>));
+    row[Packets - 1] = load_once(b + last.start, last.count);
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const Packet<T> factor = broadcast(a[r][column]);
+      for (int j = 0; j < Packets; ++j) sums[r][j] += factor * row[j];
+    }
+  }
+
+  const auto finish = [&](const auto& start) {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      T* const row = p.c + p.c_rows[first + r];
+      const Packet<T> end = start(sums[r][Packets - 1], row, last.start, last.count);
+      for (int j = 0; j + 1 < Packets; ++j)
+        store(row + (j * lanes<T>), start(sums[r][j], row, j * lanes<T>, Full()));
+      store(row + last.start, end, last.count);
+    }
+  };
+  if (p.accumulate) {
+    finish([](Packet<T> sum, const T* row, std::int64_t at, auto count) {
+      return sum + load(row + at, count);
+    });
+  } else if (p.bias != nullptr) {
+    finish([&](Packet<T> sum, const T*, std::int64_t at, auto count) {
+      return sum + load(p.bias + at, count);
+    });
+  } else {
+    finish([](Packet<T> sum, const T*, std::int64_t, auto) { return sum; });
+  }
+}
+
+template <class T, int Packets, bool Fetches = false, class Last>
+[[gnu::flatten, gnu::noinline]] void tiles(const PanelProduct<T>& product, Last last) {
+  const PanelProduct<T> p = product;  // A local copy, which no store can change.
+  // A tile of one or two rows would wait for its own sums, so it borrows from the one before.
+  std::int64_t row = 0;
+  constexpr int most = std::min(8, (registers - 1 - Packets) / Packets);
+  for (; row + most + (most > 4 ? 3 : 0) <= p.rows || row + most == p.rows; row += most)
+    tile<T, most, Packets, Fetches>(p, row, last);
+  if (most > 5 && p.rows - row == 5)
+    return tile<T, std::min(most, 5), Packets, Fetches>(p, row, last);
+  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets, Fetches>(p, row, last);
+  if (p.rows - row == 3) tile<T, 3, Packets, Fetches>(p, row, last);
+  if (p.rows - row == 2) tile<T, 2, Packets, Fetches>(p, row, last);
+  if (p.rows - row == 1) tile<T, 1, Packets, Fetches>(p, row, last);
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const PanelProduct<T>& product) {
+  const std::int64_t width = product.width;
+  constexpr LastPacket<Constant<panel_width<T> - lanes<T>>, Full> usual{};
+  if (width == panel_width<T> && product.prefetch != nullptr)
+    return tiles<T, panel_packets, true>(product, usual);
+  if (width == panel_width<T>) return tiles<T, panel_packets>(product, usual);
+  if (width == 2 * lanes<T>) return tiles<T, 2>(product, LastPacket<Constant<lanes<T>>, Full>());
+  if (width <= lanes<T>)
+    return tiles<T, 1>(product, LastPacket<Constant<0>, std::int64_t>{{}, width});
+  const LastPacket<std::int64_t, Full> overlapping = {width - lanes<T>, {}};
+  if (width <= 2 * lanes<T>) return tiles<T, 2>(product, overlapping);
+  if (width <= 3 * lanes<T>) return tiles<T, 3>(product, overlapping);
+  tiles<T, widest_packets>(product, overlapping);
+}
+
+template void multiply(const PanelProduct<float>&);
+template void multiply(const PanelProduct<double>&);
+
+}  // namespace spool::cpu

@@ -1,0 +1,353 @@
+// Chooses a convolution's kernel. Apart from Winograd and depthwise, each pass is a matrix product:
+//
+//     y[pixel, out] = x[pixel, (tap, in)]  * w[(tap, in), out]
+//     x[pixel, in]  = y[pixel, (tap, out)] * w[(tap, out), in]     for each phase of the stride
+//     w[(tap, in), out] = x[pixel, (tap, in)]' * y[pixel, out]
+//
+// The matrices are only strides over the tensors, once zero padding is written out or cut away.
+//
+// Winograd's transforms mix all the pixels of a tile. Where that has spread a NaN, or the rounding
+// error of a huge value, the pass is made again as a product.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/products/absorbing.hpp"
+#include "cpu/windows/depthwise.hpp"
+#include "cpu/windows/direct_conv.hpp"
+#include "cpu/winograd/winograd.hpp"
+
+namespace spool::cpu {
+namespace {
+
+/// `summed` is the number of channels that the pass adds up; with few, the transforms cost more
+/// than they save. So do tiles that are mostly outside the image `tiled`.
+bool suits_winograd(const Convolution& conv, std::int64_t summed, const Shape& tiled) {
+  if (conv.kernel != Pair{3, 3} || conv.stride != Pair{1, 1} || conv.groups != 1 || summed < 8)
+    return false;
+  const Pair size = {tiled[-2], tiled[-1]};
+  return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
+}
+
+/// Whether some pixels are beyond what is ordinary, and are that much larger than others too. The
+/// size of a pixel is that of its largest channel.
+template <class T>
+bool has_outliers(const Images<T>& images) {
+  T least = std::numeric_limits<T>::infinity();
+  T most = 0;
+  for (std::int64_t row = 0; row < images.count * images.height; ++row) {
+    for (std::int64_t column = 0; column < images.width; ++column) {
+      const T* const pixel = images.pixel(row / images.height, row % images.height, column);
+      Packet<T> sizes{};
+      for_each_packet<T>(images.channels, [&](std::int64_t c, auto count) {
+        sizes = Eigen::internal::pmax(sizes, Eigen::internal::pabs(load(pixel + c, count)));
+      });
+      const T size = Eigen::internal::predux_max(sizes);
+      least = std::min(least, size);
+      most = std::max(most, size);
+    }
+  }
+  return most > winograd::largest_ordinary * std::max<T>(least, 1);
+}
+
+/// Whether to keep what a pass of Winograd's, which has raised an alarm, made `out` from `images`.
+template <class T>
+bool is_sound(const Tensor& out, std::initializer_list<Tensor> images) {
+  return is_finite(out) && std::ranges::none_of(images, [](const Tensor& t) {
+           return has_outliers(Images<T>(as_images(t)));
+         });
+}
+
+template <class T>
+winograd::Filters<T> filters_of(const Tensor& w) {
+  const Shape& s = w.strides();
+  return {address<T>(w), s[1], s[0], s[2], s[3]};
+}
+
+/// The pixels of `t`: `count` of them along each axis, `step` apart.
+Axis pixels(const Tensor& t, Pair count, Pair step = {1, 1}) {
+  const Shape& s = t.strides();
+  return {{t.shape()[0], s[0]}, {count[0], step[0] * s[2]}, {count[1], step[1] * s[3]}};
+}
+
+/// A window on `t`: `count` taps along each axis, `step` apart, and `channels` along `channel_dim`.
+Axis taps(const Tensor& t, Pair count, Pair step, std::int64_t channel_dim, std::int64_t channels) {
+  const Shape& s = t.strides();
+  return {{count[0], step[0] * s[2]}, {count[1], step[1] * s[3]}, {channels, s[channel_dim]}};
+}
+
+Pair size_of(const Tensor& images) { return {images.shape()[2], images.shape()[3]}; }
+
+bool is_depthwise(const Convolution& conv, const Tensor& w) {
+  return conv.groups > 1 && conv.groups == w.shape()[0] && w.shape()[1] == 1;
+}
+
+/// Images as volumes of one slice.
+Tensor as_volumes(const Tensor& t) {
+  return view_of(t, with_inserted(t.shape(), 2, 1), with_inserted(t.strides(), 2, 0));
+}
+
+/// Some slices of one sample of `volumes`, as a batch of images.
+Tensor slices_of(const Tensor& volumes, std::int64_t sample, std::int64_t first, std::int64_t count,
+                 std::int64_t step) {
+  const Shape& s = volumes.strides();
+  return view_of(volumes, with_size(without(volumes.shape(), 2), 0, count),
+                 {step * s[2], s[1], s[3], s[4]}, (sample * s[0]) + (first * s[2]));
+}
+
+/// Slices that have the same taps along the depth are one batch of images.
+template <class T>
+void depthwise_volumes(const VolumeSlides& slides, const Tensor& x, const Tensor& w, const T* bias,
+                       const Tensor& y) {
+  const Slide& deep = slides[0];
+  for (const auto [outputs, taps] : deep.stretches(y.shape()[2])) {
+    const bool reads = taps.size() > 0;
+    for (std::int64_t sample = 0; sample < y.shape()[0]; ++sample) {
+      depthwise::convolve<T>(
+          Images<T>(slices_of(x, sample, reads ? deep.at(outputs.begin, taps.begin) : 0,
+                              outputs.size(), reads ? deep.stride : 0)),
+          {slides[1], slides[2]}, address<T>(w) + (reads ? taps.begin * w.strides()[2] : 0),
+          {w.strides()[3], w.strides()[4]}, bias,
+          Images<T>(slices_of(y, sample, outputs.begin, outputs.size(), 1)),
+          {taps.size(), deep.step * x.strides()[2], w.strides()[2]});
+    }
+  }
+}
+
+/// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
+/// evenly spaced taps, so they are a plain convolution of y with those taps.
+struct Phase {
+  Phase(const Convolution& conv, std::size_t axis, std::int64_t first, std::int64_t size) {
+    const std::int64_t stride = conv.stride[axis];
+    const std::int64_t dilation = conv.dilation[axis];
+    positions = ceil_div(size - first, stride);
+    tap_step = stride / std::gcd(stride, dilation);
+    y_step = -dilation * tap_step / stride;
+    for (std::int64_t tap = 0; tap < std::min(tap_step, conv.kernel[axis]); ++tap) {
+      const std::int64_t reach = first + conv.padding[axis] - (tap * dilation);
+      if (reach % stride != 0) continue;
+      first_tap = tap;
+      tap_count = ceil_div(conv.kernel[axis] - tap, tap_step);
+      first_y = reach / stride;
+    }
+  }
+
+  std::int64_t positions;
+  std::int64_t first_tap = 0, tap_count = 0, tap_step;
+  std::int64_t first_y = 0, y_step;  // What the first position reads, tap by tap.
+};
+
+/// Calls `visit(row, column, down, across)` for each phase of `x`.
+template <class Visit>
+void for_each_phase(const Convolution& conv, const Tensor& x, const Visit& visit) {
+  for (std::int64_t row = 0; row < std::min(conv.stride[0], x.shape()[2]); ++row) {
+    for (std::int64_t column = 0; column < std::min(conv.stride[1], x.shape()[3]); ++column)
+      visit(row, column, Phase(conv, 0, row, x.shape()[2]), Phase(conv, 1, column, x.shape()[3]));
+  }
+}
+
+template <class T>
+T* pixel_at(const Tensor& t, std::int64_t row, std::int64_t column) {
+  return address<T>(t) + (row * t.strides()[2]) + (column * t.strides()[3]);
+}
+
+template <class T>
+void transpose_depthwise(const Convolution& conv, const Tensor& y, const Tensor& w, const T* bias,
+                         const Tensor& x) {
+  for_each_phase(
+      conv, x, [&](std::int64_t row, std::int64_t column, const Phase& down, const Phase& across) {
+        const Tensor part = narrowed(narrowed(x, 2, row, down.positions, conv.stride[0]), 3, column,
+                                     across.positions, conv.stride[1]);
+        const Slides slides = {
+            {{y.shape()[2], down.first_y, 1, down.y_step, down.tap_count},
+             {y.shape()[3], across.first_y, 1, across.y_step, across.tap_count}}};
+        depthwise::convolve<T>(Images<T>(y), slides,
+                               pixel_at<T>(w, down.first_tap, across.first_tap),
+                               {down.tap_step * w.strides()[2], across.tap_step * w.strides()[3]},
+                               bias, Images<T>(part));
+      });
+}
+
+/// Whether the windows lie side by side along each row of `x`, and fill it.
+bool fills_rows(const Convolution& conv, const Tensor& x, const Tensor& y) {
+  return conv.kernel[1] == conv.stride[1] && conv.dilation[1] == 1 && conv.padding[1] == 0 &&
+         x.shape()[3] == y.shape()[3] * conv.stride[1];
+}
+
+template <class T>
+void transpose_by_phases(Convolution conv, const Tensor& images, const Tensor& w, const T* bias,
+                         const Tensor& x) {
+  Pair before{};
+  Pair after{};
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    // One pixel is spread as well by any stride, and with this one no tap meets the padding.
+    if (size_of(images)[axis] == 1 && conv.dilation[axis] == 1)
+      conv.stride[axis] = conv.kernel[axis];
+    const std::int64_t overhang =
+        ((conv.kernel[axis] - 1) * conv.dilation[axis]) - conv.padding[axis];
+    const std::int64_t last = (size_of(x)[axis] - 1 + conv.padding[axis]) / conv.stride[axis];
+    before[axis] = std::max<std::int64_t>(overhang / conv.stride[axis], 0);
+    after[axis] = std::max<std::int64_t>(last + 1 - size_of(images)[axis], 0);
+  }
+  const Tensor y = zero_padded(images, before, after);
+  const std::int64_t outs = w.shape()[0] / conv.groups;
+  // Where all the phases of a row read the same pixels, they are one product with more columns.
+  const std::int64_t joined = conv.groups == 1 && fills_rows(conv, x, images) ? conv.stride[1] : 1;
+  const Axis columns = {{joined, w.strides()[3]}, {w.shape()[1], w.strides()[1]}};
+  const Scratch<T> biases(bias != nullptr ? joined * x.shape()[1] : 0);
+  for (std::int64_t i = 0; i < joined && bias != nullptr; ++i)
+    std::copy_n(bias, x.shape()[1], &biases[i * x.shape()[1]]);
+  for_each_phase(
+      conv, x, [&](std::int64_t row, std::int64_t column, const Phase& down, const Phase& across) {
+        if (column % joined != 0) return;
+        const Pair positions = {down.positions, across.positions};
+        const Pair count = {down.tap_count, across.tap_count};
+        const Matrix<T> in = {pixel_at<T>(y, before[0] + down.first_y, before[1] + across.first_y),
+                              pixels(y, positions),
+                              taps(y, count, {down.y_step, across.y_step}, 1, outs)};
+        const Matrix<T> filters = {pixel_at<T>(w, down.first_tap, across.first_tap),
+                                   taps(w, count, {down.tap_step, across.tap_step}, 0, outs),
+                                   columns};
+        grouped_product<T>(conv.groups, in, outs, filters, outs * w.strides()[0],
+                           bias != nullptr ? biases.data() : nullptr, pixel_at<T>(x, row, column),
+                           pixels(x, positions, conv.stride));
+      });
+}
+
+/// The patches of a padded `x` that the pixels of `y` see.
+template <class T>
+Matrix<T> patches(const Convolution& conv, const Tensor& x, const Tensor& y) {
+  return {address<T>(x), pixels(x, size_of(y), conv.stride),
+          taps(x, conv.kernel, conv.dilation, 1, x.shape()[1] / conv.groups)};
+}
+
+template <class T>
+void direct_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                            const Tensor& w) {
+  const auto multiply = [&conv](const Tensor& images, const Tensor& gradient, const Tensor& out) {
+    const Tensor g = as_images(gradient);
+    if (is_depthwise(conv, out)) {
+      depthwise::filter_gradient<T>(Images<T>(as_images(images)), slides_of(conv, images),
+                                    Images<T>(g), address<T>(out));
+      return;
+    }
+    const std::int64_t ins = out.shape()[1];
+    const std::int64_t outs = out.shape()[0] / conv.groups;
+    const Tensor in = zero_padded(images, conv.padding, conv.padding);
+    const Matrix<T> seen = patches<T>(conv, in, g);
+    grouped_product<T>(conv.groups, {seen.data, seen.columns, seen.rows}, ins,
+                       {address<T>(g), pixels(g, size_of(g)), Axis(outs, 1)}, outs, nullptr,
+                       address<T>(out), taps(out, conv.kernel, {1, 1}, 1, ins));
+  };
+  multiply(x, y, w);
+  if (!is_finite(w)) make_absorbing(x, y, w, multiply);
+}
+
+}  // namespace
+
+/// [kH, kW, in, out]: a packet runs across output channels.
+Dims CpuBackend::filter_order() const { return {2, 3, 1, 0}; }
+
+void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
+    const Tensor shift = widened(bias, row_major(1));
+    const Shape& s = w.strides();
+    const std::int64_t ins = w.shape()[1];
+    if (is_depthwise(conv, w)) {
+      depthwise::convolve<T>(Images<T>(as_images(x)), slides_of(conv, x), address<T>(w),
+                             {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out));
+      return;
+    }
+    if (suits_winograd(conv, ins, out.shape())) {
+      const bool alarm = winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
+                                                       address_or_null<T>(shift), conv.padding,
+                                                       conv.dilation, Images<T>(out));
+      if (!alarm || is_sound<T>(out, {x})) return;
+    }
+    const Slides slides = slides_of(conv, x);
+    convolve_directly<T>({Slide{1, 0, 1, 1, 1}, slides[0], slides[1]}, conv.groups, as_volumes(x),
+                         as_volumes(w), address_or_null<T>(shift), as_volumes(out));
+  });
+}
+
+bool CpuBackend::prefers_conv3d(const Convolution& conv, const Shape& weight,
+                                const Shape& y) const {
+  return !suits_winograd(conv, weight[1] * weight[2], y);
+}
+
+void CpuBackend::conv3d(const Convolution& conv, Depthwards depthwards, const Tensor& x,
+                        const Tensor& weight, const Tensor& bias, const Tensor& y) {
+  produce(y, [&]<class T>(T, const Tensor& out) {
+    const Slides planar = slides_of(conv, x);
+    const VolumeSlides slides = {Slide{x.shape()[2], -depthwards.padding, depthwards.stride,
+                                       depthwards.dilation, weight.shape()[2]},
+                                 planar[0], planar[1]};
+    const Tensor shift = widened(bias, row_major(1));
+    if (!is_depthwise(conv, weight)) {
+      convolve_directly<T>(slides, conv.groups, x, widened(weight), address_or_null<T>(shift), out);
+      return;
+    }
+    depthwise_volumes<T>(slides, as_images(x), widened(weight, {2, 3, 4, 1, 0}),
+                         address_or_null<T>(shift), out);
+  });
+}
+
+void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
+                                const Tensor& bias, const Tensor& x) {
+  produce(x, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
+    const Tensor shift = widened(bias, row_major(1));
+    if (is_depthwise(conv, w)) {
+      transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out);
+      return;
+    }
+    if (suits_winograd(conv, w.shape()[0], out.shape())) {
+      const bool alarm = winograd::Passes<T>::input_gradient(
+          Images<T>(as_images(y)), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
+          conv.dilation, Images<T>(out));
+      if (!alarm || is_sound<T>(out, {y})) return;
+    }
+    transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
+  });
+}
+
+void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
+                                      const Tensor& weight) {
+  if (y.numel() == 0) {
+    fill(0, weight);
+    return;
+  }
+  produce(weight, [&]<class T>(T, const Tensor& w) {
+    if (suits_winograd(conv, w.shape()[1], y.shape())) {
+      const bool alarm =
+          winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
+                                               conv.padding, conv.dilation, address<T>(w));
+      if (!alarm || is_sound<T>(w, {x, y})) return;
+    }
+    direct_weight_gradient<T>(conv, x, y, w);
+  });
+}
+
+void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
+                                const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
+  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape())) {
+    Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
+    return;
+  }
+  produce(dx, [&]<class T>(T, const Tensor& out) {
+    const Tensor w = widened(weight);
+    const Tensor wide =
+        dweight.dtype() == dtype_of<T> ? dweight : allocate_like(dweight, dtype_of<T>);
+    const bool alarm = winograd::Passes<T>::both_gradients(
+        Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
+        conv.dilation, Images<T>(out), address<T>(wide));
+    if (alarm && !is_sound<T>(out, {dy})) transpose_by_phases<T>(conv, dy, w, nullptr, out);
+    if (alarm && !is_sound<T>(wide, {x, dy})) direct_weight_gradient<T>(conv, x, dy, wide);
+    if (dweight.dtype() != dtype_of<T>) copy(wide, dweight);
+  });
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,160 @@
+#include "cpu/windows/direct_conv.hpp"
+
+#include <algorithm>
+
+#include "cpu/products/thin_product.hpp"
+#include "cpu/runtime/parallel.hpp"
+#include "cpu/windows/image.hpp"
+
+namespace spool::cpu {
+namespace {
+
+using Stretches = std::array<std::vector<Stretch>, 3>;
+
+/// Whether to make one product for each box of outputs that have the same taps inside the image.
+/// That saves writing out the padding and multiplying it, but copies the filters for each box.
+template <class T>
+bool is_quicker_by_boxes(const VolumeSlides& slides, const Stretches& stretches, const Tensor& x,
+                         std::int64_t outs) {
+  // Costs are in uses of one tap for one pixel.
+  const double to_start_a_box = 2 * outs <= lanes<T> ? 24 : 8;  // A narrow panel is folded too.
+  auto real = static_cast<double>(x.shape()[0]);
+  double padded = real;
+  double copied = real * lanes<T> / static_cast<double>(round_up(outs, lanes<T>));
+  double starts = to_start_a_box;
+  for (std::size_t axis = 0; axis < slides.size(); ++axis) {
+    std::int64_t uses = 0;
+    std::int64_t taps = 0;
+    for (const Stretch& stretch : stretches[axis]) {
+      uses += stretch.outputs.size() * stretch.taps.size();
+      taps += stretch.taps.size();
+    }
+    real *= static_cast<double>(uses);
+    starts *= static_cast<double>(taps);
+    padded *= static_cast<double>(stretches[axis].back().outputs.end * slides[axis].taps);
+    copied *= static_cast<double>(slides[axis].size - (2 * slides[axis].first));
+  }
+  return real + starts < padded + copied;
+}
+
+template <class T>
+void convolve_box(const VolumeSlides& slides, const std::array<Stretch, 3>& box,
+                  std::int64_t groups, const Tensor& x, const Tensor& w, const T* bias,
+                  const Tensor& y) {
+  std::array<Axis::Loop, 3> in_pixels, in_taps, filter_taps, out_pixels;
+  const T* in = address<T>(x);
+  const T* filters = address<T>(w);
+  T* out = address<T>(y);
+  const bool reads = std::ranges::all_of(box, [](const Stretch& s) { return s.taps.size() > 0; });
+  for (std::size_t axis = 0; axis < box.size(); ++axis) {
+    const auto [outputs, taps] = box[axis];
+    const std::int64_t apart = reads ? x.strides()[2 + axis] : 0;
+    in_pixels[axis] = {outputs.size(), slides[axis].stride * apart};
+    in_taps[axis] = {taps.size(), slides[axis].step * apart};
+    filter_taps[axis] = {taps.size(), w.strides()[2 + axis]};
+    out_pixels[axis] = {outputs.size(), y.strides()[2 + axis]};
+    in += slides[axis].at(outputs.begin, taps.begin) * apart;
+    filters += reads ? taps.begin * w.strides()[2 + axis] : 0;
+    out += outputs.begin * y.strides()[2 + axis];
+  }
+  const auto pixels = [](const Tensor& t, const auto& loops) {
+    return Axis{{t.shape()[0], t.strides()[0]}, loops[0], loops[1], loops[2]};
+  };
+  const std::int64_t ins = w.shape()[1];
+  const std::int64_t outs = w.shape()[0] / groups;
+  const auto window = [ins](const Tensor& t, const auto& loops) {
+    return Axis{loops[0], loops[1], loops[2], {ins, t.strides()[1]}};
+  };
+  grouped_product<T>(groups, {in, pixels(x, in_pixels), window(x, in_taps)}, ins,
+                     {filters, window(w, filter_taps), Axis(outs, w.strides()[0])},
+                     outs * w.strides()[0], bias, out, pixels(y, out_pixels));
+}
+
+}  // namespace
+
+Tensor zero_padded(const Tensor& t, std::span<const std::int64_t> before,
+                   std::span<const std::int64_t> after) {
+  const Shape& size = t.shape();
+  Shape shape = size;
+  for (std::size_t axis = 0; axis < before.size(); ++axis)
+    shape[2 + axis] += before[axis] + after[axis];
+  if (shape == size) return as_images(t);
+  Tensor out = allocate(shape, arithmetic_type(t.dtype()), t.device(), channels_last(shape.size()));
+  const Tensor zero = allocate({}, out.dtype(), t.device());
+  cpu_backend().fill(0, zero);
+  Tensor inside = out;
+  for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+    const std::int64_t dim = 2 + axis;
+    cpu_backend().copy(zero, narrowed(inside, dim, 0, before[axis]));
+    cpu_backend().copy(zero, narrowed(inside, dim, before[axis] + size[dim], after[axis]));
+    inside = narrowed(inside, dim, before[axis], size[dim]);
+  }
+  cpu_backend().copy(t, inside);
+  return out;
+}
+
+template <class T>
+void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_step,
+                     const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
+                     const Axis& c_rows) {
+  const std::int64_t width = b.columns.size();
+  if (groups == 1 && a.rows.is_even() && a.columns.is_even() && b.rows.is_even() &&
+      b.columns.is_even() && c_rows.is_even()) {  // As with 1x1 filters.
+    const auto plain = [](const Matrix<T>& m) {
+      return Strided<const T>{m.data, m.rows.size(), m.columns.size(), m.rows.stride(),
+                              m.columns.stride()};
+    };
+    if (thin_product<T>(plain(a), plain(b), bias, {c, c_rows.size(), width, c_rows.stride(), 1}))
+      return;
+  }
+  // Threads take whole groups if there are enough, and otherwise share each product.
+  const std::int64_t cost = a.rows.size() * a.columns.size() * round_up(width, lanes<T>);
+  const std::int64_t grain =
+      groups < available_threads() ? groups : grain_for(cost, products_per_thread);
+  parallel_for(groups, grain, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t group = begin; group < end; ++group) {
+      gemm<T>({a.data + (group * a_step), a.rows, a.columns},
+              {b.data + (group * b_step), b.rows, b.columns},
+              bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows);
+    }
+  });
+}
+
+template <class T>
+void convolve_directly(const VolumeSlides& slides, std::int64_t groups, const Tensor& x,
+                       const Tensor& w, const T* bias, const Tensor& y) {
+  Stretches stretches;
+  for (std::size_t axis = 0; axis < slides.size(); ++axis)
+    stretches[axis] = slides[axis].stretches(y.shape()[2 + axis]);
+  if (is_quicker_by_boxes<T>(slides, stretches, x, w.shape()[0] / groups)) {
+    const Tensor in = as_images(x);
+    for (const Stretch& deep : stretches[0]) {
+      for (const Stretch& down : stretches[1]) {
+        for (const Stretch& across : stretches[2])
+          convolve_box(slides, {deep, down, across}, groups, in, w, bias, y);
+      }
+    }
+    return;
+  }
+  VolumeSlides inside = slides;
+  std::array<std::int64_t, 3> padding{};
+  std::array<Stretch, 3> whole;
+  for (std::size_t axis = 0; axis < slides.size(); ++axis) {
+    padding[axis] = -std::exchange(inside[axis].first, 0);
+    whole[axis] = {{0, y.shape()[2 + axis]}, {0, slides[axis].taps}};
+  }
+  convolve_box(inside, whole, groups, zero_padded(x, padding, padding), w, bias, y);
+}
+
+template void grouped_product(std::int64_t, const Matrix<float>&, std::int64_t,
+                              const Matrix<float>&, std::int64_t, const float*, float*,
+                              const Axis&);
+template void grouped_product(std::int64_t, const Matrix<double>&, std::int64_t,
+                              const Matrix<double>&, std::int64_t, const double*, double*,
+                              const Axis&);
+template void convolve_directly(const VolumeSlides&, std::int64_t, const Tensor&, const Tensor&,
+                                const float*, const Tensor&);
+template void convolve_directly(const VolumeSlides&, std::int64_t, const Tensor&, const Tensor&,
+                                const double*, const Tensor&);
+
+}  // namespace spool::cpu

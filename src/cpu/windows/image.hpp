@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/runtime/cpu_backend.hpp"
+#include "cpu/windows/slide.hpp"
+
+namespace spool::cpu {
+
+/// A batch of images [N, C, H, W] in which each pixel's channels are contiguous.
+template <class T>
+struct Images {
+  explicit Images(const Tensor& t)
+      : data(address<T>(t)),
+        count(t.shape()[0]),
+        channels(t.shape()[1]),
+        height(t.shape()[2]),
+        width(t.shape()[3]),
+        image_stride(t.strides()[0]),
+        row_stride(t.strides()[2]),
+        pixel_stride(t.strides()[3]) {}
+
+  [[nodiscard]] T* pixel(std::int64_t image, std::int64_t y, std::int64_t x) const {
+    return data + (image * image_stride) + (y * row_stride) + (x * pixel_stride);
+  }
+  T* data;
+  std::int64_t count, channels, height, width;
+  std::int64_t image_stride, row_stride, pixel_stride;
+};
+
+/// `t` as `Images` needs it, in its arithmetic type. A slice of channels needs no copy.
+inline Tensor as_images(const Tensor& t) {
+  const bool fits =
+      t.dtype() == arithmetic_type(t.dtype()) && (t.shape()[1] == 1 || t.strides()[1] == 1);
+  return fits ? t : widened(t, channels_last(t.shape().size()));
+}
+
+}  // namespace spool::cpu

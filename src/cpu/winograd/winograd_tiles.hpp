@@ -1,0 +1,95 @@
+#pragma once
+
+// Moves tiles of images, and filters, into and out of Winograd's transformed domain.
+
+#include <cstdint>
+
+#include "cpu/windows/image.hpp"
+#include "cpu/winograd/winograd_planes.hpp"
+
+namespace spool::cpu::winograd {
+
+/// A range of tiles or of channels.
+struct Span {
+  std::int64_t begin;
+  std::int64_t count;
+};
+
+/// The tiles along one axis of the output. A tile's four pixels are `step` apart, like the taps of
+/// a dilated filter, so that many tiles interleave.
+struct Tiled {
+  Tiled(std::int64_t size, std::int64_t step)
+      : size(size),
+        step(step),
+        count((size / step / output_size * step) +
+              std::min(step, size - (size / step / output_size * output_size * step))) {}
+
+  std::int64_t size;
+  std::int64_t step;
+  std::int64_t count;
+};
+
+/// The tiles that cover a batch of output images, numbered row by row.
+struct Tiling {
+  Tiling(std::int64_t images, Pair size, Pair dilation)
+      : down(size[0], dilation[0]),
+        across(size[1], dilation[1]),
+        count(images * down.count * across.count) {}
+
+  Tiled down;
+  Tiled across;
+  std::int64_t count;
+};
+
+/// A 3x3 filter bank with any strides, negative ones included.
+template <class T>
+struct Filters {
+  T* data;
+  std::int64_t in_stride;
+  std::int64_t out_stride;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+
+  [[nodiscard]] T* at(std::int64_t in, std::int64_t out, int row, int column) const {
+    return data + (in * in_stride) + (out * out_stride) + (row * row_stride) +
+           (column * column_stride);
+  }
+  /// Each filter turned by half a circle.
+  [[nodiscard]] Filters turned() const {
+    return {at(0, 0, 2, 2), in_stride, out_stride, -row_stride, -column_stride};
+  }
+  /// The inputs as outputs, and the outputs as inputs.
+  [[nodiscard]] Filters swapped() const {
+    return {data, out_stride, in_stride, row_stride, column_stride};
+  }
+};
+
+/// Every output of a tile has the rounding error of the tile's largest pixel, even one that does
+/// not read it. That is put up with for pixels up to this size.
+constexpr double largest_ordinary = 4096;
+
+/// The conversions for one number type. In `Planes`, a row is a tile or an input channel, counted
+/// from the start of its span. The transforms take a quick look at what they read, and return
+/// whether it may be beyond `largest_ordinary`, or not finite.
+template <class T>
+struct Tiles {
+  [[nodiscard]] static bool transform_input(const Images<T>& x, Pair padding, const Tiling& tiling,
+                                            Span tiles, Span channels, Planes<T> to);
+  [[nodiscard]] static bool transform_output_gradient(const Images<T>& y, const Tiling& tiling,
+                                                      Span tiles, Span channels, Planes<T> to);
+  [[nodiscard]] static bool transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
+
+  static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
+                             const T* bias, const Images<T>& y);
+  /// The output channels of `filters` must be contiguous.
+  static void restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
+                                      Filters<T> filters);
+
+  /// Puts the pixels of some tiles in a prefetch queue, from `lower` rows further down. Tiles past
+  /// the end are left out.
+  static void plan_pixels(PrefetchQueue& prefetch, const Images<T>& images, const Tiling& tiling,
+                          Span tiles, Span channels, std::int64_t lower);
+  static void plan_filters(PrefetchQueue& prefetch, const Filters<T>& filters, Span in, Span out);
+};
+
+}  // namespace spool::cpu::winograd

@@ -1,0 +1,242 @@
+#include <cfloat>
+#include <cmath>
+
+#include "core/dtype.hpp"
+#include "ops/elementwise/elementwise_op.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr auto unchanged = [](Tensor g) { return g; };
+constexpr auto negated = [](Tensor g) { return -std::move(g); };
+
+/// The gradient of `minimum` or `maximum` for whichever operand wins when `a < b` is false. A tie
+/// shares it, and a NaN lets it through.
+constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand& b) {
+  return where(a < b, 0, where(a == b, g / 2, g));
+};
+
+Tensor over(Tensor g, const Operand& divisor) {
+  const double inverse = divisor.tensor == nullptr ? 1 / divisor.number.to<double>() : 0;
+  return std::isnormal(inverse) ? chain(std::move(g), inverse)
+                                : chain_quotient(std::move(g), 1, divisor);
+}
+
+/// The gradient for the base of `out`, which is `x^y`.
+Tensor base_gradient(const Tensor& g, const Tensor& x, const Operand& exponent, const Tensor& out) {
+  const Tensor y = like(g, exponent);
+  const Tensor slope = chain(y, pow(like(g, x), y - 1));  // x^0 is flat, even at 0.
+  // A slope that has left the range, though the result has not, is also `y out / x`.
+  const auto is_normal = [least = slope.dtype() == DType::float64 ? DBL_MIN : FLT_MIN](
+                             const Tensor& t) { return isfinite(t) && abs(t.detach()) >= least; };
+  const Tensor is_lost = !is_normal(slope) && is_normal(like(g, out)) && y != 0;
+  return chain_quotient(chain(g, where(is_lost, y, 1)), where(is_lost, out, slope),
+                        where(is_lost, x, 1));
+}
+
+/// Refuses a number that every result would be raised to, or with a `side` of -1 lowered to, if the
+/// result cannot hold it.
+void require_reachable(const ElementwiseOp& op, const char* name, const Operand& bound, int side) {
+  if (bound.tensor == nullptr && side * bound.number.to<double>() > 0)
+    require_fits(name, bound.number, op.dtype());
+}
+
+/// Refuses a number too large for a narrow integer dtype, with which results would wrap around.
+void require_small(const ElementwiseOp& op, const Operand& a, const Operand& b) {
+  if (op.dtype() != DType::uint8 && op.dtype() != DType::int32) return;
+  if (a.tensor != nullptr && b.tensor != nullptr) return;
+  const Scalar number = (a.tensor == nullptr ? a : b).number;
+  if (std::abs(number.to<double>()) <= (op.dtype() == DType::uint8 ? 255 : 0x1p31)) return;
+  op.fail<ValueError>(fmt::format("{} is {}, which {} cannot hold", a.tensor == nullptr ? "a" : "b",
+                                  describe(number), op.dtype()),
+                      "convert the tensor with .to(DType::int64)");
+}
+
+/// `x` to one of the usual powers, which have short formulas; or else undefined.
+Tensor usual_power(const Tensor& x, double exponent) {
+  if (exponent == 2) return square(x);
+  if (!is_floating_point(x.dtype())) return {};
+  if (exponent == 3)
+    return unary("pow", x, formula::Cube(), [](const Tensor& t) { return 3 * square(t); });
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  return exponent == -1 ? 1 / x : Tensor();
+}
+
+/// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
+Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
+
+}  // namespace
+
+Tensor operator+(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("add", {"a", a}, {"b", b});
+  require_small(op, a, b);
+  Tensor out = op.apply(formula::Add());
+  return op.record(out, rule(unchanged), rule(unchanged));
+}
+
+Tensor operator-(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("sub", {"a", a}, {"b", b});
+  op.require_numbers();
+  require_small(op, a, b);
+  Tensor out = op.apply(formula::Subtract());
+  return op.record(out, rule(unchanged), rule(negated));
+}
+
+Tensor operator*(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("mul", {"a", a}, {"b", b});
+  require_small(op, a, b);
+  Tensor out = op.apply_keeping_operands(formula::Multiply());
+  const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
+  return op.record(out, rule({b}, times), rule({a}, times));
+}
+
+Tensor operator/(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("div", {"a", a}, {"b", b});
+  Tensor out = op.apply_keeping_operands(formula::Divide());
+  return op.record(out, rule({b}, over),
+                   rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
+                     return -chain_quotient(std::move(g), out, b);
+                   }));
+}
+
+Tensor operator-(const TensorArg& input) {
+  const ElementwiseOp op("neg", input);
+  op.require_numbers();
+  Tensor out = op.apply(formula::Negate());
+  return op.record(out, rule(negated));
+}
+
+Tensor& operator+=(Tensor& a, const Operand& b) { return a = expiring(a, b) + b; }
+Tensor& operator-=(Tensor& a, const Operand& b) { return a = expiring(a, b) - b; }
+Tensor& operator*=(Tensor& a, const Operand& b) { return a = expiring(a, b) * b; }
+Tensor& operator/=(Tensor& a, const Operand& b) { return a = expiring(a, b) / b; }
+
+Tensor pow(const Operand& input, const Operand& exponent) {
+  const ElementwiseOp op("pow", {"input", input}, {"exponent", exponent});
+  op.require_numbers();
+  const bool is_fixed = exponent.tensor == nullptr;
+  if (is_fixed && exponent.number.to<double>() < 0 && !is_floating_point(op.dtype())) {
+    op.fail<ValueError>("integers cannot be raised to a negative power",
+                        "convert input with .to(DType::float32)");
+  }
+  if (is_fixed && input.tensor->dtype() == op.dtype()) {
+    if (Tensor out = usual_power(op.raised(*input.tensor), exponent.number.to<double>());
+        out.defined())
+      return out;
+  }
+  Tensor out = op.apply_keeping_operands(formula::Power());
+  return op.record(out, rule({input, exponent, out}, base_gradient),
+                   rule({input, out}, [](const Tensor& g, const Operand& x, const Tensor& out) {
+                     const Tensor base = like(g, x);
+                     return chain_product(
+                         g, out, log(where(logical_and(base == 0, isfinite(out)), 1, base)));
+                   }));
+}
+
+Tensor minimum(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("minimum", {"a", a}, {"b", b});
+  require_reachable(op, "a", a, -1);
+  require_reachable(op, "b", b, -1);
+  Tensor out = op.apply_keeping_operands(formula::Minimum());
+  return op.record(out, rule({b, a}, unless_less), rule({a, b}, unless_less));
+}
+
+Tensor maximum(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("maximum", {"a", a}, {"b", b});
+  require_reachable(op, "a", a, 1);
+  require_reachable(op, "b", b, 1);
+  Tensor out = op.apply_keeping_operands(formula::Maximum());
+  return op.record(out, rule({a, b}, unless_less), rule({b, a}, unless_less));
+}
+
+Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Scalar> max) {
+  // A missing bound is the end of the arithmetic type's range, in a form that promotes nothing.
+  const auto is_real = [](std::optional<Scalar> bound) {
+    return bound && bound->dtype() == DType::float64;
+  };
+  const bool reals = is_real(min) || is_real(max) ||
+                     (input.tensor->defined() && is_floating_point(input.tensor->dtype()));
+  const Operand low(min.value_or(reals ? Scalar(-HUGE_VAL) : Scalar(INT64_MIN)));
+  const Operand high(max.value_or(reals ? Scalar(HUGE_VAL) : Scalar(INT64_MAX)));
+  const ElementwiseOp op("clamp", {"input", input}, {"min", low}, {"max", high});
+  if (!min && !max) op.fail<ValueError>("min or max is needed");
+  if (!(low.number.to<double>() <= high.number.to<double>())) {
+    op.fail<ValueError>(fmt::format("min is {} and max is {}, so the range is empty",
+                                    describe(low.number), describe(high.number)));
+  }
+  require_reachable(op, "min", low, 1);
+  require_reachable(op, "max", high, -1);
+  Tensor out = op.apply_keeping_operands(formula::Clamp());
+  return op.record(out, rule({input, out}, [](const Tensor& g, const Tensor& x, const Tensor& out) {
+                     return where(x == out, g, 0);
+                   }));
+}
+
+Tensor where(const TensorArg& condition, const Operand& input, const Operand& other) {
+  const ElementwiseOp op("where", {"condition", condition}, {"input", input}, {"other", other});
+  op.require_boolean("condition", *condition.tensor);
+  if (input.tensor == nullptr) require_fits("input", input.number, op.dtype());
+  if (other.tensor == nullptr) require_fits("other", other.number, op.dtype());
+  Tensor out = op.apply_keeping_operands(formula::Where());
+  return op.record(
+      out, rule(unchanged),  // Never run: the condition is boolean.
+      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
+      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
+}
+
+Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value, Location where) {
+  const Op op("masked_fill", where, {{"input", input}, {"mask", mask}, {"value", value}});
+  op.require_boolean("mask", mask);
+  if (value.tensor != nullptr) return spool::where(mask, value.tensor->to(input.dtype()), input);
+  return spool::where(mask, full({}, value.number, {input.dtype(), op.device()}), input);
+}
+
+Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
+  const ElementwiseOp op("lerp", {"input", input}, {"end", end}, {"weight", weight});
+  Tensor out = op.apply_keeping_operands(formula::Lerp());
+  return op.record(
+      out,
+      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
+      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, w); }),
+      rule({input, end}, [](const Tensor& g, const Operand& a, const Operand& b) {
+        return chain_product(g, (like(g, b).expand(g.shape()) / 2) - (like(g, a) / 2), 2);
+      }));
+}
+
+Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options, Location where) {
+  const Op op("nan_to_num", where, {{"input", input}});
+  if (!is_floating_point(input.dtype())) return input;
+  const double largest = largest_finite(input.dtype());
+  Tensor out = spool::where(input == HUGE_VAL, options.posinf.value_or(largest), input);
+  out = spool::where(input == -HUGE_VAL, options.neginf.value_or(-largest), std::move(out));
+  return spool::where(isnan(input), options.nan, std::move(out));
+}
+
+Tensor abs(const TensorArg& input) {
+  const ElementwiseOp op("abs", input);
+  Tensor out = op.apply_keeping_operands(formula::Abs());
+  return op.record(
+      out, rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
+}
+
+Tensor sign(const TensorArg& input) {
+  const ElementwiseOp op("sign", input);
+  Tensor out = op.apply(formula::Sign());
+  return op.record(out, rule(flat));
+}
+
+Tensor square(const TensorArg& input) {
+  const ElementwiseOp op("square", input);
+  Tensor out = op.apply_keeping_operands(formula::Square());
+  return op.record(out, rule({input}, [](Tensor g, const Tensor& x) {
+                     return chain_product(std::move(g), x, 2);
+                   }));
+}
+
+}  // namespace spool

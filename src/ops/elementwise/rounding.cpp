@@ -1,0 +1,63 @@
+// Whole numbers, and division with a remainder.
+
+#include "ops/elementwise/elementwise_op.hpp"
+#include "ops/value_checks.hpp"
+#include "spool/ops/elementwise.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor whole(const char* name, const TensorArg& input, const formula::Any& formula) {
+  const ElementwiseOp op(name, input);
+  if (!is_floating_point(op.dtype())) return *input.tensor;
+  Tensor out = op.apply(formula);
+  return op.record(out, rule(flat));
+}
+
+Tensor divided(const ElementwiseOp& op, const Operand& other, const formula::Any& formula) {
+  op.require_numbers();
+  if (!is_floating_point(op.dtype())) require_divisor(op, "other", other);
+  return op.apply_keeping_operands(formula);
+}
+
+/// A remainder is `input - quotient * other`, in which the quotient is flat.
+Tensor rest(const char* name, const Operand& input, const Operand& other,
+            const formula::Any& formula) {
+  const ElementwiseOp op(name, {"input", input}, {"other", other});
+  Tensor out = divided(op, other, formula);
+  return op.record(out, rule([](Tensor g) { return g; }),
+                   rule({input, other, out},
+                        [](const Tensor& g, const Operand& a, const Tensor& b, const Tensor& left) {
+                          // Apart, since their difference may overflow.
+                          return chain(
+                              g, round((like(g, left) / b) - (like(g, a) / like(g, b))).detach());
+                        }));
+}
+
+}  // namespace
+
+Tensor floor(const TensorArg& input) { return whole("floor", input, formula::Floor()); }
+Tensor ceil(const TensorArg& input) { return whole("ceil", input, formula::Ceil()); }
+Tensor trunc(const TensorArg& input) { return whole("trunc", input, formula::Trunc()); }
+Tensor round(const TensorArg& input) { return whole("round", input, formula::Round()); }
+
+Tensor floor_divide(const Operand& input, const Operand& other) {
+  const ElementwiseOp op("floor_divide", {"input", input}, {"other", other});
+  Tensor out = divided(op, other, formula::FloorDivide());
+  return op.record(out, rule(flat), rule(flat));
+}
+
+Tensor remainder(const Operand& input, const Operand& other) {
+  return rest("remainder", input, other, formula::Remainder());
+}
+
+Tensor operator%(const Operand& a, const Operand& b) { return remainder(a, b); }
+
+Tensor fmod(const Operand& input, const Operand& other) {
+  return rest("fmod", input, other, formula::Fmod());
+}
+
+}  // namespace spool

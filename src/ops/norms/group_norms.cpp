@@ -1,0 +1,185 @@
+// The norms that treat each sample by itself. Each sees its input as [N, C, S], and is a group
+// norm.
+
+#include <array>
+#include <cfloat>
+
+#include "ops/fused.hpp"
+#include "ops/norms/channel_norm_op.hpp"
+#include "ops/reductions/range.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// From the input, the weight and the bias.
+Tensor composed_norm(const GroupNorm& norm, const Tensors& inputs) {
+  const Tensor& x = inputs[0];
+  Tensor y = Standardized(x.reshape({x.size(0), norm.groups, -1}), 2, norm.centred, norm.eps)
+                 .values.reshape(x.shape());
+  if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
+  return inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y;
+}
+
+void give_gradients(Step& step, GroupNorm norm) {
+  if (give_if_recorded(step, 3, {step.gradient},
+                       [&](const Tensors& inputs) { return Tensors{composed_norm(norm, inputs)}; }))
+    return;
+  const Tensor& x = step.saved[0];
+  norm.weight = step.saved[1];
+  Tensor dx = allocate_like(x, x.dtype());
+  const Tensor daffine =
+      step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
+  backend_for(x.device())
+      .group_norm_gradient(norm, widened(step.gradient, memory_order(x)), x, step.saved[3], dx,
+                           daffine);
+  if (step.wants(0)) step.give(0, std::move(dx));
+  if (step.wants(1)) step.give(1, daffine.select(0, 0));
+  if (step.wants(2)) step.give(2, daffine.select(0, 1));
+}
+
+/// Normalises `input`, seen as `shape` [N, C, S]. The weight and bias are of any shape.
+Tensor normalized(const char* name, const Tensor& input, const Shape& shape, GroupNorm norm) {
+  const auto flat = [](const Tensor& t) {
+    return t.defined() ? in_arithmetic_type(t).reshape({t.numel()}).contiguous() : t;
+  };
+  Tensor x = in_arithmetic_type(input).reshape(shape);
+  norm.weight = flat(norm.weight);
+  norm.bias = flat(norm.bias);
+  if (x.numel() == 0) {
+    for (const Tensor& vector : {norm.weight, norm.bias})
+      x = vector.defined() ? x + vector.unsqueeze(1) : x;
+    return x.reshape(input.shape()).to(input.dtype());
+  }
+  constexpr std::int64_t large_enough = 64;  // To stay channels-last.
+  if (shape[2] < large_enough || !has_order(x, channels_last(3))) x = x.contiguous();
+  const Op op(name, Location::unknown(),
+              {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
+  Tensor y = allocate_like(x, x.dtype());
+  const Tensor statistics = op.allocate({shape[0], norm.groups, 3}, x.dtype());
+  op.backend().group_norm(norm, x, statistics, y);
+  return op
+      .record_jointly(y, {x, norm.weight, norm.bias, statistics},
+                      [plain = GroupNorm{norm.groups, norm.centred, norm.eps}](Step& step) {
+                        give_gradients(step, plain);
+                      })
+      .reshape(input.shape())
+      .to(input.dtype());
+}
+
+void require_eps(const Op& op, double eps) {
+  op.require_finite("eps", eps);
+  if (eps < 0) op.fail<ValueError>(fmt::format("eps is {}, but may not be negative", eps));
+}
+
+Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
+                      const Tensor& weight, const Tensor& bias, bool centred, double eps,
+                      Location where) {
+  const Op op(name, where,
+              {{"input", input}, optional_arg("weight", weight), optional_arg("bias", bias)});
+  if (op.raises())
+    return over_last_dims(name, op.raised(input), shape, op.raised(weight), op.raised(bias),
+                          centred, eps, Location::unknown());
+  op.require_same_floating_dtype();
+  require_eps(op, eps);
+  if (shape.empty() || std::ssize(shape) > input.dim() ||
+      !std::equal(shape.begin(), shape.end(), input.shape().end() - shape.size())) {
+    op.fail<ShapeError>(
+        fmt::format("normalized_shape is {}, but must be the last sizes of input", shape),
+        "it holds sizes and not dims; to normalise another dim, move it last");
+  }
+  for (const Arg& arg : {optional_arg("weight", weight), optional_arg("bias", bias)}) {
+    if (arg.tensor != nullptr && arg.tensor->shape() != shape)
+      op.fail<ShapeError>(fmt::format("{} is {}, but normalized_shape is {}", arg.name,
+                                      arg.tensor->shape(), shape));
+  }
+  std::int64_t rows = 1;
+  for (std::size_t d = 0; d + shape.size() < input.shape().size(); ++d) rows *= input.shape()[d];
+  return normalized(name, input, {rows, checked_numel(shape), 1}, {1, centred, eps, weight, bias});
+}
+
+/// The number of values that one channel of one sample has.
+std::int64_t spatial_size(const Tensor& input) { return lines_along(input.shape(), 1).inner; }
+
+/// Moves the running statistics towards the mean of the samples' own, in the channels where both
+/// stay finite.
+void update_running(const Tensor& input, const Parameter& running_mean,
+                    const Parameter& running_var, double momentum) {
+  const Tensor x = in_arithmetic_type(input.detach()).flatten(2);
+  const auto moved = [&](const Parameter& running, const Tensor& each) {
+    return lerp(running.detach(), mean(each, 0), momentum).to(running.dtype());
+  };
+  const Tensor next_mean = moved(running_mean, mean(x, 2));
+  const Tensor next_var = moved(running_var, var(x, 2));
+  const Tensor sound = isfinite(next_mean) && isfinite(next_var);
+  const Tensor kept_mean = conformed(where(sound, next_mean, running_mean.detach()), next_mean);
+  const Tensor kept_var = conformed(where(sound, next_var, running_var.detach()), next_var);
+  running_mean.assign(kept_mean);
+  running_var.assign(kept_var);
+}
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, const LayerNormOptions& options, Location where) {
+  return over_last_dims("layer_norm", input, normalized_shape, weight, bias, true, options.eps,
+                        where);
+}
+
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
+                const RMSNormOptions& options, Location where) {
+  const double epsilon =
+      input.defined() && input.dtype() == DType::float64 ? DBL_EPSILON : FLT_EPSILON;
+  return over_last_dims("rms_norm", input, normalized_shape, weight, {}, false,
+                        options.eps.value_or(epsilon), where);
+}
+
+Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& weight,
+                  const Tensor& bias, const GroupNormOptions& options, Location where) {
+  const Op op("group_norm", where,
+              {{"input", input}, optional_arg("weight", weight), optional_arg("bias", bias)});
+  if (op.raises())
+    return group_norm(op.raised(input), num_groups, op.raised(weight), op.raised(bias), options);
+  op.require_same_floating_dtype();
+  require_eps(op, options.eps);
+  if (input.dim() < 2)
+    op.fail<ShapeError>(fmt::format("input has rank {}, but must be [N, C, ...]", input.dim()));
+  const std::int64_t channels = input.shape()[1];
+  if (num_groups < 1)
+    op.fail<ValueError>(fmt::format("num_groups is {}, but must be at least 1", num_groups));
+  if (channels % num_groups != 0)
+    op.fail<ShapeError>(
+        fmt::format("input's {} channels do not split into {} groups", channels, num_groups));
+  op.require_vector("weight", weight, channels, "channel of input");
+  op.require_vector("bias", bias, channels, "channel of input");
+  return normalized("group_norm", input, {input.size(0), channels, spatial_size(input)},
+                    {num_groups, true, options.eps, weight, bias});
+}
+
+Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
+                     const TensorArg& running_var, const Tensor& weight, const Tensor& bias,
+                     const InstanceNormOptions& options, Location where) {
+  const BatchNormOptions same = {options.use_input_stats, options.momentum, options.eps};
+  const ChannelNormOp op("instance_norm", where, input, running_mean, running_var, weight, bias,
+                         same);
+  if (input.dim() < 3) op.require_rank("input", input, 3, "[N, C, L, ...]");
+  if (!options.use_input_stats)
+    return batch_norm(input, running_mean, running_var, weight, bias, same);
+  if (spatial_size(input) < 2) {
+    op.fail<ValueError>(fmt::format("each channel of a sample needs at least 2 values, but has {}",
+                                    spatial_size(input)),
+                        "use larger images, or fewer layers that shrink them");
+  }
+  Tensor out =
+      normalized("instance_norm", input, {input.size(0), input.size(1), spatial_size(input)},
+                 {input.size(1), true, options.eps, weight, bias});
+  if (op.norm.running_mean.defined() && input.numel() > 0)
+    update_running(input, *running_mean.parameter, *running_var.parameter, options.momentum);
+  return out;
+}
+
+}  // namespace spool

@@ -1,0 +1,222 @@
+// A key that is hidden gets a weight of exactly 0, whatever its score. From there on every product
+// is absorbing: 0 times anything is 0. So nothing that is hidden reaches an output or a gradient of
+// any order, and nor does a query whose output has a gradient of 0.
+
+#include "ops/products/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/elementwise/absorbing.hpp"
+#include "ops/fused.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/random.hpp"
+#include "spool/ops/rearrange.hpp"
+#include "spool/ops/reduction.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// The dims of `t` in front of its matrices, once its heads have been shared out.
+Shape batch_of(const Op& op, const Arg& arg, const Tensor& query, bool shares_heads) {
+  const Tensor& t = *arg.tensor;
+  op.require_same_dtype(arg.name, t);
+  if (t.dim() < (shares_heads ? 3 : 2))
+    op.fail<ShapeError>(fmt::format("{} has rank {}, but must be [..., {}positions, features]",
+                                    arg.name, t.dim(), shares_heads ? "heads, " : ""));
+  const Shape batch = without(without(t.shape(), t.dim() - 1), t.dim() - 2);
+  if (!shares_heads || t.size(-3) == query.size(-3)) return batch;
+  if (t.size(-3) == 0 || query.size(-3) % t.size(-3) != 0)
+    op.fail<ShapeError>(fmt::format("query's {} heads do not split among the {} of {}",
+                                    query.size(-3), t.size(-3), arg.name));
+  return with_size(batch, -1, query.size(-3));
+}
+
+/// The shape of the scores, [..., L, S].
+Shape checked_shape(const Op& op, const Tensor& query, const Tensor& key, const Tensor& value,
+                    bool shares_heads) {
+  const Shape own = batch_of(op, {"query", query}, query, shares_heads);
+  std::optional<Shape> batch =
+      broadcast_shapes(own, batch_of(op, {"key", key}, query, shares_heads));
+  const Shape of_value = batch_of(op, {"value", value}, query, shares_heads);
+  if (batch) batch = broadcast_shapes(*batch, of_value);
+  if (!batch) {
+    op.fail<ShapeError>("the leading dims of query, key and value do not broadcast",
+                        "the layout is [N, heads, positions, features]; for fewer heads of keys, "
+                        "pass {.enable_gqa = true}");
+  }
+  if (query.size(-1) != key.size(-1))
+    op.fail<ShapeError>(
+        fmt::format("query has {} features but key has {}", query.size(-1), key.size(-1)));
+  if (key.size(-2) != value.size(-2))
+    op.fail<ShapeError>(
+        fmt::format("key has {} positions but value has {}", key.size(-2), value.size(-2)));
+  batch->push_back(query.size(-2));
+  batch->push_back(key.size(-2));
+  return *batch;
+}
+
+void require_mask(const Op& op, const Tensor& mask, const Shape& scores) {
+  if (mask.dtype() != DType::boolean && !is_floating_point(mask.dtype())) {
+    op.fail<DTypeError>(
+        fmt::format("attn_mask is {}, but must be boolean or floating-point", mask.dtype()),
+        "if 1 means that a key may be seen, pass attn_mask != 0");
+  }
+  if (broadcast_shapes(mask.shape(), scores) != scores) {
+    op.fail<ShapeError>(fmt::format("attn_mask is {}, which does not broadcast to the scores {}",
+                                    mask.shape(), scores),
+                        "a mask of padding [N, S] needs the shape [N, 1, 1, S]");
+  }
+}
+
+/// `a` with all the leading dims of the scores, as a backend takes it.
+Attention expanded(Attention a, const Shape& scores) {
+  for (Tensor* t : {&a.query, &a.key, &a.value, &a.mask}) {
+    if (!t->defined()) continue;
+    const Shape shape =
+        t == &a.mask ? scores : with_size(with_size(scores, -2, t->size(-2)), -1, t->size(-1));
+    *t = view_of(*t, shape, broadcast_strides(*t, shape));
+  }
+  return a;
+}
+
+/// The softmax of the scores, which have this shape.
+Tensor weights_of(const Attention& a, const Shape& shape) {
+  const Op op("attention_weights", Location::unknown(),
+              {{"query", a.query}, {"key", a.key}, optional_arg("attn_mask", a.mask)});
+  Tensor out = op.allocate(shape, a.query.dtype());
+  if (out.numel() > 0) op.backend().attention_weights(expanded(a, shape), out);
+  return op.record_jointly(out, {a.query, a.key, out}, [scale = a.scale](Step& step) {
+    const Tensor& weights = step.saved[2];
+    const Tensor mean = sum(absorbing_multiply(step.gradient, weights), -1, {.keepdim = true});
+    const Tensor dscores = absorbing_multiply(std::move(step.gradient) - mean, weights);
+    if (step.wants(0)) step.give(0, absorbing_matmul(dscores, step.saved[1]) * scale);
+    if (step.wants(1))
+      step.give(1, absorbing_matmul(dscores.transpose(-1, -2), step.saved[0]) * scale);
+    if (step.wants(2)) step.give(2, dscores);
+  });
+}
+
+/// A result that lies as `model` does, so that heads which were split by a view merge by one.
+Tensor laid_out_like(const Tensor& model, std::int64_t features) {
+  const Dims order = memory_order(model);
+  return allocate(with_size(model.shape(), -1, features), model.dtype(), model.device(),
+                  order[-1] == model.dim() - 1 ? order : row_major(order.size()));
+}
+
+Tensor fused(const Attention& a, const Shape& shape) {
+  const Op op(
+      "scaled_dot_product_attention", Location::unknown(),
+      {{"query", a.query}, {"key", a.key}, {"value", a.value}, optional_arg("attn_mask", a.mask)});
+  const Attention whole = expanded(a, shape);
+  Tensor out = laid_out_like(whole.query, a.value.size(-1));
+  op.backend().attention(whole, out);
+  return op.record_jointly(
+      out, {a.query, a.key, a.value, a.mask},
+      [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
+        const auto with = [&](const auto& x) {
+          return Attention{x[0], x[1], x[2], x[3], scale, diagonal};
+        };
+        const auto formula = [&](const Tensors& x) {
+          return Tensors{absorbing_matmul(weights_of(with(x), shape), x[2])};
+        };
+        if (step.wants(3)) {  // A learned mask.
+          give_through(step, 4, {step.gradient}, formula);
+          return;
+        }
+        if (give_if_recorded(step, 4, {step.gradient}, formula)) return;
+        const Attention saved = expanded(with(step.saved), shape);
+        const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
+        AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};
+        backend_for(saved.query.device()).attention_gradient(saved, step.gradient, gradients);
+        if (step.wants(0)) step.give(0, std::move(gradients.query));
+        if (step.wants(1)) step.give(1, std::move(gradients.key));
+        if (step.wants(2)) step.give(2, std::move(gradients.value));
+      });
+}
+
+/// A mask as numbers to add, in the rank of the scores.
+Tensor additive(Tensor mask, DType dtype, const Shape& scores) {
+  if (!mask.defined()) return mask;
+  while (mask.dim() < std::ssize(scores)) mask = mask.unsqueeze(0);
+  if (mask.dtype() != DType::boolean) return mask.to(dtype);
+  return where(mask, zeros({}, {dtype, mask.device()}), -HUGE_VAL);
+}
+
+Op gate(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& attn_mask,
+        Location where) {
+  return {"scaled_dot_product_attention",
+          where,
+          {{"query", query}, {"key", key}, {"value", value}, optional_arg("attn_mask", attn_mask)}};
+}
+
+Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights) {
+  op.require_floating("query", query);
+  const Shape shape = checked_shape(op, query, key, value, options.enable_gqa);
+  if (attn_mask.defined()) require_mask(op, attn_mask, shape);
+  op.require_share("dropout_p", options.dropout_p);
+  op.require_finite("scale", options.scale.value_or(1));
+
+  const auto for_each_head = [&](const Tensor& t) {
+    const bool shared = options.enable_gqa && t.size(-3) != query.size(-3);
+    return in_arithmetic_type(shared ? repeat_interleave(t, query.size(-3) / t.size(-3), -3) : t);
+  };
+  const Attention a = {
+      in_arithmetic_type(query),
+      for_each_head(key),
+      for_each_head(value),
+      additive(attn_mask, arithmetic_type(query.dtype()), shape),
+      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.size(-1)), 1.0))),
+      options.is_causal ? std::max<std::int64_t>(shape[-1] - shape[-2], 0) : shape[-1]};
+  // With few queries, as in decoding, thin products are faster than the fused kernel.
+  constexpr std::int64_t fewest_queries = 4;
+  const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
+                        shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
+                        value.numel() > 0;
+  if (can_fuse) return fused(a, shape).to(query.dtype());
+
+  const Tensor shares =
+      dropout(weights_of(a, shape),
+              {.p = options.dropout_p, .training = true, .generator = options.generator});
+  if (weights != nullptr) *weights = shares.to(query.dtype());
+  return absorbing_matmul(shares, a.value).to(query.dtype());
+}
+
+}  // namespace
+
+void detail::require_not_flags(const Op& op, const char* name, const Tensor& mask,
+                               const std::string& fix) {
+  if (!mask.defined() || !is_floating_point(mask.dtype())) return;
+  const Tensor is_one = mask == 1;
+  const Tensor is_flags = any(is_one) && all(is_one || mask == 0);
+  if (op.backend().find_outliers(is_flags, {0, 0}).count == 0) return;
+  op.fail<ValueError>(
+      fmt::format(
+          "{} holds only 0 and 1, but a {} mask is added to the scores, and so hides nothing", name,
+          mask.dtype()),
+      fmt::format("{}; if it is meant to be added, {} - 1 gives the same weights", fix, name));
+}
+
+Tensor detail::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                      const Tensor& attn_mask, const AttentionOptions& options, Tensor* weights) {
+  const Op op = gate(query, key, value, attn_mask, Location::unknown());
+  if (!op.lowers()) return run_attention(op, query, key, value, attn_mask, options, weights);
+  return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options, weights);
+}
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const Tensor& attn_mask, const AttentionOptions& options,
+                                    Location where) {
+  const Op op = gate(query, key, value, attn_mask, where);
+  require_not_flags(op, "attn_mask", attn_mask,
+                    "if 1 means that a key may be seen, pass attn_mask != 0");
+  if (!op.lowers()) return run_attention(op, query, key, value, attn_mask, options, nullptr);
+  return attend(op.lowered(query), op.lowered(key), op.lowered(value), attn_mask, options, nullptr);
+}
+
+}  // namespace spool

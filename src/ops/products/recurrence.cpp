@@ -1,0 +1,132 @@
+// What does not depend on the state is done once for the whole sequence: the input's part of the
+// gates and, in the fused LSTM, the gradient of the hidden weight.
+
+#include "ops/products/recurrence.hpp"
+
+#include "ops/fused.hpp"
+#include "ops/op.hpp"
+#include "spool/ops/activation.hpp"
+#include "spool/ops/creation.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/linalg.hpp"
+#include "spool/ops/rearrange.hpp"
+
+namespace spool::detail {
+
+namespace {
+
+/// Runs `advance(the input's part of the gates, state)` for each time.
+template <class Advance>
+Unrolled unroll(const Tensor& of_input, Unrolled state, bool reverse, const Advance& advance) {
+  const Tensors parts = unbind(of_input);
+  Tensors outputs(parts.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const std::size_t at = reverse ? parts.size() - 1 - i : i;
+    advance(parts[at], state);
+    outputs[at] = state.hidden;
+  }
+  return {stack(outputs), state.hidden, state.cell};
+}
+
+enum Argument : std::uint8_t { gates_arg, weight_arg, hidden_arg, cell_arg, argument_count };
+
+Unrolled composed_lstm(const Tensors& x, bool reverse) {
+  return unroll(
+      x[gates_arg], {{}, x[hidden_arg], x[cell_arg]}, reverse,
+      [&](const Tensor& of_input, Unrolled& state) {
+        const Tensors gates = chunk(of_input + linear(state.hidden, x[weight_arg]), 4, -1);
+        state.cell = (sigmoid(gates[1]) * state.cell) + (sigmoid(gates[0]) * tanh(gates[2]));
+        state.hidden = sigmoid(gates[3]) * tanh(state.cell);
+      });
+}
+
+/// One of the states [L + 1, N, size].
+Tensor state_at(const Tensor& states, std::int64_t index) {
+  return view_of(states, without(states.shape(), 0), without(states.strides(), 0),
+                 index * states.strides()[0]);
+}
+
+void give_lstm_gradients(Step& step, const LstmHistory& history, const Tensor& of_last_cell) {
+  const Tensor& weight = step.saved[weight_arg];
+  const Tensor& first = step.saved[hidden_arg];
+  Backend& backend = backend_for(weight.device());
+  const Tensor outputs = narrowed(history.hiddens, 0, 0, history.length());
+  const Tensor doutputs =
+      widened(step.gradient.defined() ? step.gradient : zeros_like(outputs), row_major(3));
+  const Tensor dgates = allocate_like(history.gates, weight.dtype());
+  const Tensor dhidden = zeros(first.shape(), {weight.dtype(), weight.device()});
+  const Tensor dcell = allocate_like(dhidden, weight.dtype());
+  backend.copy(of_last_cell.defined() ? of_last_cell : dhidden, dcell);
+  backend.lstm_gradient(history, weight, {doutputs, dhidden, dcell, dgates});
+  if (step.wants(weight_arg)) {
+    const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
+    step.give(weight_arg, matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
+  }
+  if (step.wants(gates_arg)) step.give(gates_arg, dgates);
+  if (step.wants(hidden_arg)) step.give(hidden_arg, dhidden);
+  if (step.wants(cell_arg)) step.give(cell_arg, dcell);
+}
+
+Unrolled fused_lstm(const Tensors& x, bool reverse) {
+  const Op op("lstm", Location::unknown(),
+              {{"input", x[gates_arg]},
+               {"weight", x[weight_arg]},
+               {"hidden state", x[hidden_arg]},
+               {"cell state", x[cell_arg]}});
+  const Tensor of_input = widened(x[gates_arg], row_major(3));
+  const std::int64_t length = of_input.shape()[0];
+  const DType dtype = of_input.dtype();
+  const Shape states = with_inserted(x[hidden_arg].shape(), 0, length + 1);
+  const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
+                               op.allocate(states, dtype), reverse};
+  op.backend().copy(x[hidden_arg], state_at(history.hiddens, history.before(history.time(0))));
+  op.backend().copy(x[cell_arg], state_at(history.cells, history.before(history.time(0))));
+  Tensor weight = x[weight_arg].detach().transpose(0, 1);
+  if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
+  op.backend().lstm(history, of_input, weight);
+
+  Tensor outputs = narrowed(history.hiddens, 0, history.after(0), length);
+  Tensor last_cell = copy_of(state_at(history.cells, history.after(history.time(length - 1))));
+  op.record_jointly(
+      std::array{&outputs, &last_cell},
+      {x[0], x[1], x[2], x[3], history.gates, history.hiddens, history.cells},
+      [reverse](Step& step) {
+        const Tensor of_last_cell = step.later_gradient(1);
+        const auto composed = [reverse](const Tensors& inputs) {
+          const Unrolled result = composed_lstm(inputs, reverse);
+          return Tensors{result.outputs, result.cell};
+        };
+        if (give_if_recorded(step, argument_count, {step.gradient, of_last_cell}, composed)) return;
+        const std::span<const Saved> kept = step.saved.subspan(argument_count);
+        give_lstm_gradients(step, {kept[0], kept[1], kept[2], reverse}, of_last_cell);
+      });
+  return {outputs, outputs.select(0, history.time(length - 1)), last_cell};
+}
+
+}  // namespace
+
+Unrolled run_lstm(const Recurrence& layer) {
+  const Tensor of_input =
+      linear(layer.input, layer.weight_ih,
+             layer.bias_ih.defined() ? layer.bias_ih + layer.bias_hh : Tensor());
+  const DType dtype = of_input.dtype();
+  const Tensors x = {of_input, layer.weight_hh.to(dtype), layer.hidden, layer.cell};
+  const bool can_fuse = dtype == arithmetic_type(dtype) && layer.hidden.dtype() == dtype &&
+                        layer.cell.dtype() == dtype && of_input.numel() > 0;
+  return can_fuse ? fused_lstm(x, layer.reverse) : composed_lstm(x, layer.reverse);
+}
+
+Unrolled run_gru(const Recurrence& layer) {
+  const Tensor of_input = linear(layer.input, layer.weight_ih, layer.bias_ih);
+  const Tensor weight = layer.weight_hh.to(of_input.dtype());
+  const Tensor bias = layer.bias_hh.defined() ? layer.bias_hh.to(weight.dtype()) : Tensor();
+  return unroll(of_input, {{}, layer.hidden, {}}, layer.reverse,
+                [&](const Tensor& part, Unrolled& state) {
+                  const Tensors x = chunk(part, 3, -1);
+                  const Tensors h = chunk(linear(state.hidden, weight, bias), 3, -1);
+                  const Tensor fresh = tanh(x[2] + (sigmoid(x[0] + h[0]) * h[2]));
+                  state.hidden = fresh + (sigmoid(x[1] + h[1]) * (state.hidden - fresh));
+                });
+}
+
+}  // namespace spool::detail
