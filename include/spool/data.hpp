@@ -38,7 +38,9 @@ struct DataLoaderOptions {
   /// Where batches are delivered. By default, where the samples are.
   std::optional<Device> device = std::nullopt;
   /// Gives this shard's `batch_size` samples of each batch of `count * batch_size`. All shards get
-  /// as many: a last batch that does not divide is filled up with the epoch's first samples.
+  /// as many batches. With `shuffle`, a last one that does not divide is filled up with the epoch's
+  /// first samples. Without, each sample comes once: shares of the last batch may differ by one,
+  /// and a rest of fewer than `count` samples joins the batch before it.
   std::optional<Shard> shard = std::nullopt;
 };
 

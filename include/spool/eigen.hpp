@@ -15,6 +15,20 @@
 
 namespace spool {
 
+namespace detail {
+
+/// An `Eigen::Map` that keeps a tensor's values alive, and so unchanged.
+template <class Map>
+class HoldingMap : public Map {
+ public:
+  HoldingMap(const Map& map, Tensor held) : Map(map), held_(std::move(held)) {}
+
+ private:
+  Tensor held_;
+};
+
+}  // namespace detail
+
 /// A read-only matrix over a tensor's memory.
 template <class T>
 using EigenMatrixMap = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>,
@@ -39,12 +53,12 @@ template <Element T>
 /// A map of a temporary would dangle.
 template <Element T>
 void eigen_matrix(const Tensor&& input, Location where = Location::current()) = delete;
-/// A parameter's value, valid until that is assigned or stepped.
+/// A parameter's present value, which the result keeps through later steps.
 template <Element T>
-[[nodiscard]] EigenMatrixMap<T> eigen_matrix(const Parameter& parameter,
-                                             Location where = Location::current()) {
+[[nodiscard]] detail::HoldingMap<EigenMatrixMap<T>> eigen_matrix(
+    const Parameter& parameter, Location where = Location::current()) {
   const Tensor value = parameter.detach(where);
-  return eigen_matrix<T>(value, where);
+  return {eigen_matrix<T>(value, where), value};
 }
 
 /// A host tensor of rank 1 as a column vector, on the terms of `eigen_matrix`.
@@ -57,12 +71,12 @@ template <Element T>
 /// A map of a temporary would dangle.
 template <Element T>
 void eigen_vector(const Tensor&& input, Location where = Location::current()) = delete;
-/// A parameter's value, valid until that is assigned or stepped.
+/// A parameter's present value, which the result keeps through later steps.
 template <Element T>
-[[nodiscard]] EigenVectorMap<T> eigen_vector(const Parameter& parameter,
-                                             Location where = Location::current()) {
+[[nodiscard]] detail::HoldingMap<EigenVectorMap<T>> eigen_vector(
+    const Parameter& parameter, Location where = Location::current()) {
   const Tensor value = parameter.detach(where);
-  return eigen_vector<T>(value, where);
+  return {eigen_vector<T>(value, where), value};
 }
 
 /// A host tensor with a copy of any matrix, array or expression. A type that is always a vector,

@@ -82,6 +82,11 @@ std::vector<Tensor> Tape::grad_each(const Tensor& output, const std::vector<Watc
     }
   }
 
+  if (scale_of(tape, request.output)) {
+    fail<TapeError>("output is a scaled loss, and nothing would unscale these gradients",
+                    {.fix = "differentiate the loss itself, and scale only the total that goes to "
+                            "backward; against underflow, pass a large .seed and divide by it"});
+  }
   const auto is_parameter = [](const Watched& input) { return input.parameter_.defined(); };
   if (std::ranges::any_of(inputs, is_parameter)) {
     if (identity_of(output).from_parameters) checked_loss(tape, output, "output");

@@ -6,7 +6,7 @@
 // Inputs may have any strides and may be empty. Outputs are allocated by the caller, with no gaps
 // and in the order that the entry names, and are written in full. 16-bit floats compute in float32.
 // Every sum but those of matmul and convolution is at least as accurate as a pairwise one.
-// A reduction or a norm whose result fits does not overflow on the way to it.
+// A sum, a product or a norm whose result fits does not overflow on the way to it.
 
 #include <array>
 #include <cstddef>
@@ -78,13 +78,6 @@ constexpr std::int64_t longest_side_by_side = 512;
 
 struct Convolution : Window {
   std::int64_t groups;
-};
-
-/// How a convolution of volumes goes along their depth.
-struct Depthwards {
-  std::int64_t stride;
-  std::int64_t padding;
-  std::int64_t dilation;
 };
 
 /// Batch norm's vectors, each with one value for each channel. Any may be undefined.
@@ -282,13 +275,6 @@ class Backend {
   /// The last two passes at once. Unless it is overridden, it calls one and then the other.
   virtual void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                               const Tensor& dy, const Tensor& dx, const Tensor& dweight);
-  /// Whether `conv3d` is there, and is quicker than folding the depth into channels for `conv`.
-  [[nodiscard]] virtual bool prefers_conv3d(const Convolution& /*conv*/, const Shape& /*weight*/,
-                                            const Shape& /*y*/) const {
-    return false;
-  }
-  virtual void conv3d(const Convolution& /*conv*/, Depthwards /*depthwards*/, const Tensor& /*x*/,
-                      const Tensor& /*weight*/, const Tensor& /*bias*/, const Tensor& /*y*/) {}
 
   // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window.
 
@@ -302,7 +288,8 @@ class Backend {
   virtual void scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
                             const Tensor& x) = 0;
 
-  // Norms and losses. Outputs are channels-last unless an entry says otherwise.
+  // Norms and losses. Outputs are channels-last unless an entry says otherwise. In their gradients
+  // 0 times NaN is 0, but on the host a norm's is never given statistics that are not finite.
 
   /// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
   virtual void batch_norm(const Tensor& x, const BatchNorm& norm, const BatchStatistics* statistics,
@@ -330,9 +317,11 @@ class Backend {
   virtual void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
                                 bool logarithm, const Tensor& dx) = 0;
 
-  /// The row-major loss of each position: 0 where the label is `ignored`.
+  /// The row-major loss of each position: 0 where the label is `ignored`. It is times `unit`, a
+  /// power of two.
   virtual void cross_entropy(const Tensor& logits, const Tensor& labels,
-                             std::optional<std::int64_t> ignored, const Tensor& losses) = 0;
+                             std::optional<std::int64_t> ignored, double unit,
+                             const Tensor& losses) = 0;
   /// `(softmax(logits) - one_hot(labels)) * g`, and 0 where the label is `ignored` or `g` is 0.
   virtual void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                                       std::optional<std::int64_t> ignored,

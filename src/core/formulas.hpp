@@ -271,13 +271,9 @@ struct BinaryCrossEntropyWithLogits : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x, T t) const { return ((x > T{} ? 1 - t : -t) * x) + Math<T>::log1p(Math<T>::exp(-Abs()(x))); }
 };
 
-/// The chain rule's product, in which a zero gradient beats an infinite or NaN derivative.
+/// The chain rule's product, in which a zero on either side beats an infinity or a NaN.
 struct Chain : Is<2, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T g, T derivative) const { return g == T{} ? T{} : g * derivative; }
-};
-/// A product in which a zero on either side does so.
-struct AbsorbingMultiply : Is<2, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return b == T{} ? T{} : Chain()(a, b); }
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return a == T{} ? T{} : (b == T{} ? T{} : a * b); }
 };
 /// `usual` if `x` is a normal number, and `otherwise` if it may have overflowed or underflowed.
 template <class T>
@@ -358,7 +354,7 @@ using Any = std::variant<
     Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
     Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round,
     Relu, Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope,
-    Chain, ChainProduct, ChainQuotient, AbsorbingMultiply,
+    Chain, ChainProduct, ChainQuotient,
     ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
     Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite,
     Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide, Exponent, Ldexp,

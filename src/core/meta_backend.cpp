@@ -67,7 +67,7 @@ class MetaBackend final : public Backend {
   void attention_weights(const Attention&, T) override {}
   void lstm_step(const LstmStep&, T, T) override {}
   void lstm_step_gradient(const LstmStep&, T, T, T, T) override {}
-  void cross_entropy(T, T, Ignored, T) override {}
+  void cross_entropy(T, T, Ignored, double, T) override {}
   void cross_entropy_gradient(T, T, T, Ignored, T) override {}
   void update(std::span<const ParameterUpdate>) override {}
 

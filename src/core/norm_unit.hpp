@@ -18,6 +18,12 @@ SPOOL_SHARED T norm_unit(double variance, double any) {
   return is_tiny ? static_cast<T>(is_float ? 0x1p96 : 0x1p640) : 1;
 }
 
+/// The power of two to multiply values by, so that they can have `mean` taken from them.
+template <class T>
+SPOOL_SHARED T unit_beside(T mean) {
+  return mean > 0x1p100 || mean < -0x1p100 ? static_cast<T>(0.5) : 1;
+}
+
 /// The inverse deviation of values that were multiplied by `unit` and then had this `variance`.
 SPOOL_SHARED inline double inverse_deviation_of(double variance, double eps, double unit) {
   return 1 / Math<double>::sqrt(variance + (eps * unit * unit));

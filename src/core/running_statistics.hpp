@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "core/dtype.hpp"
@@ -16,15 +17,15 @@ class RunningStatistics {
         unbiased_(static_cast<double>(rows) / static_cast<double>(rows - 1)),
         largest_(largest_finite(dtype)) {}
 
-  /// Changes nothing if either result would not be finite once it is stored.
+  /// A batch that is not finite changes nothing. One whose variance does not fit makes that NaN.
   SPOOL_SHARED void update(double& mean, double& variance, double batch_mean,
                            double biased_variance) const {
     const double next_mean = ((1 - momentum_) * mean) + (momentum_ * batch_mean);
     const double next_variance =
         ((1 - momentum_) * variance) + (momentum_ * biased_variance * unbiased_);
-    if (!(next_mean >= -largest_ && next_mean <= largest_ && next_variance <= largest_)) return;
+    if (batch_mean * 0 != 0 || biased_variance != biased_variance || momentum_ == 0) return;
     mean = next_mean;
-    variance = next_variance;
+    variance = next_variance <= largest_ ? next_variance : NAN;
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "core/math.hpp"
+#include "spool/dtype.hpp"
 
 namespace spool::detail {
 
@@ -40,6 +41,11 @@ struct Total<double> {
   double sum;
   double lost;
 };
+
+/// What to multiply factors of this dtype by, so that no sum of their products overflows a double.
+SPOOL_SHARED constexpr double factor_unit(DType dtype) {
+  return dtype == DType::float64 ? 0x1p-544 : 1;
+}
 
 /// A `Total` that may pass beyond the range of `T` and come back.
 template <class T>

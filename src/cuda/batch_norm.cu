@@ -66,9 +66,14 @@ struct LinePack {
     spread = load_or(line.spread, 1);
     scale = load_or(line.weight, 1);
     shift = load_or(line.bias, 0);
-    for (int i = 0; i < pack_size; ++i)
-      scale[i] *=
-          line.eps == 0 ? spread[i] : static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps));
+    for (int i = 0; i < pack_size; ++i) {
+      if (line.eps != 0) {
+        unit[i] = unit_beside(mean[i]);
+        mean[i] *= unit[i];
+        spread[i] = static_cast<T>(1 / Math<double>::sqrt(spread[i] + line.eps) / unit[i]);
+      }
+      scale[i] *= spread[i];
+    }
   }
 
   [[nodiscard]] __device__ T centred(int i, T x) const {
@@ -88,7 +93,8 @@ struct LinePack {
   bool rectifies;
 };
 
-/// With d the distance of x from a centre, the sums of a and of a d.
+/// With d the distance of x from a centre, in deviations if those are known, the sums of a and of a
+/// d.
 struct Sums {
   double plain;
   double weighted;
@@ -118,7 +124,7 @@ __global__ void sum_pieces(Table table, Array x, Line line, Array g, Sums* parti
                                           : double{own.mean[i]} * own.unit[i];
         const double d = (double{values[i]} * own.unit[i]) - centre;
         const double a = g.present() ? own.through_relu(i, slopes[i], values[i]) : d;
-        sums[i] = AddSums()(sums[i], {a, a * d});
+        sums[i] = AddSums()(sums[i], {a, formula::Chain()(a, d * own.spread[i])});
       }
     }
 #pragma unroll
@@ -205,10 +211,10 @@ struct FinishStatistics {
 struct FinishGradients {
   __device__ void operator()(std::int64_t c, Sums sums) const {
     dbias.set(c, sums.plain);
-    dweight.set(c, sums.weighted * inverse_deviation.get<double>(c));
+    dweight.set(c, sums.weighted);
   }
 
-  Array inverse_deviation, dweight, dbias;
+  Array dweight, dbias;
 };
 
 template <class T>
@@ -231,6 +237,7 @@ __global__ void normalize(Table table, Array x, Line line, Array y) {
 template <class T>
 __global__ void input_gradient(Table table, Array x, Array g, Line line, Array dweight, Array dbias,
                                Array dx) {
+  const formula::Chain times;
   for (const std::int64_t pack : table.teams.results(table.packs)) {
     const std::int64_t c = pack * pack_size;
     const int count = lanes_from(c, table.channels);
@@ -239,7 +246,7 @@ __global__ void input_gradient(Table table, Array x, Array g, Line line, Array d
     Pack<T> slope = dweight.load<T>(c, count);
     Pack<T> level = dbias.load<T>(c, count);
     for (int i = 0; i < pack_size; ++i) {
-      slope[i] *= own.spread[i] / static_cast<T>(table.rows);
+      slope[i] /= static_cast<T>(table.rows);
       level[i] /= static_cast<T>(table.rows);
     }
     for (const std::int64_t row : table.teams.share_of_piece(table.rows)) {
@@ -248,8 +255,8 @@ __global__ void input_gradient(Table table, Array x, Array g, Line line, Array d
       Pack<T> out = g.load<T>(at, count);
       for (int i = 0; i < pack_size; ++i) {
         const T passed = own.through_relu(i, out[i], values[i]);
-        out[i] = (passed - level[i] - (own.centred(i, values[i]) * slope[i])) * own.scale[i] *
-                 own.unit[i];
+        const T along = times(slope[i], own.centred(i, values[i]) * own.spread[i]);
+        out[i] = times(passed - level[i] - along, own.scale[i]) * own.unit[i];
       }
       dx.store(at, out, count);
     }
@@ -297,7 +304,7 @@ void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Ba
   const Tensor weight = laid_out(norm.weight, row_major(1));
   const Tensor bias = laid_out(norm.bias, row_major(1));
   const Line line = line_of(statistics, weight, bias, norm.rectifies);
-  sum_channels(input, line, gradient, FinishGradients{line.spread, Array(dweight), Array(dbias)});
+  sum_channels(input, line, gradient, FinishGradients{Array(dweight), Array(dbias)});
   if (!dx.defined()) return;
   const Table table(x);
   with_real(x.dtype(), [&]<class T>(T) {

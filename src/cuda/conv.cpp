@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cuda/convolution.hpp"
+#include "cuda/mending.hpp"
 #include "cuda/tally.hpp"
 #include "spool/cuda.hpp"
 
@@ -15,7 +16,7 @@ Tensor prepared(const Tensor& t) {
   return reinterpret_cast<std::uintptr_t>(address(dense)) % 16 == 0 ? dense : copy_of(dense);
 }
 
-void run(Backend& backend, const Pass& pass) {
+void multiply_plainly(Backend& backend, const Pass& pass) {
   if (pass.x.numel() == 0 || pass.y.numel() == 0) {
     backend.fill(0, pass.out());
     return;
@@ -39,27 +40,29 @@ void add_bias(Backend& backend, const Tensor& bias, const Tensor& images) {
   backend.elementwise(formula::Add(), images.dtype(), inputs, images);
 }
 
+void run(Backend& backend, const Pass& pass, const Tensor& bias = {}) {
+  multiply_plainly(backend, pass);
+  add_bias(backend, bias, pass.out());
+  if (pass.x.numel() > 0 && pass.y.numel() > 0) mend_pass(pass, bias);
+}
+
 }  // namespace
 
 Dims CudaBackend::filter_order() const { return channels_last(4); }
 
 void CudaBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
                        const Tensor& bias, const Tensor& y) {
-  run(*this, {Pass::Writes::y, conv, prepared(x), prepared(weight), y});
-  add_bias(*this, bias, y);
+  run(*this, {Pass::Writes::y, conv, prepared(x), prepared(weight), y}, bias);
 }
 
 void CudaBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
                                  const Tensor& bias, const Tensor& x) {
-  run(*this, {Pass::Writes::x, conv, x, prepared(weight), prepared(y)});
-  add_bias(*this, bias, x);
+  run(*this, {Pass::Writes::x, conv, x, prepared(weight), prepared(y)}, bias);
 }
 
 void CudaBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
                                        const Tensor& weight) {
-  const Pass pass = {Pass::Writes::w, conv, prepared(x), weight, prepared(y)};
-  run(*this, pass);
-  if (x.numel() > 0 && y.numel() > 0) make_absorbing(pass);
+  run(*this, {Pass::Writes::w, conv, prepared(x), weight, prepared(y)});
 }
 
 }  // namespace spool::cuda

@@ -32,7 +32,4 @@ bool run_with_cudnn(const Pass& pass);
 /// Needs float32 or float64.
 void run_with_columns(const Pass& pass);
 
-/// Makes the weight's gradient, which either has written, an absorbing product.
-void make_absorbing(const Pass& pass);
-
 }  // namespace spool::cuda

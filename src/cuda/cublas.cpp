@@ -50,7 +50,7 @@ cublasHandle_t handle_for(const Stream& stream) {
   check_cublas(cublas().cublasSetStream_v2(handle, stream.get()), "starting");
   // Otherwise the parts of a long 16-bit sum may be added in 16 bits.
   check_cublas(cublas().cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-        "starting");
+               "starting");
   return gpu.cublas = handle;
 }
 
@@ -110,19 +110,19 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate
   const Stream stream(c.device());
   cublasHandle_t handle = handle_for(stream);
   if (batch == 1) {
-    check_cublas(cublas().cublasGemmEx_64(handle, right.operation, left.operation, n, m, k, alpha,
-                                   address(right.tensor), type, right.leading, address(left.tensor),
-                                   type, left.leading, beta, address(c), type, out.leading,
-                                   compute_type(c.dtype()), CUBLAS_GEMM_DEFAULT),
-          "multiplying");
+    check_cublas(cublas().cublasGemmEx_64(
+                     handle, right.operation, left.operation, n, m, k, alpha, address(right.tensor),
+                     type, right.leading, address(left.tensor), type, left.leading, beta,
+                     address(c), type, out.leading, compute_type(c.dtype()), CUBLAS_GEMM_DEFAULT),
+                 "multiplying");
     return;
   }
   check_cublas(cublas().cublasGemmStridedBatchedEx_64(
-            handle, right.operation, left.operation, n, m, k, alpha, address(right.tensor), type,
-            right.leading, right.tensor.strides()[0], address(left.tensor), type, left.leading,
-            left.tensor.strides()[0], beta, address(c), type, out.leading, c.strides()[0], batch,
-            compute_type(c.dtype()), CUBLAS_GEMM_DEFAULT),
-        "multiplying");
+                   handle, right.operation, left.operation, n, m, k, alpha, address(right.tensor),
+                   type, right.leading, right.tensor.strides()[0], address(left.tensor), type,
+                   left.leading, left.tensor.strides()[0], beta, address(c), type, out.leading,
+                   c.strides()[0], batch, compute_type(c.dtype()), CUBLAS_GEMM_DEFAULT),
+               "multiplying");
 }
 
 }  // namespace spool::cuda

@@ -50,7 +50,7 @@ class CudaBackend final : public Backend {
   void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
-  // absorbing.cu
+  // mending.cu
   void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) override;
   // conv.cpp
   [[nodiscard]] Dims filter_order() const override;
@@ -85,7 +85,8 @@ class CudaBackend final : public Backend {
   void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines, bool logarithm,
                         const Tensor& dx) override;
   void cross_entropy(const Tensor& logits, const Tensor& labels,
-                     std::optional<std::int64_t> ignored, const Tensor& losses) override;
+                     std::optional<std::int64_t> ignored, double unit,
+                     const Tensor& losses) override;
   void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                               std::optional<std::int64_t> ignored, const Tensor& dlogits) override;
   // attention.cu

@@ -115,7 +115,8 @@ struct Plan {
   std::vector<Candidate> candidates;
 
   void use(const Candidate& candidate) const {
-    check_cudnn(cudnn().cudnnSetConvolutionMathType(conv.get(), candidate.math), "choosing an algorithm");
+    check_cudnn(cudnn().cudnnSetConvolutionMathType(conv.get(), candidate.math),
+                "choosing an algorithm");
   }
 };
 
@@ -170,7 +171,8 @@ bool describe(const Pass& pass, const Plan& plan) {
              api.cudnnSetFilter4dDescriptor(plan.w.get(), type, nhwc, w[0], w[1], w[2], w[3])) &&
          succeeds(api.cudnnSetConvolution2dDescriptor(
              plan.conv.get(), c.padding[0], c.padding[1], c.stride[0], c.stride[1], c.dilation[0],
-             c.dilation[1], CUDNN_CROSS_CORRELATION, cudnn_type(arithmetic_type(pass.x.dtype())))) &&
+             c.dilation[1], CUDNN_CROSS_CORRELATION,
+             cudnn_type(arithmetic_type(pass.x.dtype())))) &&
          succeeds(api.cudnnSetConvolutionGroupCount(plan.conv.get(), c.groups)) &&
          succeeds(api.cudnnSetConvolutionMathType(plan.conv.get(), plan.math)) &&
          // A transposed convolution's output padding can make x too large for its y.

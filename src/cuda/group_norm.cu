@@ -109,6 +109,7 @@ __global__ void normalize_groups(NormGroups<T> all, T* y) {
 /// Also writes the terms of the weight's gradient, unless `terms` is null.
 template <class T>
 __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* terms) {
+  const formula::Chain times;
   for (const std::int64_t group : all.teams.results(all.count)) {
     const T scale = group < all.count ? all.statistics[(3 * group) + 1] : 0;
     const T unit = group < all.count ? all.statistics[(3 * group) + 2] : 1;
@@ -116,13 +117,13 @@ __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* term
       return (all.offset(group, i, unit) - all.statistics[3 * group]) * scale;
     };
     const auto weighted = [&](std::int64_t i) {
-      return g[all.at(group, i)] * all.weight_of(group, i);
+      return times(g[all.at(group, i)], all.weight_of(group, i));
     };
     const T level = all.centred ? all.mean(group, weighted) : 0;
-    const T along = all.mean(group, [&](std::int64_t i) { return weighted(i) * normal(i); });
+    const T along = all.mean(group, [&](std::int64_t i) { return times(weighted(i), normal(i)); });
     for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
-      dx[all.at(group, i)] = (weighted(i) - level - (normal(i) * along)) * scale * unit;
-      if (terms != nullptr) terms[all.at(group, i)] = g[all.at(group, i)] * normal(i);
+      dx[all.at(group, i)] = times(weighted(i) - level - times(along, normal(i)), scale) * unit;
+      if (terms != nullptr) terms[all.at(group, i)] = times(g[all.at(group, i)], normal(i));
     }
   }
 }

@@ -61,7 +61,7 @@ __global__ void collect_elements(const __grid_constant__ Scattering s, Array out
     if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
     const std::int64_t at = (((outer * s.out.length) + place) * s.out.inner) + inner;
     T last = s.base.present() ? s.base.get<T>(at) : 0;
-    Total<T> total = Total<T>::of(last);
+    auto total = WideTotal<T>::of(last);
     for (std::int64_t k = found.begin; k < found.end; ++k) {
       const std::int64_t i = source(k);
       if (target(i) != place) continue;

@@ -1,5 +1,6 @@
 #include "cuda/cublas.hpp"
 #include "cuda/cuda_backend.hpp"
+#include "cuda/mending.hpp"
 
 namespace spool::cuda {
 namespace {
@@ -13,22 +14,33 @@ Tensor as_batch(const Tensor& t) {
   return view_of(laid_out(t, row_major(t.shape().size())), shape, strides_for(shape, row_major(3)));
 }
 
+void product(const Tensor& a, const Tensor& b, const Tensor& bias, bool absorbs,
+             const Tensor& out) {
+  if (out.numel() == 0) return;
+  Backend& backend = backend_for(out.device());
+  if (out.dtype() == DType::bfloat16 && !Gpu::of(out.device()).has_bfloat16) {
+    const Tensor wide = allocate_like(out, DType::float32);
+    product(widened(a), widened(b), bias, absorbs, wide);
+    backend.copy(wide, out);
+    return;
+  }
+  if (bias.defined()) backend.copy(bias, out);
+  if (a.numel() > 0) {
+    multiply(as_batch(a), as_batch(b), as_batch(out), bias.defined());
+    mend_product(a, b, bias, absorbs, out);
+  } else if (!bias.defined()) {
+    backend.fill(0, out);
+  }
+}
+
 }  // namespace
 
 void CudaBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
-  if (out.numel() == 0) return;
-  if (out.dtype() == DType::bfloat16 && !Gpu::of(out.device()).has_bfloat16) {
-    const Tensor wide = allocate_like(out, DType::float32);
-    matmul(widened(a), widened(b), bias, wide);
-    copy(wide, out);
-    return;
-  }
-  if (bias.defined()) copy(bias, out);
-  if (a.numel() > 0) {
-    multiply(as_batch(a), as_batch(b), as_batch(out), bias.defined());
-  } else if (!bias.defined()) {
-    fill(0, out);
-  }
+  product(a, b, bias, false, out);
+}
+
+void CudaBackend::absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) {
+  product(a, b, {}, true, out);
 }
 
 }  // namespace spool::cuda

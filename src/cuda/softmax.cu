@@ -93,26 +93,31 @@ __global__ void softmax_rows(Rows rows, bool logarithm, Array y) {
 /// The rows are those of the output.
 template <class T>
 __global__ void softmax_gradient_rows(Rows rows, bool logarithm, Array g, Array dx) {
+  const formula::Chain times;
   for (const std::int64_t r : rows.teams.results(rows.count)) {
     const Row<T> row = rows.row_at<T>(r);
     const T total = rows.teams.sum<T>(row.classes, [&](std::int64_t c) {
-      return g.get<T>(row.at(c)) * (logarithm ? 1 : rows.x.get<T>(row.at(c)));
+      return times(g.get<T>(row.at(c)), logarithm ? T{1} : rows.x.get<T>(row.at(c)));
     });
     for (const std::int64_t c : rows.teams.share(0, row.classes)) {
       const T y = rows.x.get<T>(row.at(c));
       const T dy = g.get<T>(row.at(c));
-      dx.set(row.at(c), logarithm ? dy - (Math<T>::exp(y) * total) : y * (dy - total));
+      dx.set(row.at(c), logarithm ? dy - times(total, Math<T>::exp(y)) : times(dy - total, y));
     }
   }
 }
 
 template <class T>
-__global__ void cross_entropy_rows(Rows rows, const __grid_constant__ Labels labels, Array losses) {
+__global__ void cross_entropy_rows(Rows rows, const __grid_constant__ Labels labels, T unit,
+                                   Array losses) {
   for (const std::int64_t r : rows.teams.results(rows.count)) {
     const Row<T> row = rows.summarize<T>(r);
     if (row.classes == 0 || !rows.teams.leads()) continue;
     const std::int64_t label = labels.of(r);
-    losses.set(r, label < 0 ? T{0} : Math<T>::log(row.total) - row.shifted(label));
+    losses.set(r, label < 0
+                      ? T{0}
+                      : (Math<T>::log(row.total) * unit) -
+                            ((row.x.template get<T>(row.at(label)) * unit) - (row.largest * unit)));
   }
 }
 
@@ -162,10 +167,11 @@ void CudaBackend::softmax_gradient(const Tensor& g, const Tensor& y, const Lines
 }
 
 void CudaBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
-                                std::optional<std::int64_t> ignored, const Tensor& losses) {
+                                std::optional<std::int64_t> ignored, double unit,
+                                const Tensor& losses) {
   with_rows(logits, [&]<class T>(T, const Rows& rows) {
     launch(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
-           Array(losses));
+           static_cast<T>(unit), Array(losses));
   });
 }
 

@@ -40,15 +40,28 @@ struct DataLoaderBase::State {
   /// The samples in a batch of all shards together.
   [[nodiscard]] std::int64_t stride() const { return options.batch_size * shard.count; }
 
+  /// A shuffled loader trains, so it gives every shard as many samples, and may repeat a few for
+  /// that. An ordered one may be scoring a model, so it gives each sample once.
+  [[nodiscard]] bool repeats() const { return options.shuffle; }
+
   [[nodiscard]] std::int64_t batches_in(std::int64_t length) const {
-    return options.drop_last ? length / stride() : ceil_div(length, stride());
+    const std::int64_t rest = length % stride();
+    const bool joins_last = !repeats() && rest < shard.count && length > rest;
+    return (length / stride()) + (rest == 0 || options.drop_last || joins_last ? 0 : 1);
+  }
+
+  /// How many samples the next batch of all shards takes, if `length` are left.
+  [[nodiscard]] std::int64_t taken_from(std::int64_t length) const {
+    return batches_in(length) == 1 && !options.drop_last ? length : stride();
   }
 
   /// This shard's samples of the batch that starts at `start` in `order`.
   [[nodiscard]] std::vector<std::int64_t> share_of(std::span<const std::int64_t> order,
                                                    std::int64_t start) const {
-    const std::int64_t length = std::min(stride(), std::ssize(order) - start);
-    std::vector<std::int64_t> indices(ceil_div(length, shard.count));
+    const std::int64_t length = taken_from(std::ssize(order) - start);
+    // Only a run that was saved with other shards can have too few left to go round.
+    const std::int64_t own = repeats() ? length : std::max<std::int64_t>(length - shard.index, 1);
+    std::vector<std::int64_t> indices(ceil_div(own, shard.count));
     for (std::int64_t i = 0; i < std::ssize(indices); ++i)
       indices[i] = order[(start + (i * shard.count) + shard.index) % std::ssize(order)];
     return indices;
@@ -60,6 +73,11 @@ struct DataLoaderBase::State {
     if (batches_in(found) == 0) {
       fail<ValueError>(fmt::format("the source's {} samples fill no batch of {}", found, stride()),
                        {.fix = "lower batch_size, or leave out drop_last"});
+    }
+    if (!repeats() && found < shard.count) {
+      fail<ValueError>(
+          fmt::format("the source's {} samples are too few for {} shards", found, shard.count),
+          {.fix = "leave out shard, so that each rank reads them all"});
     }
     return found;
   }
@@ -95,7 +113,7 @@ struct DataLoaderBase::State {
       return {};
     }
     if (!batches) open(where);
-    position = std::min(position + stride(), samples);
+    position += taken_from(samples - position);
     return batches->take();  // NOLINT(bugprone-unchecked-optional-access)
   }
 

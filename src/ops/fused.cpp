@@ -4,14 +4,10 @@
 
 namespace spool::detail {
 
-bool give_if_recorded(Step& step, std::size_t count, const Tensors& gradients,
-                      const ListToList& composed) {
+bool needs_composed(const Step& step, std::size_t count, const Tensors& gradients) {
   const auto followed = [](const Tensor& t) { return is_followed(t); };
-  const std::span<const Saved> inputs = step.saved.first(count);
-  if (std::ranges::none_of(gradients, followed) && std::ranges::none_of(inputs, followed))
-    return false;
-  give_through(step, count, gradients, composed);
-  return true;
+  return std::ranges::any_of(gradients, followed) ||
+         std::ranges::any_of(step.saved.first(count), followed);
 }
 
 void give_through(Step& step, std::size_t count, const Tensors& gradients,

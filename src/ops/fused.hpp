@@ -8,13 +8,11 @@
 
 namespace spool::detail {
 
-/// If a tape follows any of `gradients` or of the op's `count` inputs, gives the inputs their
-/// gradients through `composed`, and returns true. The inputs are the first saved tensors, and
-/// there is a gradient for each output. Any of either may be undefined.
-bool give_if_recorded(Step& step, std::size_t count, const Tensors& gradients,
-                      const ListToList& composed);
+/// Whether a tape follows any of `gradients` or of the op's `count` inputs. The inputs are the
+/// first saved tensors, and there is a gradient for each output. Any of either may be undefined.
+bool needs_composed(const Step& step, std::size_t count, const Tensors& gradients);
 
-/// The same, whatever the tapes follow.
+/// Gives the inputs their gradients through `composed`.
 void give_through(Step& step, std::size_t count, const Tensors& gradients,
                   const ListToList& composed);
 

@@ -126,6 +126,18 @@ void take_value(const Cell& cell, Update& update) {
   make_private(value);
 }
 
+/// Whether rounding could take the parameter from a finite value that a step gives to infinity.
+bool can_overflow(const Pending& step) { return step.value.dtype() == DType::float16; }
+
+void require_held(const Pending& step, const Tensor& value) {
+  constexpr double most_for_float16 = 65519.996;
+  if (step.rounded.dtype() != DType::float16 || !is_beyond(value, most_for_float16)) return;
+  fail<ValueError>(
+      fmt::format("this step would take {} beyond float16, so nothing was updated",
+                  step.trainee->name),
+      {.fix = "lower the learning rate, or keep the model in float32 and use Autocast"});
+}
+
 }  // namespace
 
 std::vector<Pending> Optimizer::choose_trainees(const Gradients& gradients) {
@@ -204,13 +216,22 @@ void Optimizer::commit(std::span<Pending> steps, std::span<Update> updates) {
   cells.reserve(steps.size());
   for (const Pending& step : steps) cells.push_back(&cell_of(step.trainee->parameter));
   const CellsLock lock(cells);
+  // A step that may yet be refused works on copies.
+  const bool may_refuse = std::ranges::any_of(steps, can_overflow);
+  for (std::size_t i = 0; may_refuse && i < steps.size(); ++i) {
+    updates[i].value = copy_of(updates[i].value);
+    for (auto& [key, tensor] : updates[i].state) tensor = copy_of(tensor);
+  }
   for (std::size_t i = 0; i < steps.size(); ++i) {
     steps[i].value = Tensor();
-    if (!arithmetic(updates[i].group).is_in_place) continue;
+    if (may_refuse || !arithmetic(updates[i].group).is_in_place) continue;
     steps[i].rounded.defined() ? make_private(updates[i].value) : take_value(*cells[i], updates[i]);
   }
 
   finish(updates);
+  for (std::size_t i = 0; may_refuse && i < steps.size(); ++i) {
+    if (steps[i].rounded.defined()) require_held(steps[i], updates[i].value);
+  }
   for (std::size_t i = 0; i < steps.size(); ++i) {
     Trainee& trainee = *steps[i].trainee;
     Tensor& value = updates[i].value;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <thread>
 
+#include <set>
+
 #include "support.hpp"
 
 TEST_SUITE_BEGIN("data");
@@ -304,13 +306,12 @@ TEST_CASE("shards split each batch of one loader evenly, whatever each rank's se
     options.shard = {index, 3};
     return DataLoader(numbers, options);
   };
-  // PyTorch's DistributedSampler gives these three.
-  const std::vector<Integers> expected = {{0, 3, 6, 9}, {1, 4, 7, 10}, {2, 5, 8, 0}};
+  const std::vector<Integers> expected = {{0, 3, 6, 9}, {1, 4, 7, 10}, {2, 5, 8}};
   DataLoader whole(numbers, {.batch_size = 6, .shuffle = true, .seed = 0});
   const Tensor first = whole.next();
   for (int i = 0; i < 3; ++i) {
     auto ordered = shard(i, {.batch_size = 3, .num_workers = i});
-    CHECK(ordered.size() == 2);
+    CHECK(ordered.size() == 1);
     CHECK(epoch_of(ordered) == expected[i]);
     CHECK(shard(i, {.batch_size = 2, .drop_last = true}).size() == 1);
 
@@ -321,6 +322,30 @@ TEST_CASE("shards split each batch of one loader evenly, whatever each rank's se
   }
   REFUSES(ValueError, "shard.index is 3, but must be from 0 to 2", shard(3, {}));
   REFUSES(ValueError, "fill no batch of 12", shard(0, {.batch_size = 4, .drop_last = true}));
+}
+
+TEST_CASE("ordered shards give each sample once, and shuffled ones give every shard as many") {
+  for (int count = 3; count < 15; ++count) {
+    for (const bool shuffle : {false, true}) {
+      Integers seen;
+      std::set<std::int64_t> sizes;
+      for (int i = 0; i < 3; ++i) {
+        DataLoader loader(counting(count),
+                          {.batch_size = 2, .shuffle = shuffle, .shard = data::Shard{i, 3}});
+        std::int64_t batches = 0;
+        for (const Tensor& batch : loader) {
+          std::ranges::copy(integers(batch), std::back_inserter(seen));
+          ++batches;
+        }
+        sizes.insert({batches, loader.size()});
+      }
+      CHECK(sizes.size() == 1);
+      CHECK(std::ssize(seen) == (shuffle ? (count + 2) / 3 * 3 : count));
+      CHECK(std::ssize(std::set(seen.begin(), seen.end())) == count);
+    }
+  }
+  REFUSES(ValueError, "too few for 3 shards",
+          DataLoader(counting(2), {.shard = data::Shard{0, 3}}));
 }
 
 TEST_SUITE_END();

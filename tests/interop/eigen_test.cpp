@@ -77,4 +77,14 @@ TEST_CASE("a parameter maps as its value does") {
   CHECK(eigen_vector<float>(layer.bias).data() == layer.bias.data<float>().data());
 }
 
+TEST_CASE("the map of a parameter keeps its values through a step") {
+  const Parameter w("w", ones({2, 2}));
+  optim::SGD sgd({w}, {.lr = 1});
+  const auto before = eigen_matrix<float>(w);
+  Tape tape;
+  sgd.step(tape.backward(sum(w)));
+  CHECK((before * before).sum() == 8);
+  CHECK((before - eigen_matrix<float>(w)).sum() == 4);
+}
+
 TEST_SUITE_END();

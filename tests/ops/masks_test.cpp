@@ -306,4 +306,29 @@ TEST_CASE("a linear layer's weight gets what a sum over the rows with a gradient
         0);
 }
 
+TEST_CASE(
+    "padding that the loss leaves out reaches no gradient through norms and recurrent layers") {
+  const Tensor is_padding = from(4, 6).reshape({6, 1, 1});
+  const Tensor x = tested(noise({6, 5, 8}, 1));
+  nn::LSTM lstm(8, 8);
+  nn::GRU gru(8, 8);
+  nn::LayerNorm layer(8);
+  nn::RMSNorm rms(8);
+  const std::vector<std::pair<nn::Module*, Function>> layers = {
+      {&lstm, [&](const Tensors& t) { return lstm(t[0]).output; }},
+      {&gru, [&](const Tensors& t) { return gru(t[0]).output; }},
+      {&layer, [&](const Tensors& t) { return softmax(layer(t[0]), -1); }},
+      {&rms, [&](const Tensors& t) { return matmul(rms(t[0]), t[0].transpose(1, 2)); }}};
+  for (const auto& [module, call] : layers) {
+    module->to(devices().front());
+    const Function shown = [&](const Tensors& t) { return where(is_padding, 0, call(t)); };
+    check_hides(shown, {x}, {is_padding}, 1e-4);
+    const auto of_parameters = [&](const Tensor& input) {
+      Tape tape;
+      return tape.backward(sum(sin(shown({input})))).flatten(module->parameters());
+    };
+    CHECK(error_of(of_parameters(where(is_padding, NAN, x)), of_parameters(x)) < 1e-5);
+  }
+}
+
 TEST_SUITE_END();

@@ -1,6 +1,7 @@
 // What is true of every row of the op table, on every device.
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "ops/op_table.hpp"
@@ -354,6 +355,33 @@ TEST_CASE("each tensor argument is refused when it is on another device, or unde
     Inputs x = good;
     x[0] = Tensor();
     REFUSES(ValueError, "is undefined", c.row.call(x));
+  });
+}
+
+TEST_CASE("a NaN in the data whose outputs the loss leaves out reaches no gradient") {
+  for_each_case({DType::float32}, [](const Case& c) {
+    if (!is_smooth(c) || (c.row.traits & checks_values) != 0) return;
+    const Inputs clean = c.inputs();
+    for (std::size_t i = 0; i < clean.size(); ++i) {
+      const bool is_weight = i > 0 && (has(c.row.name, "conv") || has(c.row.name, "_norm"));
+      if (!is_floating_point(clean[i].dtype()) || is_weight) continue;
+      INFO("in input ", i);
+      Inputs x = clean;
+      const Tensor is_first = arange(x[i].numel(), {.device = c.device}).reshape(x[i].shape()) == 0;
+      x[i] = where(is_first, NAN, x[i]);
+      const Tensor out = c.row.call(x);
+      const Tensor is_shown = isfinite(out);
+      const auto seed = [&](const Tensor& t) { return where(is_shown, pattern_like(t), 0); };
+      // Some ops, such as a sort, move their other values aside for a NaN.
+      const bool is_same =
+          error_of(where(is_shown, out, 0), where(is_shown, c.row.call(clean), 0)) < 1e-5;
+      const Inputs expected = gradients_of(c.row.call, clean, seed);
+      const Inputs actual = gradients_of(c.row.call, x, seed);
+      for (std::size_t k = 0; k < x.size(); ++k) {
+        if (actual[k].defined())
+          CHECK(error_of(actual[k], is_same ? expected[k] : nan_to_num(actual[k])) < 1e-5);
+      }
+    }
   });
 }
 

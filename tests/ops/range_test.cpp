@@ -345,4 +345,89 @@ TEST_CASE("positions that their dtype cannot hold are refused") {
   CHECK(reals(linspace(-1e308, 1e308, 3, {DType::float64, device()})) == Reals{-1e308, 0, 1e308});
 }
 
+TEST_CASE("the terms and partial sums of products and scatters need not fit") {
+  const Threads two(2);
+  for (const Limits& limits : {float32, float64}) {
+    const double big = std::ldexp(1, std::ilogb(limits.most));
+    // Only the last row is huge, so that on the CPU it is another thread that overflows.
+    const auto rows = [&](std::int64_t count) {
+      const Tensor last = values({big, big, big, big, -big, -big, -big, 0}, limits.dtype);
+      return cat({full({count - 1, 8}, 1, {limits.dtype, device()}), last.unsqueeze(0)});
+    };
+    const auto all_ones = [&](const Shape& shape) { return ones(shape, {limits.dtype, device()}); };
+    const auto is_right = [&](const Tensor& t) {
+      const Reals found = reals(t);
+      return found.front() == 8 && found.back() == big;
+    };
+    CHECK(is_right(matmul(rows(2048), all_ones({8, 128}))));
+    CHECK(is_right(linear(rows(2), 2 * all_ones({3, 8}), values({-8, 0, -big}, limits.dtype))));
+    const Tensor images = rows(2).reshape({2, 8, 1, 1});
+    CHECK(is_right(conv2d(images, all_ones({3, 8, 1, 1}))));
+    CHECK(is_right(
+        conv2d(pad(images, {3, 3, 3, 3}), all_ones({3, 8, 3, 3})).select(3, 2).select(2, 2)));
+    CHECK(is_right(conv_transpose2d(images, all_ones({8, 3, 2, 2}))));
+    const auto total = [&](const Tensor& w) { return sum(conv1d(rows(2).unsqueeze(0), w)); };
+    CHECK(is_right(grad(total)(0 * all_ones({1, 2, 1}))));
+    CHECK(is_right(
+        scatter_add(0 * all_ones({2, 1}), 1, zeros({2, 8}, {DType::int64, device()}), rows(2))));
+    CHECK(reals(matmul(rows(1), 2 * all_ones({8, 1}))) == Reals{HUGE_VAL});
+  }
+}
+
+TEST_CASE("a position's own loss need not fit, nor a value less its running mean, nor a quotient") {
+  for (const Limits& limits : {float32, float64}) {
+    const double big = 0.9 * limits.most;
+    const Tensor logits = values({big, -big, 0, 0, 0, 0, 0, 0}, limits.dtype).reshape({4, 2});
+    const Tensor labels = ones({4}, {DType::int64, device()});
+    const auto entropy = [&](const Tensor& x) { return cross_entropy(x, labels); };
+    CHECK(is_near(entropy(logits), {big / 2}));
+    CHECK(is_near(grad(entropy)(logits).slice(0, 0, 2), {0.25, -0.25, 0.125, -0.125}));
+    CHECK(is_near(cross_entropy(logits, labels, {.label_smoothing = 0.2}), {0.45 * big}));
+    CHECK(is_near(cross_entropy(logits, one_hot(labels, 2)), {big / 2}));
+    CHECK(is_near(focal_loss(logits, labels), {big / 2}));
+
+    const auto evaluate = [&](const Tensor& x) {
+      return batch_norm(x, values({-big}, limits.dtype), values({16}, limits.dtype));
+    };
+    const Tensor x = values({big}, limits.dtype).reshape({1, 1});
+    CHECK(is_near(evaluate(x), {big / 2}));
+    CHECK(is_near(vjp(evaluate, x, ones_like(x)).output, {big / 2}));
+  }
+  const auto rest = [](const Tensor& b) { return fmod(values({1e30}), b); };
+  CHECK(is_near(vjp(rest, values({1e-30}), values({1e-30})).product, {-1e30}));
+}
+
+TEST_CASE("a norm's gradient may be tiny or huge beside its input") {
+  for (const Row& row : others()) {
+    if (!has(row.name, "_norm(")) continue;
+    for (const double spread : {1e-14, 1e14}) {
+      for (const double size : {1e-28, 1e28}) {
+        INFO(fmt::format("{} on {}, with a gradient of {}", row.name, spread, size));
+        if (std::abs(std::log10(size / spread)) > 30) continue;
+        check_against_float64(row.call, {noise({4, 4, 64}, 1) * spread, noise({4, 4, 64}, 2)},
+                              float32, false, size);
+      }
+    }
+  }
+}
+
+TEST_CASE("a running variance that does not fit is refused, or on a GPU spoils evaluation") {
+  const Tensor x = values({1e30, -1e30}).reshape({1, 1, 2});
+  nn::BatchNorm1d by_batch(1);
+  nn::InstanceNorm1d by_sample(1, {.track_running_stats = true});
+  for (nn::Layer* norm : std::initializer_list<nn::Layer*>{&by_batch, &by_sample}) {
+    norm->to(device());
+    norm->set_mode(Mode::train);
+    const Tensor before = flat(norm->state_dict());
+    if (device().type() != Device::Type::cuda) {
+      REFUSES(ValueError, "variance is beyond float32", (*norm)(x));
+      CHECK(error_of(flat(norm->state_dict()), before) == 0);
+      continue;
+    }
+    CHECK(is_near((*norm)(x), {1, -1}));
+    norm->set_mode(Mode::eval);
+    CHECK(all(isnan((*norm)(x))).item<bool>());
+  }
+}
+
 TEST_SUITE_END();

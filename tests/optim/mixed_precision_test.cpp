@@ -197,4 +197,15 @@ TEST_CASE("a user's optimiser may keep float32 state for a 16-bit parameter") {
   CHECK(w.item<double>() == 1 - 0x1p-6);
 }
 
+TEST_CASE("tape.grad refuses a scaled loss, whose gradients nothing would unscale") {
+  const Parameter w("w", full({}, 3.0));
+  const GradScaler scaler;
+  Tape tape;
+  const Tensor loss = square(w);
+  REFUSES(TapeError, "output is a scaled loss", tape.grad(scaler.scale(loss), w));
+  Gradients gradients = tape.backward(scaler.scale(loss + square(tape.grad(loss, w))));
+  scaler.unscale(gradients);
+  CHECK(reals(gradients[w]) == Reals{30});
+}
+
 TEST_SUITE_END();

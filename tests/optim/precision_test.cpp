@@ -189,4 +189,29 @@ TEST_CASE("two optimisers change one scaler once in an iteration, as in PyTorch"
   CHECK(scales == Reals{8, 16, 16, 8, 4, 2, 2, 4});
 }
 
+TEST_CASE("a step that float16 cannot hold is refused, and changes nothing") {
+  const Parameter narrow("narrow", full({2}, 65000, {DType::float16, devices().front()}));
+  const Parameter wide("wide", ones({2}, {.device = devices().front()}));
+  optim::SGD sgd({wide, narrow}, {.lr = 300, .momentum = 0.5});
+  const auto step = [&] {
+    Tape tape;
+    sgd.step(tape.backward(-sum(narrow.value().to(DType::float32) + wide)));
+  };
+  step();
+  const Tensor state = flat(sgd.state_dict());
+  REFUSES(ValueError, "would take narrow beyond float16", step());
+  CHECK(reals(narrow) == Reals{65280, 65280});
+  CHECK(reals(wide) == Reals{301, 301});
+  CHECK(reals(flat(sgd.state_dict())) == reals(state));
+}
+
+TEST_CASE("an average of parameters that 16 bits would stall is refused") {
+  const Parameter slow("slow", ones({2}, {DType::bfloat16}));
+  const Parameter fast("fast", full({2}, 1.25, {DType::bfloat16}));
+  REFUSES(DTypeError, "would round steps of 0.01 away", lerp(slow, fast, 0.01));
+  REFUSES(DTypeError, "end is a bfloat16 parameter", lerp(fast.detach(), slow, 0.99));
+  CHECK(reals(lerp(slow, fast, 0.5)) == Reals{1.125, 1.125});
+  CHECK(reals(lerp(slow, fast, 1)) == Reals{1.25, 1.25});
+}
+
 TEST_SUITE_END();

@@ -61,7 +61,8 @@ std::vector<std::string_view> tokens_of(std::string_view text) {
   std::vector<std::string_view> tokens;
   for (std::size_t start = 0, at = 1; at <= text.size(); ++at) {
     if (!is_boundary(text, at)) continue;
-    if (kind_of(text[start]) != Character::separator) tokens.push_back(text.substr(start, at - start));
+    if (kind_of(text[start]) != Character::separator)
+      tokens.push_back(text.substr(start, at - start));
     start = at;
   }
   return tokens;

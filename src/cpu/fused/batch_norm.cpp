@@ -45,82 +45,20 @@ Tensor in_units(const Tensor& t, const T* unit) {
   return out;
 }
 
-/// Rows that would leave lanes idle are laid `fold` to a row of a wider table. Each channel then
-/// has that many columns.
-struct FoldedTable {
-  FoldedTable(Table plain, std::int64_t lanes) : channels(plain.channels) {
-    const auto packets = [&](std::int64_t by) {
-      return plain.rows / by * ceil_div(by * channels, lanes);
-    };
-    const bool repays = channels < 2 * lanes && plain.rows >= rows_per_block;
-    for (std::int64_t by = 2; repays && by <= lanes; ++by) {
-      if (plain.rows % by == 0 && packets(by) < packets(fold)) fold = by;
-    }
-    table = {channels * fold, plain.rows / fold};
-  }
-
-  /// Adds up the totals of each channel's columns.
-  [[nodiscard]] Totals sums(Totals columns) const {
-    for (std::int64_t c = channels; c < table.channels; ++c) {
-      columns.first[c % channels] += columns.first[c];
-      columns.second[c % channels] += columns.second[c];
-    }
-    columns.first.resize(channels);
-    columns.second.resize(channels);
-    return columns;
-  }
-
-  /// Each channel's mean and biased variance, from those of its columns.
-  [[nodiscard]] Totals merged_moments(Totals columns) const {
-    if (fold == 1) return columns;
-    const std::vector<double> means = columns.first;
-    for (std::int64_t c = 0; c < table.channels; ++c) {
-      columns.first[c] -= means[c % channels];
-      columns.second[c] += columns.first[c] * columns.first[c];
-    }
-    Totals merged = sums(std::move(columns));
-    for (std::int64_t c = 0; c < channels; ++c) {
-      const double offset = merged.first[c] / static_cast<double>(fold);
-      merged.first[c] = means[c] + offset;
-      merged.second[c] =
-          std::max((merged.second[c] / static_cast<double>(fold)) - (offset * offset), 0.0);
-    }
-    return merged;
-  }
-
-  /// Gives the values of the first columns to the others, in `count` arrays that lie end to end.
-  template <class T>
-  void repeat(T* values, std::int64_t count) const {
-    for (; count > 0; --count, values += table.channels) {
-      for (std::int64_t c = channels; c < table.channels; ++c) values[c] = values[c - channels];
-    }
-  }
-
-  std::int64_t channels;
-  std::int64_t fold = 1;
-  Table table = {0, 0};
-};
-
-/// What is applied to each column. The gradient applies it again, to see where ReLU was flat.
+/// What is applied to each channel. The gradient applies it again, to see where ReLU was flat.
 template <class T>
 struct Line {
-  /// Fills `room`, which has three values for each column. `remainder` may be null.
-  Line(const BatchNorm& norm, const FoldedTable& folded, const T* means, const T* remainder,
+  /// Fills `room`, which has two values for each channel. `remainder` may be null.
+  Line(const BatchNorm& norm, std::int64_t channels, const T* mean, const T* remainder,
        const T* inverse_deviation, T* room)
-      : mean(room),
-        scale(mean + folded.table.channels),
-        shift(scale + folded.table.channels),
-        rectifies(norm.rectifies) {
-    const std::int64_t columns = folded.table.channels;
-    const std::vector<double> weight = values_of(norm.weight, folded.channels, 1);
-    const std::vector<double> bias = values_of(norm.bias, folded.channels, 0);
-    for (std::int64_t c = 0; c < folded.channels; ++c) {
-      room[c] = means[c];
-      room[columns + c] = static_cast<T>(weight[c] * inverse_deviation[c]);
-      const T excess = remainder != nullptr ? remainder[c] * room[columns + c] : 0;
-      room[(2 * columns) + c] = static_cast<T>(bias[c] - excess);
+      : mean(mean), scale(room), shift(room + channels), rectifies(norm.rectifies) {
+    const std::vector<double> weight = values_of(norm.weight, channels, 1);
+    const std::vector<double> bias = values_of(norm.bias, channels, 0);
+    for (std::int64_t c = 0; c < channels; ++c) {
+      room[c] = static_cast<T>(weight[c] * inverse_deviation[c]);
+      const T excess = remainder != nullptr ? remainder[c] * room[c] : 0;
+      room[channels + c] = static_cast<T>(bias[c] - excess);
     }
-    folded.repeat(room, 3);
   }
 
   Packet<T> centred(const T* x, std::int64_t c, auto count) const {
@@ -146,17 +84,16 @@ struct Line {
 
 /// Fills `statistics`, and returns `x` in their units.
 template <class T>
-Tensor measure(const Tensor& x, const FoldedTable& folded, const BatchNorm& norm,
-               const BatchStatistics& statistics) {
-  Totals batch = folded.merged_moments(moments(folded.table, address<T>(x)));
+Tensor measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics) {
+  const Table table(x);
+  Totals batch = moments(table, address<T>(x));
   T* const unit = address<T>(statistics.unit);
-  for (std::int64_t c = 0; c < folded.channels; ++c)
+  for (std::int64_t c = 0; c < table.channels; ++c)
     unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
   Tensor scaled = in_units(x, unit);
-  if (address<T>(scaled) != address<T>(x))
-    batch = folded.merged_moments(moments(folded.table, address<T>(scaled)));
-  if (norm.running_mean.defined()) update_running(norm, batch, Table(x), statistics);
-  for (std::int64_t c = 0; c < folded.channels; ++c) {
+  if (address<T>(scaled) != address<T>(x)) batch = moments(table, address<T>(scaled));
+  if (norm.running_mean.defined()) update_running(norm, batch, table, statistics);
+  for (std::int64_t c = 0; c < table.channels; ++c) {
     constexpr double unnoticed = 0x1p-20;  // In deviations: about what the result is rounded by.
     const auto mean = static_cast<T>(batch.first[c]);
     const double remainder = batch.first[c] - mean;
@@ -176,34 +113,36 @@ void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Table table(x);
     Tensor input = widened(x, channels_last(x.shape().size()));
-    const FoldedTable folded(table, lanes<T>);
-    const Scratch<T> room(5 * folded.table.channels);
-    T* mean = &room[3 * folded.table.channels];
-    T* inverse_deviation = &room[4 * folded.table.channels];
+    const Scratch<T> room(5 * table.channels);
+    T* mean = &room[2 * table.channels];
+    T* inverse_deviation = &room[3 * table.channels];
     const T* remainder = nullptr;
     if (statistics != nullptr) {
-      input = measure<T>(input, folded, norm, *statistics);
+      input = measure<T>(input, norm, *statistics);
       mean = address<T>(statistics->mean);
       remainder = address<T>(statistics->remainder);
       inverse_deviation = address<T>(statistics->inverse_deviation);
     } else {
       const std::vector<double> means = norm.running_mean.to_vector<double>();
       const std::vector<double> variances = norm.running_var.to_vector<double>();
+      T* const unit = &room[4 * table.channels];
       for (std::int64_t c = 0; c < table.channels; ++c) {
-        mean[c] = static_cast<T>(means[c]);
-        inverse_deviation[c] = static_cast<T>(1 / std::sqrt(variances[c] + norm.eps));
+        unit[c] = unit_beside(static_cast<T>(means[c]));
+        mean[c] = static_cast<T>(means[c] * unit[c]);
+        inverse_deviation[c] = static_cast<T>(1 / std::sqrt(variances[c] + norm.eps) / unit[c]);
       }
+      input = in_units(input, unit);
     }
     const T* in = address<T>(input);
-    const Line<T> line(norm, folded, mean, remainder, inverse_deviation, room.data());
-    apply_rows(folded.table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
+    const Line<T> line(norm, table.channels, mean, remainder, inverse_deviation, room.data());
+    apply_rows(table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
       return line.output(line.centred(in + at, c, count), c, count);
     });
   });
 }
 
-// With n rows, s the inverse deviation and d = x - mean:
-//   dbias = sum(g),  dweight = s sum(g d),  dx = weight s (g - dbias / n - d s dweight / n)
+// With n rows, s the inverse deviation and d = s (x - mean):
+//   dbias = sum(g),  dweight = sum(g d),  dx = weight s (g - dbias / n - d dweight / n)
 void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
                                      const BatchStatistics& statistics, const Tensor& dx,
                                      const Tensor& dweight, const Tensor& dbias) {
@@ -214,33 +153,32 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
     const T* const remainder = address<T>(statistics.remainder);
     const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
     const Tensor input = in_units(widened(x, channels_last(x.shape().size())), unit);
-    const FoldedTable folded(table, lanes<T>);
-    const Scratch<T> room(5 * folded.table.channels);
-    const Line<T> line(norm, folded, address<T>(statistics.mean), remainder, inverse_deviation,
-                       room.data());
-    const auto terms = [line, in = address<T>(input), dy = address<T>(gradient)](
+    const Scratch<T> room(4 * table.channels);
+    const Line<T> line(norm, table.channels, address<T>(statistics.mean), remainder,
+                       inverse_deviation, room.data());
+    const auto terms = [line, inverse_deviation, in = address<T>(input), dy = address<T>(gradient)](
                            std::int64_t at, std::int64_t c, auto count) {
       prepare_to_read(dy + at);
       const Packet<T> d = line.centred(in + at, c, count);
-      return std::pair(line.through_relu(load(dy + at, count), d, c, count), d);
+      return std::pair(line.through_relu(load(dy + at, count), d, c, count),
+                       d * load(inverse_deviation + c, count));
     };
-    Totals totals = folded.sums(sum_with_products<T>(folded.table, terms));
-    T* const slope = &room[3 * folded.table.channels];
-    T* const level = &room[4 * folded.table.channels];
+    Totals totals = sum_with_products<T>(table, terms);
+    T* const slope = &room[2 * table.channels];
+    T* const level = &room[3 * table.channels];
     const auto n = static_cast<double>(table.rows);
     for (std::int64_t c = 0; c < table.channels; ++c) {
-      totals.second[c] =
-          (totals.second[c] - (remainder[c] * totals.first[c])) * inverse_deviation[c];
-      slope[c] = static_cast<T>(inverse_deviation[c] * totals.second[c] / n);
-      level[c] = static_cast<T>(totals.first[c] / n) - (remainder[c] * slope[c]);
+      const double excess = remainder[c] * inverse_deviation[c];
+      totals.second[c] -= excess * totals.first[c];
+      slope[c] = static_cast<T>(totals.second[c] / n);
+      level[c] = static_cast<T>((totals.first[c] - (excess * totals.second[c])) / n);
     }
     write_values(totals.first, dbias);
     write_values(totals.second, dweight);
     if (!dx.defined()) return;
 
     const Tensor wide = dx.dtype() == dtype_of<T> ? dx : allocate_like(dx, dtype_of<T>);
-    folded.repeat(slope, 2);
-    apply_rows(folded.table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
+    apply_rows(table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
       const auto [passed, d] = terms(at, c, count);
       return (passed - load(level + c, count) - (d * load(slope + c, count))) *
              load(line.scale + c, count);

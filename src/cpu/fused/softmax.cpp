@@ -193,13 +193,14 @@ void softmax_columns(const T* x, const Lines lines, bool logarithm, T* y) {
 template <class T, bool Logarithm>
 void softmax_gradients(const T* g, const T* y, const Lines lines, T* dx) {
   const auto term = [=](std::int64_t at, auto count) {
-    return Logarithm ? load(g + at, count) : load(g + at, count) * load(y + at, count);
+    return Logarithm ? load(g + at, count)
+                     : formula::Chain()(load(g + at, count), load(y + at, count));
   };
   const auto finish = [=](std::int64_t at, Packet<T> total, auto count) {
     const Packet<T> own = load(y + at, count);
     store(dx + at,
-          Logarithm ? load(g + at, count) - (Math<Packet<T>>::exp(own) * total)
-                    : own * (load(g + at, count) - total),
+          Logarithm ? load(g + at, count) - formula::Chain()(total, Math<Packet<T>>::exp(own))
+                    : formula::Chain()(load(g + at, count) - total, own),
           count);
   };
   if (lines.inner > 1) {
@@ -254,18 +255,21 @@ void CpuBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, co
 }
 
 void CpuBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
-                               std::optional<std::int64_t> ignored, const Tensor& losses) {
+                               std::optional<std::int64_t> ignored, double unit,
+                               const Tensor& losses) {
   const Walk label_walk(labels, row_major(labels.shape().size()));
   produce(losses, [&]<class T>(T, const Tensor& out) {
     for_each_block<T>(by_classes(logits), logits.shape()[1], [&](const Rows<T>& rows) {
       Block<std::int64_t> buffer;
       const std::int64_t* label = label_walk.fetch(rows.first, rows.count, buffer.data());
       rows.take_log_of_totals();
+      const auto by = static_cast<T>(unit);
       T* const loss = address<T>(out) + rows.first;
       for (std::int64_t r = 0; r < rows.count; ++r) {
         loss[r] = label[r] == ignored
                       ? 0
-                      : rows.largest[r] - rows.x[(r * rows.classes) + label[r]] + rows.total[r];
+                      : (rows.largest[r] * by) - (rows.x[(r * rows.classes) + label[r]] * by) +
+                            (rows.total[r] * by);
       }
     });
   });

@@ -1,6 +1,5 @@
-// Scattering, on tensors seen as [outer, length, inner]. Values that meet are added in their own
-// type if they are few, and otherwise in wider totals, which is slower. Working memory is as large
-// as the output, but in place only what the index names is touched.
+// Scattering, on tensors seen as [outer, length, inner]. Values that meet are added in wide totals.
+// Working memory is as large as the output, but in place only what the index names is touched.
 
 #include <algorithm>
 #include <cstring>
@@ -44,9 +43,6 @@ struct Lined {
 
 using Index = Lined<std::int64_t>;
 
-/// Fewer values than this may be added to one element as they are. It is a power of two.
-constexpr std::int64_t crowd = 32;
-
 /// Whether an index names so few of `size` positions that only those should be visited.
 bool is_sparse(const Index& index, std::int64_t size) { return size > 4 * index.lines.length; }
 
@@ -77,17 +73,6 @@ struct Problem {
     const std::int64_t length = index.lines.length;
     const Pair down = {index.between_rows, values.between_rows};
     const Pair along = {index.step, values.step};
-    if (part.width == 1 && length <= 4 && length < part.slabs) {
-      // The longer loop goes inside. Each element still gets its values in order.
-      const Pair deep = {index.between_outer, values.between_outer};
-      for (std::int64_t i = 0; i < length; ++i) {
-        const std::int64_t* const positions = index.row(part.outer, i, part.first);
-        const T* const from = values.row(part.outer, i, part.first);
-        for (std::int64_t slab = 0; slab < part.slabs; ++slab)
-          visit((slab * size) + positions[slab * deep[0]], 0, from[slab * deep[1]]);
-      }
-      return;
-    }
     for (std::int64_t slab = 0; slab < part.slabs; ++slab) {
       const std::int64_t* const positions = index.row(part.outer + slab, 0, part.first);
       const T* const from = values.row(part.outer + slab, 0, part.first);
@@ -125,53 +110,12 @@ struct Problem {
                        std::int64_t i, std::int64_t c, T value) { to[(i * inner) + c] = value; });
   }
 
-  [[nodiscard]] auto adder(Part part) const {
-    return [to = out + start_of(part), inner = index.lines.inner](
-               std::int64_t i, std::int64_t c, T value) { to[(i * inner) + c] += value; };
-  }
-
-  void add(Part part) const { for_each_value(part, adder(part)); }
-
-  /// Calls `also(row, column, value)` for each value, and returns whether an element gets a crowd.
-  template <class Also>
-  [[nodiscard]] bool finds_crowd(Part part, const Also also) const {
-    enum class Count : std::uint8_t {};  // A store of a plain byte might change any variable.
-    const std::int64_t width = part.width;
-    const Scratch<Count> counts(part.slabs * size * width);
-    Count* const count = counts.data();
-    if (base == out && is_sparse(index, size)) {
-      for_each_value(part, [=](std::int64_t i, std::int64_t c, T) { count[(i * width) + c] = {}; });
-    } else {
-      std::fill_n(count, part.slabs * size * width, Count{});
-    }
-    int seen = 0;
-    for_each_value(part, [&seen, count, width, also](std::int64_t i, std::int64_t c, T value) {
-      const int next = static_cast<int>(count[(i * width) + c]) + 1;
-      also(i, c, value);
-      count[(i * width) + c] = static_cast<Count>(next);
-      seen |= next;
-    });
-    return seen >= crowd;
-  }
-
-  /// Adds in whichever way turns out to be right. If there is a base to start from again, it hopes
-  /// for the plain one.
-  void add_and_count(Part part) const {
-    if (base == out) {
-      finds_crowd(part, [](auto...) {}) ? add_by_totals(part) : add(part);
-      return;
-    }
-    if (!finds_crowd(part, adder(part))) return;
-    copy_base(part);
-    add_by_totals(part);
-  }
-
-  void add_by_totals(Part part) const {
+  void add(Part part) const {
     using Int = std::int64_t;
     const Int inner = index.lines.inner;
     const Int width = part.width;
-    const Scratch<Total<T>> room(part.slabs * size * width);
-    Total<T>* const totals = room.data();
+    const Scratch<WideTotal<T>> room(part.slabs * size * width);
+    WideTotal<T>* const totals = room.data();
     T* const to = out + start_of(part);
     const auto for_each_place = [&](auto visit) {
       if (is_sparse(index, size))
@@ -183,40 +127,16 @@ struct Problem {
         for (Int c = 0; c < run; ++c) visit((i * inner) + c, (i * width) + c);
       }
     };
-    for_each_place([=](Int at, Int own) { totals[own] = Total<T>::of(to[at]); });
+    for_each_place([=](Int at, Int own) { totals[own] = WideTotal<T>::of(to[at]); });
     for_each_value(part, [=](Int i, Int c, T value) { totals[(i * width) + c] += value; });
     for_each_place([=](Int at, Int own) { to[at] = totals[own].value(); });
   }
 };
 
-/// Whether some position is named by a crowd, if that is known without looking at every line.
-std::optional<bool> is_crowded(const Index& index, std::int64_t size) {
-  const Lines& lines = index.lines;
-  if (lines.length < crowd) return false;
-  if (lines.length > size * crowd / 2) return true;  // It is likely, and totals are always right.
-  if ((lines.outer > 1 && index.between_outer != 0) || (lines.inner > 1 && index.step != 0))
-    return std::nullopt;
-  const Scratch<std::uint8_t> counts(size);
-  for (std::int64_t i = 0; i < lines.length; ++i) counts[*index.row(0, i)] = 0;
-  for (std::int64_t i = 0; i < lines.length; ++i) {
-    if (++counts[*index.row(0, i)] == crowd) return true;
-  }
-  return false;
-}
-
 template <class T>
 void scatter_parts(const Problem<T>& p, Collision collision) {
   const Lines& lines = p.index.lines;
-  const std::optional<bool> crowded = collision == Collision::sum && std::is_floating_point_v<T>
-                                          ? is_crowded(p.index, p.size)
-                                          : false;
-  // Only a sum that is known to be plain may depend on the thread count for its parts.
-  const std::int64_t widest =
-      crowded == false
-          ? std::max<std::int64_t>(
-                128,
-                round_up(ceil_div(lines.inner, ceil_div(available_threads(), lines.outer)), 16))
-          : 128;
+  constexpr std::int64_t widest = 128;
   const std::int64_t bands = ceil_div(lines.inner, widest);
   const std::int64_t width = std::min(lines.inner, widest);
   const std::int64_t slabs =
@@ -230,13 +150,7 @@ void scatter_parts(const Problem<T>& p, Collision collision) {
                    const Part part = {outer, std::min(slabs, lines.outer - outer), first,
                                       std::min(widest, lines.inner - first)};
                    p.copy_base(part);
-                   if (crowded == false) {
-                     collision == Collision::sum ? p.add(part) : p.put(part);
-                   } else if (crowded == true) {
-                     p.add_by_totals(part);
-                   } else {
-                     p.add_and_count(part);
-                   }
+                   collision == Collision::sum ? p.add(part) : p.put(part);
                  }
                });
 }

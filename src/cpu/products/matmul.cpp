@@ -1,6 +1,7 @@
 #include "cpu/moves/nest.hpp"
 #include "cpu/moves/patch.hpp"
 #include "cpu/products/gemm.hpp"
+#include "cpu/products/mending.hpp"
 #include "cpu/products/thin_product.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/memory.hpp"
@@ -113,6 +114,7 @@ void CpuBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, co
       });
     });
   });
+  if (take_overflow()) mend_overflow(a, b, bias, out, std::bind_front(&CpuBackend::matmul, this));
 }
 
 }  // namespace spool::cpu

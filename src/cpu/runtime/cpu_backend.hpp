@@ -51,7 +51,7 @@ class CpuBackend final : public Backend {
   void add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) override;
   // matmul.cpp
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
-  // absorbing.cpp
+  // mending.cpp
   void absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) override;
   // conv.cpp
   [[nodiscard]] Dims filter_order() const override;
@@ -63,10 +63,6 @@ class CpuBackend final : public Backend {
                             const Tensor& weight) override;
   void conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
                       const Tensor& dy, const Tensor& dx, const Tensor& dweight) override;
-  [[nodiscard]] bool prefers_conv3d(const Convolution& conv, const Shape& weight,
-                                    const Shape& y) const override;
-  void conv3d(const Convolution& conv, Depthwards depthwards, const Tensor& x, const Tensor& weight,
-              const Tensor& bias, const Tensor& y) override;
   // pool.cpp
   void max_pool(const Window& window, const Tensor& x, const Tensor& y,
                 const Tensor& taps) override;
@@ -92,7 +88,8 @@ class CpuBackend final : public Backend {
   void softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines, bool logarithm,
                         const Tensor& dx) override;
   void cross_entropy(const Tensor& logits, const Tensor& labels,
-                     std::optional<std::int64_t> ignored, const Tensor& losses) override;
+                     std::optional<std::int64_t> ignored, double unit,
+                     const Tensor& losses) override;
   void cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
                               std::optional<std::int64_t> ignored, const Tensor& dlogits) override;
   // attention.cpp

@@ -1,6 +1,7 @@
 #include "cpu/runtime/parallel.hpp"
 
 #include <atomic>
+#include <cfenv>
 #include <exception>
 #include <utility>
 
@@ -24,6 +25,7 @@ struct Job {
       const cpu::OneThread alone;
       job.run(job.body, cpu::part_begin(job.count, job.parts, part),
               cpu::part_begin(job.count, job.parts, part + 1));
+      if (cpu::take_overflow()) job.has_overflowed = true;
     } catch (...) {
       if (!job.has_failed.exchange(true)) job.failure = std::current_exception();
     }
@@ -35,6 +37,7 @@ struct Job {
   const void* body;
   const detail::Origin* origin = &detail::Call::innermost();
   std::atomic<bool> has_failed = false;
+  std::atomic<bool> has_overflowed = false;
   std::exception_ptr failure = nullptr;
 };
 
@@ -61,6 +64,12 @@ cpu::OneThread::OneThread() : outer_(std::exchange(is_alone, true)) {}
 
 cpu::OneThread::~OneThread() { is_alone = outer_; }
 
+bool cpu::take_overflow() {
+  if (std::fetestexcept(FE_OVERFLOW) == 0) return false;
+  std::feclearexcept(FE_OVERFLOW);
+  return true;
+}
+
 void cpu::run_in_parallel(std::int64_t count, std::int64_t parts,
                           void (*run)(const void*, std::int64_t, std::int64_t), const void* body) {
   if (parts == 1) {
@@ -69,6 +78,7 @@ void cpu::run_in_parallel(std::int64_t count, std::int64_t parts,
   }
   Job job = {count, parts, run, body};
   run_on_pool(parts, Job::run_part, &job);
+  if (job.has_overflowed) std::feraiseexcept(FE_OVERFLOW);
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

@@ -36,6 +36,10 @@ class OneThread {
   bool outer_;
 };
 
+/// Whether arithmetic has overflowed since the last call, on this thread or in the parts that it
+/// gave to others. The processor keeps that flag, so no result need be searched.
+bool take_overflow();
+
 void run_in_parallel(std::int64_t count, std::int64_t parts,
                      void (*run)(const void*, std::int64_t, std::int64_t), const void* body);
 

@@ -13,7 +13,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/products/absorbing.hpp"
+#include "cpu/products/mending.hpp"
 #include "cpu/windows/depthwise.hpp"
 #include "cpu/windows/direct_conv.hpp"
 #include "cpu/winograd/winograd.hpp"
@@ -86,33 +86,6 @@ bool is_depthwise(const Convolution& conv, const Tensor& w) {
 /// Images as volumes of one slice.
 Tensor as_volumes(const Tensor& t) {
   return view_of(t, with_inserted(t.shape(), 2, 1), with_inserted(t.strides(), 2, 0));
-}
-
-/// Some slices of one sample of `volumes`, as a batch of images.
-Tensor slices_of(const Tensor& volumes, std::int64_t sample, std::int64_t first, std::int64_t count,
-                 std::int64_t step) {
-  const Shape& s = volumes.strides();
-  return view_of(volumes, with_size(without(volumes.shape(), 2), 0, count),
-                 {step * s[2], s[1], s[3], s[4]}, (sample * s[0]) + (first * s[2]));
-}
-
-/// Slices that have the same taps along the depth are one batch of images.
-template <class T>
-void depthwise_volumes(const VolumeSlides& slides, const Tensor& x, const Tensor& w, const T* bias,
-                       const Tensor& y) {
-  const Slide& deep = slides[0];
-  for (const auto [outputs, taps] : deep.stretches(y.shape()[2])) {
-    const bool reads = taps.size() > 0;
-    for (std::int64_t sample = 0; sample < y.shape()[0]; ++sample) {
-      depthwise::convolve<T>(
-          Images<T>(slices_of(x, sample, reads ? deep.at(outputs.begin, taps.begin) : 0,
-                              outputs.size(), reads ? deep.stride : 0)),
-          {slides[1], slides[2]}, address<T>(w) + (reads ? taps.begin * w.strides()[2] : 0),
-          {w.strides()[3], w.strides()[4]}, bias,
-          Images<T>(slices_of(y, sample, outputs.begin, outputs.size(), 1)),
-          {taps.size(), deep.step * x.strides()[2], w.strides()[2]});
-    }
-  }
 }
 
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
@@ -271,28 +244,8 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
     convolve_directly<T>({Slide{1, 0, 1, 1, 1}, slides[0], slides[1]}, conv.groups, as_volumes(x),
                          as_volumes(w), address_or_null<T>(shift), as_volumes(out));
   });
-}
-
-bool CpuBackend::prefers_conv3d(const Convolution& conv, const Shape& weight,
-                                const Shape& y) const {
-  return !suits_winograd(conv, weight[1] * weight[2], y);
-}
-
-void CpuBackend::conv3d(const Convolution& conv, Depthwards depthwards, const Tensor& x,
-                        const Tensor& weight, const Tensor& bias, const Tensor& y) {
-  produce(y, [&]<class T>(T, const Tensor& out) {
-    const Slides planar = slides_of(conv, x);
-    const VolumeSlides slides = {Slide{x.shape()[2], -depthwards.padding, depthwards.stride,
-                                       depthwards.dilation, weight.shape()[2]},
-                                 planar[0], planar[1]};
-    const Tensor shift = widened(bias, row_major(1));
-    if (!is_depthwise(conv, weight)) {
-      convolve_directly<T>(slides, conv.groups, x, widened(weight), address_or_null<T>(shift), out);
-      return;
-    }
-    depthwise_volumes<T>(slides, as_images(x), widened(weight, {2, 3, 4, 1, 0}),
-                         address_or_null<T>(shift), out);
-  });
+  if (take_overflow())
+    mend_overflow(x, weight, bias, y, std::bind_front(&CpuBackend::conv, this, conv));
 }
 
 void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
@@ -312,6 +265,8 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
     }
     transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
   });
+  if (take_overflow())
+    mend_overflow(y, weight, bias, x, std::bind_front(&CpuBackend::conv_transpose, this, conv));
 }
 
 void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
@@ -329,6 +284,11 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
     }
     direct_weight_gradient<T>(conv, x, y, w);
   });
+  if (!take_overflow()) return;
+  mend_overflow(x, y, {}, weight,
+                [&](const Tensor& a, const Tensor& b, const Tensor&, const Tensor& out) {
+                  conv_weight_gradient(conv, a, b, out);
+                });
 }
 
 void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
@@ -337,6 +297,7 @@ void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const 
     Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
     return;
   }
+  bool is_done = false;
   produce(dx, [&]<class T>(T, const Tensor& out) {
     const Tensor w = widened(weight);
     const Tensor wide =
@@ -344,10 +305,10 @@ void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const 
     const bool alarm = winograd::Passes<T>::both_gradients(
         Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
         conv.dilation, Images<T>(out), address<T>(wide));
-    if (alarm && !is_sound<T>(out, {dy})) transpose_by_phases<T>(conv, dy, w, nullptr, out);
-    if (alarm && !is_sound<T>(wide, {x, dy})) direct_weight_gradient<T>(conv, x, dy, wide);
+    is_done = !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
     if (dweight.dtype() != dtype_of<T>) copy(wide, dweight);
   });
+  if (!is_done) Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
 }
 
 }  // namespace spool::cpu

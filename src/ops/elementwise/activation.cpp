@@ -115,8 +115,9 @@ Dims softmax_order(const Tensor& input, std::int64_t dim) {
 Tensor softmax_gradient(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
   if (is_followed(g) || is_followed(y)) {
     g = in_arithmetic_type(g);
-    return logarithm ? g - (exp(in_arithmetic_type(y)) * sum(g, dim, {.keepdim = true}))
-                     : y * (g - sum(y * g, dim, {.keepdim = true}));
+    const Tensor wide = in_arithmetic_type(y);
+    return logarithm ? g - chain(sum(g, dim, {.keepdim = true}), exp(wide))
+                     : chain(g - sum(chain(g, wide), dim, {.keepdim = true}), wide);
   }
   const Dims order = memory_order(y);
   g = packed(g, order, y.dtype());

@@ -71,6 +71,17 @@ Tensor usual_power(const Tensor& x, double exponent) {
 /// `a` as an rvalue, so that `a += b` reuses its buffer, with the line that `b` carries.
 Operand expiring(Tensor& a, const Operand& b) { return {std::move(a), b.where}; }
 
+/// Refuses to move a parameter of 16 bits by a `share` of the way to another value, if such an
+/// average would stall more than a few percent short of it.
+void require_steps_held(const ElementwiseOp& op, const char* name, double share) {
+  const double least = op.dtype() == DType::float16 ? 0.011 : 0.09;
+  if (share == 0 || !(std::abs(share) < least)) return;
+  op.fail<DTypeError>(
+      fmt::format("{} is a {} parameter, which would round steps of {:g} away", name, op.dtype(),
+                  share),
+      "keep a running average in float32; if this is a single mix, detach() the parameter");
+}
+
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
@@ -199,6 +210,11 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value
 
 Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
   const ElementwiseOp op("lerp", {"input", input}, {"end", end}, {"weight", weight});
+  if (weight.tensor == nullptr && element_size(op.dtype()) == 2) {
+    const auto share = weight.number.to<double>();
+    if (input.parameter != nullptr) require_steps_held(op, "input", share);
+    if (end.parameter != nullptr) require_steps_held(op, "end", 1 - share);
+  }
   Tensor out = op.apply_keeping_operands(formula::Lerp());
   return op.record(
       out,

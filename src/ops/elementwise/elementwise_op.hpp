@@ -43,8 +43,8 @@ class ElementwiseOp : public Op {
   DType dtype_ = DType::boolean;
 };
 
-/// `g * derivative`, except that it is exactly 0 wherever `g` is, even if the derivative is
-/// infinite or NaN. Its own derivatives are those of a plain product.
+/// `g * derivative`, except that it is exactly 0 wherever either is, even if the other is infinite
+/// or NaN. So it is in its own derivatives.
 Tensor chain(const Operand& g, const Operand& derivative);
 /// The same for the derivatives `a * b` and `a / b`, which themselves need not be in range.
 Tensor chain_product(const Operand& g, const Operand& a, const Operand& b);

@@ -29,12 +29,14 @@ Tensor rest(const char* name, const Operand& input, const Operand& other,
   const ElementwiseOp op(name, {"input", input}, {"other", other});
   Tensor out = divided(op, other, formula);
   return op.record(out, rule([](Tensor g) { return g; }),
-                   rule({input, other, out},
-                        [](const Tensor& g, const Operand& a, const Tensor& b, const Tensor& left) {
-                          // Apart, since their difference may overflow.
-                          return chain(
-                              g, round((like(g, left) / b) - (like(g, a) / like(g, b))).detach());
-                        }));
+                   rule({input, other, out}, [](const Tensor& g, const Operand& a, const Tensor& b,
+                                                const Tensor& left) {
+                     // Apart, since their difference may overflow. So may the quotient.
+                     const Tensor top = like(g, a).detach();
+                     const Tensor bottom = like(g, b).detach();
+                     const Tensor slope = round((like(g, left).detach() / bottom) - (top / bottom));
+                     return where(isinf(slope), chain_quotient(g, -top, bottom), chain(g, slope));
+                   }));
 }
 
 }  // namespace

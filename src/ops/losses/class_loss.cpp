@@ -36,15 +36,33 @@ Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tenso
   return out;
 }
 
-/// The cross-entropy of each position, widened, from one kernel. It trusts its labels.
-Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored) {
+/// The cross-entropy of each position, widened and times `unit`, from one kernel. It trusts its
+/// labels.
+Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored, double unit) {
   const Op op("cross_entropy", Location::unknown(), {{"input", logits}, {"target", labels}});
   Tensor out = op.allocate(labels.shape(), arithmetic_type(logits.dtype()));
-  op.backend().cross_entropy(logits, labels, ignored, out);
-  return op.record(out, rule({logits, labels},
-                             [ignored](const Tensor& g, const Tensor& x, const Tensor& labels) {
-                               return cross_entropy_gradient(g, x, labels, ignored);
-                             }));
+  op.backend().cross_entropy(logits, labels, ignored, unit, out);
+  return op.record(out, rule({logits, labels}, [ignored, unit](const Tensor& g, const Tensor& x,
+                                                               const Tensor& labels) {
+                     return cross_entropy_gradient(unit == 1 ? g : g * unit, x, labels, ignored);
+                   }));
+}
+
+/// Minus the logarithms of the softmax, in a `unit` of 1 or 1/2. Halves always fit.
+Tensor surprises(const Tensor& logits, double unit) {
+  const Tensor x = in_arithmetic_type(logits);
+  const Tensor whole = -log_softmax(x, 1);
+  if (unit == 1) return whole;
+  return where(isinf(whole), (amax(x, 1, {.keepdim = true}) * unit) - (x * unit), whole * unit);
+}
+
+/// `loss(1)`, or twice `loss(1/2)` if some position's own loss may not fit.
+template <class Loss>
+Tensor in_range(const LossOp& op, const Tensor& logits, const Loss& loss) {
+  if (can_look_at(logits)) {
+    if (const Tensor plain = loss(1.0); !is_known_odd(plain)) return op.narrowed(plain);
+  }
+  return op.narrowed(2 * loss(0.5));
 }
 
 void require_classes(const Op& op, const Tensor& input, const char* fix = "") {
@@ -116,16 +134,18 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
 
   const bool is_soft = truth.shares.defined();
   const Tensor x = shown_logits(input, truth, smoothing > 0);
-  const Tensor surprise = is_soft || smoothing > 0 ? -log_softmax(op.widened(x), 1) : Tensor();
-  Tensor losses = is_soft ? truth.total(truth.shares, surprise)
-                          : truth.weighed(entropies(x, target, options.ignore_index));
-  if (smoothing > 0) {
-    const Tensor kept = truth.kept.defined() ? op.widened(truth.kept).unsqueeze(1)
-                                             : ones({}, {surprise.dtype(), op.device()});
-    losses = ((1 - smoothing) * losses) +
-             truth.total(kept * (smoothing / static_cast<double>(input.size(1))), surprise);
-  }
-  return op.reduced(std::move(losses), truth.counted);
+  return in_range(op, x, [&](double unit) {
+    const Tensor surprise = is_soft || smoothing > 0 ? surprises(x, unit) : Tensor();
+    Tensor losses = is_soft ? truth.total(truth.shares, surprise)
+                            : truth.weighed(entropies(x, target, options.ignore_index, unit));
+    if (smoothing > 0) {
+      const Tensor kept = truth.kept.defined() ? op.widened(truth.kept).unsqueeze(1)
+                                               : ones({}, {surprise.dtype(), op.device()});
+      losses = ((1 - smoothing) * losses) +
+               truth.total(kept * (smoothing / static_cast<double>(input.size(1))), surprise);
+    }
+    return op.combined(std::move(losses), truth.counted);
+  });
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllOptions& options,
@@ -160,13 +180,16 @@ Tensor focal_loss(const Tensor& input, const Tensor& target, const FocalOptions&
   const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
 
   const Tensor x = shown_logits(input, truth);
-  const auto focused = [&](const Tensor& surprise) {
-    return surprise * focusing(-expm1(-surprise), options.gamma);
-  };
-  return op.reduced(truth.shares.defined()
-                        ? truth.total(truth.shares, focused(-log_softmax(op.widened(x), 1)))
-                        : truth.weighed(focused(entropies(x, target, options.ignore_index))),
-                    truth.counted);
+  return in_range(op, x, [&](double unit) {
+    const auto focused = [&](const Tensor& surprise) {
+      return surprise * focusing(-expm1(surprise / -unit), options.gamma);
+    };
+    return op.combined(
+        truth.shares.defined()
+            ? truth.total(truth.shares, focused(surprises(x, unit)))
+            : truth.weighed(focused(entropies(x, target, options.ignore_index, unit))),
+        truth.counted);
+  });
 }
 
 Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& options,

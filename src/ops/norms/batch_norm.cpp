@@ -2,6 +2,7 @@
 
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
+#include "ops/fused.hpp"
 #include "ops/norms/channel_norm_op.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/activation.hpp"
@@ -33,23 +34,13 @@ Tensor output_again(const Tensor& x, const BatchNorm& norm) {
   return y;
 }
 
-/// The training rule in public ops, for when it is itself being recorded.
-void differentiable_gradients(Step& step, const Tensor& input, const BatchNorm& norm) {
-  const Tensor& weight = norm.weight;
-  const Tensor x = input.to(arithmetic_type(input.dtype()));
-  const Dims others = without(row_major(x.shape().size()), 1);
-  const auto average = [&](const Tensor& t) { return mean(t, others, {.keepdim = true}); };
-  const Standardized standardized(x, others, true, norm.eps);
-  const Tensor& normal = standardized.values;
-  Tensor g = step.gradient.to(x.dtype());
-  if (norm.rectifies) g = where(output_again(x, norm) <= 0, 0, g);
-  if (step.wants(input_arg)) {
-    const Tensor dx = (g - average(g) - (normal * average(g * normal))) *
-                      standardized.inverse_deviation * standardized.unit;
-    step.give(input_arg, weight.defined() ? dx * per_channel(weight, x) : dx);
-  }
-  if (step.wants(weight_arg)) step.give(weight_arg, sum(g * normal, others));
-  if (step.wants(bias_arg)) step.give(bias_arg, sum(g, others));
+/// From the input, the weight and the bias.
+Tensor composed_batch_norm(const Tensors& inputs, double eps) {
+  const Tensor x = in_arithmetic_type(inputs[input_arg]);
+  Tensor y = Standardized(x, without(row_major(x.shape().size()), 1), true, eps).values;
+  if (inputs[weight_arg].defined()) y *= per_channel(inputs[weight_arg], x);
+  if (inputs[bias_arg].defined()) y += per_channel(inputs[bias_arg], x);
+  return y.to(inputs[input_arg].dtype());
 }
 
 void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
@@ -69,7 +60,7 @@ void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
   if (step.wants(bias_arg)) step.give(bias_arg, std::move(dbias));
 }
 
-Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
+Tensor by_batch(const ChannelNormOp& gate, const Op& op, const Tensor& input, const BatchNorm& norm,
                 const Parameter* running_mean, const Parameter* running_var) {
   const Shape channels = input.shape()[1];
   BatchStatistics statistics = room_for_statistics(input);
@@ -79,20 +70,23 @@ Tensor by_batch(const Op& op, const Tensor& input, const BatchNorm& norm,
   }
   Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
   op.backend().batch_norm(input, norm, &statistics, out);
-  const Tensor bias = norm.rectifies ? norm.bias : Tensor();  // Only ReLU's slope depends on it.
+  if (norm.running_mean.defined()) gate.require_held(statistics.running_var);
   Tensor result = op.record_jointly(
       out,
-      {input, norm.weight, bias, statistics.mean, statistics.remainder,
+      {input, norm.weight, norm.bias, statistics.mean, statistics.remainder,
        statistics.inverse_deviation, statistics.unit},
       [eps = norm.eps, rectifies = norm.rectifies](Step& step) {
         const Tensor& x = step.saved[0];
         const BatchNorm used = {step.saved[1], step.saved[2], {}, {}, 0, eps, rectifies};
-        if (is_followed(step.gradient) || is_followed(x) || is_followed(used.weight)) {
-          differentiable_gradients(step, x, used);
-        } else {
-          fused_gradients(step, x, used,
-                          {step.saved[3], step.saved[4], step.saved[5], step.saved[6], {}, {}});
-        }
+        const BatchStatistics kept = {
+            step.saved[3], step.saved[4], step.saved[5], step.saved[6], {}, {}};
+        if (!needs_composed(step, 3, {step.gradient}) && !is_known_odd(kept.inverse_deviation))
+          return fused_gradients(step, x, used, kept);
+        const Tensor g =
+            rectifies ? where(output_again(x, used) <= 0, 0, step.gradient) : step.gradient;
+        give_through(step, 3, {g}, [eps](const Tensors& inputs) {
+          return Tensors{composed_batch_norm(inputs, eps)};
+        });
       });
   if (norm.running_mean.defined()) {
     Journal::assign(*running_mean, statistics.running_mean);
@@ -109,8 +103,14 @@ Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm&
   }
   Tensor scale = rsqrt(in_arithmetic_type(norm.running_var) + norm.eps);
   if (norm.weight.defined()) scale *= norm.weight;
-  Tensor out = (in_arithmetic_type(input) - per_channel(norm.running_mean, input)) *
-               per_channel(scale, input);
+  Tensor x = in_arithmetic_type(input);
+  Tensor centre = norm.running_mean;
+  if (!is_known_within(centre, -0x1p100, 0x1p100)) {  // By halves, their difference fits.
+    x /= 2;
+    centre = in_arithmetic_type(centre) / 2;
+    scale *= 2;
+  }
+  Tensor out = (std::move(x) - per_channel(centre, input)) * per_channel(scale, input);
   if (norm.bias.defined()) out += per_channel(norm.bias, input);
   out = out.to(input.dtype());
   return norm.rectifies ? relu(std::move(out)) : out;
@@ -135,14 +135,15 @@ Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mea
                     input.numel() / channels),
         "use a larger batch or larger images, or drop a last batch of one");
   }
-  if (!rectifies) return by_batch(op, input, norm, running_mean.parameter, running_var.parameter);
+  if (!rectifies)
+    return by_batch(op, op, input, norm, running_mean.parameter, running_var.parameter);
   const Op both("batch_norm_relu", Location::unknown(),
                 {{"input", input},
                  optional_arg("weight", weight),
                  optional_arg("bias", bias),
                  optional_arg("running_mean", norm.running_mean),
                  optional_arg("running_var", norm.running_var)});
-  return by_batch(both, input, norm, running_mean.parameter, running_var.parameter);
+  return by_batch(op, both, input, norm, running_mean.parameter, running_var.parameter);
 }
 
 Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/reductions/range.hpp"
+
 namespace spool::detail {
 
 ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& input,
@@ -51,6 +53,13 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
     fail<DTypeError>("running statistics of 16 bits would round their small steps away",
                      "keep running_mean and running_var float32, whatever the input is");
   }
+}
+
+void ChannelNormOp::require_held(const Tensor& next_var) const {
+  if (!is_known_odd(next_var) || !is_known_finite(norm.running_var)) return;
+  fail<ValueError>(fmt::format("a channel's variance is beyond {}, so running_var cannot hold it",
+                               next_var.dtype()),
+                   "look for no-data values or too high a learning rate, or scale the input down");
 }
 
 }  // namespace spool::detail

@@ -12,6 +12,10 @@ class ChannelNormOp : public Op {
                 const TensorArg& running_mean, const TensorArg& running_var, const Tensor& weight,
                 const Tensor& bias, const BatchNormOptions& options);
 
+  /// Refuses a next running variance that a finite batch has taken out of range. A GPU is not
+  /// waited for: there it is NaN, and so is every result that is evaluated with it.
+  void require_held(const Tensor& next_var) const;
+
   BatchNorm norm;
 };
 

@@ -26,9 +26,11 @@ Tensor composed_norm(const GroupNorm& norm, const Tensors& inputs) {
 }
 
 void give_gradients(Step& step, GroupNorm norm) {
-  if (give_if_recorded(step, 3, {step.gradient},
-                       [&](const Tensors& inputs) { return Tensors{composed_norm(norm, inputs)}; }))
+  if (needs_composed(step, 3, {step.gradient}) || is_known_odd(step.saved[3])) {
+    give_through(step, 3, {step.gradient},
+                 [&](const Tensors& inputs) { return Tensors{composed_norm(norm, inputs)}; });
     return;
+  }
   const Tensor& x = step.saved[0];
   norm.weight = step.saved[1];
   Tensor dx = allocate_like(x, x.dtype());
@@ -105,9 +107,8 @@ Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
 /// The number of values that one channel of one sample has.
 std::int64_t spatial_size(const Tensor& input) { return lines_along(input.shape(), 1).inner; }
 
-/// Moves the running statistics towards the mean of the samples' own, in the channels where both
-/// stay finite.
-void update_running(const Tensor& input, const Parameter& running_mean,
+/// Moves the running statistics towards the mean of the samples' own, as `RunningStatistics` does.
+void update_running(const ChannelNormOp& op, const Tensor& input, const Parameter& running_mean,
                     const Parameter& running_var, double momentum) {
   const Tensor x = in_arithmetic_type(input.detach()).flatten(2);
   const auto moved = [&](const Parameter& running, const Tensor& each) {
@@ -115,9 +116,11 @@ void update_running(const Tensor& input, const Parameter& running_mean,
   };
   const Tensor next_mean = moved(running_mean, mean(x, 2));
   const Tensor next_var = moved(running_var, var(x, 2));
-  const Tensor sound = isfinite(next_mean) && isfinite(next_var);
+  const Tensor sound = isfinite(next_mean);
+  const Tensor held = where(isfinite(next_var), next_var, NAN);
   const Tensor kept_mean = conformed(where(sound, next_mean, running_mean.detach()), next_mean);
-  const Tensor kept_var = conformed(where(sound, next_var, running_var.detach()), next_var);
+  const Tensor kept_var = conformed(where(sound, held, running_var.detach()), next_var);
+  op.require_held(kept_var);
   running_mean.assign(kept_mean);
   running_var.assign(kept_var);
 }
@@ -177,8 +180,8 @@ Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
   Tensor out =
       normalized("instance_norm", input, {input.size(0), input.size(1), spatial_size(input)},
                  {input.size(1), true, options.eps, weight, bias});
-  if (op.norm.running_mean.defined() && input.numel() > 0)
-    update_running(input, *running_mean.parameter, *running_var.parameter, options.momentum);
+  if (op.norm.running_mean.defined() && input.numel() > 0 && options.momentum > 0)
+    update_running(op, input, *running_mean.parameter, *running_var.parameter, options.momentum);
   return out;
 }
 

@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/elementwise/absorbing.hpp"
+#include "ops/elementwise/elementwise_op.hpp"
 #include "ops/fused.hpp"
+#include "ops/products/absorbing.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/random.hpp"
@@ -92,8 +93,8 @@ Tensor weights_of(const Attention& a, const Shape& shape) {
   if (out.numel() > 0) op.backend().attention_weights(expanded(a, shape), out);
   return op.record_jointly(out, {a.query, a.key, out}, [scale = a.scale](Step& step) {
     const Tensor& weights = step.saved[2];
-    const Tensor mean = sum(absorbing_multiply(step.gradient, weights), -1, {.keepdim = true});
-    const Tensor dscores = absorbing_multiply(std::move(step.gradient) - mean, weights);
+    const Tensor mean = sum(chain(step.gradient, weights), -1, {.keepdim = true});
+    const Tensor dscores = chain(std::move(step.gradient) - mean, weights);
     if (step.wants(0)) step.give(0, absorbing_matmul(dscores, step.saved[1]) * scale);
     if (step.wants(1))
       step.give(1, absorbing_matmul(dscores.transpose(-1, -2), step.saved[0]) * scale);
@@ -124,11 +125,8 @@ Tensor fused(const Attention& a, const Shape& shape) {
         const auto formula = [&](const Tensors& x) {
           return Tensors{absorbing_matmul(weights_of(with(x), shape), x[2])};
         };
-        if (step.wants(3)) {  // A learned mask.
-          give_through(step, 4, {step.gradient}, formula);
-          return;
-        }
-        if (give_if_recorded(step, 4, {step.gradient}, formula)) return;
+        if (step.wants(3) || needs_composed(step, 4, {step.gradient}))  // Or the mask is learned.
+          return give_through(step, 4, {step.gradient}, formula);
         const Attention saved = expanded(with(step.saved), shape);
         const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
         AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};

@@ -1,7 +1,7 @@
 #include "spool/ops/linalg.hpp"
 
-#include "ops/elementwise/absorbing.hpp"
 #include "ops/op.hpp"
+#include "ops/products/absorbing.hpp"
 #include "spool/ops/reduction.hpp"
 
 namespace spool {
@@ -37,6 +37,24 @@ Tensor with_rows_of(const Tensor& model, const Tensor& matrix) {
   return matrix.reshape(shape);
 }
 
+/// An output that is masked later has a gradient of 0, and then counts for nothing, NaN or not. So
+/// the gradients of every product are absorbing.
+Tensor matrix_product(const Op& op, const Tensor& a, const Tensor& b, bool absorbs) {
+  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
+  const Tensor left = broadcast_batch(a, batch);
+  const Tensor right = broadcast_batch(b, batch);
+  Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
+  absorbs ? op.backend().absorbing_matmul(left, right, out)
+          : op.backend().matmul(left, right, {}, out);
+  return op.record(
+      out,
+      rule({b}, [](const Tensor& g,
+                   const Tensor& b) { return absorbing_matmul(g, b.transpose(-1, -2)); }),
+      rule({a}, [](const Tensor& g, const Tensor& a) {
+        return absorbing_matmul(a.transpose(-1, -2), g);
+      }));
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
@@ -54,31 +72,14 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
   if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
   if (b.dim() == 2 && a.dim() != 2) return with_rows_of(a, matmul(as_matrix(a), b));
   if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
-  const std::optional<Shape> batch = broadcast_shapes(batch_of(a), batch_of(b));
-  if (!batch)
+  if (!broadcast_shapes(batch_of(a), batch_of(b)))
     op.fail<ShapeError>(
         fmt::format("batch shapes {} and {} do not broadcast", batch_of(a), batch_of(b)));
-
-  Tensor out = op.allocate(matrices(*batch, a.shape()[-2], b.shape()[-1]), a.dtype());
-  op.backend().matmul(broadcast_batch(a, *batch), broadcast_batch(b, *batch), {}, out);
-  return op.record(
-      out,
-      rule({b}, [](const Tensor& g, const Tensor& b) { return matmul(g, b.transpose(-1, -2)); }),
-      rule({a}, [](const Tensor& g, const Tensor& a) { return matmul(a.transpose(-1, -2), g); }));
+  return matrix_product(op, a, b, false);
 }
 
 Tensor detail::absorbing_matmul(const Tensor& a, const Tensor& b) {
-  const Op op("matmul", Location::unknown(), {{"a", a}, {"b", b}});
-  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
-  Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
-  op.backend().absorbing_matmul(broadcast_batch(a, batch), broadcast_batch(b, batch), out);
-  return op.record(
-      out,
-      rule({b}, [](const Tensor& g,
-                   const Tensor& b) { return absorbing_matmul(g, b.transpose(-1, -2)); }),
-      rule({a}, [](const Tensor& g, const Tensor& a) {
-        return absorbing_matmul(a.transpose(-1, -2), g);
-      }));
+  return matrix_product(Op("matmul", Location::unknown(), {{"a", a}, {"b", b}}), a, b, true);
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Location where) {
@@ -98,8 +99,7 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Loc
   Tensor out = op.allocate({input.shape()[0], weight.shape()[0]}, input.dtype());
   op.backend().matmul(input, weight.detach().transpose(0, 1), bias, out);
   return op.record(
-      out, rule({weight}, [](const Tensor& g, const Tensor& w) { return matmul(g, w); }),
-      // A row that is masked later has a gradient of 0, and then counts for nothing, NaN or not.
+      out, rule({weight}, [](const Tensor& g, const Tensor& w) { return absorbing_matmul(g, w); }),
       rule({input},
            [](const Tensor& g, const Tensor& x) { return absorbing_matmul(g.transpose(0, 1), x); }),
       rule([](const Tensor& g) { return sum(g, 0); }));

@@ -5,6 +5,7 @@
 
 #include "ops/fused.hpp"
 #include "ops/op.hpp"
+#include "ops/products/absorbing.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -60,7 +61,8 @@ void give_lstm_gradients(Step& step, const LstmHistory& history, const Tensor& o
   backend.lstm_gradient(history, weight, {doutputs, dhidden, dcell, dgates});
   if (step.wants(weight_arg)) {
     const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
-    step.give(weight_arg, matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
+    step.give(weight_arg,
+              absorbing_matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
   }
   if (step.wants(gates_arg)) step.give(gates_arg, dgates);
   if (step.wants(hidden_arg)) step.give(hidden_arg, dhidden);
@@ -87,19 +89,20 @@ Unrolled fused_lstm(const Tensors& x, bool reverse) {
 
   Tensor outputs = narrowed(history.hiddens, 0, history.after(0), length);
   Tensor last_cell = copy_of(state_at(history.cells, history.after(history.time(length - 1))));
-  op.record_jointly(
-      std::array{&outputs, &last_cell},
-      {x[0], x[1], x[2], x[3], history.gates, history.hiddens, history.cells},
-      [reverse](Step& step) {
-        const Tensor of_last_cell = step.later_gradient(1);
-        const auto composed = [reverse](const Tensors& inputs) {
-          const Unrolled result = composed_lstm(inputs, reverse);
-          return Tensors{result.outputs, result.cell};
-        };
-        if (give_if_recorded(step, argument_count, {step.gradient, of_last_cell}, composed)) return;
-        const std::span<const Saved> kept = step.saved.subspan(argument_count);
-        give_lstm_gradients(step, {kept[0], kept[1], kept[2], reverse}, of_last_cell);
-      });
+  op.record_jointly(std::array{&outputs, &last_cell},
+                    {x[0], x[1], x[2], x[3], history.gates, history.hiddens, history.cells},
+                    [reverse](Step& step) {
+                      const Tensor of_last_cell = step.later_gradient(1);
+                      const auto composed = [reverse](const Tensors& inputs) {
+                        const Unrolled result = composed_lstm(inputs, reverse);
+                        return Tensors{result.outputs, result.cell};
+                      };
+                      if (needs_composed(step, argument_count, {step.gradient, of_last_cell}))
+                        return give_through(step, argument_count, {step.gradient, of_last_cell},
+                                            composed);
+                      const std::span<const Saved> kept = step.saved.subspan(argument_count);
+                      give_lstm_gradients(step, {kept[0], kept[1], kept[2], reverse}, of_last_cell);
+                    });
   return {outputs, outputs.select(0, history.time(length - 1)), last_cell};
 }
 

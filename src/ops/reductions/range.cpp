@@ -118,7 +118,8 @@ Standardized::Standardized(const Tensor& x, const Dims& dims, bool is_centred, d
   const Tensor low = amin(x.detach(), dims, keep);
   Tensor size = maximum(high, -low);
   if (is_centred) size = where(high == low, 0, size);  // Only eps is left, which must not vanish.
-  unit = where(size == 0, 1, unit_for(maximum(size, std::sqrt(eps))));
+  unit = where(size == 0, 1,
+               unit_for(maximum(size, std::min(std::sqrt(eps), largest_finite(x.dtype())))));
   const Tensor scaled = is_centred ? centred(x * unit, dims) : x * unit;
   inverse_deviation = rsqrt(mean(square(scaled), dims, keep) + (unit * eps * unit));
   values = scaled * inverse_deviation;

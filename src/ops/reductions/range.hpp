@@ -13,6 +13,8 @@ inline bool can_look_at(const Tensor& t) { return t.device().type() != Device::T
 /// Whether all values are from `least` to `most`. It is false if they cannot be looked at.
 bool is_known_within(const Tensor& t, double least, double most);
 bool is_known_finite(const Tensor& t);
+/// Whether some value is not finite. It too is false if they cannot be looked at.
+inline bool is_known_odd(const Tensor& t) { return can_look_at(t) && !is_known_finite(t); }
 
 /// A constant: the `n` for which `x / 2^n` has a size from 1/2 to 1, or 0 if there is none.
 Tensor exponent_of(const Tensor& x);

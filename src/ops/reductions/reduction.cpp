@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/dtype.hpp"
-#include "ops/elementwise/absorbing.hpp"
 #include "ops/elementwise/elementwise_op.hpp"
 #include "ops/moves/slicing.hpp"
 #include "ops/reductions/range.hpp"
@@ -70,8 +69,8 @@ Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool
                                                const Tensor& g, const Tensor& x, const Tensor& y) {
                      const Tensor chosen = x == y.reshape(kept);
                      const Tensor wide = in_arithmetic_type(g.reshape(kept));
-                     return absorbing_multiply(
-                         wide, chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true}));
+                     return chain(wide,
+                                  chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true}));
                    }));
 }
 

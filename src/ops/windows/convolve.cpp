@@ -2,8 +2,7 @@
 // passes gives one of them from the other two, and is linear in both, so the gradients of every
 // pass are the other two passes. That makes every order of derivative a fast kernel.
 //
-// Kernels know two dims. One dim is an image of one row, and three are folded into two, unless
-// nothing is recorded and the backend has a forward pass for them.
+// Kernels know two dims. One dim is an image of one row, and three are folded into two.
 
 #include "ops/windows/convolve.hpp"
 
@@ -136,21 +135,6 @@ Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t dep
                    }));
 }
 
-/// A convolution of volumes in one kernel, if there is a quicker one and no gradient is needed.
-/// Otherwise it is undefined.
-Tensor unfolded(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                const Sliding& sliding, std::int64_t groups, const Dims& size) {
-  const Op op("conv3d", Location::unknown(),
-              {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
-  const Convolution conv = {sliding.planar(), groups};
-  const Shape shape = {input.size(0), weight.size(0), size[0], size[1], size[2]};
-  if (op.is_recorded() || !op.backend().prefers_conv3d(conv, weight.shape(), shape)) return {};
-  Tensor out = op.allocate(shape, input.dtype(), channels_last(5));
-  op.backend().conv3d(conv, {sliding.stride[0], sliding.padding[0], sliding.dilation[0]}, input,
-                      weight, bias, out);
-  return op.unrecorded(out);
-}
-
 /// Where each channel has a few filters of its own, a copy of it for each, which makes the
 /// convolution a depthwise one. Not in 16 bits, where the copies' gradients would be rounded before
 /// they are added.
@@ -183,7 +167,6 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
   };
   if (sliding.axes() == 1) return planes(input.unsqueeze(2), weight.unsqueeze(2), bias).squeeze(2);
   if (sliding.axes() == 2) return planes(input, weight, bias);
-  if (Tensor out = unfolded(input, weight, bias, sliding, groups, size); out.defined()) return out;
 
   // The slices that one output slice sees become its channels, within each group. A depthwise
   // convolution stays one: each tap has groups of its own, and their outputs are added, unless 16

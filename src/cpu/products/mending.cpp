@@ -1,10 +1,11 @@
-#include "cpu/products/absorbing.hpp"
+#include "cpu/products/mending.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
+#include "core/total.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 
 namespace spool::cpu {
@@ -69,6 +70,22 @@ bool is_finite(const Tensor& t) { return !cpu_backend().find_beyond({&t, 1}, HUG
 
 void make_absorbing(const Tensor& a, const Tensor& b, const Tensor& out, const Bilinear& multiply) {
   with_real(out.dtype(), [&]<class T>(T) { absorb<T>(a, b, out, multiply); });
+}
+
+void mend_overflow(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out,
+                   const Affine& multiply) {
+  if (out.dtype() == DType::float16 || is_finite(out)) return;  // Its products fit float32.
+  const double unit = factor_unit(out.dtype());
+  const auto in_units = [unit](double x) { return x * unit; };
+  const Tensor again = allocate_like(out, DType::float64);
+  multiply(mapped<double>(a, in_units), mapped<double>(b, in_units),
+           bias.defined() ? mapped<double>(mapped<double>(bias, in_units), in_units) : bias, again);
+  const Tensor first = mapped<double>(out, std::identity());
+  for (std::int64_t i = 0; i < out.numel(); ++i) {
+    if (!std::isfinite(address<double>(first)[i]))
+      address<double>(first)[i] = address<double>(again)[i] / unit / unit;
+  }
+  cpu_backend().copy(first, out);
 }
 
 void CpuBackend::absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) {
