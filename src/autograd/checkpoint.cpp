@@ -47,9 +47,9 @@ class Checksum {
     auto total = std::ranges::find(totals_, device, [](const Tensor& own) { return own.device(); });
     if (total == totals_.end()) {
       total = totals_.insert(total, allocate({}, DType::int64, device));
-      backend_for(device).fill(0, *total);
+      launch(kernel::Fill{0, *total});
     }
-    backend_for(device).add_checksum(packed(t, order, t.dtype()), count_, *total);
+    launch(kernel::AddChecksum{packed(t, order, t.dtype()), count_, *total});
     count_ += t.numel();
   }
 

@@ -14,9 +14,7 @@ namespace {
 /// What the innermost scope says, if there is one.
 constinit thread_local std::optional<bool> scoped;
 
-Outliers find_nan(const Tensor& t) {
-  return backend_for(t.device()).find_outliers(t, {-HUGE_VAL, HUGE_VAL});
-}
+Outliers find_nan(const Tensor& t) { return find_outliers(t, {-HUGE_VAL, HUGE_VAL}); }
 
 }  // namespace
 

@@ -30,7 +30,7 @@ Tensor shortcut(const formula::Any& formula, const Operand& g, const Operand& ot
   Tensor& out = spare == nullptr ? fresh : *spare;
   std::array<Input, 2> inputs = {{{a, {}}, {b, {}}}};
   if (b == nullptr) inputs[1].number = other.number;
-  backend_for(a->device()).elementwise(formula, a->dtype(), inputs, out);
+  launch(kernel::Map{formula, a->dtype(), inputs, out});
   TensorAccess::set_identity(out, {});
   return std::move(out);
 }

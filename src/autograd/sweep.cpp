@@ -177,7 +177,7 @@ class Sweep final : Step {
       if (!total.defined()) {
         total = allocate(whole.shape, whole.dtype, whole.device,
                          slice.order.empty() ? memory_order(part) : slice.order);
-        backend_for(whole.device).fill(0, total);
+        launch(kernel::Fill{0, total});
       }
       return add_to_slice(std::move(total), slice, part);
     });
@@ -190,7 +190,7 @@ class Sweep final : Step {
     update(at, [&](Tensor total) {
       if (!total.defined()) {
         total = allocate(whole.shape, whole.dtype, whole.device);
-        backend_for(whole.device).fill(0, total);
+        launch(kernel::Fill{0, total});
       } else if (++node(at).parts == 2) {
         total = total.to(arithmetic_type(total.dtype()));
       }

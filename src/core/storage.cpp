@@ -136,14 +136,14 @@ void mark_patched(const Tensor& t) {
 
 Tensor copy_of(const Tensor& t) {
   Tensor out = allocate_like(t, t.dtype());
-  backend_for(t.device()).copy(t, out);
+  launch(kernel::Copy{t, out});
   return out;
 }
 
 Tensor packed(const Tensor& t, const Dims& order, DType dtype) {
   if (t.dtype() == dtype && has_order(t, order)) return TensorAccess::make(TensorAccess::view(t));
   Tensor out = allocate(t.shape(), dtype, t.device(), order);
-  backend_for(t.device()).copy(t, out);
+  launch(kernel::Copy{t, out});
   return out;
 }
 
@@ -164,8 +164,8 @@ Tensor transferred(const Tensor& t, Device device) {
   const Dims order = memory_order(t);
   Tensor out = allocate(t.shape(), t.dtype(), device, order);
   if (device == Device::meta()) return out;
-  backend_for(device.type() == Device::Type::cuda ? device : t.device())
-      .transfer(packed(t, order, t.dtype()), out);
+  launch(device.type() == Device::Type::cuda ? device : t.device(),
+         kernel::Transfer{packed(t, order, t.dtype()), out});
   return out;
 }
 

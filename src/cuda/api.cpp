@@ -8,6 +8,10 @@
 
 namespace spool {
 
+void cuda::CudaBackend::run(const kernel::Any& kernel) {
+  std::visit([](const auto& call) -> void { compute(call); }, kernel);
+}
+
 detail::Backend& detail::cuda_backend(Device device) {
   static cuda::CudaBackend backend;  // Trivially destructible, so it lasts as long as the process.
   cuda::Gpu::of(device);

@@ -111,45 +111,50 @@ Tensor flipped(const Tensor& t) {
 
 Tensor product_of(const Tensor& a, const Tensor& b) {
   Tensor out = allocate(with_size(a.shape(), -1, b.shape()[-1]), a.dtype(), a.device());
-  backend_for(a.device()).absorbing_matmul(a, b, out);
+  launch(kernel::Matmul{a, b, {}, out, Mending::absorbing});
   return out;
 }
 
 void write_product(const Tensor& a, const Tensor& b, const Tensor& out) {
-  Backend& backend = backend_for(out.device());
-  out.is_contiguous() ? backend.absorbing_matmul(a, b, out) : backend.copy(product_of(a, b), out);
+  out.is_contiguous() ? launch(kernel::Matmul{a, b, {}, out, Mending::absorbing})
+                      : launch(kernel::Copy{product_of(a, b), out});
 }
 
 Tensor weights_of(const Attention& attention) {
   const Tensor& query = attention.query;
   Tensor out = allocate(with_size(query.shape(), -1, attention.key.shape()[-2]), query.dtype(),
                         query.device());
-  backend_for(out.device()).attention_weights(attention, out);
+  launch(kernel::AttentionWeights{attention, out});
   return out;
 }
 
 }  // namespace
 
-void CudaBackend::attention_weights(const Attention& attention, const Tensor& out) {
-  matmul(attention.query, flipped(attention.key), {}, out);
+template <>
+void compute(const kernel::AttentionWeights& call) {
+  const auto& [attention, out] = call;
+  launch(kernel::Matmul{attention.query, flipped(attention.key), {}, out, Mending::none});
   const Scores s(attention, out);
   with_real(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), weigh_keys<T>, s.teams.grid_for(s.rows), s, address<T>(out));
+    enqueue(out.device(), weigh_keys<T>, s.teams.grid_for(s.rows), s, address<T>(out));
   });
 }
 
-void CudaBackend::attention(const Attention& attention, const Tensor& out) {
+template <>
+void compute(const kernel::Attention& call) {
+  const auto& [attention, out] = call;
   write_product(weights_of(attention), attention.value, out);
 }
 
-void CudaBackend::attention_gradient(const Attention& attention, const Tensor& g,
-                                     const AttentionGradients& out) {
+template <>
+void compute(const kernel::AttentionGradient& call) {
+  const auto& [attention, g, out] = call;
   const Tensor weights = weights_of(attention);
   const Tensor dscores = product_of(g, flipped(attention.value));
   const Scores s(attention, weights);
   with_real(g.dtype(), [&]<class T>(T) {
-    launch(g.device(), through_weights<T>, s.teams.grid_for(s.rows), s, address<T>(weights),
-           address<T>(dscores));
+    enqueue(g.device(), through_weights<T>, s.teams.grid_for(s.rows), s, address<T>(weights),
+            address<T>(dscores));
   });
   write_product(dscores, attention.key, out.query);
   write_product(flipped(dscores), attention.query, out.key);

@@ -153,12 +153,12 @@ void sum_channels(const Tensor& x, const Line& line, const Tensor& g, const Fini
   const Table table(x);
   const Tensor partial = scratch<Sums>(table.channels * table.grid.pieces, x.device());
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), sum_pieces<T>, table.grid, table, Array(x), line, Array(g),
-           address<Sums>(partial));
+    enqueue(x.device(), sum_pieces<T>, table.grid, table, Array(x), line, Array(g),
+            address<Sums>(partial));
   });
   const Teams teams(table.grid.pieces);
-  launch(x.device(), finish_channels<Finish>, teams.grid_for(table.channels), table, teams,
-         address<Sums>(partial), finish);
+  enqueue(x.device(), finish_channels<Finish>, teams.grid_for(table.channels), table, teams,
+          address<Sums>(partial), finish);
 }
 
 __device__ double variance_of(Sums sums, double rows) {
@@ -265,8 +265,9 @@ __global__ void input_gradient(Table table, Array x, Array g, Line line, Array d
 
 }  // namespace
 
-void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
-                             const BatchStatistics* statistics, const Tensor& y) {
+template <>
+void compute(const kernel::BatchNorm& call) {
+  const auto& [x, norm, statistics, y] = call;
   if (x.numel() == 0) return;
   const Table table(x);
   const Tensor input = laid_out(x, channels_last(x.shape().size()));
@@ -292,13 +293,13 @@ void CudaBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
                                   Array(statistics->running_mean), next_var});
   }
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), normalize<T>, table.grid, table, Array(input), line, Array(y));
+    enqueue(x.device(), normalize<T>, table.grid, table, Array(input), line, Array(y));
   });
 }
 
-void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
-                                      const BatchStatistics& statistics, const Tensor& dx,
-                                      const Tensor& dweight, const Tensor& dbias) {
+template <>
+void compute(const kernel::BatchNormGradient& call) {
+  const auto& [g, x, norm, statistics, dx, dweight, dbias] = call;
   const Tensor input = laid_out(x, channels_last(x.shape().size()));
   const Tensor gradient = laid_out(g, channels_last(x.shape().size()));
   const Tensor weight = laid_out(norm.weight, row_major(1));
@@ -308,8 +309,8 @@ void CudaBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Ba
   if (!dx.defined()) return;
   const Table table(x);
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), input_gradient<T>, table.grid, table, Array(input), Array(gradient), line,
-           Array(dweight), Array(dbias), Array(dx));
+    enqueue(x.device(), input_gradient<T>, table.grid, table, Array(input), Array(gradient), line,
+            Array(dweight), Array(dbias), Array(dx));
   });
 }
 

@@ -76,25 +76,27 @@ Outliers wait_for(Device device, const Scan& scan) {
 
 }  // namespace
 
-Outliers CudaBackend::find_outliers(const Tensor& input, const Range& range) {
-  if (input.numel() == 0) return {};
+template <>
+void compute(const kernel::FindOutliers& call) {
+  const auto& [input, range, found] = call;
+  if (input.numel() == 0) return;
   const auto scan_in = [&](const Dims& order) {
     return wait_for(input.device(), [&](Findings* findings) {
       with_number(input.dtype(), [&]<class T>(T) {
         const auto least = static_cast<T>(range.least);
-        launch(input.device(), scan_range<T>, grid_for(input.numel()), Sequence(input, order),
-               least, static_cast<T>(range.most),
-               range.exempt ? static_cast<T>(*range.exempt) : least, findings);
+        enqueue(input.device(), scan_range<T>, grid_for(input.numel()), Sequence(input, order),
+                least, static_cast<T>(range.most),
+                range.exempt ? static_cast<T>(*range.exempt) : least, findings);
       });
     });
   };
   // Memory order is the fast one. Only a failure needs positions in row-major order.
-  if (scan_in(memory_order(input)).count == 0) return {};
-  return scan_in(row_major(input.shape().size()));
+  if (scan_in(memory_order(input)).count > 0) found = scan_in(row_major(input.shape().size()));
 }
 
-std::optional<std::size_t> CudaBackend::find_beyond(std::span<const Tensor> tensors, double most) {
-  if (tensors.empty()) return std::nullopt;
+template <>
+void compute(const kernel::FindBeyond& call) {
+  const auto& [tensors, most, first] = call;
   std::vector<Tensor> copies;
   std::vector<Numbered> floats;
   std::vector<Numbered> doubles;
@@ -104,17 +106,19 @@ std::optional<std::size_t> CudaBackend::find_beyond(std::span<const Tensor> tens
   }
   const Device device = tensors.front().device();
   const Outliers found = wait_for(device, [&](Findings* findings) {
-    launch_over(device, scan_magnitudes<float>, floats,
-                static_cast<float>(std::min<double>(most, FLT_MAX)), findings);
-    launch_over(device, scan_magnitudes<double>, doubles, std::min(most, DBL_MAX), findings);
+    enqueue_over(device, scan_magnitudes<float>, floats,
+                 static_cast<float>(std::min<double>(most, FLT_MAX)), findings);
+    enqueue_over(device, scan_magnitudes<double>, doubles, std::min(most, DBL_MAX), findings);
   });
-  return found.count > 0 ? std::optional<std::size_t>(found.first) : std::nullopt;
+  if (found.count > 0) first = found.first;
 }
 
-void CudaBackend::add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) {
+template <>
+void compute(const kernel::AddChecksum& call) {
+  const auto& [input, first, total] = call;
   detail::with_bits(element_size(input.dtype()), [&]<class Bits>(Bits) {
-    launch(input.device(), add_terms<Bits>, grid_for(input.numel()), address<Bits>(input),
-           input.numel(), first, address<unsigned long long>(total));
+    enqueue(input.device(), add_terms<Bits>, grid_for(input.numel()), address<Bits>(input),
+            input.numel(), first, address<unsigned long long>(total));
   });
 }
 

@@ -97,10 +97,10 @@ void run_images(const Pass& pass, const Tensor& x, const Tensor& y, bool accumul
   if (pass.writes == Pass::Writes::x) {
     multiply(outputs, filters, columns, false);
     const std::int64_t count = x.numel() / ins * p.packs;
-    return launch(device, fold<T>, grid_for(count), p, count);
+    return enqueue(device, fold<T>, grid_for(count), p, count);
   }
   const std::int64_t count = columns.numel() / ins * p.packs;
-  launch(device, unfold<T>, grid_for(count), p, count);
+  enqueue(device, unfold<T>, grid_for(count), p, count);
   if (pass.writes == Pass::Writes::y) {
     multiply(columns, transposed(filters), outputs, false);
     return;

@@ -16,9 +16,9 @@ Tensor prepared(const Tensor& t) {
   return reinterpret_cast<std::uintptr_t>(address(dense)) % 16 == 0 ? dense : copy_of(dense);
 }
 
-void multiply_plainly(Backend& backend, const Pass& pass) {
+void multiply_plainly(const Pass& pass) {
   if (pass.x.numel() == 0 || pass.y.numel() == 0) {
-    backend.fill(0, pass.out());
+    launch(kernel::Fill{0, pass.out()});
     return;
   }
   if (cudnn_enabled() && run_with_cudnn(pass)) return;
@@ -30,39 +30,46 @@ void multiply_plainly(Backend& backend, const Pass& pass) {
   };
   const Pass widened_pass = {pass.writes, pass.conv, wide(pass.x), wide(pass.w), wide(pass.y)};
   run_with_columns(widened_pass);
-  if (element_size(pass.out().dtype()) == 2) backend.copy(widened_pass.out(), pass.out());
+  if (element_size(pass.out().dtype()) == 2) launch(kernel::Copy{widened_pass.out(), pass.out()});
 }
 
-void add_bias(Backend& backend, const Tensor& bias, const Tensor& images) {
+void add_bias(const Tensor& bias, const Tensor& images) {
   if (!bias.defined()) return;
   const Tensor column = view_of(bias, {bias.numel(), 1, 1}, {bias.strides()[0], 0, 0});
   const std::array inputs = {Input{&images, {}}, Input{&column, {}}};
-  backend.elementwise(formula::Add(), images.dtype(), inputs, images);
+  launch(kernel::Map{formula::Add(), images.dtype(), inputs, images});
 }
 
-void run(Backend& backend, const Pass& pass, const Tensor& bias = {}) {
-  multiply_plainly(backend, pass);
-  add_bias(backend, bias, pass.out());
+void run_pass(const Pass& pass, const Tensor& bias = {}) {
+  multiply_plainly(pass);
+  add_bias(bias, pass.out());
   if (pass.x.numel() > 0 && pass.y.numel() > 0) mend_pass(pass, bias);
 }
 
 }  // namespace
 
-Dims CudaBackend::filter_order() const { return channels_last(4); }
-
-void CudaBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
-                       const Tensor& bias, const Tensor& y) {
-  run(*this, {Pass::Writes::y, conv, prepared(x), prepared(weight), y}, bias);
+template <>
+void compute(const kernel::Conv& call) {
+  const auto& [conv, x, weight, bias, y] = call;
+  run_pass({Pass::Writes::y, conv, prepared(x), prepared(weight), y}, bias);
 }
 
-void CudaBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
-                                 const Tensor& bias, const Tensor& x) {
-  run(*this, {Pass::Writes::x, conv, x, prepared(weight), prepared(y)}, bias);
+template <>
+void compute(const kernel::ConvTranspose& call) {
+  const auto& [conv, y, weight, bias, x] = call;
+  run_pass({Pass::Writes::x, conv, x, prepared(weight), prepared(y)}, bias);
 }
 
-void CudaBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
-                                       const Tensor& weight) {
-  run(*this, {Pass::Writes::w, conv, prepared(x), weight, prepared(y)});
+template <>
+void compute(const kernel::ConvWeightGradient& call) {
+  const auto& [conv, x, y, weight] = call;
+  run_pass({Pass::Writes::w, conv, prepared(x), weight, prepared(y)});
+}
+
+template <>
+void compute(const kernel::ConvGradients& call) {
+  launch(kernel::ConvTranspose{call.conv, call.dy, call.weight, {}, call.out});
+  launch(kernel::ConvWeightGradient{call.conv, call.x, call.dy, call.dweight});
 }
 
 }  // namespace spool::cuda

@@ -31,7 +31,9 @@ __global__ void add_up_pieces(const T* input, Lines lines, std::int64_t pieces,
 
 }  // namespace
 
-void CudaBackend::cumsum(const Tensor& input, const Lines& lines, const Tensor& out) {
+template <>
+void compute(const kernel::Cumsum& call) {
+  const auto& [input, lines, out] = call;
   constexpr std::int64_t enough_threads = 1 << 16;
   constexpr std::int64_t short_line = 64;
   if (out.numel() == 0) return;
@@ -42,8 +44,8 @@ void CudaBackend::cumsum(const Tensor& input, const Lines& lines, const Tensor& 
   with_number(out.dtype(), [&]<class T>(T) {
     const Tensor totals = scratch<WideTotal<T>>(pieces > 1 ? count * pieces : 1, out.device());
     const auto run = [&](T* to) {
-      launch(out.device(), add_up_pieces<T>, grid_for(count * pieces), address<T>(input), lines,
-             pieces, address<WideTotal<T>>(totals), to);
+      enqueue(out.device(), add_up_pieces<T>, grid_for(count * pieces), address<T>(input), lines,
+              pieces, address<WideTotal<T>>(totals), to);
     };
     if (pieces > 1) run(nullptr);
     run(address<T>(out));

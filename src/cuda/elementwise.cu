@@ -110,25 +110,31 @@ void run(int formula, DType dtype, DType numbers_dtype, std::span<const Input> i
     map.packs_per_line = ceil_div(map.strides.sizes[0], pack_size);
     map.packs = out.numel() / map.strides.sizes[0] * map.packs_per_line;
     const bool is_long = formula >= first_long && formula != identity;
-    launch(out.device(), is_long ? map_packs<T, first_long, identity> : map_packs<T, 0, first_long>,
-           grid_for(map.packs), map);
+    enqueue(out.device(),
+            is_long ? map_packs<T, first_long, identity> : map_packs<T, 0, first_long>,
+            grid_for(map.packs), map);
   });
 }
 
 }  // namespace
 
-void CudaBackend::copy(const Tensor& from, const Tensor& to) {
+template <>
+void compute(const kernel::Copy& call) {
+  const auto& [from, to] = call;
   const Input input = {&from, {}};
   run(identity, from.dtype(), from.dtype(), {&input, 1}, to);
 }
 
-void CudaBackend::fill(Scalar value, const Tensor& out) {
+template <>
+void compute(const kernel::Fill& call) {
+  const auto& [value, out] = call;
   const Input input = {nullptr, value};
   run(identity, value.dtype(), value.dtype(), {&input, 1}, out);
 }
 
-void CudaBackend::elementwise(const formula::Any& formula, DType dtype,
-                              std::span<const Input> inputs, const Tensor& out) {
+template <>
+void compute(const kernel::Map& call) {
+  const auto& [formula, dtype, inputs, out] = call;
   run(static_cast<int>(formula.index()), dtype, dtype_of_numbers(formula, dtype), inputs, out);
 }
 

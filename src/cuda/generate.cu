@@ -24,10 +24,12 @@ __global__ void draw_reals(Draw draw, Array out, std::int64_t size) {
 
 }  // namespace
 
-void CudaBackend::arange(Scalar start, Scalar step, const Tensor& out) {
+template <>
+void compute(const kernel::Arange& call) {
+  const auto& [start, step, out] = call;
   const auto count_in = [&]<class T>(T) {
-    launch(out.device(), count_up<T>, grid_for(out.numel()), start.to<T>(), step.to<T>(),
-           Array(out), out.numel());
+    enqueue(out.device(), count_up<T>, grid_for(out.numel()), start.to<T>(), step.to<T>(),
+            Array(out), out.numel());
   };
   if (start.dtype() == DType::float64 || step.dtype() == DType::float64) {
     count_in(0.0);
@@ -36,12 +38,14 @@ void CudaBackend::arange(Scalar start, Scalar step, const Tensor& out) {
   }
 }
 
-void CudaBackend::random(const Draw& draw, const Tensor& out) {
+template <>
+void compute(const kernel::Random& call) {
+  const auto& [draw, out] = call;
   const std::int64_t size = out.numel();
   if (draw.kind == Draw::Kind::integer) {
-    launch(out.device(), draw_integers, grid_for(size), draw, Array(out), size);
+    enqueue(out.device(), draw_integers, grid_for(size), draw, Array(out), size);
   } else {
-    launch(out.device(), draw_reals, grid_for(ceil_div(size, pack_size)), draw, Array(out), size);
+    enqueue(out.device(), draw_reals, grid_for(ceil_div(size, pack_size)), draw, Array(out), size);
   }
 }
 

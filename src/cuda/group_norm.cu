@@ -130,27 +130,30 @@ __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* term
 
 }  // namespace
 
-void CudaBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
-                             const Tensor& y) {
+template <>
+void compute(const kernel::GroupNorm& call) {
+  const auto& [norm, x, statistics, y] = call;
   with_real(x.dtype(), [&]<class T>(T) {
     const NormGroups<T> all(norm, x, statistics);
-    launch(x.device(), normalize_groups<T>, all.teams.grid_for(all.count), all, address<T>(y));
+    enqueue(x.device(), normalize_groups<T>, all.teams.grid_for(all.count), all, address<T>(y));
   });
 }
 
-void CudaBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
-                                      const Tensor& statistics, const Tensor& dx,
-                                      const Tensor& daffine) {
+template <>
+void compute(const kernel::GroupNormGradient& call) {
+  const auto& [norm, g, x, statistics, dx, daffine] = call;
   const Tensor terms = daffine.defined() ? allocate_like(x, x.dtype()) : Tensor();
   with_real(x.dtype(), [&]<class T>(T) {
     const NormGroups<T> all(norm, x, statistics);
-    launch(x.device(), gradient_of_groups<T>, all.teams.grid_for(all.count), all, address<T>(g),
-           address<T>(dx), terms.defined() ? address<T>(terms) : nullptr);
+    enqueue(x.device(), gradient_of_groups<T>, all.teams.grid_for(all.count), all, address<T>(g),
+            address<T>(dx), terms.defined() ? address<T>(terms) : nullptr);
   });
   if (!daffine.defined()) return;
   const std::int64_t channels = x.shape()[1];
-  reduce(Reducer::sum, terms, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}));
-  reduce(Reducer::sum, g, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}, channels));
+  launch(kernel::Reduce{
+      Reducer::sum, terms, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1})});
+  launch(kernel::Reduce{
+      Reducer::sum, g, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}, channels)});
 }
 
 }  // namespace spool::cuda

@@ -80,29 +80,31 @@ Tensor order_of(const Tensor& index, std::int64_t dim) {
   }
   const Tensor distinct = view_of(index, shape, index.strides());
   const Tensor order = allocate(distinct.shape(), DType::int64, index.device());
-  backend_for(index.device()).sort(distinct, dim, false, order);
+  launch(kernel::Sort{distinct, dim, false, order});
   return view_of(order, index.shape(), broadcast_strides(order, index.shape()));
 }
 
 }  // namespace
 
-void CudaBackend::gather(const Tensor& input, std::int64_t dim, const Tensor& index,
-                         const Tensor& out) {
+template <>
+void compute(const kernel::Gather& call) {
+  const auto& [input, dim, index, out] = call;
   if (out.numel() == 0) return;
   Strides<2> strides;
   for (std::int64_t d = out.dim() - 1; d >= 0; --d)
     strides.add(out.shape()[d], {d == dim ? 0 : input.strides()[d], index.strides()[d]});
   with_number(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), gather_elements<T>, grid_for(out.numel()), strides, Array(input),
-           input.strides()[dim], Array(index), Array(out));
+    enqueue(out.device(), gather_elements<T>, grid_for(out.numel()), strides, Array(input),
+            input.strides()[dim], Array(index), Array(out));
   });
 }
 
-void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
-                          const Tensor& index, Collision collision, const Tensor& out) {
+template <>
+void compute(const kernel::Scatter& call) {
+  const auto& [base, values, dim, index, collision, out] = call;
   const bool in_place = base.defined() && address(base) == address(out);
   if (values.numel() == 0) {
-    if (!in_place) base.defined() ? copy(base, out) : fill(0, out);
+    if (!in_place) base.defined() ? launch(kernel::Copy{base, out}) : launch(kernel::Fill{0, out});
     return;
   }
   const Tensor start = laid_out(base, row_major(out.shape().size()));
@@ -127,8 +129,8 @@ void CudaBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t
     if (d != dim) s.lines.add(out.shape()[d], strides(d));
   }
   with_number(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), collect_elements<T>, grid_for(s.by_index ? values.numel() : out.numel()),
-           s, Array(out));
+    enqueue(out.device(), collect_elements<T>, grid_for(s.by_index ? values.numel() : out.numel()),
+            s, Array(out));
   });
 }
 

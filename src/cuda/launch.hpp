@@ -32,8 +32,8 @@ inline Grid grid_for(std::int64_t count) {
 
 /// Queues a kernel, unless the grid is empty.
 template <class... Parameters>
-void launch(Device device, void (*kernel)(Parameters...), Grid grid,
-            std::type_identity_t<Parameters>... arguments) {
+void enqueue(Device device, void (*kernel)(Parameters...), Grid grid,
+             std::type_identity_t<Parameters>... arguments) {
   if (grid.blocks == 0) return;
   void* addresses[] = {static_cast<void*>(&arguments)...};
   const Stream stream(device);

@@ -1,6 +1,7 @@
 // An LSTM's step in one kernel, with a thread for each unit of each sample.
 
 #include "core/lstm_cell.hpp"
+#include "core/lstm_steps.hpp"
 #include "cuda/cuda_backend.hpp"
 #include "cuda/launch.hpp"
 
@@ -62,22 +63,31 @@ __global__ void gradient_of_units(Units<T> units, const T* doutput, const T* dhi
   }
 }
 
-}  // namespace
-
-void CudaBackend::lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) {
+void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) {
   with_real(hidden.dtype(), [&]<class T>(T) {
-    launch(hidden.device(), step_units<T>, grid_for(hidden.numel()), Units<T>(step),
-           address<T>(of_input), address<T>(hidden));
+    enqueue(hidden.device(), step_units<T>, grid_for(hidden.numel()), Units<T>(step),
+            address<T>(of_input), address<T>(hidden));
   });
 }
 
-void CudaBackend::lstm_step_gradient(const LstmStep& step, const Tensor& doutput,
-                                     const Tensor& dhidden, const Tensor& dcell,
-                                     const Tensor& dgates) {
+void lstm_step_gradient(const LstmStep& step, const Tensor& doutput, const Tensor& dhidden,
+                        const Tensor& dcell, const Tensor& dgates) {
   with_real(dcell.dtype(), [&]<class T>(T) {
-    launch(dcell.device(), gradient_of_units<T>, grid_for(dcell.numel()), Units<T>(step),
-           address<T>(doutput), address<T>(dhidden), address<T>(dcell), address<T>(dgates));
+    enqueue(dcell.device(), gradient_of_units<T>, grid_for(dcell.numel()), Units<T>(step),
+            address<T>(doutput), address<T>(dhidden), address<T>(dcell), address<T>(dgates));
   });
+}
+
+}  // namespace
+
+template <>
+void compute(const kernel::Lstm& call) {
+  by_steps(call, lstm_step);
+}
+
+template <>
+void compute(const kernel::LstmGradient& call) {
+  by_steps(call, lstm_step_gradient);
 }
 
 }  // namespace spool::cuda

@@ -14,33 +14,25 @@ Tensor as_batch(const Tensor& t) {
   return view_of(laid_out(t, row_major(t.shape().size())), shape, strides_for(shape, row_major(3)));
 }
 
-void product(const Tensor& a, const Tensor& b, const Tensor& bias, bool absorbs,
-             const Tensor& out) {
-  if (out.numel() == 0) return;
-  Backend& backend = backend_for(out.device());
-  if (out.dtype() == DType::bfloat16 && !Gpu::of(out.device()).has_bfloat16) {
-    const Tensor wide = allocate_like(out, DType::float32);
-    product(widened(a), widened(b), bias, absorbs, wide);
-    backend.copy(wide, out);
-    return;
-  }
-  if (bias.defined()) backend.copy(bias, out);
-  if (a.numel() > 0) {
-    multiply(as_batch(a), as_batch(b), as_batch(out), bias.defined());
-    mend_product(a, b, bias, absorbs, out);
-  } else if (!bias.defined()) {
-    backend.fill(0, out);
-  }
-}
-
 }  // namespace
 
-void CudaBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
-  product(a, b, bias, false, out);
-}
-
-void CudaBackend::absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) {
-  product(a, b, {}, true, out);
+template <>
+void compute(const kernel::Matmul& call) {
+  const auto& [a, b, bias, out, mending] = call;
+  if (out.numel() == 0) return;
+  if (out.dtype() == DType::bfloat16 && !Gpu::of(out.device()).has_bfloat16) {
+    const Tensor wide = allocate_like(out, DType::float32);
+    launch(kernel::Matmul{widened(a), widened(b), bias, wide, mending});
+    launch(kernel::Copy{wide, out});
+    return;
+  }
+  if (bias.defined()) launch(kernel::Copy{bias, out});
+  if (a.numel() > 0) {
+    multiply(as_batch(a), as_batch(b), as_batch(out), bias.defined());
+    if (mending != Mending::none) mend_product(a, b, bias, mending == Mending::absorbing, out);
+  } else if (!bias.defined()) {
+    launch(kernel::Fill{0, out});
+  }
 }
 
 }  // namespace spool::cuda

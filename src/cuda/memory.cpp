@@ -89,7 +89,9 @@ bool CudaBackend::can_read(Device device, const void* data) {
          (attributes.type == cudaMemoryTypeDevice && attributes.device == device.index());
 }
 
-void CudaBackend::transfer(const Tensor& from, const Tensor& to) {
+template <>
+void compute(const kernel::Transfer& call) {
+  const auto& [from, to] = call;
   const std::size_t bytes = static_cast<std::size_t>(to.numel()) * element_size(to.dtype());
   if (bytes == 0) return;
   if (from.device().type() != Device::Type::cuda) {

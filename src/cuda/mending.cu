@@ -119,8 +119,8 @@ __global__ void sum_again(const __grid_constant__ Source source, bool absorbs, A
 template <class Source>
 void mend(const Source& source, bool absorbs, const Tensor& out) {
   if (!absorbs && out.dtype() == DType::float16) return;  // Its products fit float32.
-  launch(out.device(), sum_again<Source>, grid_for(out.numel()), source, absorbs, Array(out),
-         out.numel());
+  enqueue(out.device(), sum_again<Source>, grid_for(out.numel()), source, absorbs, Array(out),
+          out.numel());
 }
 
 }  // namespace

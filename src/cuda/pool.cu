@@ -62,27 +62,30 @@ __global__ void sum_choosers(Slides window, Images y, Images taps, Images x) {
 
 }  // namespace
 
-void CudaBackend::max_pool(const Window& window, const Tensor& x, const Tensor& y,
-                           const Tensor& taps) {
+template <>
+void compute(const kernel::MaxPool& call) {
+  const auto& [window, x, y, taps] = call;
   with_real(y.dtype(), [&]<class T>(T) {
-    launch(y.device(), find_largest<T>, grid_for(Images(y).packs), Slides(window), Images(x),
-           Images(y), taps.defined() ? Images(taps) : Images());
+    enqueue(y.device(), find_largest<T>, grid_for(Images(y).packs), Slides(window), Images(x),
+            Images(y), taps.defined() ? Images(taps) : Images());
   });
 }
 
-void CudaBackend::gather_taps(const Window& window, const Tensor& x, const Tensor& taps,
-                              const Tensor& y) {
+template <>
+void compute(const kernel::GatherTaps& call) {
+  const auto& [window, x, taps, y] = call;
   with_real(y.dtype(), [&]<class T>(T) {
-    launch(y.device(), read_chosen<T>, grid_for(Images(y).packs), Slides(window), Images(x),
-           Images(taps), Images(y));
+    enqueue(y.device(), read_chosen<T>, grid_for(Images(y).packs), Slides(window), Images(x),
+            Images(taps), Images(y));
   });
 }
 
-void CudaBackend::scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
-                               const Tensor& x) {
+template <>
+void compute(const kernel::ScatterTaps& call) {
+  const auto& [window, y, taps, x] = call;
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), sum_choosers<T>, grid_for(Images(x).packs), Slides(window), Images(y),
-           Images(taps), Images(x));
+    enqueue(x.device(), sum_choosers<T>, grid_for(Images(x).packs), Slides(window), Images(y),
+            Images(taps), Images(x));
   });
 }
 

@@ -114,13 +114,13 @@ void run(Device device, const Problem& p, Method method) {
   Grid grid = teams.grid_for(p.kept.count);
   grid.pieces = pieces_for(p.reduced.count, teams, grid, reduced_per_thread);
   if (grid.pieces == 1)
-    return launch(device, reduce_values<Method>, grid, p, teams, method, nullptr);
+    return enqueue(device, reduce_values<Method>, grid, p, teams, method, nullptr);
 
   const Tensor partial = scratch<State>(p.kept.count * grid.pieces, device);
-  launch(device, reduce_values<Method>, grid, p, teams, method, address<State>(partial));
+  enqueue(device, reduce_values<Method>, grid, p, teams, method, address<State>(partial));
   const Teams finishers(grid.pieces);
-  launch(device, reduce_pieces<Method>, finishers.grid_for(p.kept.count), p, finishers, method,
-         address<State>(partial), grid.pieces);
+  enqueue(device, reduce_pieces<Method>, finishers.grid_for(p.kept.count), p, finishers, method,
+          address<State>(partial), grid.pieces);
 }
 
 /// Positions are counted in row-major order. Other reductions may read in the order of memory.
@@ -147,10 +147,11 @@ Problem arrange(const Tensor& input, const Dims& dims, const Tensor& out, bool c
 
 }  // namespace
 
-void CudaBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims,
-                         const Tensor& out) {
+template <>
+void compute(const kernel::Reduce& call) {
+  const auto& [reducer, input, dims, out] = call;
   if (input.numel() == 0) {
-    fill(0, out);
+    launch(kernel::Fill{0, out});
     return;
   }
   const bool gives_position = reducer == Reducer::argmax || reducer == Reducer::argmin;
@@ -166,8 +167,9 @@ void CudaBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims,
   is_floating_point(input.dtype()) ? search_in(0.0) : search_in(std::int64_t{0});
 }
 
-void CudaBackend::average(const Tensor& input, const Dims& dims, double divisor,
-                          const Tensor& out) {
+template <>
+void compute(const kernel::Average& call) {
+  const auto& [input, dims, divisor, out] = call;
   const Problem p = arrange(input, dims, out, false);
   with_real(input.dtype(), [&]<class T>(T) { run(out.device(), p, Summing<T>{divisor}); });
 }

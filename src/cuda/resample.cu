@@ -23,11 +23,12 @@ __global__ void resample_lines(Resampling map, const T* input, Lines lines, T* o
 
 }  // namespace
 
-void CudaBackend::resample(const Resampling& map, const Tensor& input, const Lines& lines,
-                           const Tensor& out) {
+template <>
+void compute(const kernel::Resample& call) {
+  const auto& [map, input, lines, out] = call;
   with_real(out.dtype(), [&]<class T>(T) {
-    launch(out.device(), resample_lines<T>, grid_for(out.numel()), map, address<T>(input), lines,
-           address<T>(out));
+    enqueue(out.device(), resample_lines<T>, grid_for(out.numel()), map, address<T>(input), lines,
+            address<T>(out));
   });
 }
 

@@ -149,38 +149,42 @@ void with_rows(const Tensor& logits, const Run& run) {
 
 }  // namespace
 
-void CudaBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) {
+template <>
+void compute(const kernel::Softmax& call) {
+  const auto& [x, lines, logarithm, y] = call;
   if (x.numel() == 0) return;
   const Rows rows(x, lines);
   with_real(x.dtype(), [&]<class T>(T) {
-    launch(x.device(), softmax_rows<T>, rows.grid(), rows, logarithm, Array(y));
+    enqueue(x.device(), softmax_rows<T>, rows.grid(), rows, logarithm, Array(y));
   });
 }
 
-void CudaBackend::softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
-                                   bool logarithm, const Tensor& dx) {
+template <>
+void compute(const kernel::SoftmaxGradient& call) {
+  const auto& [g, y, lines, logarithm, dx] = call;
   if (y.numel() == 0) return;
   const Rows rows(y, lines);
   with_real(y.dtype(), [&]<class T>(T) {
-    launch(y.device(), softmax_gradient_rows<T>, rows.grid(), rows, logarithm, Array(g), Array(dx));
+    enqueue(y.device(), softmax_gradient_rows<T>, rows.grid(), rows, logarithm, Array(g),
+            Array(dx));
   });
 }
 
-void CudaBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
-                                std::optional<std::int64_t> ignored, double unit,
-                                const Tensor& losses) {
+template <>
+void compute(const kernel::CrossEntropy& call) {
+  const auto& [logits, labels, ignored, unit, losses] = call;
   with_rows(logits, [&]<class T>(T, const Rows& rows) {
-    launch(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
-           static_cast<T>(unit), Array(losses));
+    enqueue(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
+            static_cast<T>(unit), Array(losses));
   });
 }
 
-void CudaBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits,
-                                         const Tensor& labels, std::optional<std::int64_t> ignored,
-                                         const Tensor& dlogits) {
+template <>
+void compute(const kernel::CrossEntropyGradient& call) {
+  const auto& [g, logits, labels, ignored, dlogits] = call;
   with_rows(logits, [&]<class T>(T, const Rows& rows) {
-    launch(logits.device(), cross_entropy_gradient_rows<T>, rows.grid(), rows,
-           Labels(labels, ignored), Sequence(g), Array(dlogits));
+    enqueue(logits.device(), cross_entropy_gradient_rows<T>, rows.grid(), rows,
+            Labels(labels, ignored), Sequence(g), Array(dlogits));
   });
 }
 

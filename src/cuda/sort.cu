@@ -74,8 +74,9 @@ __global__ void write_positions(const SortItem* from, std::int64_t length, Lines
 
 }  // namespace
 
-void CudaBackend::sort(const Tensor& input, std::int64_t dim, bool descending,
-                       const Tensor& order) {
+template <>
+void compute(const kernel::Sort& call) {
+  const auto& [input, dim, descending, order] = call;
   if (order.numel() == 0) return;
   const Device device = order.device();
   const SortLines lines = {input.numel(), input.shape()[dim]};
@@ -83,16 +84,16 @@ void CudaBackend::sort(const Tensor& input, std::int64_t dim, bool descending,
   const Tensor room = scratch<SortItem>(2 * lines.count, device);
   auto* sorted = address<SortItem>(room);
   auto* spare = sorted + lines.count;
-  launch(device, is_floating_point(input.dtype()) ? read_keys<double> : read_keys<std::int64_t>,
-         grid, Sequence(input, with_innermost(input.shape().size(), dim)), lines, descending,
-         spare);
-  launch(device, sort_short_runs, grid, spare, lines, sorted);
+  enqueue(device, is_floating_point(input.dtype()) ? read_keys<double> : read_keys<std::int64_t>,
+          grid, Sequence(input, with_innermost(input.shape().size(), dim)), lines, descending,
+          spare);
+  enqueue(device, sort_short_runs, grid, spare, lines, sorted);
   for (std::int64_t run = first_run; run < lines.length; run *= 2) {
-    launch(device, merge_runs, grid, sorted, lines, run, spare);
+    enqueue(device, merge_runs, grid, sorted, lines, run, spare);
     std::swap(sorted, spare);
   }
-  launch(device, write_positions, grid_for(order.numel()), sorted, lines.length,
-         lines_along(order.shape(), dim), address<std::int64_t>(order));
+  enqueue(device, write_positions, grid_for(order.numel()), sorted, lines.length,
+          lines_along(order.shape(), dim), address<std::int64_t>(order));
 }
 
 }  // namespace spool::cuda

@@ -42,9 +42,9 @@ struct TensorList {
 
 /// Runs `kernel(list, others...)` over all of `entries`, in as few launches as will hold them.
 template <class Entry, class... Others>
-void launch_over(Device device, void (*kernel)(TensorList<Entry>, Others...),
-                 std::span<const std::type_identity_t<Entry>> entries,
-                 std::type_identity_t<Others>... others) {
+void enqueue_over(Device device, void (*kernel)(TensorList<Entry>, Others...),
+                  std::span<const std::type_identity_t<Entry>> entries,
+                  std::type_identity_t<Others>... others) {
   while (!entries.empty()) {
     TensorList<Entry> list;
     for (; !entries.empty() && list.count < list.capacity; entries = entries.subspan(1)) {
@@ -54,7 +54,7 @@ void launch_over(Device device, void (*kernel)(TensorList<Entry>, Others...),
           list.first_block[list.count] + ceil_div(entries.front().size, list.per_block);
       ++list.count;
     }
-    launch(device, kernel, {list.first_block[list.count]}, list, others...);
+    enqueue(device, kernel, {list.first_block[list.count]}, list, others...);
   }
 }
 

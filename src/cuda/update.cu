@@ -51,7 +51,7 @@ void update_kind(std::span<const ParameterUpdate> updates) {
     entries.push_back({*rule, address(u.value), address(u.gradient), Array(u.first).data,
                        Array(u.second).data, u.value.numel(), u.value.dtype()});
   }
-  launch_over(updates.front().value.device(), update_packs<T, Rule>, entries);
+  enqueue_over(updates.front().value.device(), update_packs<T, Rule>, entries);
 }
 
 template <class... Rules>
@@ -63,7 +63,9 @@ void update_each_kind(std::span<const ParameterUpdate> updates,
 
 }  // namespace
 
-void CudaBackend::update(std::span<const ParameterUpdate> updates) {
+template <>
+void compute(const kernel::Update& call) {
+  const auto& [updates] = call;
   if (!updates.empty()) update_each_kind(updates, updates.front().rule);
 }
 

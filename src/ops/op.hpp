@@ -6,7 +6,7 @@
 //   const Op op("matmul", where, {{"a", a}, {"b", b}});
 //   op.require_same_floating_dtype();
 //   Tensor out = op.allocate(shape, a.dtype());
-//   op.backend().matmul(a, b, {}, out);
+//   launch(kernel::Matmul{a, b, {}, out});
 //   return op.record(out, rule({b}, [](const Tensor& g, const Tensor& b) { ... }),
 //                         rule({a}, [](const Tensor& g, const Tensor& a) { ... }));
 
@@ -102,7 +102,6 @@ class Op {
                       const char* unit) const;
 
   [[nodiscard]] Device device() const { return device_; }
-  [[nodiscard]] Backend& backend() const { return backend_for(device_); }
   Tensor allocate(const Shape& shape, DType dtype) const {
     return detail::allocate(shape, dtype, device_);
   }

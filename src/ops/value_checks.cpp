@@ -46,9 +46,9 @@ constexpr const char* fix_for_any_nan =
 double rounding_of(const Tensor& tensor) { return element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5; }
 
 /// `kind` says what the values in `range` are.
-void require_range(const Op& op, const char* name, const Tensor& tensor, const Range& range,
+void require_range(const Op& /*op*/, const char* name, const Tensor& tensor, const Range& range,
                    const char* kind, const char* fix, const char* fix_for_nan = fix_for_any_nan) {
-  const Outliers outliers = op.backend().find_outliers(tensor, range);
+  const Outliers outliers = find_outliers(tensor, range);
   if (outliers.count == 0) return;
   const Culprit culprit(name, tensor, outliers);
   if (std::isnan(culprit.value.to<double>()))
@@ -66,8 +66,8 @@ void require_labels(const Op& op, const Labels& labels) {
                                     labels.tensor.dtype()),
                         "convert it with .to(DType::int64)");
   }
-  const Outliers outliers = op.backend().find_outliers(
-      labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
+  const Outliers outliers =
+      find_outliers(labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
   if (outliers.count == 0) return;
   const Culprit culprit(labels.name, labels.tensor, outliers);
   const auto label = culprit.value.to<std::int64_t>();
@@ -88,8 +88,7 @@ void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int6
   if (size == 0 && positions.numel() > 0)
     op.fail<ValueError>(
         fmt::format("dim {} of {} is empty, so no index is in range", dim, indexed.name));
-  const Outliers outliers =
-      op.backend().find_outliers(positions, {0, static_cast<double>(size - 1)});
+  const Outliers outliers = find_outliers(positions, {0, static_cast<double>(size - 1)});
   if (outliers.count == 0) return;
   const Culprit culprit(index.name, positions, outliers);
   const auto value = culprit.value.to<std::int64_t>();
@@ -104,7 +103,7 @@ void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int6
 void require_divisor(const Op& op, const char* name, const Argument& divisor) {
   std::string place = name;
   if (divisor.tensor != nullptr) {
-    const Outliers zeros = op.backend().find_outliers(*divisor.tensor == 0, {0, 0});
+    const Outliers zeros = find_outliers(*divisor.tensor == 0, {0, 0});
     if (zeros.count == 0) return;
     place = Culprit(name, *divisor.tensor, zeros).place;
   } else if (divisor.number.to<double>() != 0) {
@@ -114,7 +113,7 @@ void require_divisor(const Op& op, const char* name, const Argument& divisor) {
 }
 
 void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
-  const Outliers bad = op.backend().find_outliers(input, {0, largest_finite(input.dtype())});
+  const Outliers bad = find_outliers(input, {0, largest_finite(input.dtype())});
   if (bad.count > 0) {
     const Culprit culprit("input", input, bad);
     fail<ValueError>(fmt::format("{} is {}, but weights must be finite and not negative",
@@ -122,7 +121,7 @@ void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
                      {{culprit.row}, "if these are logits, pass softmax(input, -1)"});
   }
   const Tensor choices = sum(input > 0, -1);
-  const Outliers few = op.backend().find_outliers(choices, {static_cast<double>(needed), 0x1p62});
+  const Outliers few = find_outliers(choices, {static_cast<double>(needed), 0x1p62});
   if (few.count == 0) return;
   const Culprit row("input", choices, few);
   op.fail<ValueError>(fmt::format("{} has {} weights above 0, but needs {}", row.place,

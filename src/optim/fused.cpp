@@ -30,7 +30,7 @@ void prepare_in_place(optim::Update& update, const std::vector<const char*>& buf
       make_private(buffer);
     } else {
       buffer = allocate_like(update.value, update.value.dtype());
-      backend_for(buffer.device()).fill(0, buffer);
+      launch(kernel::Fill{0, buffer});
     }
   }
 }
@@ -40,7 +40,7 @@ void apply_in_place(std::span<const ParameterUpdate> updates) {
     const Device device = updates.front().value.device();
     const auto end = std::ranges::find_if(
         updates, [&](const ParameterUpdate& u) { return u.value.device() != device; });
-    backend_for(device).update({updates.begin(), end});
+    launch(device, kernel::Update{{updates.begin(), end}});
     updates = {end, updates.end()};
   }
 }

@@ -49,9 +49,7 @@ void require_owners(const Gradients& gradients) {
   }
 }
 
-bool is_beyond(const Tensor& t, double most) {
-  return backend_for(t.device()).find_beyond({&t, 1}, most).has_value();
-}
+bool is_beyond(const Tensor& t, double most) { return find_beyond({&t, 1}, most).has_value(); }
 
 /// The positions of the tensors that hold a NaN or are too large for float32 arithmetic. Usually
 /// there are none, and it takes one wait for each run of tensors on one device.
@@ -61,7 +59,7 @@ std::vector<std::size_t> find_huge(const Tensors& tensors) {
     const Device device = begin->device();
     const auto end =
         std::find_if(begin, tensors.end(), [&](const Tensor& t) { return t.device() != device; });
-    if (const auto first = backend_for(device).find_beyond({begin, end}, most_for_float32)) {
+    if (const auto first = find_beyond({begin, end}, most_for_float32)) {
       for (auto t = begin + static_cast<std::ptrdiff_t>(*first); t != end; ++t) {
         if (!is_beyond(*t, most_for_float32)) continue;
         found.push_back(t - tensors.begin());
@@ -238,7 +236,7 @@ void Optimizer::commit(std::span<Pending> steps, std::span<Update> updates) {
     trainee.rounded = std::move(steps[i].rounded);
     trainee.precise = Tensor();
     if (trainee.rounded.defined()) {
-      backend_for(value.device()).copy(value, trainee.rounded);
+      launch(kernel::Copy{value, trainee.rounded});
       trainee.precise = std::exchange(value, trainee.rounded);
     }
     cell_of(trainee.parameter).value = std::move(value);

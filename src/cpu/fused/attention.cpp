@@ -380,7 +380,9 @@ void gradient_of_heads(const Attention& attention, const Tensor& g, const Attent
 
 }  // namespace
 
-void CpuBackend::attention(const Attention& attention, const Tensor& out) {
+template <>
+void compute(const kernel::Attention& call) {
+  const auto& [attention, out] = call;
   with_real(out.dtype(), [&]<class T>(T) {
     const Plan<T> plan(attention);
     parallel_for(plan.heads * plan.blocks, plan.grain(1),
@@ -400,8 +402,9 @@ void CpuBackend::attention(const Attention& attention, const Tensor& out) {
   });
 }
 
-void CpuBackend::attention_gradient(const Attention& attention, const Tensor& g,
-                                    const AttentionGradients& out) {
+template <>
+void compute(const kernel::AttentionGradient& call) {
+  const auto& [attention, g, out] = call;
   with_real(g.dtype(), [&]<class T>(T) {
     const Plan<T> plan(attention);
     parallel_for(plan.heads, plan.grain(plan.blocks), [&](std::int64_t begin, std::int64_t end) {
@@ -410,13 +413,15 @@ void CpuBackend::attention_gradient(const Attention& attention, const Tensor& g,
   });
 }
 
-void CpuBackend::attention_weights(const Attention& attention, const Tensor& out) {
+template <>
+void compute(const kernel::AttentionWeights& call) {
+  const auto& [attention, out] = call;
   const Tensor& key = attention.key;
   Shape shape = key.shape();
   Shape strides = key.strides();
   std::swap(shape[-1], shape[-2]);
   std::swap(strides[-1], strides[-2]);
-  matmul(attention.query, view_of(key, shape, strides), {}, out);
+  launch(kernel::Matmul{attention.query, view_of(key, shape, strides), {}, out, Mending::none});
   with_real(out.dtype(), [&]<class T>(T) {
     const std::int64_t queries = out.shape()[-2];
     const std::int64_t keys = out.shape()[-1];

@@ -15,8 +15,8 @@ std::vector<double> values_of(const Tensor& vector, std::int64_t channels, doubl
 }
 
 void write_values(const std::vector<double>& values, const Tensor& out) {
-  cpu_backend().copy(
-      wrap(values.data(), out.shape(), {1}, DType::float64, out.device(), nullptr, true), out);
+  launch(kernel::Copy{
+      wrap(values.data(), out.shape(), {1}, DType::float64, out.device(), nullptr, true), out});
 }
 
 void update_running(const BatchNorm& norm, const Totals& batch, Table table,
@@ -108,8 +108,9 @@ Tensor measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& st
 
 }  // namespace
 
-void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
-                            const BatchStatistics* statistics, const Tensor& y) {
+template <>
+void compute(const kernel::BatchNorm& call) {
+  const auto& [x, norm, statistics, y] = call;
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Table table(x);
     Tensor input = widened(x, channels_last(x.shape().size()));
@@ -143,9 +144,9 @@ void CpuBackend::batch_norm(const Tensor& x, const BatchNorm& norm,
 
 // With n rows, s the inverse deviation and d = s (x - mean):
 //   dbias = sum(g),  dweight = sum(g d),  dx = weight s (g - dbias / n - d dweight / n)
-void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const BatchNorm& norm,
-                                     const BatchStatistics& statistics, const Tensor& dx,
-                                     const Tensor& dweight, const Tensor& dbias) {
+template <>
+void compute(const kernel::BatchNormGradient& call) {
+  const auto& [g, x, norm, statistics, dx, dweight, dbias] = call;
   const Table table(x);
   const Tensor gradient = widened(g, channels_last(x.shape().size()));
   with_real(x.dtype(), [&]<class T>(T) {
@@ -184,7 +185,7 @@ void CpuBackend::batch_norm_gradient(const Tensor& g, const Tensor& x, const Bat
              load(line.scale + c, count);
     });
     const Tensor result = in_units(wide, unit);
-    if (address(result) != address(dx)) copy(result, dx);
+    if (address(result) != address(dx)) launch(kernel::Copy{result, dx});
   });
 }
 

@@ -273,8 +273,9 @@ void piece_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t la
 
 }  // namespace
 
-void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor& statistics,
-                            const Tensor& y) {
+template <>
+void compute(const kernel::GroupNorm& call) {
+  const auto& [norm, x, statistics, y] = call;
   with_real(x.dtype(), [&]<class T>(T) {
     const NormProblem<T> p(norm, x, statistics);
     if (!x.is_contiguous())
@@ -293,16 +294,16 @@ void CpuBackend::group_norm(const GroupNorm& norm, const Tensor& x, const Tensor
   });
 }
 
-void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, const Tensor& x,
-                                     const Tensor& statistics, const Tensor& dx,
-                                     const Tensor& daffine) {
+template <>
+void compute(const kernel::GroupNormGradient& call) {
+  const auto& [norm, g, x, statistics, dx, daffine] = call;
   with_real(x.dtype(), [&]<class T>(T) {
     NormProblem<T> p(norm, x, statistics);
     const bool has_units = std::any_of(p.statistics, p.statistics + (p.samples * p.groups),
                                        [](const GroupStatistics<T>& own) { return own.unit != 1; });
     const Tensor scaled = has_units ? allocate_like(x, x.dtype()) : Tensor();
     if (has_units) {
-      copy(x, scaled);
+      launch(kernel::Copy{x, scaled});
       apply_units(p, scaled);
       p.x = address<T>(scaled);
     }
@@ -311,7 +312,7 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
         x.is_contiguous() ? std::clamp<std::int64_t>(p.samples / 16, 1, 32) : 1;
     const std::int64_t pieces = ceil_div(p.samples, each);
     const Tensor partial = detail::allocate({pieces, 2 * p.channels}, x.dtype(), x.device());
-    fill(0, partial);
+    launch(kernel::Fill{0, partial});
     const auto sums_of = [&](std::int64_t piece) {
       return address<T>(partial) + (piece * 2 * p.channels);
     };
@@ -332,7 +333,8 @@ void CpuBackend::group_norm_gradient(const GroupNorm& norm, const Tensor& g, con
     }
     if (has_units) apply_units(p, dx);
     if (daffine.defined())
-      reduce(Reducer::sum, partial, 0, view_of(daffine, {1, 2 * p.channels}, {2 * p.channels, 1}));
+      launch(kernel::Reduce{Reducer::sum, partial, 0,
+                            view_of(daffine, {1, 2 * p.channels}, {2 * p.channels, 1})});
   });
 }
 

@@ -3,6 +3,7 @@
 // fetched.
 
 #include "core/lstm_cell.hpp"
+#include "core/lstm_steps.hpp"
 #include "cpu/products/gemm.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/parallel.hpp"
@@ -120,9 +121,7 @@ void for_each_share(const LstmHistory& history, const Tensor& weight, const Run&
                });
 }
 
-}  // namespace
-
-void CpuBackend::lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) {
+void lstm_step(const LstmStep& step, const Tensor& of_input, const Tensor& hidden) {
   with_real(hidden.dtype(), [&]<class T>(T) {
     parallel_for(hidden.shape()[0], grain_for(16 * hidden.shape()[1]),
                  [&](std::int64_t begin, std::int64_t end) {
@@ -132,9 +131,8 @@ void CpuBackend::lstm_step(const LstmStep& step, const Tensor& of_input, const T
   });
 }
 
-void CpuBackend::lstm_step_gradient(const LstmStep& step, const Tensor& doutput,
-                                    const Tensor& dhidden, const Tensor& dcell,
-                                    const Tensor& dgates) {
+void lstm_step_gradient(const LstmStep& step, const Tensor& doutput, const Tensor& dhidden,
+                        const Tensor& dcell, const Tensor& dgates) {
   with_real(dcell.dtype(), [&]<class T>(T) {
     parallel_for(dcell.shape()[0], grain_for(16 * dcell.shape()[1]),
                  [&](std::int64_t begin, std::int64_t end) {
@@ -145,9 +143,13 @@ void CpuBackend::lstm_step_gradient(const LstmStep& step, const Tensor& doutput,
   });
 }
 
-void CpuBackend::lstm(const LstmHistory& history, const Tensor& of_input, const Tensor& weight) {
+}  // namespace
+
+template <>
+void compute(const kernel::Lstm& call) {
+  const auto& [history, of_input, weight] = call;
   if (!suits_whole_sequences(history, weight)) {
-    Backend::lstm(history, of_input, weight);
+    by_steps(call, lstm_step);
     return;
   }
   with_real(weight.dtype(), [&]<class T>(T) {
@@ -172,10 +174,11 @@ void CpuBackend::lstm(const LstmHistory& history, const Tensor& of_input, const 
   });
 }
 
-void CpuBackend::lstm_gradient(const LstmHistory& history, const Tensor& weight,
-                               const LstmGradients& gradients) {
+template <>
+void compute(const kernel::LstmGradient& call) {
+  const auto& [history, weight, gradients] = call;
   if (!suits_whole_sequences(history, weight)) {
-    Backend::lstm_gradient(history, weight, gradients);
+    by_steps(call, lstm_step_gradient);
     return;
   }
   with_real(weight.dtype(), [&]<class T>(T) {

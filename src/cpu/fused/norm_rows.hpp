@@ -33,7 +33,7 @@ struct NormProblem {
   static Tensor vector_or(const Tensor& given, const Tensor& input, Scalar otherwise) {
     if (given.defined()) return given;
     Tensor same = allocate({input.shape()[1]}, input.dtype(), input.device());
-    cpu_backend().fill(otherwise, same);
+    launch(kernel::Fill{otherwise, same});
     return same;
   }
 

@@ -13,6 +13,9 @@
 namespace spool::cpu {
 namespace {
 
+/// The longest lines that are taken side by side.
+constexpr std::int64_t longest_side_by_side = 512;
+
 /// Calls `run(count)` with a constant, if `count` is so small that the compiler can then vectorise
 /// across rows. Returns whether it was.
 template <class Run>
@@ -221,21 +224,42 @@ void softmax_gradients(const T* g, const T* y, const Lines lines, T* dx) {
   });
 }
 
+/// `t`, which `lines` describes, as [outer, inner, length].
+Tensor turned(const Tensor& t, const Lines& lines) {
+  return view_of(t, {lines.outer, lines.inner, lines.length},
+                 {lines.length * lines.inner, 1, lines.inner});
+}
+
+/// Lines that lie side by side are made contiguous, unless they are short and there are many.
+bool is_better_turned(const Lines& lines) {
+  return lines.inner > 1 && (lines.inner < 16 || lines.length > longest_side_by_side);
+}
+
 Tensor by_classes(const Tensor& logits) {
   return widened(logits, channels_last(logits.shape().size()));
 }
 
 }  // namespace
 
-void CpuBackend::softmax_gradient(const Tensor& g, const Tensor& y, const Lines& lines,
-                                  bool logarithm, const Tensor& dx) {
+template <>
+void compute(const kernel::SoftmaxGradient& call) {
+  const auto& [g, y, lines, logarithm, dx] = call;
   produce(dx, [&]<class T>(T, const Tensor& out) {
     const auto run = logarithm ? softmax_gradients<T, true> : softmax_gradients<T, false>;
     run(address<T>(widened(g)), address<T>(widened(y)), lines, address<T>(out));
   });
 }
 
-void CpuBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, const Tensor& y) {
+template <>
+void compute(const kernel::Softmax& call) {
+  const auto& [x, lines, logarithm, y] = call;
+  if (is_better_turned(lines)) {
+    const Tensor rows = widened(turned(x, lines), row_major(3));
+    const Tensor result = allocate_like(rows, rows.dtype());
+    launch(kernel::Softmax{rows, {lines.outer * lines.inner, lines.length, 1}, logarithm, result});
+    launch(kernel::Copy{result, turned(y, lines)});
+    return;
+  }
   produce(y, [&]<class T>(T, const Tensor& out) {
     if (lines.inner > 1)
       return softmax_columns(address<T>(widened(x)), lines, logarithm, address<T>(out));
@@ -254,9 +278,9 @@ void CpuBackend::softmax(const Tensor& x, const Lines& lines, bool logarithm, co
   });
 }
 
-void CpuBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
-                               std::optional<std::int64_t> ignored, double unit,
-                               const Tensor& losses) {
+template <>
+void compute(const kernel::CrossEntropy& call) {
+  const auto& [logits, labels, ignored, unit, losses] = call;
   const Walk label_walk(labels, row_major(labels.shape().size()));
   produce(losses, [&]<class T>(T, const Tensor& out) {
     for_each_block<T>(by_classes(logits), logits.shape()[1], [&](const Rows<T>& rows) {
@@ -275,9 +299,9 @@ void CpuBackend::cross_entropy(const Tensor& logits, const Tensor& labels,
   });
 }
 
-void CpuBackend::cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
-                                        std::optional<std::int64_t> ignored,
-                                        const Tensor& dlogits) {
+template <>
+void compute(const kernel::CrossEntropyGradient& call) {
+  const auto& [g, logits, labels, ignored, dlogits] = call;
   const Walk label_walk(labels, row_major(labels.shape().size()));
   const Walk gradient_walk(g, row_major(g.shape().size()));
   produce(dlogits, [&]<class T>(T, const Tensor& out) {

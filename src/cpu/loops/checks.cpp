@@ -56,8 +56,9 @@ Outliers scan(const Tensor& input, const Dims& order, T least, T most, Accepts a
 
 }  // namespace
 
-Outliers CpuBackend::find_outliers(const Tensor& input, const Range& range) {
-  Outliers found;
+template <>
+void compute(const kernel::FindOutliers& call) {
+  const auto& [input, range, found] = call;
   with_number(input.dtype(), [&]<class T>(T) {
     const auto least = static_cast<T>(range.least);
     const auto most = static_cast<T>(range.most);
@@ -70,23 +71,25 @@ Outliers CpuBackend::find_outliers(const Tensor& input, const Range& range) {
     if (found.count > 0)
       found = scan<T>(input, row_major(input.shape().size()), least, most, accepts);
   });
-  return found;
 }
 
-std::optional<std::size_t> CpuBackend::find_beyond(std::span<const Tensor> tensors, double most) {
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
+template <>
+void compute(const kernel::FindBeyond& call) {
+  const auto& [tensors, most, first] = call;
+  for (std::size_t i = 0; i < tensors.size() && !first; ++i) {
     Outliers found;
     with_real(tensors[i].dtype(), [&]<class T>(T) {
       const auto bound = static_cast<T>(std::min<double>(most, std::numeric_limits<T>::max()));
       found = scan<T>(tensors[i], memory_order(tensors[i]), -bound, bound,
                       [=](T value) { return value >= -bound && value <= bound; });
     });
-    if (found.count > 0) return i;
+    if (found.count > 0) first = i;
   }
-  return std::nullopt;
 }
 
-void CpuBackend::add_checksum(const Tensor& input, std::uint64_t first, const Tensor& total) {
+template <>
+void compute(const kernel::AddChecksum& call) {
+  const auto& [input, first, total] = call;
   std::atomic<std::uint64_t> sum = 0;
   detail::with_bits(element_size(input.dtype()), [&]<class Bits>(Bits) {
     const std::byte* const data = address(input);

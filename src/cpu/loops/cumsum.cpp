@@ -36,7 +36,9 @@ void add_up(const T* from, T* to, const Lines& lines, std::int64_t width) {
 
 }  // namespace
 
-void CpuBackend::cumsum(const Tensor& input, const Lines& lines, const Tensor& out) {
+template <>
+void compute(const kernel::Cumsum& call) {
+  const auto& [input, lines, out] = call;
   if (out.numel() == 0) return;
   with_number(out.dtype(), [&]<class T>(T) {
     if (lines.inner == 1) {

@@ -189,8 +189,9 @@ T rounded(Scalar number, DType dtype) {
 
 }  // namespace
 
-void CpuBackend::elementwise(const formula::Any& formula, DType dtype,
-                             std::span<const Input> inputs, const Tensor& out) {
+template <>
+void compute(const kernel::Map& call) {
+  const auto& [formula, dtype, inputs, out] = call;
   if (out.numel() == 0) return;
   with_number(dtype, [&]<class T>(T) {
     Job<T> job = {nullptr, false, is_predicate(formula) ? DType::boolean : dtype_of<T>,

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cmath>
 
-#include "cpu/moves/patch.hpp"
 #include "cpu/moves/walk.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/parallel.hpp"
@@ -147,34 +146,6 @@ void combine_runs(const Walk& input, std::int64_t begin, std::int64_t end, std::
   }
 }
 
-/// For few rows of few columns: many results from one block.
-template <class T, class Combine>
-void reduce_short(const Problem& p) {
-  const std::int64_t slab = p.rows * p.inner;
-  parallel_for(p.outer, grain_for(slab), [&](std::int64_t begin, std::int64_t end) {
-    Block<T> buffer;
-    Block<T> results;
-    Block<T> next;
-    const PatchCopy copy = patch_copy(dtype_of<T>, dtype_of<T>);
-    for (std::int64_t at = begin; at < end; at += block_size / slab) {
-      const std::int64_t count = std::min(block_size / slab, end - at);
-      const T* values = p.input.fetch(at * slab, count * slab, buffer.data());
-      // Each row of all the slabs is made one array, so that they combine as packets.
-      const auto collect = [&](std::int64_t row, T* to) {
-        const T* const from = values + (row * p.inner);
-        p.inner == 1 ? copy({from, 0, slab}, {to, 0, 1}, 1, count)
-                     : copy({from, slab, 1}, {to, p.inner, 1}, count, p.inner);
-      };
-      collect(0, results.data());
-      for (std::int64_t r = 1; r < p.rows; ++r) {
-        collect(r, next.data());
-        combine_into<T, Combine>(results.data(), next.data(), count * p.inner);
-      }
-      p.write(at * p.inner, count * p.inner, results.data());
-    }
-  });
-}
-
 /// For lines of up to `short_run` packets: a packet of results at a time.
 template <class T, class Combine>
 void reduce_short_lines(const Problem& p) {
@@ -257,16 +228,11 @@ template <class T, class Combine>
 void reduce_rows(const Problem& p) {
   const bool few_tasks = p.outer * ceil_div(p.inner, most_columns) < long_pieces;
   if constexpr (std::is_floating_point_v<T>) {
-    if (p.inner == 1 && p.rows > 3 && p.rows <= short_run * lanes<T>)
+    if (p.inner == 1 && p.rows > 1 && p.rows <= short_run * lanes<T>)
       return reduce_short_lines<T, Combine>(p);
   }
-  // Wider rows are better read in place, if there are eight to combine at once.
-  const std::int64_t small_slab = (p.rows < 8 ? 16 : 4) * short_run;
-  if ((p.rows <= short_run && p.inner <= short_run / 2) ||
-      (p.inner > 1 && p.rows * p.inner <= small_slab)) {
-    reduce_short<T, Combine>(p);
-  } else if (few_tasks && p.rows >= 64 * long_pieces &&
-             p.rows * std::min(p.inner, most_columns) >= 2 * elements_per_thread) {
+  if (few_tasks && p.rows >= 64 * long_pieces &&
+      p.rows * std::min(p.inner, most_columns) >= 2 * elements_per_thread) {
     const Tensor partial = allocate({p.outer * long_pieces * p.inner}, dtype_of<T>, Device::cpu());
     const Walk between(partial, row_major(1));
     reduce_pieces<T, Combine>({p.input, between, p.outer, p.rows, p.inner}, long_pieces);
@@ -388,34 +354,38 @@ bool add_up(const Tensor& input, const Dims& dims, const Tensor& out) {
 
 }  // namespace
 
-/// Adds twice: as the values are, and in a unit so small that no partial sum can overflow.
-void CpuBackend::average(const Tensor& input, const Dims& dims, double divisor, const Tensor& out) {
+/// If a plain sum is not finite, it adds again in a unit so small that no partial sum can overflow.
+template <>
+void compute(const kernel::Average& call) {
+  const auto& [input, dims, divisor, out] = call;
   const DType dtype = arithmetic_type(input.dtype());
   const auto apply = [&](const formula::Any& formula, std::initializer_list<Input> inputs,
-                         const Tensor& to) { elementwise(formula, dtype, inputs, to); };
-  const auto in_unit = [&](const Tensor& values, double unit) {
-    Tensor sums = allocate_like(out, dtype);
-    add_up(values, dims, sums);
-    apply(formula::Divide(), {{&sums, {}}, {nullptr, divisor * unit}}, sums);
-    return sums;
-  };
+                         const Tensor& to) { launch(kernel::Map{formula, dtype, inputs, to}); };
+  const Tensor plain = out.dtype() == dtype ? out : allocate_like(out, dtype);
+  const bool fits = add_up(input, dims, plain);
+  apply(formula::Divide(), {{&plain, {}}, {nullptr, divisor}}, fits ? out : plain);
+  if (fits) return;
+
   const double unit = std::ldexp(1, -2 - std::ilogb(input.numel() / out.numel()));
   const Tensor shrunk = allocate_like(input, dtype);
   apply(formula::Multiply(), {{&input, {}}, {nullptr, unit}}, shrunk);
-  const Tensor plain = in_unit(input, 1);
-  const Tensor careful = in_unit(shrunk, unit);
+  const Tensor careful = allocate_like(out, dtype);
+  add_up(shrunk, dims, careful);
+  apply(formula::Divide(), {{&careful, {}}, {nullptr, divisor * unit}}, careful);
   const Tensor is_finite = allocate_like(out, DType::boolean);
   apply(formula::IsFinite(), {{&plain, {}}}, is_finite);
   apply(formula::Where(), {{&is_finite, {}}, {&plain, {}}, {&careful, {}}}, out);
 }
 
-void CpuBackend::reduce(Reducer reducer, const Tensor& input, const Dims& dims, const Tensor& out) {
+template <>
+void compute(const kernel::Reduce& call) {
+  const auto& [reducer, input, dims, out] = call;
   if (input.numel() == 0) {
-    fill(0, out);
+    launch(kernel::Fill{0, out});
     return;
   }
   if (reducer == Reducer::sum) {
-    if (!add_up(input, dims, out)) average(input, dims, 1, out);
+    if (!add_up(input, dims, out)) launch(kernel::Average{input, dims, 1, out});
     return;
   }
   const Problem p =

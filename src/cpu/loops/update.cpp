@@ -51,7 +51,9 @@ void update_range(const ParameterUpdate& update, const Rule rule, std::int64_t b
 
 }  // namespace
 
-void CpuBackend::update(std::span<const ParameterUpdate> updates) {
+template <>
+void compute(const kernel::Update& call) {
+  const auto& [updates] = call;
   // All parameters are laid end to end, so that threads are woken once and share the work evenly.
   std::int64_t total = 0;
   for (const ParameterUpdate& update : updates) total += update.value.numel();

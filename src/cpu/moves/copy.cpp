@@ -13,59 +13,6 @@ namespace {
 
 constexpr std::int64_t widest_patch = 4096;
 
-/// Runs shorter than a cache line are moved from this many rows at a time, so that the lines on
-/// both sides are used up while they are near.
-constexpr std::int64_t rows_of_runs = 8;
-
-/// Whether loop 0 is such a run, and loop 1 is too short for a patch or jumps further than loop 2.
-bool has_scattered_runs(const Nest<2>& nest, std::int64_t size) {
-  return nest.depth() > 2 && nest[0].strides == Nest<2>::Offsets{1, 1} &&
-         nest[0].size * size < cache_line &&
-         (nest[1].size <= rows_of_runs ||
-          (nest[2].strides[0] != 0 && std::abs(nest[2].strides[0]) < std::abs(nest[1].strides[0])));
-}
-
-/// Copies each run as two pieces, which may overlap. `Piece` is the fewest bytes that a run has.
-template <std::size_t Piece>
-void copy_runs(const Nest<2>& nest, std::int64_t size, const Tensor& from, const Tensor& to) {
-  const auto rest = static_cast<std::size_t>(nest[0].size * size) - Piece;
-  if constexpr (2 * Piece < cache_line) {
-    if (rest >= Piece) return copy_runs<2 * Piece>(nest, size, from, to);
-  }
-  constexpr std::int64_t width = 256;
-  const auto down = nest[1];
-  const auto across = nest[2];
-  const std::int64_t bands = ceil_div(down.size, rows_of_runs);
-  const std::int64_t tiles = bands * ceil_div(across.size, width);
-  const auto copy_tile = [&](std::int64_t task) {
-    const std::int64_t row = task % bands * rows_of_runs;
-    const std::int64_t column = task % tiles / bands * width;
-    const auto start = nest.start(3, task / tiles);
-    const auto corner = [&](std::size_t side) {
-      return (start[side] + (row * down.strides[side]) + (column * across.strides[side])) * size;
-    };
-    const std::byte* const source = address(from) + corner(0);
-    std::byte* const target = address(to) + corner(1);
-    const std::int64_t rows = std::min(rows_of_runs, down.size - row);
-    const std::int64_t columns = std::min(width, across.size - column);
-    [=] {  // With copies of the strides, which no store of bytes can change.
-      for (std::int64_t c = 0; c < columns; ++c) {
-        for (std::int64_t r = 0; r < rows; ++r) {
-          const auto* in = source + (((r * down.strides[0]) + (c * across.strides[0])) * size);
-          auto* out = target + (((r * down.strides[1]) + (c * across.strides[1])) * size);
-          std::memcpy(out, in, Piece);
-          std::memcpy(out + rest, in + rest, Piece);
-        }
-      }
-    }();
-  };
-  const std::int64_t slab = nest[0].size * down.size * across.size;
-  parallel_for(to.numel() / slab * tiles, grain_for(slab / tiles),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t task = begin; task < end; ++task) copy_tile(task);
-               });
-}
-
 /// What `Draw::reals` gives when a float holds all the digits, in a form that the compiler
 /// vectorises.
 [[gnu::flatten]] void draw_floats(const Draw draw, std::int64_t first_pair, std::int64_t pairs,
@@ -102,18 +49,15 @@ void generate_into(const Tensor& out, std::int64_t cost, const Generate& generat
 
 }  // namespace
 
-void CpuBackend::copy(const Tensor& from, const Tensor& to) {
+template <>
+void compute(const kernel::Copy& call) {
+  const auto& [from, to] = call;
   if (to.numel() == 0) return;
   const Dims order = memory_order(to);
   const Shape strides = broadcast_strides(from, to.shape());
   Nest<2> nest;
   for (std::size_t i = order.size(); i-- > 0;)
     nest.add(to.shape()[order[i]], {strides[order[i]], to.strides()[order[i]]});
-  const auto size = static_cast<std::int64_t>(element_size(to.dtype()));
-  if (from.dtype() == to.dtype() && has_scattered_runs(nest, size)) {
-    copy_runs<2>(nest, size, from, to);
-    return;
-  }
   // Patches span the dims along which each side is contiguous.
   for (int d = 2; d < nest.depth(); ++d) {
     if (nest[d].strides[0] == 1 && nest[0].strides[0] != 1) std::swap(nest[d], nest[1]);
@@ -144,7 +88,14 @@ void CpuBackend::copy(const Tensor& from, const Tensor& to) {
       });
 }
 
-void CpuBackend::fill(Scalar value, const Tensor& out) {
+template <>
+void compute(const kernel::Transfer& call) {
+  launch(kernel::Copy{call.from, call.out});
+}
+
+template <>
+void compute(const kernel::Fill& call) {
+  const auto& [value, out] = call;
   if (out.numel() == 0) return;
   if (value.dtype() != DType::float64 && value.to<std::int64_t>() == 0) {
     const auto size = static_cast<std::int64_t>(element_size(out.dtype()));
@@ -155,10 +106,13 @@ void CpuBackend::fill(Scalar value, const Tensor& out) {
   }
   // The first element is set, and then copied to the others.
   store_scalar(value, out.dtype(), address(out));
-  if (out.numel() > 1) copy(view_of(out, {}, {}), view_of(out, {out.numel() - 1}, {1}, 1));
+  if (out.numel() > 1)
+    launch(kernel::Copy{view_of(out, {}, {}), view_of(out, {out.numel() - 1}, {1}, 1)});
 }
 
-void CpuBackend::arange(Scalar start, Scalar step, const Tensor& out) {
+template <>
+void compute(const kernel::Arange& call) {
+  const auto& [start, step, out] = call;
   const auto count_in = [&]<class T>(T first, T stride) {
     generate_into<T>(out, 1, [&](std::int64_t begin, std::int64_t count, T* values) {
       for (std::int64_t i = 0; i < count; ++i)
@@ -172,7 +126,9 @@ void CpuBackend::arange(Scalar start, Scalar step, const Tensor& out) {
   }
 }
 
-void CpuBackend::random(const Draw& draw, const Tensor& out) {
+template <>
+void compute(const kernel::Random& call) {
+  const auto& [draw, out] = call;
   constexpr std::int64_t cost = 16;
   if (draw.kind == Draw::Kind::integer) {
     generate_into<std::int64_t>(out, cost,

@@ -159,17 +159,16 @@ void scatter_parts(const Problem<T>& p, Collision collision) {
 /// elements that are named.
 void scatter_narrow(const Tensor& values, std::int64_t dim, const Tensor& index,
                     Collision collision, const Tensor& out) {
-  Backend& backend = cpu_backend();
   const auto named_in = [&](const Tensor& t) {
     Tensor named = allocate(index.shape(), t.dtype(), t.device());
-    backend.gather(t, dim, index, named);
+    launch(kernel::Gather{t, dim, index, named});
     return named;
   };
   const DType dtype = arithmetic_type(out.dtype());
   const Scratch<std::byte> room(out.numel() * static_cast<std::int64_t>(element_size(dtype)));
   const Tensor wide = wrap(room.data(), out.shape(), out.strides(), dtype, out.device(), {}, false);
-  backend.scatter(wide, named_in(out), dim, index, Collision::last, wide);
-  backend.scatter(wide, values, dim, index, collision, wide);
+  launch(kernel::Scatter{wide, named_in(out), dim, index, Collision::last, wide});
+  launch(kernel::Scatter{wide, values, dim, index, collision, wide});
   const auto put = [&]<class Bytes>(Bytes) {
     const Problem<Bytes> p = {nullptr, Lined<Bytes>(named_in(wide), dim, out.dtype()),
                               Index(index, dim, DType::int64), out.shape()[dim],
@@ -185,11 +184,12 @@ void scatter_narrow(const Tensor& values, std::int64_t dim, const Tensor& index,
 
 }  // namespace
 
-void CpuBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t dim,
-                         const Tensor& index, Collision collision, const Tensor& out) {
+template <>
+void compute(const kernel::Scatter& call) {
+  const auto& [base, values, dim, index, collision, out] = call;
   const bool in_place = base.defined() && address(base) == address(out);
   if (values.numel() == 0) {
-    if (!in_place) base.defined() ? copy(base, out) : fill(0, out);
+    if (!in_place) base.defined() ? launch(kernel::Copy{base, out}) : launch(kernel::Fill{0, out});
     return;
   }
   const DType dtype = arithmetic_type(out.dtype());
@@ -204,7 +204,7 @@ void CpuBackend::scatter(const Tensor& base, const Tensor& values, std::int64_t 
                       Index(index, dim, DType::int64), out.shape()[dim], address<T>(wide)},
                      collision);
   });
-  if (dtype != out.dtype()) copy(wide, out);
+  if (dtype != out.dtype()) launch(kernel::Copy{wide, out});
 }
 
 }  // namespace spool::cpu

@@ -46,7 +46,9 @@ void sort_first(Item* items, std::int64_t length, std::int64_t wanted) {
 
 }  // namespace
 
-void CpuBackend::sort(const Tensor& input, std::int64_t dim, bool descending, const Tensor& order) {
+template <>
+void compute(const kernel::Sort& call) {
+  const auto& [input, dim, descending, order] = call;
   if (order.numel() == 0) return;
   const Walk walk(input, with_innermost(input.shape().size(), dim));
   const auto read =

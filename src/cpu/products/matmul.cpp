@@ -84,7 +84,9 @@ void multiply_matrices(const Strided<const T>& a, const Strided<const T>& b, con
 
 }  // namespace
 
-void CpuBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
+template <>
+void compute(const kernel::Matmul& call) {
+  const auto& [a, b, bias, out, mending] = call;
   produce(out, [&]<class T>(T, const Tensor& c) {
     const Tensor left = widened(a);
     const Tensor right = widened(b);
@@ -114,7 +116,7 @@ void CpuBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, co
       });
     });
   });
-  if (take_overflow()) mend_overflow(a, b, bias, out, std::bind_front(&CpuBackend::matmul, this));
+  if (mending != Mending::none) mend_product(call);
 }
 
 }  // namespace spool::cpu

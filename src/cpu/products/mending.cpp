@@ -14,7 +14,7 @@ namespace {
 template <class T, class Map>
 Tensor mapped(const Tensor& t, const Map& map) {
   Tensor out = allocate_like(t, dtype_of<T>);
-  cpu_backend().copy(t, out);
+  launch(kernel::Copy{t, out});
   std::transform(address<T>(out), address<T>(out) + out.numel(), address<T>(out), map);
   return out;
 }
@@ -66,7 +66,7 @@ bool has_finite_edges(const Tensor& products) {
 
 }  // namespace
 
-bool is_finite(const Tensor& t) { return !cpu_backend().find_beyond({&t, 1}, HUGE_VAL); }
+bool is_finite(const Tensor& t) { return !find_beyond({&t, 1}, HUGE_VAL); }
 
 void make_absorbing(const Tensor& a, const Tensor& b, const Tensor& out, const Bilinear& multiply) {
   with_real(out.dtype(), [&]<class T>(T) { absorb<T>(a, b, out, multiply); });
@@ -85,16 +85,21 @@ void mend_overflow(const Tensor& a, const Tensor& b, const Tensor& bias, const T
     if (!std::isfinite(address<double>(first)[i]))
       address<double>(first)[i] = address<double>(again)[i] / unit / unit;
   }
-  cpu_backend().copy(first, out);
+  launch(kernel::Copy{first, out});
 }
 
-void CpuBackend::absorbing_matmul(const Tensor& a, const Tensor& b, const Tensor& out) {
-  produce(out, [&]<class T>(T, const Tensor& wide) {
-    const auto multiply = [this](const Tensor& left, const Tensor& right, const Tensor& to) {
-      matmul(left, right, {}, to);
-    };
-    multiply(a, b, wide);
-    if (!has_finite_edges<T>(wide)) absorb<T>(a, b, wide, multiply);
+void mend_product(const kernel::Matmul& call) {
+  if (take_overflow()) {
+    mend_overflow(call.a, call.b, call.bias, call.out,
+                  [](const auto&... t) { launch(kernel::Matmul{t..., Mending::none}); });
+  }
+  if (call.mending != Mending::absorbing) return;
+  produce(call.out, [&]<class T>(T, const Tensor& wide) {
+    if (wide.dtype() != call.out.dtype()) launch(kernel::Copy{call.out, wide});
+    if (has_finite_edges<T>(wide)) return;
+    absorb<T>(call.a, call.b, wide, [](const Tensor& a, const Tensor& b, const Tensor& to) {
+      launch(kernel::Matmul{a, b, {}, to});
+    });
   });
 }
 

@@ -7,7 +7,7 @@
 
 #include <functional>
 
-#include "spool/tensor.hpp"
+#include "core/kernels.hpp"
 
 namespace spool::cpu {
 
@@ -24,6 +24,9 @@ using Affine = std::function<void(const Tensor&, const Tensor&, const Tensor&, c
 /// Makes the elements of `out` that are not finite again, where nothing can overflow.
 void mend_overflow(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out,
                    const Affine& multiply);
+
+/// Mends the plain product that has just been written, as the call asks.
+void mend_product(const detail::kernel::Matmul& call);
 
 bool is_finite(const Tensor& t);
 

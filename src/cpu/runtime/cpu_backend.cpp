@@ -11,7 +11,22 @@ namespace spool {
 
 namespace {
 
-cpu::CpuBackend checked_backend() {
+class CpuBackend final : public detail::Backend {
+ public:
+  void* allocate(Device /*device*/, std::size_t bytes) override {
+    return cpu::allocate_bytes(bytes);
+  }
+  void release(Device /*device*/, void* data, std::size_t bytes) noexcept override {
+    cpu::release_bytes(data, bytes);
+  }
+  bool can_read(Device /*device*/, const void* /*data*/) override { return true; }
+  [[nodiscard]] Dims filter_order() const override { return cpu::filter_order(); }
+  void run(const detail::kernel::Any& kernel) override {
+    std::visit([](const auto& call) { cpu::compute(call); }, kernel);
+  }
+};
+
+CpuBackend checked_backend() {
 #ifdef __x86_64__
   __builtin_cpu_init();
 #define SPOOL_PRESENCE(macro, name) {name, static_cast<bool>(__builtin_cpu_supports(name))},
@@ -35,23 +50,10 @@ cpu::CpuBackend checked_backend() {
 
 detail::Backend& detail::cpu_backend() {
   // Trivially destructible, so it lasts as long as the process.
-  static cpu::CpuBackend backend = checked_backend();
+  static CpuBackend backend = checked_backend();
   return backend;
 }
 
-namespace cpu {
+std::string_view cpu::instruction_set() { return kernel_instruction_set; }
 
-void* CpuBackend::allocate(Device /*device*/, std::size_t bytes) { return allocate_bytes(bytes); }
-
-void CpuBackend::release(Device /*device*/, void* data, std::size_t bytes) noexcept {
-  release_bytes(data, bytes);
-}
-
-bool CpuBackend::can_read(Device /*device*/, const void* /*data*/) { return true; }
-
-void CpuBackend::transfer(const Tensor& from, const Tensor& to) { copy(from, to); }
-
-std::string_view instruction_set() { return kernel_instruction_set; }
-
-}  // namespace cpu
 }  // namespace spool

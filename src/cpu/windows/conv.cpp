@@ -83,11 +83,6 @@ bool is_depthwise(const Convolution& conv, const Tensor& w) {
   return conv.groups > 1 && conv.groups == w.shape()[0] && w.shape()[1] == 1;
 }
 
-/// Images as volumes of one slice.
-Tensor as_volumes(const Tensor& t) {
-  return view_of(t, with_inserted(t.shape(), 2, 1), with_inserted(t.strides(), 2, 0));
-}
-
 /// Along one axis, the positions `first`, `first + stride`, ... of x are all reached by the same
 /// evenly spaced taps, so they are a plain convolution of y with those taps.
 struct Phase {
@@ -217,13 +212,21 @@ void direct_weight_gradient(const Convolution& conv, const Tensor& x, const Tens
   if (!is_finite(w)) make_absorbing(x, y, w, multiply);
 }
 
+/// A few channels cut from more, as the gradient of a `cat` is, would drag the others through the
+/// cache in each pass.
+Tensor without_narrow_gaps(const Tensor& g) {
+  constexpr std::size_t fetched_together = 128;
+  const bool is_cut = g.strides()[1] == 1 && g.strides()[3] > g.shape()[1];
+  return is_cut && g.shape()[1] * element_size(g.dtype()) < fetched_together
+             ? packed(g, channels_last(4), g.dtype())
+             : g;
+}
+
 }  // namespace
 
-/// [kH, kW, in, out]: a packet runs across output channels.
-Dims CpuBackend::filter_order() const { return {2, 3, 1, 0}; }
-
-void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& weight,
-                      const Tensor& bias, const Tensor& y) {
+template <>
+void compute(const kernel::Conv& call) {
+  const auto& [conv, x, weight, bias, y] = call;
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
@@ -240,16 +243,15 @@ void CpuBackend::conv(const Convolution& conv, const Tensor& x, const Tensor& we
                                                        conv.dilation, Images<T>(out));
       if (!alarm || is_sound<T>(out, {x})) return;
     }
-    const Slides slides = slides_of(conv, x);
-    convolve_directly<T>({Slide{1, 0, 1, 1, 1}, slides[0], slides[1]}, conv.groups, as_volumes(x),
-                         as_volumes(w), address_or_null<T>(shift), as_volumes(out));
+    convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift), out);
   });
   if (take_overflow())
-    mend_overflow(x, weight, bias, y, std::bind_front(&CpuBackend::conv, this, conv));
+    mend_overflow(x, weight, bias, y, [&](const auto&... t) { launch(kernel::Conv{conv, t...}); });
 }
 
-void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const Tensor& weight,
-                                const Tensor& bias, const Tensor& x) {
+template <>
+void compute(const kernel::ConvTranspose& call) {
+  const auto& [conv, y, weight, bias, x] = call;
   produce(x, [&]<class T>(T, const Tensor& out) {
     const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
@@ -266,13 +268,15 @@ void CpuBackend::conv_transpose(const Convolution& conv, const Tensor& y, const 
     transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
   });
   if (take_overflow())
-    mend_overflow(y, weight, bias, x, std::bind_front(&CpuBackend::conv_transpose, this, conv));
+    mend_overflow(y, weight, bias, x,
+                  [&](const auto&... t) { launch(kernel::ConvTranspose{conv, t...}); });
 }
 
-void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, const Tensor& y,
-                                      const Tensor& weight) {
+template <>
+void compute(const kernel::ConvWeightGradient& call) {
+  const auto& [conv, x, y, weight] = call;
   if (y.numel() == 0) {
-    fill(0, weight);
+    launch(kernel::Fill{0, weight});
     return;
   }
   produce(weight, [&]<class T>(T, const Tensor& w) {
@@ -287,16 +291,24 @@ void CpuBackend::conv_weight_gradient(const Convolution& conv, const Tensor& x, 
   if (!take_overflow()) return;
   mend_overflow(x, y, {}, weight,
                 [&](const Tensor& a, const Tensor& b, const Tensor&, const Tensor& out) {
-                  conv_weight_gradient(conv, a, b, out);
+                  launch(kernel::ConvWeightGradient{conv, a, b, out});
                 });
 }
 
-void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const Tensor& weight,
-                                const Tensor& dy, const Tensor& dx, const Tensor& dweight) {
-  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape())) {
-    Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
-    return;
-  }
+template <>
+void compute(const kernel::ConvGradients& call) {
+  const Convolution& conv = call.conv;
+  const Tensor& x = call.x;
+  const Tensor& weight = call.weight;
+  const Tensor& dx = call.out;
+  const Tensor& dweight = call.dweight;
+  const Tensor dy = without_narrow_gaps(call.dy);
+  const auto in_turn = [&] {
+    launch(kernel::ConvTranspose{conv, dy, weight, {}, dx});
+    launch(kernel::ConvWeightGradient{conv, x, dy, dweight});
+  };
+  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape()))
+    return in_turn();
   bool is_done = false;
   produce(dx, [&]<class T>(T, const Tensor& out) {
     const Tensor w = widened(weight);
@@ -306,9 +318,9 @@ void CpuBackend::conv_gradients(const Convolution& conv, const Tensor& x, const 
         Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
         conv.dilation, Images<T>(out), address<T>(wide));
     is_done = !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
-    if (dweight.dtype() != dtype_of<T>) copy(wide, dweight);
+    if (dweight.dtype() != dtype_of<T>) launch(kernel::Copy{wide, dweight});
   });
-  if (!is_done) Backend::conv_gradients(conv, x, weight, dy, dx, dweight);
+  if (!is_done) in_turn();
 }
 
 }  // namespace spool::cpu

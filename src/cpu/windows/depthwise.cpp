@@ -24,19 +24,14 @@ struct Run {
   std::int64_t in_step;  ///< From output to output, like the next.
   std::int64_t out_step;
   std::int64_t channels;
-  Slices slices;
 
   /// Calls `add(weights, source, sums)` for each row of taps, and stores a packet of each output.
   template <int Pixels>
   void sum_rows(std::int64_t c, auto count, const auto& add) const {
     std::array<Packet<T>, Pixels> sums;
     sums.fill(bias != nullptr ? load(bias + c, count) : Packet<T>{});
-    for (std::int64_t slice = 0; slice < slices.count; ++slice) {
-      for (std::int64_t i = 0; i < taps[0]; ++i) {
-        add(filters + (slice * slices.filter_stride) + (i * filter_strides[0]) + c,
-            in + (slice * slices.in_stride) + (i * in_strides[0]) + c, sums);
-      }
-    }
+    for (std::int64_t i = 0; i < taps[0]; ++i)
+      add(filters + (i * filter_strides[0]) + c, in + (i * in_strides[0]) + c, sums);
     for (int p = 0; p < Pixels; ++p) store(out + (p * out_step) + c, sums[p], count);
   }
 };
@@ -116,7 +111,7 @@ void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_st
 
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out, Slices slices) {
+              const T* bias, const Images<T>& out) {
   const std::vector<Stretch> bands = slides[0].stretches(out.height, pixels_at_once);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
   const auto convolve_block = [&](std::int64_t image, const Stretch& down, const Stretch& across) {
@@ -138,8 +133,7 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
            filter_strides,
            in_step,
            is_column ? out.row_stride : out.pixel_stride,
-           out.channels,
-           slices},
+           out.channels},
           pixels);
     };
     // Borders, and what is left of the rows, go by columns if those are longer.
@@ -150,8 +144,7 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
     for (std::int64_t x = across.outputs.begin + width; x < across.outputs.end; ++x)
       run(down.outputs.begin, x, true, down.outputs.size());
   };
-  const std::int64_t cost =
-      out.width * out.channels * slides[0].taps * slides[1].taps * slices.count;
+  const std::int64_t cost = out.width * out.channels * slides[0].taps * slides[1].taps;
   parallel_for(
       out.count * std::ssize(bands), grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t task = begin; task < end; ++task) {
@@ -199,9 +192,9 @@ void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>&
 }
 
 template void convolve(const Images<float>&, const Slides&, const float*, Pair, const float*,
-                       const Images<float>&, Slices);
+                       const Images<float>&);
 template void convolve(const Images<double>&, const Slides&, const double*, Pair, const double*,
-                       const Images<double>&, Slices);
+                       const Images<double>&);
 template void filter_gradient(const Images<float>&, const Slides&, const Images<float>&, float*);
 template void filter_gradient(const Images<double>&, const Slides&, const Images<double>&, double*);
 

@@ -7,18 +7,11 @@
 
 namespace spool::cpu::depthwise {
 
-/// The taps of a volume's window along its depth, and how far apart they are.
-struct Slices {
-  std::int64_t count = 1;
-  std::int64_t in_stride = 0;
-  std::int64_t filter_stride = 0;
-};
-
 /// `out[y, x, c] = bias[c] + the sum over taps (i, j) of in[..., c] * filters[i, j, c]`, where
-/// `filter_strides` are those of i and j. The sum also runs over `slices`.
+/// `filter_strides` are those of i and j.
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out, Slices slices = {});
+              const T* bias, const Images<T>& out);
 
 /// `filters[i, j, c] = the sum over pixels of in[..., c] * out[y, x, c]`.
 template <class T>

@@ -9,12 +9,12 @@
 namespace spool::cpu {
 namespace {
 
-using Stretches = std::array<std::vector<Stretch>, 3>;
+using Stretches = std::array<std::vector<Stretch>, 2>;
 
 /// Whether to make one product for each box of outputs that have the same taps inside the image.
 /// That saves writing out the padding and multiplying it, but copies the filters for each box.
 template <class T>
-bool is_quicker_by_boxes(const VolumeSlides& slides, const Stretches& stretches, const Tensor& x,
+bool is_quicker_by_boxes(const Slides& slides, const Stretches& stretches, const Tensor& x,
                          std::int64_t outs) {
   // Costs are in uses of one tap for one pixel.
   const double to_start_a_box = 2 * outs <= lanes<T> ? 24 : 8;  // A narrow panel is folded too.
@@ -38,10 +38,9 @@ bool is_quicker_by_boxes(const VolumeSlides& slides, const Stretches& stretches,
 }
 
 template <class T>
-void convolve_box(const VolumeSlides& slides, const std::array<Stretch, 3>& box,
-                  std::int64_t groups, const Tensor& x, const Tensor& w, const T* bias,
-                  const Tensor& y) {
-  std::array<Axis::Loop, 3> in_pixels, in_taps, filter_taps, out_pixels;
+void convolve_box(const Slides& slides, const std::array<Stretch, 2>& box, std::int64_t groups,
+                  const Tensor& x, const Tensor& w, const T* bias, const Tensor& y) {
+  std::array<Axis::Loop, 2> in_pixels, in_taps, filter_taps, out_pixels;
   const T* in = address<T>(x);
   const T* filters = address<T>(w);
   T* out = address<T>(y);
@@ -58,12 +57,12 @@ void convolve_box(const VolumeSlides& slides, const std::array<Stretch, 3>& box,
     out += outputs.begin * y.strides()[2 + axis];
   }
   const auto pixels = [](const Tensor& t, const auto& loops) {
-    return Axis{{t.shape()[0], t.strides()[0]}, loops[0], loops[1], loops[2]};
+    return Axis{{t.shape()[0], t.strides()[0]}, loops[0], loops[1]};
   };
   const std::int64_t ins = w.shape()[1];
   const std::int64_t outs = w.shape()[0] / groups;
   const auto window = [ins](const Tensor& t, const auto& loops) {
-    return Axis{loops[0], loops[1], loops[2], {ins, t.strides()[1]}};
+    return Axis{loops[0], loops[1], {ins, t.strides()[1]}};
   };
   grouped_product<T>(groups, {in, pixels(x, in_pixels), window(x, in_taps)}, ins,
                      {filters, window(w, filter_taps), Axis(outs, w.strides()[0])},
@@ -81,15 +80,15 @@ Tensor zero_padded(const Tensor& t, std::span<const std::int64_t> before,
   if (shape == size) return as_images(t);
   Tensor out = allocate(shape, arithmetic_type(t.dtype()), t.device(), channels_last(shape.size()));
   const Tensor zero = allocate({}, out.dtype(), t.device());
-  cpu_backend().fill(0, zero);
+  launch(kernel::Fill{0, zero});
   Tensor inside = out;
   for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
     const std::int64_t dim = 2 + axis;
-    cpu_backend().copy(zero, narrowed(inside, dim, 0, before[axis]));
-    cpu_backend().copy(zero, narrowed(inside, dim, before[axis] + size[dim], after[axis]));
+    launch(kernel::Copy{zero, narrowed(inside, dim, 0, before[axis])});
+    launch(kernel::Copy{zero, narrowed(inside, dim, before[axis] + size[dim], after[axis])});
     inside = narrowed(inside, dim, before[axis], size[dim]);
   }
-  cpu_backend().copy(t, inside);
+  launch(kernel::Copy{t, inside});
   return out;
 }
 
@@ -121,24 +120,22 @@ void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_ste
 }
 
 template <class T>
-void convolve_directly(const VolumeSlides& slides, std::int64_t groups, const Tensor& x,
-                       const Tensor& w, const T* bias, const Tensor& y) {
+void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& x, const Tensor& w,
+                       const T* bias, const Tensor& y) {
   Stretches stretches;
   for (std::size_t axis = 0; axis < slides.size(); ++axis)
     stretches[axis] = slides[axis].stretches(y.shape()[2 + axis]);
   if (is_quicker_by_boxes<T>(slides, stretches, x, w.shape()[0] / groups)) {
     const Tensor in = as_images(x);
-    for (const Stretch& deep : stretches[0]) {
-      for (const Stretch& down : stretches[1]) {
-        for (const Stretch& across : stretches[2])
-          convolve_box(slides, {deep, down, across}, groups, in, w, bias, y);
-      }
+    for (const Stretch& down : stretches[0]) {
+      for (const Stretch& across : stretches[1])
+        convolve_box(slides, {down, across}, groups, in, w, bias, y);
     }
     return;
   }
-  VolumeSlides inside = slides;
-  std::array<std::int64_t, 3> padding{};
-  std::array<Stretch, 3> whole;
+  Slides inside = slides;
+  std::array<std::int64_t, 2> padding{};
+  std::array<Stretch, 2> whole;
   for (std::size_t axis = 0; axis < slides.size(); ++axis) {
     padding[axis] = -std::exchange(inside[axis].first, 0);
     whole[axis] = {{0, y.shape()[2 + axis]}, {0, slides[axis].taps}};
@@ -152,9 +149,9 @@ template void grouped_product(std::int64_t, const Matrix<float>&, std::int64_t,
 template void grouped_product(std::int64_t, const Matrix<double>&, std::int64_t,
                               const Matrix<double>&, std::int64_t, const double*, double*,
                               const Axis&);
-template void convolve_directly(const VolumeSlides&, std::int64_t, const Tensor&, const Tensor&,
+template void convolve_directly(const Slides&, std::int64_t, const Tensor&, const Tensor&,
                                 const float*, const Tensor&);
-template void convolve_directly(const VolumeSlides&, std::int64_t, const Tensor&, const Tensor&,
+template void convolve_directly(const Slides&, std::int64_t, const Tensor&, const Tensor&,
                                 const double*, const Tensor&);
 
 }  // namespace spool::cpu

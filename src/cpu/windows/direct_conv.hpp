@@ -24,9 +24,9 @@ void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_ste
                      const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
                      const Axis& c_rows);
 
-/// The forward pass for volumes [N, C, D, H, W], where `y` is channels-last.
+/// The forward pass where `y` is channels-last.
 template <class T>
-void convolve_directly(const VolumeSlides& slides, std::int64_t groups, const Tensor& x,
-                       const Tensor& w, const T* bias, const Tensor& y);
+void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& x, const Tensor& w,
+                       const T* bias, const Tensor& y);
 
 }  // namespace spool::cpu

@@ -156,8 +156,9 @@ void spread_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T 
 
 }  // namespace
 
-void CpuBackend::max_pool(const Window& window, const Tensor& x, const Tensor& y,
-                          const Tensor& taps) {
+template <>
+void compute(const kernel::MaxPool& call) {
+  const auto& [window, x, y, taps] = call;
   produce(y, [&]<class T>(T, const Tensor& out) {
     for_each_window<T>(window, x, out,
                        [to = address<T>(out), chosen = address_or_null<std::int32_t>(taps)](
@@ -176,8 +177,9 @@ void CpuBackend::max_pool(const Window& window, const Tensor& x, const Tensor& y
   });
 }
 
-void CpuBackend::gather_taps(const Window& window, const Tensor& x, const Tensor& taps,
-                             const Tensor& y) {
+template <>
+void compute(const kernel::GatherTaps& call) {
+  const auto& [window, x, taps, y] = call;
   produce(y, [&]<class T>(T, const Tensor& out) {
     for_each_window<T>(window, x, out,
                        [to = address<T>(out), chosen = address<std::int32_t>(taps)](
@@ -192,8 +194,9 @@ void CpuBackend::gather_taps(const Window& window, const Tensor& x, const Tensor
   });
 }
 
-void CpuBackend::scatter_taps(const Window& window, const Tensor& y, const Tensor& taps,
-                              const Tensor& x) {
+template <>
+void compute(const kernel::ScatterTaps& call) {
+  const auto& [window, y, taps, x] = call;
   produce(x, [&]<class T>(T, const Tensor& target) {
     const Tensor values = as_images(y);
     const Images<T> in(values);

@@ -70,8 +70,9 @@ template <class T>
 
 }  // namespace
 
-void CpuBackend::resample(const Resampling& map, const Tensor& input, const Lines& lines,
-                          const Tensor& out) {
+template <>
+void compute(const kernel::Resample& call) {
+  const auto& [map, input, lines, out] = call;
   if (out.numel() == 0) return;
   with_real(out.dtype(), [&]<class T>(T) {
     const Weights<T> weights(map);
@@ -87,35 +88,6 @@ void CpuBackend::resample(const Resampling& map, const Tensor& input, const Line
           const auto row = weights.rows[r];
           combine_rows(weights.values.data() + row.start, row.count, from + (row.column * inner),
                        inner, to + (r * inner));
-        }
-      }
-    });
-  });
-}
-
-/// Each row of the first result goes through the second map while it is in the cache.
-void CpuBackend::resample_twice(const Resampling& map, const Resampling& inner_map,
-                                const Tensor& input, const Lines& lines, const Tensor& out) {
-  if (out.numel() == 0) return;
-  with_real(out.dtype(), [&]<class T>(T) {
-    const Weights<T> down(map);
-    const Weights<T> across(inner_map);
-    const std::int64_t rows = map.rows();
-    const std::int64_t channels = lines.inner / inner_map.columns();
-    const std::int64_t cost = lines.inner * ceil_div(std::ssize(down.values), rows);
-    parallel_for(lines.outer * rows, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
-      const Scratch<T> between(lines.inner);
-      T* to = address<T>(out) + (begin * inner_map.rows() * channels);
-      for (std::int64_t task = begin; task < end; ++task) {
-        const auto row = down.rows[task % rows];
-        combine_rows(
-            down.values.data() + row.start, row.count,
-            address<T>(input) + (((task / rows * lines.length) + row.column) * lines.inner),
-            lines.inner, between.data());
-        for (const auto pixel : across.rows) {
-          combine_rows(across.values.data() + pixel.start, pixel.count,
-                       &between[pixel.column * channels], channels, to);
-          to += channels;
         }
       }
     });

@@ -71,7 +71,6 @@ struct Slide {
 /// Down, and across.
 using Slides = std::array<Slide, 2>;
 /// Deep, down, and across.
-using VolumeSlides = std::array<Slide, 3>;
 
 inline Slides slides_of(const detail::Window& window, const Tensor& x) {
   const auto along = [&](std::size_t axis) {

@@ -22,7 +22,7 @@ Tensor filled(const char* name, const Shape& shape, Scalar value, DType dtype, D
   const Call call(name, where);
   require_fits("value", value, dtype);
   Tensor out = allocate(shape, dtype, device);
-  backend_for(device).fill(value, out);
+  launch(kernel::Fill{value, out});
   return out;
 }
 
@@ -129,8 +129,7 @@ Tensor eye(std::int64_t n, IntArg m, const TensorOptions& options, Location wher
   const std::int64_t columns = m;
   const Call call("eye", where);
   const Tensor out = zeros({n, columns}, options);
-  backend_for(options.device)
-      .copy(ones({}, options), view_of(out, {std::min(n, columns)}, {columns + 1}));
+  launch(kernel::Copy{ones({}, options), view_of(out, {std::min(n, columns)}, {columns + 1})});
   return out;
 }
 
@@ -153,11 +152,10 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   const Tensor out = allocate({steps}, dtype, options.device);
   const std::int64_t later = steps / 2;
   const Tensor backwards = allocate({later}, dtype, options.device);
-  Backend& backend = backend_for(options.device);
-  backend.arange(start, step, narrowed(out, 0, 0, steps - later));
-  backend.arange(end, -step, backwards);
-  backend.copy(narrowed(backwards, 0, later - 1, later, -1),
-               narrowed(out, 0, steps - later, later));
+  launch(kernel::Arange{start, step, narrowed(out, 0, 0, steps - later)});
+  launch(kernel::Arange{end, -step, backwards});
+  launch(kernel::Copy{narrowed(backwards, 0, later - 1, later, -1),
+                      narrowed(out, 0, steps - later, later)});
   return out;
 }
 
@@ -184,7 +182,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
     }
   }
   Tensor out = allocate({static_cast<std::int64_t>(count)}, dtype, options.device);
-  backend_for(options.device).arange(start, step, out);
+  launch(kernel::Arange{start, step, out});
   return out;
 }
 

@@ -34,7 +34,7 @@ Tensor drawn(Draw draw, const Shape& shape, DType dtype, const TensorOptions& op
   });
   draw.seed = ticket.seed;
   draw.number = ticket.number;
-  backend_for(device).random(draw, out);
+  launch(kernel::Random{draw, out});
   return out;
 }
 

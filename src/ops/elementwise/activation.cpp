@@ -103,15 +103,6 @@ Tensor smooth(const char* name, const TensorArg& input, const formula::Any& form
                    }));
 }
 
-/// Lines that lie side by side stay where they are, if they are short and there are many.
-Dims softmax_order(const Tensor& input, std::int64_t dim) {
-  const Dims order = memory_order(input);
-  const Lines lines = lines_along(input.shape(), dim, order);
-  const bool stays =
-      lines.inner == 1 || (lines.inner >= 16 && lines.length <= longest_side_by_side);
-  return stays ? order : with_innermost(order.size(), dim);
-}
-
 Tensor softmax_gradient(Tensor g, const Tensor& y, std::int64_t dim, bool logarithm) {
   if (is_followed(g) || is_followed(y)) {
     g = in_arithmetic_type(g);
@@ -122,17 +113,17 @@ Tensor softmax_gradient(Tensor g, const Tensor& y, std::int64_t dim, bool logari
   const Dims order = memory_order(y);
   g = packed(g, order, y.dtype());
   Tensor dx = is_exclusive(g) ? g : allocate_like(y, y.dtype());
-  backend_for(y.device()).softmax_gradient(g, y, lines_along(y.shape(), dim, order), logarithm, dx);
+  launch(kernel::SoftmaxGradient{g, y, lines_along(y.shape(), dim, order), logarithm, dx});
   return dx;
 }
 
 Tensor run_softmax(const Op& op, const Tensor& input, std::int64_t dim, bool logarithm) {
   op.require_floating("input", input);
   dim = resolve_dim(dim, input.dim(), input);
-  const Dims order = softmax_order(input, dim);
+  const Dims order = memory_order(input);
   Tensor out = op.allocate(input.shape(), input.dtype(), order);
-  op.backend().softmax(packed(input, order, input.dtype()), lines_along(input.shape(), dim, order),
-                       logarithm, out);
+  launch(kernel::Softmax{packed(input, order, input.dtype()),
+                         lines_along(input.shape(), dim, order), logarithm, out});
   return op.record(out, rule({out}, [dim, logarithm](Tensor g, const Tensor& y) {
                      return softmax_gradient(std::move(g), y, dim, logarithm);
                    }));

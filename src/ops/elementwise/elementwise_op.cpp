@@ -168,12 +168,12 @@ Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
   }
 
   if (reused != nullptr) {
-    backend().elementwise(formula, computed, std::span(inputs).first(count_), *reused);
+    launch(kernel::Map{formula, computed, std::span(inputs).first(count_), *reused});
     TensorAccess::set_identity(*reused, {});
     return std::move(*reused);
   }
   Tensor out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
-  backend().elementwise(formula, computed, std::span(inputs).first(count_), out);
+  launch(kernel::Map{formula, computed, std::span(inputs).first(count_), out});
   return out;
 }
 

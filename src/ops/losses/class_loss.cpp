@@ -32,7 +32,7 @@ Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tenso
   }
   Tensor out = allocate(logits.shape(), logits.dtype(), logits.device(),
                         channels_last(logits.shape().size()));
-  backend_for(logits.device()).cross_entropy_gradient(g, logits, labels, ignored, out);
+  launch(kernel::CrossEntropyGradient{g, logits, labels, ignored, out});
   return out;
 }
 
@@ -41,7 +41,7 @@ Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tenso
 Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored, double unit) {
   const Op op("cross_entropy", Location::unknown(), {{"input", logits}, {"target", labels}});
   Tensor out = op.allocate(labels.shape(), arithmetic_type(logits.dtype()));
-  op.backend().cross_entropy(logits, labels, ignored, unit, out);
+  launch(kernel::CrossEntropy{logits, labels, ignored, unit, out});
   return op.record(out, rule({logits, labels}, [ignored, unit](const Tensor& g, const Tensor& x,
                                                                const Tensor& labels) {
                      return cross_entropy_gradient(unit == 1 ? g : g * unit, x, labels, ignored);

@@ -16,9 +16,8 @@ bool names_every_line(const Tensor& index, std::int64_t dim, const Tensor& index
 /// only a corner becomes positions in a single long line.
 void run_scatter(const Tensor& base, const Tensor& values, std::int64_t dim, const Tensor& index,
                  Collision collision, const Tensor& out) {
-  Backend& backend = backend_for(out.device());
   if (names_every_line(index, dim, out)) {
-    backend.scatter(base, values, dim, index, collision, out);
+    launch(kernel::Scatter{base, values, dim, index, collision, out});
     return;
   }
   const Shape strides = strides_for(out.shape(), row_major(out.shape().size()));
@@ -28,8 +27,8 @@ void run_scatter(const Tensor& base, const Tensor& values, std::int64_t dim, con
     const Tensor steps = arange(index.size(d), {.device = out.device()}) * strides[d];
     places += for_every_line(steps, d, index.shape());
   }
-  backend.scatter(base.detach().flatten(), values.detach().flatten(), 0, places.flatten(),
-                  collision, out.flatten());
+  launch(kernel::Scatter{base.detach().flatten(), values.detach().flatten(), 0, places.flatten(),
+                         collision, out.flatten()});
 }
 
 /// Whether each element of `index` is the last of its line to name its position among `size`.
@@ -51,7 +50,7 @@ Tensor is_last(const Tensor& index, std::int64_t dim, std::int64_t size) {
 Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index) {
   const Op op("gather", Location::unknown(), {{"input", input}});
   Tensor out = op.allocate(index.shape(), input.dtype());
-  op.backend().gather(input, dim, index, out);
+  launch(kernel::Gather{input, dim, index, out});
   // Where much is gathered, a whole gradient costs no more than the part, and is quicker to make.
   const std::int64_t size = input.shape()[dim];
   const bool is_much = names_every_line(index, dim, input) && 4 * index.shape()[dim] >= size;
@@ -66,7 +65,7 @@ Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, st
                  Collision collision) {
   const Op op("scatter_add", Location::unknown(), {{"src", values}});
   Tensor out = op.allocate(with_size(values.shape(), dim, size), values.dtype());
-  op.backend().scatter({}, values, dim, index, collision, out);
+  launch(kernel::Scatter{{}, values, dim, index, collision, out});
   return op.record(out, rule({index}, [dim](const Tensor& g, const Tensor& index) {
                      return gathered(g, dim, index);
                    }));

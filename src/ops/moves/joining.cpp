@@ -51,7 +51,8 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim, Location where)
   }
 
   Tensor out = op.allocate(shape, dtype, memory_order(*largest));
-  op.backend().join(tensors, dim, out);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    launch(kernel::Copy{tensors[i], narrowed(out, dim, starts[i], tensors[i].shape()[dim])});
   return op.record_jointly(out, {}, [dim, starts = std::move(starts)](Step& step) {
     for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
       if (step.wants(i)) step.give(i, step.gradient.slice(dim, starts[i], starts[i + 1]));

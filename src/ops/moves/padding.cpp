@@ -24,8 +24,8 @@ Tensor pad_constant(const Tensor& input, const Dims& padding, Scalar value) {
   Shape shape = input.shape();
   for (std::int64_t i = 0; i < std::ssize(padding); ++i) shape[-1 - (i / 2)] += padding[i];
   Tensor out = op.allocate(shape, input.dtype(), memory_order(input));
-  op.backend().fill(value, out);
-  op.backend().copy(input, interior(out, padding));
+  launch(kernel::Fill{value, out});
+  launch(kernel::Copy{input, interior(out, padding)});
   return op.record(out, rule([padding](Tensor g) { return interior(std::move(g), padding); }));
 }
 

@@ -41,7 +41,7 @@ Tensor flip(const Tensor& input, const Dims& dims, Location where) {
     reversed = narrowed(reversed, dim, input.shape()[dim] - 1, input.shape()[dim], -1);
   }
   Tensor out = allocate_like(input, input.dtype());
-  op.backend().copy(reversed, out);
+  launch(kernel::Copy{reversed, out});
   return op.record(out, rule([dims](const Tensor& g) { return flip(g, dims); }));
 }
 
@@ -57,7 +57,7 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
 
   const bool in_place = input.expiring != nullptr && &src != &base && is_exclusive(base);
   Tensor out = in_place ? base.detach() : copy_of(base);
-  op.backend().copy(src, sliced(out, dim, start, end, step));
+  launch(kernel::Copy{src, sliced(out, dim, start, end, step)});
   mark_patched(out);
   if (in_place) *input.expiring = Tensor();
   return op.record_jointly(out, {}, [=](Step& back) {

@@ -21,7 +21,7 @@ Sorted first_of(const Op& op, const Tensor& input, std::optional<std::int64_t> k
   if (count < 0 || count > size)
     op.fail<ValueError>(fmt::format("k is {}, but dim {} has size {}", count, dim, size));
   const Tensor order = op.allocate(with_size(lines.shape(), dim, count), DType::int64);
-  op.backend().sort(lines, dim, descending, order);
+  launch(kernel::Sort{lines, dim, descending, order});
   const Shape shape = count == size ? input.shape() : order.shape();
   return {with_values ? gathered(lines, dim, order).reshape(shape) : Tensor(),
           order.reshape(shape)};

@@ -86,8 +86,8 @@ Tensor detail::add_to_slice(Tensor total, const Slice& slice, const Tensor& part
   const std::int64_t count = part.shape()[slice.dim];
   Tensor out = is_exclusive(total) ? total.detach() : copy_of(total);
   const Tensor window = narrowed(out, slice.dim, slice.start, count, slice.step);
-  op.backend().elementwise(formula::Add(), out.dtype(),
-                           std::array<Input, 2>{{{&window, {}}, {&part, {}}}}, window);
+  launch(kernel::Map{formula::Add(), out.dtype(),
+                     std::array<Input, 2>{{{&window, {}}, {&part, {}}}}, window});
   return op.record_jointly(out, {}, [slice, count](Step& step) {
     const std::int64_t end =
         count == 0 ? slice.start : slice.start + ((count - 1) * slice.step) + 1;

@@ -30,7 +30,7 @@ BatchStatistics room_for_statistics(const Tensor& x) {
 Tensor output_again(const Tensor& x, const BatchNorm& norm) {
   const BatchStatistics statistics = room_for_statistics(x);
   Tensor y = allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
-  backend_for(x.device()).batch_norm(x, norm, &statistics, y);
+  launch(kernel::BatchNorm{x, norm, &statistics, y});
   return y;
 }
 
@@ -54,7 +54,7 @@ void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
   }
   Tensor dweight = allocate_like(statistics.mean, statistics.mean.dtype());
   Tensor dbias = allocate_like(statistics.mean, statistics.mean.dtype());
-  backend_for(x.device()).batch_norm_gradient(g, x, norm, statistics, dx, dweight, dbias);
+  launch(kernel::BatchNormGradient{g, x, norm, statistics, dx, dweight, dbias});
   if (step.wants(input_arg)) step.give(input_arg, std::move(dx));
   if (step.wants(weight_arg)) step.give(weight_arg, std::move(dweight));
   if (step.wants(bias_arg)) step.give(bias_arg, std::move(dbias));
@@ -69,7 +69,7 @@ Tensor by_batch(const ChannelNormOp& gate, const Op& op, const Tensor& input, co
     statistics.running_var = op.allocate(channels, norm.running_var.dtype());
   }
   Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
-  op.backend().batch_norm(input, norm, &statistics, out);
+  launch(kernel::BatchNorm{input, norm, &statistics, out});
   if (norm.running_mean.defined()) gate.require_held(statistics.running_var);
   Tensor result = op.record_jointly(
       out,
@@ -98,7 +98,7 @@ Tensor by_batch(const ChannelNormOp& gate, const Op& op, const Tensor& input, co
 Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm& norm) {
   if (!op.is_recorded()) {
     Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
-    op.backend().batch_norm(input, norm, nullptr, out);
+    launch(kernel::BatchNorm{input, norm, nullptr, out});
     return op.unrecorded(out);
   }
   Tensor scale = rsqrt(in_arithmetic_type(norm.running_var) + norm.eps);

@@ -36,9 +36,8 @@ void give_gradients(Step& step, GroupNorm norm) {
   Tensor dx = allocate_like(x, x.dtype());
   const Tensor daffine =
       step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
-  backend_for(x.device())
-      .group_norm_gradient(norm, widened(step.gradient, memory_order(x)), x, step.saved[3], dx,
-                           daffine);
+  launch(kernel::GroupNormGradient{norm, widened(step.gradient, memory_order(x)), x, step.saved[3],
+                                   dx, daffine});
   if (step.wants(0)) step.give(0, std::move(dx));
   if (step.wants(1)) step.give(1, daffine.select(0, 0));
   if (step.wants(2)) step.give(2, daffine.select(0, 1));
@@ -63,7 +62,7 @@ Tensor normalized(const char* name, const Tensor& input, const Shape& shape, Gro
               {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
   Tensor y = allocate_like(x, x.dtype());
   const Tensor statistics = op.allocate({shape[0], norm.groups, 3}, x.dtype());
-  op.backend().group_norm(norm, x, statistics, y);
+  launch(kernel::GroupNorm{norm, x, statistics, y});
   return op
       .record_jointly(y, {x, norm.weight, norm.bias, statistics},
                       [plain = GroupNorm{norm.groups, norm.centred, norm.eps}](Step& step) {

@@ -90,7 +90,7 @@ Tensor weights_of(const Attention& a, const Shape& shape) {
   const Op op("attention_weights", Location::unknown(),
               {{"query", a.query}, {"key", a.key}, optional_arg("attn_mask", a.mask)});
   Tensor out = op.allocate(shape, a.query.dtype());
-  if (out.numel() > 0) op.backend().attention_weights(expanded(a, shape), out);
+  if (out.numel() > 0) launch(kernel::AttentionWeights{expanded(a, shape), out});
   return op.record_jointly(out, {a.query, a.key, out}, [scale = a.scale](Step& step) {
     const Tensor& weights = step.saved[2];
     const Tensor mean = sum(chain(step.gradient, weights), -1, {.keepdim = true});
@@ -115,7 +115,7 @@ Tensor fused(const Attention& a, const Shape& shape) {
       {{"query", a.query}, {"key", a.key}, {"value", a.value}, optional_arg("attn_mask", a.mask)});
   const Attention whole = expanded(a, shape);
   Tensor out = laid_out_like(whole.query, a.value.size(-1));
-  op.backend().attention(whole, out);
+  launch(kernel::Attention{whole, out});
   return op.record_jointly(
       out, {a.query, a.key, a.value, a.mask},
       [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
@@ -130,7 +130,7 @@ Tensor fused(const Attention& a, const Shape& shape) {
         const Attention saved = expanded(with(step.saved), shape);
         const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
         AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};
-        backend_for(saved.query.device()).attention_gradient(saved, step.gradient, gradients);
+        launch(saved.query.device(), kernel::AttentionGradient{saved, step.gradient, gradients});
         if (step.wants(0)) step.give(0, std::move(gradients.query));
         if (step.wants(1)) step.give(1, std::move(gradients.key));
         if (step.wants(2)) step.give(2, std::move(gradients.value));
@@ -192,7 +192,7 @@ void detail::require_not_flags(const Op& op, const char* name, const Tensor& mas
   if (!mask.defined() || !is_floating_point(mask.dtype())) return;
   const Tensor is_one = mask == 1;
   const Tensor is_flags = any(is_one) && all(is_one || mask == 0);
-  if (op.backend().find_outliers(is_flags, {0, 0}).count == 0) return;
+  if (find_outliers(is_flags, {0, 0}).count == 0) return;
   op.fail<ValueError>(
       fmt::format(
           "{} holds only 0 and 1, but a {} mask is added to the scores, and so hides nothing", name,

@@ -44,8 +44,8 @@ Tensor matrix_product(const Op& op, const Tensor& a, const Tensor& b, bool absor
   const Tensor left = broadcast_batch(a, batch);
   const Tensor right = broadcast_batch(b, batch);
   Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
-  absorbs ? op.backend().absorbing_matmul(left, right, out)
-          : op.backend().matmul(left, right, {}, out);
+  absorbs ? launch(kernel::Matmul{left, right, {}, out, Mending::absorbing})
+          : launch(kernel::Matmul{left, right, {}, out});
   return op.record(
       out,
       rule({b}, [](const Tensor& g,
@@ -97,7 +97,7 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Loc
   if (input.dim() != 2) return with_rows_of(input, linear(as_matrix(input), weight, bias));
 
   Tensor out = op.allocate({input.shape()[0], weight.shape()[0]}, input.dtype());
-  op.backend().matmul(input, weight.detach().transpose(0, 1), bias, out);
+  launch(kernel::Matmul{input, weight.detach().transpose(0, 1), bias, out});
   return op.record(
       out, rule({weight}, [](const Tensor& g, const Tensor& w) { return absorbing_matmul(g, w); }),
       rule({input},

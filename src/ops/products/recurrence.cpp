@@ -50,15 +50,15 @@ Tensor state_at(const Tensor& states, std::int64_t index) {
 void give_lstm_gradients(Step& step, const LstmHistory& history, const Tensor& of_last_cell) {
   const Tensor& weight = step.saved[weight_arg];
   const Tensor& first = step.saved[hidden_arg];
-  Backend& backend = backend_for(weight.device());
   const Tensor outputs = narrowed(history.hiddens, 0, 0, history.length());
   const Tensor doutputs =
       widened(step.gradient.defined() ? step.gradient : zeros_like(outputs), row_major(3));
   const Tensor dgates = allocate_like(history.gates, weight.dtype());
   const Tensor dhidden = zeros(first.shape(), {weight.dtype(), weight.device()});
   const Tensor dcell = allocate_like(dhidden, weight.dtype());
-  backend.copy(of_last_cell.defined() ? of_last_cell : dhidden, dcell);
-  backend.lstm_gradient(history, weight, {doutputs, dhidden, dcell, dgates});
+  launch(kernel::Copy{of_last_cell.defined() ? of_last_cell : dhidden, dcell});
+  launch(weight.device(),
+         kernel::LstmGradient{history, weight, {doutputs, dhidden, dcell, dgates}});
   if (step.wants(weight_arg)) {
     const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
     step.give(weight_arg,
@@ -81,11 +81,11 @@ Unrolled fused_lstm(const Tensors& x, bool reverse) {
   const Shape states = with_inserted(x[hidden_arg].shape(), 0, length + 1);
   const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
                                op.allocate(states, dtype), reverse};
-  op.backend().copy(x[hidden_arg], state_at(history.hiddens, history.before(history.time(0))));
-  op.backend().copy(x[cell_arg], state_at(history.cells, history.before(history.time(0))));
+  launch(kernel::Copy{x[hidden_arg], state_at(history.hiddens, history.before(history.time(0)))});
+  launch(kernel::Copy{x[cell_arg], state_at(history.cells, history.before(history.time(0)))});
   Tensor weight = x[weight_arg].detach().transpose(0, 1);
   if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
-  op.backend().lstm(history, of_input, weight);
+  launch(op.device(), kernel::Lstm{history, of_input, weight});
 
   Tensor outputs = narrowed(history.hiddens, 0, history.after(0), length);
   Tensor last_cell = copy_of(state_at(history.cells, history.after(history.time(length - 1))));

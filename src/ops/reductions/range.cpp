@@ -83,7 +83,7 @@ bool is_known_within(const Tensor& t, double least, double most) {
     const float value = *address<float>(t);  // A loss, which every step looks at.
     return value >= least && value <= most;
   }
-  return backend_for(t.device()).find_outliers(t, {least, most}).count == 0;
+  return find_outliers(t, {least, most}).count == 0;
 }
 
 bool is_known_finite(const Tensor& t) {

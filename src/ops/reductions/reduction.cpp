@@ -37,7 +37,7 @@ class ReductionOp : public Op {
   Tensor run(Reducer reducer, const Tensor& input, DType dtype, bool keepdim) const {
     const Tensor out =
         keepdim ? allocate(kept_shape, dtype, memory_order(input)) : allocate(kept_shape, dtype);
-    backend().reduce(reducer, input, dims, out);
+    launch(kernel::Reduce{reducer, input, dims, out});
     const Shape shape = result_shape(keepdim);
     return keepdim ? out : view_of(out, shape, strides_for(shape, row_major(shape.size())));
   }
@@ -107,7 +107,7 @@ Tensor detail::divided_sum(const Tensor& x, const Dims& dims, double divisor,
   const ReductionOp op("mean", Location::unknown(), x, dims);
   Tensor out = options.keepdim ? op.allocate(op.kept_shape, x.dtype(), memory_order(x))
                                : op.allocate(op.kept_shape, x.dtype());
-  op.backend().average(x, op.dims, divisor, out);
+  launch(kernel::Average{x, op.dims, divisor, out});
   out = op.shaped(out, options.keepdim);
   return op.record(out, rule([divisor, kept = op.kept_shape, whole = x.shape()](const Tensor& g) {
                      return (g / divisor).reshape(kept).expand(whole);
@@ -194,7 +194,7 @@ Tensor cumsum(const Tensor& input, std::int64_t dim, Location where) {
   dim = resolve_dim(dim, input.dim(), input);
   const Dims order = memory_order(input);
   Tensor out = op.allocate(input.shape(), arithmetic_type(input.dtype()), order);
-  op.backend().cumsum(widened(input, order), lines_along(input.shape(), dim, order), out);
+  launch(kernel::Cumsum{widened(input, order), lines_along(input.shape(), dim, order), out});
   return op
       .record(out, rule([dim](const Tensor& g) { return flip(cumsum(flip(g, dim), dim), dim); }))
       .to(summed_dtype(input));

@@ -34,27 +34,16 @@ Tensor if_followed(const Tensor& other, const Tensor& t) {
   return is_followed(other) ? t : Tensor();
 }
 
-/// A gradient that each pass will read. A few channels cut from more, as `cat` gives, would drag
-/// the others through the cache every time.
-Tensor without_narrow_gaps(const Tensor& g) {
-  constexpr std::size_t fetched_together = 128;
-  const bool is_cut = g.strides()[1] == 1 && g.strides()[3] > g.size(1);
-  return is_cut && g.size(1) * element_size(g.dtype()) < fetched_together && !is_followed(g)
-             ? packed(g, channels_last(4), g.dtype())
-             : g;
-}
-
 void give_gradients_of_y(Step& step, const Plan& plan) {
   const Tensor& x = step.saved[image_arg];
   const Tensor& w = step.saved[weight_arg];
-  const Tensor g = without_narrow_gaps(step.gradient);
+  const Tensor& g = step.gradient;
   if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
   if (step.wants(image_arg) && step.wants(weight_arg) && !is_followed(g) && !is_followed(x) &&
       !is_followed(w)) {
-    Backend& backend = backend_for(g.device());
     Tensor dx = allocate(plan.x, g.dtype(), g.device(), channels_last(4));
-    Tensor dw = allocate(plan.w, g.dtype(), g.device(), backend.filter_order());
-    backend.conv_gradients(plan.conv, x, w, g, dx, dw);
+    Tensor dw = allocate(plan.w, g.dtype(), g.device(), backend_for(g.device()).filter_order());
+    launch(kernel::ConvGradients{plan.conv, x, w, g, dx, dw});
     step.give(image_arg, std::move(dx));
     step.give(weight_arg, std::move(dw));
     return;
@@ -67,7 +56,7 @@ Tensor y_from(const Plan& plan, const Tensor& x, const Tensor& w, const Tensor& 
   const Op op("conv2d", Location::unknown(),
               {{"input", x}, {"weight", w}, optional_arg("bias", bias)});
   Tensor y = op.allocate(plan.y, x.dtype(), channels_last(4));
-  op.backend().conv(plan.conv, x, w, bias, y);
+  launch(kernel::Conv{plan.conv, x, w, bias, y});
   return op.record_jointly(y, {if_followed(w, x), if_followed(x, w)},
                            [plan](Step& step) { give_gradients_of_y(step, plan); });
 }
@@ -76,9 +65,9 @@ Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& 
   const Op op("conv_transpose2d", Location::unknown(),
               {{"input", y}, {"weight", w}, optional_arg("bias", bias)});
   Tensor x = op.allocate(plan.x, y.dtype(), channels_last(4));
-  op.backend().conv_transpose(plan.conv, y, w, bias, x);
+  launch(kernel::ConvTranspose{plan.conv, y, w, bias, x});
   return op.record_jointly(x, {if_followed(w, y), if_followed(y, w)}, [plan](Step& step) {
-    const Tensor g = without_narrow_gaps(step.gradient);
+    const Tensor& g = step.gradient;
     if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
     if (step.wants(image_arg)) step.give(image_arg, y_from(plan, g, step.saved[weight_arg]));
     if (step.wants(weight_arg)) step.give(weight_arg, w_from(plan, g, step.saved[image_arg]));
@@ -87,8 +76,8 @@ Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& 
 
 Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y) {
   const Op op("conv2d_weight_gradient", Location::unknown(), {{"input", x}, {"gradient", y}});
-  Tensor w = op.allocate(plan.w, x.dtype(), op.backend().filter_order());
-  op.backend().conv_weight_gradient(plan.conv, x, y, w);
+  Tensor w = op.allocate(plan.w, x.dtype(), backend_for(op.device()).filter_order());
+  launch(kernel::ConvWeightGradient{plan.conv, x, y, w});
   return op.record(
       w, rule({y}, [plan](const Tensor& g, const Tensor& y) { return x_from(plan, y, g); }),
       rule({x}, [plan](const Tensor& g, const Tensor& x) { return y_from(plan, x, g); }));
@@ -122,9 +111,9 @@ Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t dep
   Tensor out = op.allocate({x[0], depth, x[2] + (2 * sliding.padding[1]),
                             x[3] + (2 * sliding.padding[2]), x[4], sliding.kernel[0], x[5]},
                            volume.dtype());
-  if (sliding.padding != Dims(0, 0, 0)) op.backend().fill(0, out);
+  if (sliding.padding != Dims(0, 0, 0)) launch(kernel::Fill{0, out});
   for_each_tap(out, [&](const Slice& slice, const Tensor& place) {
-    op.backend().copy(narrowed(volume, 1, slice.start, place.size(1), slice.step), place);
+    launch(kernel::Copy{narrowed(volume, 1, slice.start, place.size(1), slice.step), place});
   });
   return op.record(out, rule([for_each_tap, x](const Tensor& g) {
                      Tensor total = zeros(x, {g.dtype(), g.device()});
@@ -133,20 +122,6 @@ Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t dep
                      });
                      return total;
                    }));
-}
-
-/// Where each channel has a few filters of its own, a copy of it for each, which makes the
-/// convolution a depthwise one. Not in 16 bits, where the copies' gradients would be rounded before
-/// they are added.
-Tensor repeated_for(const Tensor& x, const Tensor& w) {
-  constexpr std::int64_t most_copies = 4;
-  const std::int64_t channels = x.size(1);
-  const std::int64_t copies = w.size(0) / channels;
-  if (w.size(1) != 1 || channels == 1 || copies < 2 || copies > most_copies ||
-      element_size(x.dtype()) == 2)
-    return x;
-  const Tensor pixels = x.permute({0, 2, 3, 1}).unsqueeze(4);
-  return pixels.expand(with_size(pixels.shape(), 4, copies)).flatten(3).permute({0, 3, 1, 2});
 }
 
 /// Images [N, C, H, W] with other channels, and the last two of `size`.
@@ -159,8 +134,7 @@ Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
 Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
                 const Sliding& sliding, std::int64_t groups, const Dims& size) {
   Sliding own = sliding;
-  const auto planes = [&](const Tensor& images, const Tensor& w, const Tensor& b) {
-    const Tensor x = repeated_for(images, w);
+  const auto planes = [&](const Tensor& x, const Tensor& w, const Tensor& b) {
     return y_from(
         plan_for(own, x.size(1) / w.size(1), x.shape(), w.shape(), resized(x, w.size(0), size)), x,
         w, b);

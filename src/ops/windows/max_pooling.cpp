@@ -15,7 +15,7 @@ Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps);
 Tensor scatter_taps(const Window& window, const Tensor& y, const Tensor& taps, const Shape& shape) {
   const Op op("max_pool2d_gradient", Location::unknown(), {{"gradient", y}});
   Tensor x = op.allocate(shape, y.dtype(), channels_last(4));
-  op.backend().scatter_taps(window, y, taps, x);
+  launch(kernel::ScatterTaps{window, y, taps, x});
   return op.record(x, rule({taps}, [window](const Tensor& g, const Tensor& taps) {
                      return gather_taps(window, g, taps);
                    }));
@@ -30,7 +30,7 @@ auto scatter_rule(const Window& window, const Tensor& x, const Tensor& taps) {
 Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps) {
   const Op op("max_pool2d", Location::unknown(), {{"input", x}});
   Tensor y = op.allocate(taps.shape(), x.dtype(), channels_last(4));
-  op.backend().gather_taps(window, x, taps, y);
+  launch(kernel::GatherTaps{window, x, taps, y});
   return op.record(y, scatter_rule(window, x, taps));
 }
 
@@ -42,7 +42,7 @@ Tensor pool_planes(const Tensor& input, const Window& window, std::int64_t heigh
   Tensor out = op.allocate(shape, input.dtype(), channels_last(4));
   const Tensor taps =
       op.is_recorded() ? op.allocate(shape, DType::int32, channels_last(4)) : Tensor();
-  op.backend().max_pool(window, input, out, taps);
+  launch(kernel::MaxPool{window, input, out, taps});
   return op.record(out, scatter_rule(window, input, taps));
 }
 
@@ -67,7 +67,7 @@ Tensor max_pool(const char* name, std::int64_t axes, const Tensor& input, const 
   const Sliding sliding = pooling_window(op, input, axes, kernel_size, options.stride,
                                          options.padding, options.dilation);
   const Window planar = sliding.planar();
-  if (planar.kernel[0] * planar.kernel[1] > most_taps)
+  if (planar.kernel[0] * planar.kernel[1] > 1 << 24)
     op.fail<ValueError>(fmt::format("kernel_size {} is too large", kernel_size));
   const Dims size = count_windows(op, input, sliding, options.ceil_mode);
   return input.dim() == axes + 2 ? pool_batch(input, sliding, size)

@@ -23,20 +23,9 @@ Tensor resampled(const char* name, const Tensor& x, std::int64_t dim, Resampling
   const Op op(name, Location::unknown(), {{"input", x}});
   const Dims order = memory_order(x);
   Tensor out = op.allocate(with_size(x.shape(), dim, map.rows()), x.dtype(), order);
-  op.backend().resample(map, widened(x, order), lines_along(x.shape(), dim, order), out);
+  launch(kernel::Resample{map, widened(x, order), lines_along(x.shape(), dim, order), out});
   map.transposed = !map.transposed;
   return op.record(out, rule([=](const Tensor& g) { return resampled(name, g, dim, map); }));
-}
-
-/// Both axes of channels-last images at once.
-Tensor resampled(const char* name, const Tensor& x, Resampling down, Resampling across) {
-  const Op op(name, Location::unknown(), {{"input", x}});
-  const Dims order = channels_last(4);
-  Tensor out = op.allocate({x.size(0), x.size(1), down.rows(), across.rows()}, x.dtype(), order);
-  op.backend().resample_twice(down, across, widened(x, order), lines_along(x.shape(), 2, order),
-                              out);
-  down.transposed = across.transposed = !down.transposed;
-  return op.record(out, rule([=](const Tensor& g) { return resampled(name, g, down, across); }));
 }
 
 /// Nearest values of any dtype, exactly: the map is applied to the positions instead.
@@ -55,8 +44,6 @@ Tensor resampled(const char* name, const Tensor& input, const std::vector<Resamp
   for (std::int64_t axis = 0; axis < axes; ++axis) shape[axis - axes] = maps[axis].outputs;
   const bool grows = checked_numel(shape) > input.numel();
   Tensor x = is_real ? in_arithmetic_type(input) : input;
-  if (is_real && axes == 2 && x.dim() == 4 && x.size(1) >= 8 && x.strides()[1] == 1)
-    return resampled(name, x, maps[0], maps[1]).to(input.dtype());
   for (std::int64_t turn = 0; turn < axes; ++turn) {
     const std::int64_t axis = grows ? axes - 1 - turn : turn;
     const std::int64_t dim = input.dim() - axes + axis;
