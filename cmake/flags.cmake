@@ -27,7 +27,8 @@ function(spool_set_library_flags target)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition ${SPOOL_SMALL_FILL_FLAGS}
     $<$<CONFIG:>:-O3 -DNDEBUG>) # For a host project that has chosen no build type.
   target_include_directories(${target} BEFORE
-    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/src/generated)
 endfunction()
 
 # spool_unite(VARIABLE NAME) replaces a list of sources by one file for each of their folders, which

@@ -23,7 +23,15 @@ block()
   string(CONFIGURE "${html}" page @ONLY)
   file(CONFIGURE OUTPUT generated/page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 endblock()
-target_include_directories(spool PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+# A new elementwise formula needs no entry in a list.
+block()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/formulas.hpp)
+  file(STRINGS core/formulas.hpp names REGEX "^struct [A-Za-z0-9]+ : (Is|OneByOne|Long)<[0-9]")
+  list(TRANSFORM names REPLACE "^struct ([A-Za-z0-9]+) .*" "\\1")
+  list(JOIN names ",\n" names)
+  file(CONFIGURE OUTPUT generated/formula_names.inc CONTENT "${names}\n")
+endblock()
 
 if(SPOOL_FETCHED_ZLIB)
   set(zlib_sources adler32 crc32 inffast inflate inftrees zutil)

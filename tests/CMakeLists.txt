@@ -4,7 +4,7 @@ set(device_suites core autograd inspect ops kernels nn optim data io)
 function(spool_set_test_flags target)
   spool_set_flags(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include
-    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples)
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/src/generated ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(${target} PRIVATE doctest::doctest fmt::fmt nlohmann_json::nlohmann_json)
   target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS SPOOL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests compile several times faster like this. What they test is optimised as usual.

@@ -21,6 +21,8 @@
 #pragma GCC visibility push(default)
 namespace spool {
 
+class TracedGraph;
+
 /// The options of `to_string` for a tensor.
 struct PrintOptions {
   /// Digits after the decimal point.
@@ -39,7 +41,7 @@ template <class T>
 inline constexpr bool is_printable =
     std::same_as<T, Tensor> || std::same_as<T, Parameter> || std::same_as<T, Shape> ||
     std::same_as<T, DType> || std::same_as<T, Device> || std::same_as<T, Tape> ||
-    std::same_as<T, Profiler>;
+    std::same_as<T, Profiler> || std::same_as<T, TracedGraph>;
 
 template <class T>
 concept Printable = is_printable<T>;
@@ -105,5 +107,7 @@ template <>
 struct fmt::formatter<spool::Tape> : spool::detail::PlainFormatter<spool::Tape> {};
 template <>
 struct fmt::formatter<spool::Profiler> : spool::detail::PlainFormatter<spool::Profiler> {};
+template <>
+struct fmt::formatter<spool::TracedGraph> : spool::detail::PlainFormatter<spool::TracedGraph> {};
 /// @endcond
 #pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "spool/format.hpp"
 #include "spool/generator.hpp"
 #include "spool/grad_scaler.hpp"
+#include "spool/graph.hpp"
 #include "spool/io.hpp"
 #include "spool/meta.hpp"
 #include "spool/metrics.hpp"
@@ -53,3 +54,4 @@
 #include "spool/training_state.hpp"
 #include "spool/transforms.hpp"
 #include "spool/version.hpp"
+#include "spool/vmap.hpp"

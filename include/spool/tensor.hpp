@@ -23,6 +23,13 @@ namespace detail {
 struct Storage;
 struct TensorAccess;
 
+/// A view's place in the graph of a function that is being traced: see core/tracing.hpp.
+struct Stamp {
+  std::uint32_t tracer = 0;
+  std::uint32_t node : 31 = 0;
+  bool varies : 1 = false;
+};
+
 /// A strided window on a storage. It never changes once a tensor holds it.
 struct View final : Counted {
   View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
@@ -37,6 +44,7 @@ struct View final : Counted {
   DType dtype;
   bool is_row_major;
   bool is_dense;  ///< It has no gaps or repeats, in some order of dims.
+  Stamp stamp;
   Shape shape;
   Shape strides;
 };
@@ -203,6 +211,11 @@ class [[nodiscard]] Tensor {
 
 /// A list of tensors.
 using Tensors = std::vector<Tensor>;
+
+namespace detail {
+/// Called before values leave a tensor, which a trace would not see.
+void require_values(const Tensor& t);
+}  // namespace detail
 
 }  // namespace spool
 #pragma GCC visibility pop

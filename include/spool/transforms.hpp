@@ -73,8 +73,8 @@ Product jvp(const UnaryFunction& f, const TensorArg& input, const TensorArg& v) 
   return jvp(ListFunction(f), Tensors{*input.tensor}, Tensors{*v.tensor}, input.where);
 }
 
-/// For each input, the derivatives of the output, as [output's dims..., input's dims...]. It takes
-/// one sweep for each element of the output.
+/// For each input, the derivatives of the output, as [output's dims..., input's dims...]. The rows
+/// are found together by `vmap`, in chunks of about 64 MiB.
 [[nodiscard]] Tensors jacobian(const ListFunction& f, const Tensors& inputs,
                                Location where = Location::current());
 template <class = void>

@@ -43,10 +43,10 @@ void ArgumentCheck::note_read(const Parameter& parameter, const Tensor& value,
   }
 }
 
-void ArgumentCheck::finish(const Trace& trace) const {
+void ArgumentCheck::finish(const Pullback& pullback) const {
   if (!first_read_.defined()) return;
-  const Recording& tape = trace.tape();
-  const Identity output = identity_of(trace.outputs().front());
+  const Recording& tape = pullback.tape();
+  const Identity output = identity_of(pullback.outputs().front());
   // A derivative may well be constant, though the function that it is of uses its argument.
   if (tape.find(output) == constant && tape.differentiated.empty()) {
     const auto is_source = [](const Entry& entry) { return entry.is_source(); };
@@ -68,7 +68,7 @@ void ArgumentCheck::finish(const Trace& trace) const {
   for (std::size_t i = 0; i < arguments_.size(); ++i) {
     const Argument& argument = arguments_[i];
     if (!is_read(argument)) continue;
-    const Position at = tape.find(identity_of(trace.inputs()[i]));
+    const Position at = tape.find(identity_of(pullback.inputs()[i]));
     // It may also be used for no more than a penalty, beside the module's own loss.
     const bool is_bypassed = argument.identity.from_parameters && argument.is_read_by_module &&
                              !argument.is_substituted && !enters_module[at];

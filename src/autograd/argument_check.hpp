@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "autograd/trace.hpp"
+#include "autograd/pullback.hpp"
 
 namespace spool::detail {
 
@@ -16,7 +16,7 @@ class ArgumentCheck {
   /// To be told of each parameter that the function reads.
   void note_read(const Parameter& parameter, const Tensor& value, bool is_substituted);
   /// Refuses the finished call.
-  void finish(const Trace& trace) const;
+  void finish(const Pullback& pullback) const;
 
  private:
   /// What became of the parameter whose value an argument is, if it is one.

@@ -15,6 +15,7 @@
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 namespace {
@@ -140,6 +141,7 @@ class Segment {
           {.fix = "call backward before step, assign, load_state_dict or to"});
     }
     const NoGrad pause;
+    const TracingPause untraced;
     const AutocastScope as_before(rerun_->autocast);
     const OwnTape scratch(tape_.options.watch_parameters);
     scratch->original = &tape_;
@@ -197,7 +199,7 @@ void run_checkpointed(const std::function<void(const Tensors&)>& first,
                       Location where) {
   const Call call("checkpoint", where);
   const std::vector<std::shared_ptr<Recording>> tapes = listening_tapes();
-  if (tapes.empty()) {
+  if (tapes.empty() || Tracing::active != nullptr) {
     first(inputs);
     return;
   }

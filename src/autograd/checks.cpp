@@ -3,6 +3,7 @@
 #include "autograd/recorder.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 #include "spool/ops/creation.hpp"
 
 namespace spool::detail {
@@ -25,6 +26,8 @@ void require_readable(const Recording& tape, const char* op) {
 
 void require_open(const Recording& tape) {
   require_own(tape);
+  if (Tracing::active != nullptr && tape.number < Tracing::active->first_tape)
+    Tracing::give_up("uses a tape that was opened outside it");
   if (!tape.open) {
     fail<TapeError>(
         fmt::format("this tape was used up by the backward at {}", describe(tape.closed)),
@@ -34,6 +37,7 @@ void require_open(const Recording& tape) {
 
 void require_differentiable(const char* name, const Tensor& t) {
   if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
+  if (is_stamped(t)) Tracing::require_open(name, t);
   if (is_foreign(TensorAccess::identity(t))) {
     fail<TapeError>(fmt::format("{} belongs to a tape that is open on another thread", name),
                     {.tensors = {{name, t}}, .fix = "hand other threads its .detach()"});

@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "autograd/mode.hpp"
-#include "autograd/trace.hpp"
+#include "autograd/pullback.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -30,7 +30,7 @@ struct Mismatch {
 std::optional<Mismatch> find_mismatch(const Function& f, const Tensors& inputs,
                                       const GradcheckOptions& options) {
   const Tensors jacobians =
-      Trace([&](const Tensors& x) { return Tensors{f(x)}; }, inputs).jacobians(0);
+      Pullback([&](const Tensors& x) { return Tensors{f(x)}; }, inputs).jacobians(0);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!jacobians[i].defined()) continue;
     const Reals analytic = jacobians[i].to_vector<double>();
@@ -67,7 +67,7 @@ Function pulled_back(Function f) {
     inputs.pop_back();
     Tensors parts;
     for (const Tensor& gradient :
-         Trace([&](const Tensors& x) { return Tensors{f(x)}; }, inputs).pull(0, seed, true)) {
+         Pullback([&](const Tensors& x) { return Tensors{f(x)}; }, inputs).pull(0, seed, true)) {
       if (gradient.defined()) parts.push_back(gradient.flatten().to(Device::cpu()));
     }
     return cat(parts);

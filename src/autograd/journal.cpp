@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 namespace {
@@ -100,7 +101,14 @@ Tensor Journal::value_of(const Parameter& parameter) {
   return replacement != nullptr ? *replacement : cell_of(parameter).read();
 }
 
+void Journal::require_untraced(const Parameter& parameter) {
+  if (Tracing::active == nullptr) return;
+  if (status_of(parameter).is_substituted) Tracing::give_up("assigns to a stand-in");
+  Tracing::refuse_assignment(parameter.name());
+}
+
 void Journal::assign(const Parameter& parameter, const Tensor& value) {
+  require_untraced(parameter);
   if (Tensor* const replacement = replacement_of(parameter); replacement != nullptr) {
     *replacement = value;
   } else {

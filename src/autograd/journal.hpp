@@ -43,6 +43,8 @@ class Journal {
 
   static Tensor value_of(const Parameter& parameter);
   static void assign(const Parameter& parameter, const Tensor& value);
+  /// Ends a trace in which `parameter` is about to be assigned.
+  static void require_untraced(const Parameter& parameter);
   static Status status_of(const Parameter& parameter);
   /// A module's mode, given how to work it out.
   static bool training(const std::function<bool()>& decide);

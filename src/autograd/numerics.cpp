@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/backend.hpp"
+#include "core/tracing.hpp"
 #include "spool/tape.hpp"
 
 namespace spool::detail {
@@ -14,7 +15,10 @@ namespace {
 /// What the innermost scope says, if there is one.
 constinit thread_local std::optional<bool> scoped;
 
-Outliers find_nan(const Tensor& t) { return find_outliers(t, {-HUGE_VAL, HUGE_VAL}); }
+Outliers find_nan(const Tensor& t) {
+  const TracingPause example;
+  return find_outliers(t, {-HUGE_VAL, HUGE_VAL});
+}
 
 }  // namespace
 
@@ -43,6 +47,8 @@ void refuse_nan(const char* name, const Tensor& t, std::vector<Shown> sources) {
            ? "look at or after this line for an infinite slope, such as sqrt or log at 0"
            : "look for 0 / 0, inf - inf, 0 * inf, or a value outside the op's domain"});
 }
+
+bool NumericsPause::is_on() { return scoped == false; }
 
 NumericsPause::NumericsPause() : outer_(std::exchange(scoped, false)) {}
 

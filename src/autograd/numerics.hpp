@@ -23,6 +23,8 @@ class NumericsPause {
   NumericsPause& operator=(const NumericsPause&) = delete;
   ~NumericsPause();
 
+  static bool is_on();
+
  private:
   std::optional<bool> outer_;
 };

@@ -8,6 +8,7 @@
 #include "core/cell.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 
 namespace spool {
 
@@ -23,6 +24,7 @@ Parameter ParameterAccess::make(std::string name, const Tensor& value, bool is_b
          .fix = "convert it with .to(DType::float32), or make it a buffer"});
   }
   if (!is_buffer) require_assignable(name, value);
+  Tracing::give_up("makes a parameter");
   Parameter parameter;
   parameter.cell_ = Ref<Cell>::make();
   Cell& cell = *parameter.cell_;
@@ -52,6 +54,7 @@ void Parameter::assign(const Tensor& value, Location where) const {
   require_like(*this, "value", value, &present);
   if (!cell_->is_buffer) require_assignable(cell_->name, value);
   require_update_by_hand(*cell_, value);
+  Journal::require_untraced(*this);
   Journal::assign(*this, conformed(value, present));
 }
 
@@ -72,6 +75,12 @@ void Parameter::unfreeze(Location where) const {
   if (cell_->frozen.exchange(false)) cell_->thawed = true;
 }
 
-Tensor Parameter::held() const { return cell_ ? Journal::value_of(*this) : Tensor(); }
+Tensor Parameter::held() const {
+  if (!cell_) return {};
+  if (Tracing::active == nullptr || !Tracing::active->parameters_vary)
+    return Journal::value_of(*this);
+  const NoGrad unwatched;
+  return record_read(*this);
+}
 
 }  // namespace spool

@@ -8,6 +8,7 @@
 #include "autograd/journal.hpp"
 #include "autograd/this_thread.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 namespace {
@@ -59,7 +60,7 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   entry.made = constants_clock();
 
   follow(tape, TensorAccess::identity(output), std::ssize(tape.entries) - 1);
-  entry.value = tape.values.note(output, tape.options.keep_values);
+  if (!is_stamped(output)) entry.value = tape.values.note(output, tape.options.keep_values);
   return entry;
 }
 
@@ -68,8 +69,6 @@ bool keeps_values(std::string_view op) {
                                 "flatten", "slice",   "select",    "contiguous", "to"};
   return std::ranges::find(names, op) != names.end();
 }
-
-void pass_through(Step& step) { step.give(0, std::move(step.gradient)); }
 
 }  // namespace
 
@@ -162,7 +161,7 @@ bool depends_beyond(const Tensor& tensor, const std::vector<Tensor>& inputs) {
 Identity identity_of(const Tensor& tensor) {
   const Identity own = TensorAccess::identity(tensor);
   if (own.run != 0) return own;
-  for (const Tensor& known : here.recognized) {
+  for (const Tensor& known : here.aliased) {
     if (TensorAccess::view(known) == TensorAccess::view(tensor))
       return TensorAccess::identity(known);
   }
@@ -181,16 +180,17 @@ Tensor kept(const Tensor& tensor) {
   const View& view = *TensorAccess::view(tensor);
   const Storage& storage = *view.storage;
   const bool is_whole = view.is_dense && view.numel * element_size(view.dtype) == storage.bytes;
-  const bool is_passing = !is_whole && storage.run != 0 && storage.run == Storage::present_run;
+  const bool is_passing =
+      !is_whole && storage.run != 0 && storage.run == Storage::present_run && !is_stamped(tensor);
   Tensor copy = storage.borrowed ? copy_of(tensor) : (is_passing ? set_apart(tensor) : tensor);
   TensorAccess::set_identity(copy, identity_of(tensor));
   return copy;
 }
 
-Recognizing::Recognizing(std::span<const Tensor> tensors)
-    : outer_(std::exchange(here.recognized, tensors)) {}
+IdentityAliases::IdentityAliases(std::span<const Tensor> tensors)
+    : outer_(std::exchange(here.aliased, tensors)) {}
 
-Recognizing::~Recognizing() { here.recognized = outer_; }
+IdentityAliases::~IdentityAliases() { here.aliased = outer_; }
 
 void identify(Tensor& tensor, bool from_parameters) {
   const auto is_programs = [](const auto& tape) { return here.is_programs(*tape); };
@@ -224,7 +224,7 @@ Tensor record_watch(Recording& tape, const Tensor& input) {
   // A new identity keeps an inner derivative apart from other uses of the same tensor, and the
   // entry that links the two lets gradients flow on into its history.
   const Identity before = identity_of(input);
-  Tensor output = input;
+  Tensor output = Tracing::active != nullptr ? Tracing::active->adopt(input) : input;
   identify(output, before.from_parameters && !tape.is_programs);
   Identity after = TensorAccess::identity(output);
   // With no history of its own, it loses nothing when a later tape takes it for a constant.
@@ -238,6 +238,7 @@ Tensor record_watch(Recording& tape, const Tensor& input) {
 }
 
 void record_loss_scale(const Tensor& loss, double scale) {
+  Tracing::give_up("scales a loss");
   for (const auto& tape : listening_tapes()) {
     const Position position = tape->find(identity_of(loss));
     if (position > constant) tape->loss_scales.emplace_back(position, scale);
@@ -245,6 +246,7 @@ void record_loss_scale(const Tensor& loss, double scale) {
 }
 
 void record_derivative(const Tensor& output) {
+  if (Tracing::active != nullptr) Tracing::active->note_derivative(output);
   for (const auto& tape : here.tapes) {
     const Position position = is_listening(*tape) ? tape->find(identity_of(output)) : constant;
     if (position > constant) tape->differentiated.push_back(position);
@@ -262,9 +264,18 @@ Tensor record_read(const Parameter& parameter) {
   const Cell& cell = cell_of(parameter);
   const Journal::Status status = Journal::status_of(parameter);
   Tensor value = Journal::value_of(parameter);
+  const auto tell_tapes = [&] {
+    for (const auto& tape : here.tapes) {
+      if (tape->on_read && tape->open) tape->on_read(parameter, value, status.is_substituted);
+    }
+  };
+  tell_tapes();
+  if (Tracing::active != nullptr && !status.is_substituted) {
+    value = Tracing::active->read(parameter, value);
+    tell_tapes();  // It has another view now.
+  }
   bool is_ignored = false;
   for (const auto& tape : here.tapes) {
-    if (tape->on_read && tape->open) tape->on_read(parameter, value, status.is_substituted);
     if (!is_listening(*tape) || !status.is_trainable || status.is_substituted) continue;
     if (!tape->options.watch_parameters) {
       is_ignored = is_ignored || tape->is_programs;

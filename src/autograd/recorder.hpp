@@ -72,12 +72,12 @@ Tensor kept(const Tensor& tensor);
 
 /// For a scope, a constant that is a copy of one of these tensors has that tensor's identity. A
 /// custom op's backward captures its outputs before they have one.
-class Recognizing {
+class IdentityAliases {
  public:
-  explicit Recognizing(std::span<const Tensor> tensors);
-  Recognizing(const Recognizing&) = delete;
-  Recognizing& operator=(const Recognizing&) = delete;
-  ~Recognizing();
+  explicit IdentityAliases(std::span<const Tensor> tensors);
+  IdentityAliases(const IdentityAliases&) = delete;
+  IdentityAliases& operator=(const IdentityAliases&) = delete;
+  ~IdentityAliases();
 
  private:
   std::span<const Tensor> outer_;

@@ -52,8 +52,20 @@ class Step {
 
   /// The gradient of the output. A rule may move from it, so that its buffer is reused.
   Tensor gradient;
-  std::span<const Saved> saved;
+  /// For an op of several outputs, the gradients of those after the first. Any of them, and
+  /// `gradient`, is undefined if nothing reached that output.
+  ShortList<Tensor> later_gradients;
 
+  /// A slot for each input and then for each output, or none if the rule needs nothing.
+  std::span<const Saved> saved;
+  std::size_t input_count = 0;
+
+  /// An input or an output of the forward call. It is undefined if no followed input needs it.
+  [[nodiscard]] const Saved& input(std::size_t i) const { return slot(i); }
+  [[nodiscard]] const Saved& output(std::size_t i = 0) const { return slot(input_count + i); }
+
+  /// The shape of a wanted input, which need not be saved.
+  [[nodiscard]] virtual const Shape& shape_of(std::size_t input) const = 0;
   /// Whether the sweep needs the gradient of this input.
   [[nodiscard]] virtual bool wants(std::size_t input) const = 0;
   /// Hands over a wanted gradient. The sweep sums away any broadcast, and converts the dtype.
@@ -62,14 +74,20 @@ class Step {
   virtual void give(std::size_t input, const Slice& slice, const Tensor& gradient) = 0;
   /// The same for one that is zero outside some positions, which may repeat.
   virtual void give(std::size_t input, const Positions& positions, const Tensor& gradient) = 0;
-  /// For an op of several outputs, the gradient of one after the first. Any of them, and
-  /// `gradient`, is undefined if nothing reached that output.
-  virtual Tensor later_gradient(std::size_t output) = 0;
 
  protected:
   ~Step() = default;
+
+ private:
+  [[nodiscard]] const Saved& slot(std::size_t i) const {
+    static constinit const Saved nothing;
+    return i < saved.size() ? saved[i] : nothing;
+  }
 };
 
 using Rule = std::function<void(Step&)>;
+
+/// The rule of a copy, and also of a broadcast or a change of dtype, which the sweep undoes itself.
+inline void pass_through(Step& step) { step.give(0, std::move(step.gradient)); }
 
 }  // namespace spool::detail

@@ -7,7 +7,6 @@
 
 #include "autograd/autocast.hpp"
 #include "autograd/numerics.hpp"
-#include "autograd/shortcut.hpp"
 #include "core/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
@@ -108,14 +107,18 @@ class Sweep final : Step {
     if (!current.has_wanted_input || !entry_->rule) return;
     // Errors in the rule are reported at the forward call.
     Call call({entry_->op, entry_->where, &entry_->module, entry_->module_type, true});
-    call.time_as_rule(entry_->call);
+    call.time(entry_->call, true);
     // A rule may pass through a NaN on its way to a sound result, so only its results are checked.
     refuses_nan_ = checks_numerics();
     const NumericsPause pause;
     gradient = take(at);
+    for (Position k = 1; k <= static_cast<Position>(entry_->later_outputs); ++k)
+      later_gradients.push_back(take(at + k));
     saved = entry_->saved;
+    input_count = entry_->inputs.size();
     entry_->rule(*this);
     gradient = Tensor();
+    later_gradients.clear();
   }
 
   /// An entry that will get no more gradients, with their sum in its own dtype.
@@ -133,8 +136,8 @@ class Sweep final : Step {
     return node(at).is_target ? node(at).gradient : std::move(node(at).gradient);
   }
 
-  Tensor later_gradient(std::size_t output) override {
-    return take(at_ + static_cast<Position>(output));
+  [[nodiscard]] const Shape& shape_of(std::size_t input) const override {
+    return nodes_[places_[entry_->inputs[input]]].entry->shape;
   }
 
   [[nodiscard]] bool wants(std::size_t input) const override {
@@ -158,10 +161,7 @@ class Sweep final : Step {
       if (!total.defined()) return std::move(part);
       // A long sum of 16-bit floats would stall, so it goes on in float32.
       if (++node(at).parts == 2) total = total.to(arithmetic_type(total.dtype()));
-      const Operand a(std::move(total));
-      const Operand b(std::move(part));
-      Tensor both = shortcut(formula::Add(), a, b);
-      return both.defined() ? std::move(both) : a + b;
+      return std::move(total) + std::move(part);
     });
   }
 

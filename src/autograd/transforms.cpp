@@ -4,7 +4,7 @@
 
 #include "autograd/argument_check.hpp"
 #include "autograd/checks.hpp"
-#include "autograd/trace.hpp"
+#include "autograd/pullback.hpp"
 #include "core/fail.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -16,10 +16,10 @@ using namespace detail;
 namespace {
 
 /// One call of a user's function.
-struct CheckedTrace : private ArgumentCheck, Trace {
-  CheckedTrace(const Function& f, const Tensors& inputs)
+struct CheckedPullback : private ArgumentCheck, Pullback {
+  CheckedPullback(const Function& f, const Tensors& inputs)
       : ArgumentCheck(inputs),
-        Trace([&](const Tensors& x) { return Tensors{f(x)}; }, inputs,
+        Pullback([&](const Tensors& x) { return Tensors{f(x)}; }, inputs,
               [this](const auto&... read) { note_read(read...); }) {
     finish(*this);
   }
@@ -27,7 +27,7 @@ struct CheckedTrace : private ArgumentCheck, Trace {
 
 /// The gradients of a function that must give one number.
 Tensors gradients(const Function& f, const Tensors& inputs) {
-  const CheckedTrace call(f, inputs);
+  const CheckedPullback call(f, inputs);
   const Tensor& y = call.outputs().front();
   if (y.numel() != 1) {
     fail<ShapeError>(
@@ -57,9 +57,9 @@ Tensor detail::gradient_at(const UnaryFunction& f, const Tensor& input, Location
 
 Products vjp(const ListFunction& f, const Tensors& inputs, const Tensor& v, Location where) {
   const Call call("vjp", where);
-  const CheckedTrace traced(f, inputs);
-  const Tensor& y = traced.outputs().front();
-  return {y, traced.pull(0, checked_vector("v", v, "the output", y), true)};
+  const CheckedPullback pullback(f, inputs);
+  const Tensor& y = pullback.outputs().front();
+  return {y, pullback.pull(0, checked_vector("v", v, "the output", y), true)};
 }
 
 Product jvp(const ListFunction& f, const Tensors& inputs, const Tensors& v, Location where) {
@@ -67,11 +67,11 @@ Product jvp(const ListFunction& f, const Tensors& inputs, const Tensors& v, Loca
   if (v.size() != inputs.size())
     fail<ValueError>(
         fmt::format("there are {} inputs, but v has {} tensors", inputs.size(), v.size()));
-  const CheckedTrace traced(f, inputs);
-  const Tensor& y = traced.outputs().front();
+  const CheckedPullback pullback(f, inputs);
+  const Tensor& y = pullback.outputs().front();
   // The pull from u is u J, which is linear in u. Pulling v back through that gives J v.
-  const Trace pulled(
-      [&](const Tensors& u) { return defined_among(traced.pull(0, u.front(), true)); },
+  const Pullback pulled(
+      [&](const Tensors& u) { return defined_among(pullback.pull(0, u.front(), true)); },
       {zeros_like(y)});
   Tensor product;
   std::size_t next = 0;
@@ -86,17 +86,17 @@ Product jvp(const ListFunction& f, const Tensors& inputs, const Tensors& v, Loca
 
 Tensors jacobian(const ListFunction& f, const Tensors& inputs, Location where) {
   const Call call("jacobian", where);
-  return CheckedTrace(f, inputs).jacobians(0);
+  return CheckedPullback(f, inputs).jacobians(0);
 }
 
 std::vector<Tensors> hessian(const ListFunction& f, const Tensors& inputs, Location where) {
   const Call call("hessian", where);
-  const Trace traced([&](const Tensors& x) { return defined_among(gradients(f, x)); }, inputs);
+  const Pullback pullback([&](const Tensors& x) { return defined_among(gradients(f, x)); }, inputs);
   std::vector<Tensors> blocks;
   blocks.reserve(inputs.size());
   std::size_t next = 0;
   for (const Tensor& input : inputs)
-    blocks.push_back(is_floating_point(input.dtype()) ? traced.jacobians(next++)
+    blocks.push_back(is_floating_point(input.dtype()) ? pullback.jacobians(next++)
                                                       : Tensors(inputs.size()));
   return blocks;
 }

@@ -43,6 +43,7 @@ void launch(const Kernel& kernel) {
 }
 
 inline Outliers find_outliers(const Tensor& input, const Range& range) {
+  require_values(input);
   Outliers found;
   launch(input.device(), kernel::FindOutliers{input, range, found});
   return found;
@@ -50,6 +51,7 @@ inline Outliers find_outliers(const Tensor& input, const Range& range) {
 
 /// The tensors are on one device, and there is at least one.
 inline std::optional<std::size_t> find_beyond(std::span<const Tensor> tensors, double most) {
+  for (const Tensor& t : tensors) require_values(t);
   std::optional<std::size_t> found;
   launch(tensors.front().device(), kernel::FindBeyond{tensors, most, found});
   return found;

@@ -37,11 +37,11 @@ Call::~Call() {
   if (is_timed_ && Timeline::current != nullptr) Timeline::current->close();
 }
 
-void Call::time_as_rule(const char* op) {
+void Call::time(const char* op, bool is_rule) {
   if (Timeline::current == nullptr) return;
   Origin caller = origin_;
   if (op != nullptr) caller.op = op;
-  is_timed_ = Timeline::current->open(caller, true);
+  is_timed_ = Timeline::current->open(caller, is_rule);
 }
 
 const Origin& Call::innermost() { return *current; }

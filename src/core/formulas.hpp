@@ -26,11 +26,18 @@ struct Is {
   static constexpr int arity = Arity;
   static constexpr Kind kind = K;
   static constexpr bool takes_vectors = K != Kind::predicate;
+  static constexpr bool is_long = false;
+};
+
+/// A formula that needs many registers. A GPU has these in a kernel of their own.
+template <int Arity, Kind K = Kind::floating>
+struct Long : Is<Arity, K> {
+  static constexpr bool is_long = true;
 };
 
 /// A formula that calls the standard library.
 template <int Arity, Kind K = Kind::floating>
-struct OneByOne : Is<Arity, K> {
+struct OneByOne : Long<Arity, K> {
   static constexpr bool takes_vectors = false;
 };
 
@@ -51,7 +58,7 @@ struct Multiply : Is<2, Kind::numeric> {
 struct Divide : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T a, T b) const { return a / b; }
 };
-struct Power : Is<2, Kind::numeric> {
+struct Power : Long<2, Kind::numeric> {
   template <class T> SPOOL_SHARED T operator()(T a, T b) const { return Math<T>::pow(a, b); }
 };
 struct Minimum : Is<2, Kind::numeric> {
@@ -101,22 +108,22 @@ struct Lerp : Is<3, Kind::floating> {
     return y * 0 == T{} ? y : 2 * plain(a / 2, b / 2, w);
   }
 };
-struct Expm1 : Is<1, Kind::floating> {
+struct Expm1 : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::expm1(x); }
 };
-struct Log1p : Is<1, Kind::floating> {
+struct Log1p : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::log1p(x); }
 };
-struct Sin : Is<1, Kind::floating> {
+struct Sin : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::sin(x); }
 };
-struct Cos : Is<1, Kind::floating> {
+struct Cos : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::cos(x); }
 };
-struct Erf : Is<1, Kind::floating> {
+struct Erf : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::erf(x); }
 };
-struct Erfc : Is<1, Kind::floating> {
+struct Erfc : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::erfc(x); }
 };
 struct Tan : OneByOne<1> {
@@ -213,67 +220,48 @@ struct Selu : Is<1, Kind::floating> {
   static constexpr double floor = -1.7580993408473766;  // -scale * alpha
   template <class T> SPOOL_SHARED T operator()(T x) const { return x > T{} ? Real<T>(scale) * x : Real<T>(-floor) * Math<T>::expm1(x); }
 };
-/// The derivative of a SELU whose output was `y`.
-struct SeluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T y) const { return y > T{} ? T{} + Real<T>(Selu::scale) : y - Real<T>(Selu::floor); }
-};
-
 struct LeakyRelu : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x, T slope) const { return x > T{} ? x : x * slope; }
 };
 struct Elu : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x, T alpha) const { return x > T{} ? x : alpha * Math<T>::expm1(x); }
 };
-struct LogSigmoid : Is<1, Kind::floating> {
+struct LogSigmoid : Long<1> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return Minimum()(x, T{}) - Math<T>::log1p(Math<T>::exp(-Abs()(x))); }
 };
-struct Softplus : Is<3, Kind::floating> {
+struct Softplus : Long<3> {
   template <class T> SPOOL_SHARED T operator()(T x, T beta, T threshold) const { return x * beta > threshold ? x : -LogSigmoid()(-x * beta) / beta; }
 };
 struct Silu : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * Sigmoid()(x); }
 };
-struct SiluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T x) const {
-    const T s = Sigmoid()(x);
-    return s * (1 + (x * (1 - s)));
-  }
-};
-
 /// `x` times the normal distribution's mass below it.
-struct Gelu : Is<1, Kind::floating> {
+struct Gelu : Long<1> {
   static constexpr double peak = 0.3989422804014327;  // The density at 0.
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * Math<T>::normal_mass(x); }
 };
-struct GeluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T x) const { return Math<T>::normal_mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::bell(x)); }
-};
 /// `x sigmoid(a x + b x^3)`, which is the usual formula in tanh, rearranged.
-struct TanhGelu : Is<1, Kind::floating> {
+struct TanhGelu : Long<1> {
   static constexpr double a = 4 * Gelu::peak;
   static constexpr double b = 0.044715 * a;
   template <class T> SPOOL_SHARED static T mass(T x) { return Sigmoid()(x * (Real<T>(a) + (Real<T>(b) * x * x))); }
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * mass(x); }
 };
-struct TanhGeluSlope : Is<1, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T x) const {
-    const T s = TanhGelu::mass(x);
-    const T spread = s * (1 - s);
-    return spread == T{} ? s : s + (spread * x * (Real<T>(TanhGelu::a) + (Real<T>(3 * TanhGelu::b) * x * x)));
-  }
-};
-
 /// As in PyTorch, logarithms stop at -100, so that a sure and wrong answer costs a finite loss.
-struct BinaryCrossEntropy : Is<2, Kind::floating> {
+struct BinaryCrossEntropy : Long<2> {
   template <class T> SPOOL_SHARED T operator()(T p, T t) const { return ((t - 1) * Maximum()(Math<T>::log1p(-p), T{} - 100)) - (t * Maximum()(Math<T>::log(p), T{} - 100)); }
 };
-struct BinaryCrossEntropyWithLogits : Is<2, Kind::floating> {
+struct BinaryCrossEntropyWithLogits : Long<2> {
   template <class T> SPOOL_SHARED T operator()(T x, T t) const { return ((x > T{} ? 1 - t : -t) * x) + Math<T>::log1p(Math<T>::exp(-Abs()(x))); }
 };
 
-/// The chain rule's product, in which a zero on either side beats an infinity or a NaN.
+/// The chain rule's product, in which a zero gradient beats an infinite or NaN derivative.
 struct Chain : Is<2, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return a == T{} ? T{} : (b == T{} ? T{} : a * b); }
+  template <class T> SPOOL_SHARED T operator()(T g, T derivative) const { return g == T{} ? T{} : g * derivative; }
+};
+/// A product in which a zero on either side does so.
+struct AbsorbingMultiply : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T a, T b) const { return b == T{} ? T{} : Chain()(a, b); }
 };
 /// `usual` if `x` is a normal number, and `otherwise` if it may have overflowed or underflowed.
 template <class T>
@@ -294,19 +282,33 @@ struct ReluGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return y <= T{} ? T{} : g; }
 };
 
-/// The gradient through a function of `x` that has this slope.
-template <class Slope>
-struct Through : Is<2, Kind::floating> {
-  template <class T> SPOOL_SHARED T operator()(T g, T x) const { return Chain()(g, Slope()(x)); }
-};
-/// The gradients through a tanh and a sigmoid whose output was `y`.
+/// The gradients through a tanh, a sigmoid and a SELU whose output was `y`.
 struct TanhGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, 1 - (y * y)); }
 };
 struct SigmoidGradient : Is<2, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, y * (1 - y)); }
 };
-/// The gradient through a leaky ReLU whose input was `x`.
+struct SeluGradient : Is<2, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T g, T y) const { return Chain()(g, y > T{} ? T{} + Real<T>(Selu::scale) : y - Real<T>(Selu::floor)); }
+};
+/// The gradients through activations whose input was `x`.
+struct SiluGradient : Long<2> {
+  template <class T> SPOOL_SHARED T operator()(T g, T x) const {
+    const T s = Sigmoid()(x);
+    return Chain()(g, s * (1 + (x * (1 - s))));
+  }
+};
+struct GeluGradient : Long<2> {
+  template <class T> SPOOL_SHARED T operator()(T g, T x) const { return Chain()(g, Math<T>::normal_mass(x) + (Real<T>(Gelu::peak) * x * Math<T>::bell(x))); }
+};
+struct TanhGeluGradient : Long<2> {
+  template <class T> SPOOL_SHARED T operator()(T g, T x) const {
+    const T s = TanhGelu::mass(x);
+    const T spread = s * (1 - s);
+    return Chain()(g, spread == T{} ? s : s + (spread * x * (Real<T>(TanhGelu::a) + (Real<T>(3 * TanhGelu::b) * x * x))));
+  }
+};
 struct LeakyReluGradient : Is<3, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T g, T x, T slope) const { return x > T{} ? g : g * slope; }
 };
@@ -348,22 +350,12 @@ struct IsFinite : Is<1, Kind::predicate> {
   template <class T> SPOOL_SHARED bool operator()(T x) const { return x * 0 == 0; }
 };
 
-/// The formulas that the backends compile. Those from `FirstLong` on need many registers, so a GPU
-/// has them in a kernel of their own.
-using Any = std::variant<
-    Add, Subtract, Multiply, Divide, Minimum, Maximum, Clamp, Where, Negate, Abs, Sign,
-    Square, Cube, Sqrt, Rsqrt, Exp, Log, Lerp, Floor, Ceil, Trunc, Round,
-    Relu, Sigmoid, Tanh, Selu, SeluSlope, LeakyRelu, Elu, Silu, SiluSlope,
-    Chain, ChainProduct, ChainQuotient,
-    ReluGradient, TanhGradient, SigmoidGradient, LeakyReluGradient,
-    Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or, Xor, Not, IsNan, IsFinite,
-    Power, Expm1, Log1p, Log2, Log10, Erf, Erfc, Fmod, Remainder, FloorDivide, Exponent, Ldexp,
-    Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Asinh, Acosh, Atanh,
-    LogSigmoid, Softplus, Gelu, GeluSlope, TanhGelu, TanhGeluSlope,
-    Through<SiluSlope>, Through<GeluSlope>, Through<TanhGeluSlope>,
-    BinaryCrossEntropy, BinaryCrossEntropyWithLogits>;
 // clang-format on
-using FirstLong = Power;
+
+/// Every formula above. The build reads their names from this file.
+using Any = std::variant<
+#include "formula_names.inc"
+    >;
 
 inline Kind kind_of(const Any& formula) {
   static constexpr auto kinds = []<class... F>(const std::variant<F...>*) {

@@ -23,7 +23,7 @@ struct LstmGates {
   /// The gradient of the gates before their activation. `dcell` comes as that of `next`, and leaves
   /// as that of `cell`.
   SPOOL_SHARED LstmGates gradient(T cell, T next, T dhidden, T& dcell) const {
-    const formula::Chain chain;
+    const formula::AbsorbingMultiply chain;
     const formula::SigmoidGradient through_sigmoid;
     const formula::TanhGradient through_tanh;
     const T squashed = Math<T>::tanh(next);

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/timeline.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 namespace {
@@ -91,6 +92,7 @@ Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dt
 }
 
 Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
+  note_raw_use(base);
   const View& view = *TensorAccess::view(base);
   // An empty view has no element to point at, and nor has one on `meta`.
   const bool empty = view.data == nullptr || std::ranges::find(shape, 0) != shape.end();
@@ -135,12 +137,14 @@ void mark_patched(const Tensor& t) {
 }
 
 Tensor copy_of(const Tensor& t) {
+  note_raw_use(t);
   Tensor out = allocate_like(t, t.dtype());
   launch(kernel::Copy{t, out});
   return out;
 }
 
 Tensor packed(const Tensor& t, const Dims& order, DType dtype) {
+  note_raw_use(t);
   if (t.dtype() == dtype && has_order(t, order)) return TensorAccess::make(TensorAccess::view(t));
   Tensor out = allocate(t.shape(), dtype, t.device(), order);
   launch(kernel::Copy{t, out});
@@ -156,6 +160,7 @@ Tensor widened(const Tensor& t, const Dims& order) {
 }
 
 Tensor transferred(const Tensor& t, Device device) {
+  note_raw_use(t);
   if (t.device() == Device::meta()) {
     fail<DeviceError>(
         "the tensor is on meta, so it has a shape but no values",
@@ -170,6 +175,7 @@ Tensor transferred(const Tensor& t, Device device) {
 }
 
 Tensor conformed(const Tensor& t, const Tensor& model) {
+  require_values(t);
   if (t.device() == model.device() && t.dtype() == model.dtype() && is_dense(t) &&
       t.shape() == model.shape() && t.strides() == model.strides() && !is_borrowed(t))
     return TensorAccess::make(TensorAccess::view(t));

@@ -52,6 +52,7 @@ std::int64_t Tensor::integer_item(std::int64_t least, std::int64_t most, Locatio
 
 Tensor Tensor::host_copy(DType dtype, Location where) const {
   const Call call("to_vector", where);
+  require_values(*this);
   const Tensor ordered = packed(*this, row_major(shape().size()), dtype);
   return device() == Device::cpu() ? ordered : transferred(ordered, Device::cpu());
 }
@@ -69,6 +70,7 @@ const void* Tensor::host_address(DType dtype, Location where) const {
 
 const void* Tensor::device_address(DType dtype, Location where) const {
   const Call call("device_data", where);
+  require_values(*this);
   if (device() == Device::meta())
     fail<DeviceError>("the tensor is on meta, which has no memory",
                       {.tensors = {{"input", *this}}});

@@ -90,7 +90,7 @@ __global__ void weigh_keys(const __grid_constant__ Scores s, T* scores) {
 /// Turns the weights' gradient into that of the products of queries and keys.
 template <class T>
 __global__ void through_weights(const __grid_constant__ Scores s, const T* weights, T* g) {
-  const formula::Chain times;
+  const formula::AbsorbingMultiply times;
   for (const std::int64_t r : s.teams.results(s.rows)) {
     const std::int64_t keys = r < s.rows ? s.keys : 0;
     const std::int64_t first = r * s.keys;

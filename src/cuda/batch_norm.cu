@@ -124,7 +124,7 @@ __global__ void sum_pieces(Table table, Array x, Line line, Array g, Sums* parti
                                           : double{own.mean[i]} * own.unit[i];
         const double d = (double{values[i]} * own.unit[i]) - centre;
         const double a = g.present() ? own.through_relu(i, slopes[i], values[i]) : d;
-        sums[i] = AddSums()(sums[i], {a, formula::Chain()(a, d * own.spread[i])});
+        sums[i] = AddSums()(sums[i], {a, formula::AbsorbingMultiply()(a, d * own.spread[i])});
       }
     }
 #pragma unroll
@@ -237,7 +237,7 @@ __global__ void normalize(Table table, Array x, Line line, Array y) {
 template <class T>
 __global__ void input_gradient(Table table, Array x, Array g, Line line, Array dweight, Array dbias,
                                Array dx) {
-  const formula::Chain times;
+  const formula::AbsorbingMultiply times;
   for (const std::int64_t pack : table.teams.results(table.packs)) {
     const std::int64_t c = pack * pack_size;
     const int count = lanes_from(c, table.channels);

@@ -14,7 +14,6 @@ constexpr int most_inputs = 3;
 constexpr int output = most_inputs;
 /// Formulas go by their place in `formula::Any`. This one gives its input.
 constexpr int identity = std::variant_size_v<formula::Any>;
-constexpr int first_long = formula::Any(formula::FirstLong()).index();
 
 template <class T>
 struct Map {
@@ -39,19 +38,23 @@ __device__ Pack<T> apply(const Pack<T> (&in)[most_inputs]) {
   return out;
 }
 
-/// Finds formula number `index`, which is from `Low` up to `High`, by halves.
-template <int Low, int High, class T>
+/// Finds formula number `index`, which is from `Low` up to `High`, by halves. Each of two kernels
+/// has only the long formulas or the short ones.
+template <bool IsLong, int Low, int High, class T>
 __device__ Pack<T> apply_numbered(int index, const Pack<T> (&in)[most_inputs]) {
   if constexpr (High - Low == 1) {
-    return apply<std::variant_alternative_t<Low, formula::Any>>(in);
+    using Formula = std::variant_alternative_t<Low, formula::Any>;
+    Pack<T> out{};
+    if constexpr (Formula::is_long == IsLong) out = apply<Formula>(in);
+    return out;
   } else {
     constexpr int middle = (Low + High) / 2;
-    return index < middle ? apply_numbered<Low, middle>(index, in)
-                          : apply_numbered<middle, High>(index, in);
+    return index < middle ? apply_numbered<IsLong, Low, middle>(index, in)
+                          : apply_numbered<IsLong, middle, High>(index, in);
   }
 }
 
-template <class T, int Low, int High>
+template <class T, bool IsLong>
 __global__ void map_packs(const __grid_constant__ Map<T> map) {
   const auto& strides = map.strides.strides;
   for (const std::int64_t pack : items(map.packs)) {
@@ -68,7 +71,7 @@ __global__ void map_packs(const __grid_constant__ Map<T> map) {
                   : pack_of(map.numbers[i]);
     }
     const Pack<T> out =
-        map.formula == identity ? in[0] : apply_numbered<Low, High>(map.formula, in);
+        map.formula == identity ? in[0] : apply_numbered<IsLong, 0, identity>(map.formula, in);
     map.arrays[output].store(at.of[output] + (start * strides[output][0]), out, count,
                              strides[output][0]);
   }
@@ -81,6 +84,13 @@ T number_as(Scalar number, DType dtype) {
                                                    : converted<T>(number.to<std::int64_t>());
   if (dtype == DType::float16) return converted<T>(converted<__half>(value));
   return dtype == DType::bfloat16 ? converted<T>(converted<__nv_bfloat16>(value)) : value;
+}
+
+bool is_long(int formula) {
+  static constexpr auto each = []<class... F>(const std::variant<F...>*) {
+    return std::array{F::is_long..., false};
+  }(static_cast<const formula::Any*>(nullptr));
+  return each[formula];
 }
 
 /// Computes in the arithmetic type of `dtype`, with numbers rounded to `numbers_dtype`.
@@ -109,9 +119,8 @@ void run(int formula, DType dtype, DType numbers_dtype, std::span<const Input> i
     }
     map.packs_per_line = ceil_div(map.strides.sizes[0], pack_size);
     map.packs = out.numel() / map.strides.sizes[0] * map.packs_per_line;
-    const bool is_long = formula >= first_long && formula != identity;
     enqueue(out.device(),
-            is_long ? map_packs<T, first_long, identity> : map_packs<T, 0, first_long>,
+            is_long(formula) ? map_packs<T, true> : map_packs<T, false>,
             grid_for(map.packs), map);
   });
 }

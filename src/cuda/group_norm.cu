@@ -109,7 +109,7 @@ __global__ void normalize_groups(NormGroups<T> all, T* y) {
 /// Also writes the terms of the weight's gradient, unless `terms` is null.
 template <class T>
 __global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* terms) {
-  const formula::Chain times;
+  const formula::AbsorbingMultiply times;
   for (const std::int64_t group : all.teams.results(all.count)) {
     const T scale = group < all.count ? all.statistics[(3 * group) + 1] : 0;
     const T unit = group < all.count ? all.statistics[(3 * group) + 2] : 1;

@@ -93,7 +93,7 @@ __global__ void softmax_rows(Rows rows, bool logarithm, Array y) {
 /// The rows are those of the output.
 template <class T>
 __global__ void softmax_gradient_rows(Rows rows, bool logarithm, Array g, Array dx) {
-  const formula::Chain times;
+  const formula::AbsorbingMultiply times;
   for (const std::int64_t r : rows.teams.results(rows.count)) {
     const Row<T> row = rows.row_at<T>(r);
     const T total = rows.teams.sum<T>(row.classes, [&](std::int64_t c) {

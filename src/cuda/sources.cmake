@@ -26,6 +26,7 @@ add_custom_command(OUTPUT kernels.cu.o DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kerne
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${SPOOL_NVCC} -O3 -DNDEBUG -DSPOOL_BUILDING_LIBRARY
     -Xcompiler=-fPIC,-fvisibility=hidden -Werror=cross-execution-space-call
     $<$<BOOL:${SPOOL_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
+    -I${PROJECT_BINARY_DIR}/src/generated
     -MD -MF kernels.cu.d -c kernels.cu -o kernels.cu.o
   COMMENT "Building the CUDA kernels" COMMAND_EXPAND_LISTS VERBATIM)
 target_sources(spool PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu.o)

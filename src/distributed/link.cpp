@@ -234,6 +234,7 @@ std::vector<double> Link::agree(const std::function<Plan()>& prepare) {
 }
 
 void Link::all_reduce(const Tensor& buffer, ReduceOp op) {
+  require_values(buffer);
   for (std::int64_t done = 0; done < buffer.numel(); done += longest_message) {
     const auto count = static_cast<int>(std::min(longest_message, buffer.numel() - done));
     complete(
@@ -247,6 +248,7 @@ void Link::all_reduce(const Tensor& buffer, ReduceOp op) {
 }
 
 void Link::broadcast(const Tensor& buffer) {
+  require_values(buffer);
   const auto bytes = buffer.numel() * static_cast<std::int64_t>(element_size(buffer.dtype()));
   for (std::int64_t done = 0; done < bytes; done += longest_message) {
     const auto count = static_cast<int>(std::min(longest_message, bytes - done));

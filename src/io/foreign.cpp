@@ -72,6 +72,7 @@ const void* mapped_address(const char* op, const Tensor& input, DType dtype, std
       fail<ShapeError>("input is expanded",
                        {shown, "keep the result of .contiguous(), and map that"});
   }
+  require_values(input);
   return address(input);
 }
 
@@ -114,6 +115,7 @@ Exchanged export_tensor(Tensor& held, bool copy, Location where) {
     fail<DeviceError>(fmt::format("input is on {}, which no other library can read", device),
                       {{{"input", held}}, "move it with .to(Device::cpu())"});
   }
+  require_values(held);
   held = copy ? copy_of(held) : held.detach();
   cuda::synchronize(device);
   return {.data = held.numel() == 0 ? nullptr : address(held),

@@ -20,6 +20,7 @@ std::uint32_t checksum_of(const void* data, std::size_t bytes) {
 }
 
 Tensor as_stored(const Tensor& t) {
+  require_values(t);
   return packed(t, row_major(t.shape().size()), t.dtype()).to(Device::cpu());
 }
 

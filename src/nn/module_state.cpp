@@ -12,6 +12,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 #include "spool/nn/module.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
@@ -31,6 +32,7 @@ std::vector<const Cell*> cells_of(const NamedParameters& keys) {
 
 template <class Convert>
 void convert_all(const NamedParameters& keys, const Convert& convert) {
+  Tracing::refuse_assignment("a module");
   std::unordered_map<Cell*, Tensor> values;
   for (const auto& [name, parameter] : keys) {
     Cell& cell = cell_of(parameter);
@@ -137,6 +139,7 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
   if (!missing.empty() || !extra.empty()) refuse_keys(missing, extra);
   std::erase_if(keys, [&](const auto& key) { return !state.contains(key.first); });
 
+  Tracing::refuse_assignment("a module");
   std::unordered_map<Cell*, std::pair<std::string, Tensor>> values;
   for (const auto& [key, parameter] : keys) {
     const Tensor value = checked_value(key, state.at(key), cell_of(parameter));

@@ -39,10 +39,11 @@ struct Described {
 /// The rule of a custom op.
 struct Backward {
   void operator()(Step& step) const {
+    Tracing::give_up("differentiates a custom op");
     const Tensors incoming = gradients_of_outputs(step);
     std::optional<NoGrad> pause;
     if (!higher_order) pause.emplace();
-    const Recognizing recognizing(held_outputs);
+    const IdentityAliases aliases(held_outputs);
     const Tensors gradients = function(incoming);
     pause.reset();
     if (gradients.size() != inputs.size()) {
@@ -65,7 +66,7 @@ struct Backward {
     std::size_t floating = 0;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (!is_floating_point(outputs[i].dtype)) continue;
-      gradients[i] = floating == 0 ? std::move(step.gradient) : step.later_gradient(floating);
+      gradients[i] = std::move(floating == 0 ? step.gradient : step.later_gradients[floating - 1]);
       ++floating;
       // Contiguous, so that the user's code can read them in place.
       gradients[i] = gradients[i].defined()
@@ -129,7 +130,7 @@ CustomResult run(const Op& op, const Tensors& inputs,
     const Tensor safe = op.is_recorded() ? kept(input) : input;
     given.push_back(higher_order ? safe : safe.detach());
   }
-  const Recognizing nothing({});
+  const IdentityAliases nothing({});
   const NumericsPause pause;
   CustomResult result = f(given);
   for (std::size_t i = 0; i < result.outputs.size(); ++i) {
@@ -154,18 +155,24 @@ Tensors custom_op(const std::string& name, const Tensors& inputs,
                   const CustomOpOptions& options, Location where) {
   const Op op(lasting(name), where, "inputs", inputs);
   if (!f) op.fail<ValueError>("the function is empty");
+  Tracing::give_up("calls a custom op");
   auto [outputs, function] = run(op, inputs, f, options.higher_order);
   const auto backward =
       std::make_shared<Backward>(Backward{std::move(function), options.higher_order, {}, {}, {}});
   for (const Tensor& input : inputs) backward->inputs.emplace_back(input);
-  std::vector<Tensor*> floating;
+  Tensors floating;
   for (Tensor& output : outputs) {
     output = output.detach();
     backward->outputs.emplace_back(output);
-    if (is_floating_point(output.dtype())) floating.push_back(&output);
+    if (is_floating_point(output.dtype())) floating.push_back(output);
   }
-  op.record_jointly(floating, {}, [backward](Step& step) { (*backward)(step); });
-  if (!floating.empty()) record_closure(*floating.front());
+  if (op.identify_outputs(floating)) {
+    op.record(floating, {}, [backward](Step& step) { (*backward)(step); });
+    record_closure(floating.front());
+  }
+  for (auto next = floating.begin(); Tensor & output : outputs) {
+    if (is_floating_point(output.dtype())) output = *next++;
+  }
   if (options.higher_order) backward->held_outputs = outputs;
   return outputs;
 }

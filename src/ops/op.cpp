@@ -39,7 +39,9 @@ Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
   // Field by field: a wide copy of what was just written narrowly would stall the processor.
   for (Arg* own = named_args_.data(); const Arg& arg : args) {
     own->name = arg.name;
-    own++->tensor = arg.tensor;
+    own->tensor = arg.tensor;
+    own->number = arg.number;
+    own++->is_expiring = arg.is_expiring;
   }
   args_ = std::span(named_args_).first(args.size());
   admit(std::span(named_identities_).first(args.size()));
@@ -59,6 +61,18 @@ Op::Op(const char* name, Location where, const char* list_name, const std::vecto
   admit(listed_identities_);
 }
 
+Op::Op(const char* name, Device device, std::span<const Arg> args)
+    : call_(name, Location::unknown()),
+      name_(name),
+      called_by_user_(false),
+      device_(device),
+      args_(args),
+      listed_identities_(args.size() > most_named_args ? args.size() : 0) {
+  if (args.empty()) return;
+  admit(listed_identities_.empty() ? std::span(named_identities_).first(args.size())
+                                   : std::span(listed_identities_));
+}
+
 void Op::admit(std::span<Identity> identities) {
   identities_ = identities;
   const Arg* first = nullptr;
@@ -70,6 +84,7 @@ void Op::admit(std::span<Identity> identities) {
       fail<ValueError>(fmt::format("{} is undefined", name_of(arg)),
                        "it was never given a value, or was moved from");
     }
+    if (is_stamped(*arg.tensor)) Tracing::require_open(arg.name, *arg.tensor);
     if (first == nullptr) first = &arg;
     if (first != &arg && arg.tensor->device() != first->tensor->device())
       refuse_devices(*first, arg);
@@ -228,54 +243,49 @@ void Op::require_sound(const Tensor& out) const {
   if (std::ranges::none_of(args_, brought_it)) refuse_nan("result", out, shown());
 }
 
-bool Op::begin_record(Tensor& out) const {
-  require_sound(out);
-  if (!is_floating_point(out.dtype())) return false;
-  recorded_ ? identify(out, lineage_.from_parameters) : make_constant(out, lineage_);
+bool Op::is_spare(std::size_t i) const {
+  const Tensor* const tensor = args_[i].tensor;
+  return args_[i].is_expiring && is_exclusive(*tensor) &&
+         std::ranges::count(args_, tensor, &Arg::tensor) == 1;
+}
+
+Tensor Op::take(std::size_t i) const {
+  Tensor taken = std::move(*const_cast<Tensor*>(args_[i].tensor));
+  TensorAccess::set_identity(taken, {});
+  return taken;
+}
+
+void Op::save_inputs(Slots needs, ShortList<Saved>& saved) const {
+  saved.reserve(args_.size() + 1);
+  for (const Arg& arg : args_) {
+    Saved& slot = saved.emplace_back();
+    if ((needs & arg0) != 0 && arg.tensor != nullptr) slot.tensor = kept(*arg.tensor);
+    if ((needs & arg0) != 0 && arg.number != nullptr) slot.number = *arg.number;
+    needs >>= 1U;
+  }
+}
+
+void Op::save_outputs(Slots needs, std::span<const Tensor> outputs, ShortList<Saved>& saved) {
+  for (const Tensor& output : outputs) {
+    Saved& slot = saved.emplace_back();
+    if ((needs & result) != 0 && output.defined()) slot.tensor = kept(output);
+    needs >>= 1U;
+  }
+}
+
+bool Op::identify_outputs(std::span<Tensor> outputs) const {
+  if (outputs.empty() || !is_floating_point(outputs.front().dtype())) return false;
+  for (Tensor& out : outputs) {
+    require_sound(out);
+    recorded_ ? identify(out, lineage_.from_parameters) : make_constant(out, lineage_);
+  }
   return recorded_;
 }
 
-Tensor Op::unrecorded(Tensor& out) const {
-  begin_record(out);
-  return std::move(out);
-}
-
-void Op::save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved) {
-  for (const Needed& need : needs) {
-    Saved& slot = saved.emplace_back();
-    if (need.tensor == nullptr) {
-      slot.number = *need.number;
-    } else if (wanted && need.tensor->defined()) {
-      slot.tensor = kept(*need.tensor);
-    }
-  }
-}
-
-Tensor Op::gradient_for(Step& step, std::size_t input, std::size_t inputs) {
-  for (std::size_t later = input + 1; later < inputs; ++later) {
-    if (step.wants(later)) return step.gradient;
-  }
-  return std::move(step.gradient);  // The last rule may overwrite it.
-}
-
-Tensor Op::record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule rule) const {
-  if (begin_record(out)) {
-    ShortList<Saved> saved;
-    save(needs, true, saved);
-    detail::record(name_, identities_, out, std::move(saved), std::move(rule));
-  }
-  return std::move(out);
-}
-
-void Op::record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
-                        Rule rule) const {
-  for (Tensor* out : outs) begin_record(*out);
-  if (!recorded_ || outs.empty()) return;
-  ShortList<Saved> saved;
-  save(needs, true, saved);
-  detail::record(name_, identities_, *outs.front(), std::move(saved), std::move(rule),
-                 outs.size() - 1);
-  for (const Tensor* out : outs.subspan(1)) detail::record(name_, identities_, *out, {}, nullptr);
+void Op::record(std::span<const Tensor> outputs, ShortList<Saved> saved, Rule rule) const {
+  detail::record(name_, identities_, outputs.front(), std::move(saved), std::move(rule),
+                 outputs.size() - 1);
+  for (const Tensor& out : outputs.subspan(1)) detail::record(name_, identities_, out, {}, nullptr);
 }
 
 }  // namespace spool::detail

@@ -1,14 +1,11 @@
 #pragma once
 
-// The gate. An op constructs an `Op` before it does anything else, makes its own checks through
-// it, calls one kernel, and records its backward rules:
+// The gate. An op constructs an `Op` before it does anything else, and makes its own checks through
+// it. Then it calls other ops, or applies a primitive (see primitive.hpp) to its arguments:
 //
 //   const Op op("matmul", where, {{"a", a}, {"b", b}});
 //   op.require_same_floating_dtype();
-//   Tensor out = op.allocate(shape, a.dtype());
-//   launch(kernel::Matmul{a, b, {}, out});
-//   return op.record(out, rule({b}, [](const Tensor& g, const Tensor& b) { ... }),
-//                         rule({a}, [](const Tensor& g, const Tensor& a) { ... }));
+//   return op.apply(Matmul{});
 
 #include <array>
 #include <cstddef>
@@ -24,6 +21,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 
@@ -31,11 +29,17 @@ namespace spool::detail {
 struct Arg {
   Arg() = default;
   Arg(const char* name, const Tensor& tensor) : name(name), tensor(&tensor) {}
-  Arg(const char* name, const Argument& argument) : name(name), tensor(argument.tensor) {}
+  Arg(const char* name, const Argument& argument)
+      : name(name),
+        tensor(argument.tensor),
+        number(tensor == nullptr ? &argument.number : nullptr),
+        is_expiring(argument.expiring != nullptr) {}
 
   const char* name = nullptr;
-  const Tensor* tensor = nullptr;  ///< Null for a number, or an omitted argument.
-  int index = -1;                  ///< Its place, if it is one of a list.
+  const Tensor* tensor = nullptr;  ///< This and the next are null for an omitted argument.
+  const Scalar* number = nullptr;
+  int index = -1;            ///< Its place, if it is one of a list.
+  bool is_expiring = false;  ///< It is an rvalue, whose buffer the op may take.
 };
 
 /// An argument that the caller may leave undefined.
@@ -43,32 +47,24 @@ inline Arg optional_arg(const char* name, const Tensor& tensor) {
   return tensor.defined() ? Arg(name, tensor) : Arg();
 }
 
-/// Something that a rule will need. It is only copied if the op is recorded.
-struct Needed {
-  Needed(const Tensor& tensor) : tensor(&tensor) {}
-  Needed(const Argument& argument) : tensor(argument.tensor), number(&argument.number) {}
-
-  const Tensor* tensor;
-  const Scalar* number = nullptr;  ///< Read only if there is no tensor.
+/// What a rule needs to have saved: some of these, joined by `|`.
+enum Slot : std::uint16_t {
+  arg0 = 1U << 0U,
+  arg1 = 1U << 1U,
+  arg2 = 1U << 2U,
+  all_args = 0xffU,
+  result = 1U << 8U
 };
+using Slots = unsigned;
 
-/// The rule for one input: `derive(g, needs...)` is its gradient.
-template <std::size_t Count, class Derive>
-struct InputRule {
-  static constexpr std::size_t count = Count;
-  std::array<Needed, Count> needs;
-  Derive derive;
-};
-
-template <std::size_t Count, class Derive>
-InputRule<Count, Derive> rule(const Needed (&needs)[Count], Derive derive) {
-  return {std::to_array(needs), std::move(derive)};
+/// The results from `first` up to `end`.
+constexpr Slots results(unsigned first, unsigned end) {
+  return (Slots{result} << end) - (Slots{result} << first);
 }
 
-template <class Derive>
-InputRule<0, Derive> rule(Derive derive) {
-  return {{}, std::move(derive)};
-}
+class Op;
+template <class P>
+using ResultOf = decltype(std::declval<const P&>().run(std::declval<const Op&>()));
 
 class Op {
  public:
@@ -76,6 +72,8 @@ class Op {
   Op(const char* name, Location where, std::initializer_list<Arg> args);
   /// The same for a list of tensors.
   Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors);
+  /// The same for a call of the library's own. With no tensors, it is on `device`.
+  Op(const char* name, Device device, std::span<const Arg> args = {});
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
   ~Op() = default;
@@ -101,6 +99,18 @@ class Op {
   void require_vector(const char* name, const Tensor& tensor, std::int64_t size,
                       const char* unit) const;
 
+  [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] std::span<const Arg> args() const { return args_; }
+  /// An argument. One that is a number, or was omitted, is undefined.
+  const Tensor& operator[](std::size_t i) const {
+    static constinit const Tensor nothing;
+    return args_[i].tensor != nullptr ? *args_[i].tensor : nothing;
+  }
+  /// Whether an argument is an rvalue whose memory nothing else can see, and so may be overwritten.
+  [[nodiscard]] bool is_spare(std::size_t i) const;
+  /// Moves from a spare argument.
+  Tensor take(std::size_t i) const;
+
   [[nodiscard]] Device device() const { return device_; }
   Tensor allocate(const Shape& shape, DType dtype) const {
     return detail::allocate(shape, dtype, device_);
@@ -124,55 +134,26 @@ class Op {
   /// Whether a tape follows any argument.
   [[nodiscard]] bool is_recorded() const { return recorded_; }
 
-  /// Records `out` with one rule for each argument, in order; arguments that cannot have a gradient
-  /// come last and need none. A rule's needs are saved only if its own argument is followed.
-  template <class... Rules>
-  Tensor record(Tensor& out, const Rules&... rules) const {
-    if (!begin_record(out)) return std::move(out);
-    ShortList<Saved> saved;
-    saved.reserve((Rules::count + ...));
-    std::size_t next = 0;
-    (save(rules.needs, is_followed(identities_[next++]), saved), ...);
-    detail::record(name_, identities_, out, std::move(saved),
-                   [... derive = rules.derive](Step& step) {
-                     Cursor cursor = {sizeof...(Rules)};
-                     (apply(derive, std::make_index_sequence<Rules::count>(), step, cursor), ...);
-                   });
-    return std::move(out);
-  }
+  /// Whether one does, or may when a graph that is being traced is run.
+  [[nodiscard]] bool may_be_recorded() const { return recorded_ || Tracing::active != nullptr; }
 
-  /// Records `out` with one rule for all arguments, for when their gradients share work.
-  Tensor record_jointly(Tensor& out, std::initializer_list<Needed> needs, Rule rule) const;
-  /// The same for several floating outputs, which stay where they are.
-  void record_jointly(std::span<Tensor* const> outs, std::initializer_list<Needed> needs,
-                      Rule rule) const;
+  /// Runs a primitive on the arguments, and shows it to whatever tapes and tracer are listening.
+  template <class P>
+  ResultOf<P> apply(const P& primitive) const;
 
-  /// What `record` does for an op that no tape follows: it passes on the arguments' lineage, and
-  /// under `CheckNumerics` refuses a NaN that no argument held.
-  Tensor unrecorded(Tensor& out) const;
+  // The last steps of `apply`, which a custom op takes by itself.
+
+  /// Gives the outputs their identities, and returns whether to record them. Under `CheckNumerics`
+  /// it refuses a NaN that no argument held.
+  bool identify_outputs(std::span<Tensor> outputs) const;
+  void record(std::span<const Tensor> outputs, ShortList<Saved> saved, Rule rule) const;
 
  private:
   static constexpr std::size_t most_named_args = 5;
 
-  struct Cursor {
-    std::size_t inputs;
-    std::size_t input = 0;
-    std::size_t saved = 0;
-  };
-
-  template <class Derive, std::size_t... I>
-  static void apply(const Derive& derive, std::index_sequence<I...> /*needs*/, Step& step,
-                    Cursor& at) {
-    if (step.wants(at.input))
-      step.give(at.input,
-                derive(gradient_for(step, at.input, at.inputs), step.saved[at.saved + I]...));
-    at = {at.inputs, at.input + 1, at.saved + sizeof...(I)};
-  }
-
-  static Tensor gradient_for(Step& step, std::size_t input, std::size_t inputs);
-  static void save(std::span<const Needed> needs, bool wanted, ShortList<Saved>& saved);
+  void save_inputs(Slots needs, ShortList<Saved>& saved) const;
+  static void save_outputs(Slots needs, std::span<const Tensor> outputs, ShortList<Saved>& saved);
   void require_sound(const Tensor& out) const;
-  bool begin_record(Tensor& out) const;
   void refuse_scaled() const;
   void note_stale(std::size_t arg);
   void admit(std::span<Identity> identities);

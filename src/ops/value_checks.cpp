@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/dtype.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 /// The first value that a check did not accept.
 struct Culprit {
   Culprit(const char* name, const Tensor& tensor, Outliers outliers) {
+    const TracingPause example;
     const Shape index = index_of(outliers.first, tensor.shape());
     Tensor element = tensor.detach();
     for (const std::int64_t i : index) element = element.select(0, i);
@@ -26,6 +28,26 @@ struct Culprit {
   Scalar value;
   std::string place;
   Shown row;
+};
+
+/// A check that each run of a graph repeats. It has no outputs.
+struct Require {
+  std::array<Tensor, 0> run(const Op& op) const {
+    const Outliers outliers = find_outliers(op[0], range);
+    if (outliers.count == 0) return {};
+    const Culprit culprit(op.args()[0].name, op[0], outliers);
+    if (complaint != nullptr) fail<ValueError>(fmt::format("{} {}", culprit.place, complaint));
+    fail<ValueError>(fmt::format("{} is {}, but must be {}", culprit.place, describe(culprit.value),
+                                 attributes()),
+                     {{culprit.row}});
+  }
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("from {:g} to {:g}", range.least, range.most);
+  }
+
+  Range range;
+  const char* complaint;
 };
 
 std::string fix_for_label(std::int64_t label, const Labels& labels) {
@@ -48,7 +70,7 @@ double rounding_of(const Tensor& tensor) { return element_size(tensor.dtype()) =
 /// `kind` says what the values in `range` are.
 void require_range(const Op& /*op*/, const char* name, const Tensor& tensor, const Range& range,
                    const char* kind, const char* fix, const char* fix_for_nan = fix_for_any_nan) {
-  const Outliers outliers = find_outliers(tensor, range);
+  const Outliers outliers = check_values(name, tensor, range);
   if (outliers.count == 0) return;
   const Culprit culprit(name, tensor, outliers);
   if (std::isnan(culprit.value.to<double>()))
@@ -60,6 +82,16 @@ void require_range(const Op& /*op*/, const char* name, const Tensor& tensor, con
 
 }  // namespace
 
+Outliers check_values(const char* name, const Tensor& t, const Range& range, const char* complaint) {
+  const Outliers found = [&] {
+    const TracingPause example;
+    return find_outliers(t, range);
+  }();
+  if (found.count == 0 && varies(t))
+    Op("require", Location::unknown(), {{name, t}}).apply(Require{range, complaint});
+  return found;
+}
+
 void require_labels(const Op& op, const Labels& labels) {
   if (is_floating_point(labels.tensor.dtype())) {
     op.fail<DTypeError>(fmt::format("{} is {}, but class labels must be integers", labels.name,
@@ -67,7 +99,7 @@ void require_labels(const Op& op, const Labels& labels) {
                         "convert it with .to(DType::int64)");
   }
   const Outliers outliers =
-      find_outliers(labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
+      check_values(labels.name, labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
   if (outliers.count == 0) return;
   const Culprit culprit(labels.name, labels.tensor, outliers);
   const auto label = culprit.value.to<std::int64_t>();
@@ -88,7 +120,7 @@ void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int6
   if (size == 0 && positions.numel() > 0)
     op.fail<ValueError>(
         fmt::format("dim {} of {} is empty, so no index is in range", dim, indexed.name));
-  const Outliers outliers = find_outliers(positions, {0, static_cast<double>(size - 1)});
+  const Outliers outliers = check_values(index.name, positions, {0, static_cast<double>(size - 1)});
   if (outliers.count == 0) return;
   const Culprit culprit(index.name, positions, outliers);
   const auto value = culprit.value.to<std::int64_t>();
@@ -103,7 +135,7 @@ void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int6
 void require_divisor(const Op& op, const char* name, const Argument& divisor) {
   std::string place = name;
   if (divisor.tensor != nullptr) {
-    const Outliers zeros = find_outliers(*divisor.tensor == 0, {0, 0});
+    const Outliers zeros = check_values(name, *divisor.tensor == 0, {0, 0}, "is 0, and integers cannot be divided by 0");
     if (zeros.count == 0) return;
     place = Culprit(name, *divisor.tensor, zeros).place;
   } else if (divisor.number.to<double>() != 0) {
@@ -113,7 +145,7 @@ void require_divisor(const Op& op, const char* name, const Argument& divisor) {
 }
 
 void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
-  const Outliers bad = find_outliers(input, {0, largest_finite(input.dtype())});
+  const Outliers bad = check_values("input", input, {0, largest_finite(input.dtype())});
   if (bad.count > 0) {
     const Culprit culprit("input", input, bad);
     fail<ValueError>(fmt::format("{} is {}, but weights must be finite and not negative",
@@ -121,7 +153,7 @@ void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
                      {{culprit.row}, "if these are logits, pass softmax(input, -1)"});
   }
   const Tensor choices = sum(input > 0, -1);
-  const Outliers few = find_outliers(choices, {static_cast<double>(needed), 0x1p62});
+  const Outliers few = check_values("input", choices, {static_cast<double>(needed), 0x1p62}, "has too few weights above 0");
   if (few.count == 0) return;
   const Culprit row("input", choices, few);
   op.fail<ValueError>(fmt::format("{} has {} weights above 0, but needs {}", row.place,

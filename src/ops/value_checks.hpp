@@ -9,6 +9,11 @@
 
 namespace spool::detail {
 
+/// The values of `t` that are outside `range`, which the caller must refuse. A graph that is being
+/// traced will refuse them by itself, with the `complaint` if there is one.
+Outliers check_values(const char* name, const Tensor& t, const Range& range,
+                      const char* complaint = nullptr);
+
 struct Labels {
   const char* name;
   const Tensor& tensor;

@@ -7,6 +7,7 @@
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 #include "optim/fused.hpp"
 #include "optim/schedule_log.hpp"
 #include "optim/trainee.hpp"
@@ -252,6 +253,7 @@ void Optimizer::step(const Gradients& gradients, Location where) {
 }
 
 bool Optimizer::try_step(const Gradients& gradients, bool may_skip) {
+  Tracing::refuse_assignment("parameters");
   gradients.require_unscaled("call step of the scaler that scaled the loss, which unscales them");
   const std::scoped_lock lock(lock_);
   const NoGrad unrecorded;

@@ -78,6 +78,7 @@ void pack_row(const Raster& raster, std::int64_t plane, std::int64_t y,
   const std::int64_t width = samples.size(2);
   const std::int64_t area = samples.size(1) * width;
   const std::int64_t start = (plane * area) + (y * width);
+  require_values(samples);
   const auto* const bytes = address<std::uint8_t>(samples);
   if (raster.is_color) {
     for (std::int64_t i = 0; i < 3 * width; ++i) row[i] = bytes[(i % 3 * area) + start + (i / 3)];

@@ -37,6 +37,7 @@ std::int64_t checked_limit(const MaskFormat& format) {
 
 Tensor split_colors(const Tensor& colors) {
   Tensor planes = blank({3, colors.size(0), colors.size(1)}, DType::uint8);
+  require_values(colors);
   const auto* const from = address<std::int32_t>(colors);
   auto* to = address<std::uint8_t>(planes);
   for (const int shift : {16, 8, 0}) {

@@ -35,8 +35,8 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  /// Shows a running `Profiler` that this is a backward rule, which a call of `op` recorded.
-  void time_as_rule(const char* op);
+  /// Shows this to a running `Profiler` as a call of `op`, or as a backward rule that one recorded.
+  void time(const char* op, bool is_rule);
 
   /// The origin of the innermost call on this thread.
   static const Origin& innermost();

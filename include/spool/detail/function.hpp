@@ -51,6 +51,10 @@ std::shared_ptr<const std::decay_t<F>> keep_function(F&& f) {
 }
 
 using Function = std::function<Tensor(const Tensors&)>;
+using ListToList = std::function<Tensors(const Tensors&)>;
+
+inline Tensors as_list(Tensors tensors) { return tensors; }
+inline Tensors as_list(Tensor tensor) { return {std::move(tensor)}; }
 
 }  // namespace spool::detail
 

@@ -197,13 +197,13 @@ template <class T, bool Logarithm>
 void softmax_gradients(const T* g, const T* y, const Lines lines, T* dx) {
   const auto term = [=](std::int64_t at, auto count) {
     return Logarithm ? load(g + at, count)
-                     : formula::Chain()(load(g + at, count), load(y + at, count));
+                     : formula::AbsorbingMultiply()(load(g + at, count), load(y + at, count));
   };
   const auto finish = [=](std::int64_t at, Packet<T> total, auto count) {
     const Packet<T> own = load(y + at, count);
     store(dx + at,
-          Logarithm ? load(g + at, count) - formula::Chain()(total, Math<Packet<T>>::exp(own))
-                    : formula::Chain()(load(g + at, count) - total, own),
+          Logarithm ? load(g + at, count) - formula::AbsorbingMultiply()(total, Math<Packet<T>>::exp(own))
+                    : formula::AbsorbingMultiply()(load(g + at, count) - total, own),
           count);
   };
   if (lines.inner > 1) {

@@ -73,6 +73,7 @@ class Communicator final : public Nccl {
 
   void exchange(const Tensors& buffers, std::optional<ReduceOp> op) override {
     for (const Tensor& buffer : buffers) {
+      require_values(buffer);
       void* const data = address(buffer);
       const auto count = static_cast<std::size_t>(buffer.numel());
       if (count == 0) continue;

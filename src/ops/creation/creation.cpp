@@ -9,7 +9,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
-#include "ops/elementwise/like.hpp"
+#include "ops/creation/like.hpp"
 
 namespace spool {
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/tracing.hpp"
 #include "spool/detail/lock.hpp"
 #include "spool/ops/creation.hpp"
 
@@ -28,6 +29,7 @@ Ticket GeneratorAccess::take(Generator& generator) {
 }
 
 void Generator::manual_seed(std::uint64_t seed) {
+  Tracing::give_up("seeds a generator");
   if (Journal::is_replaying()) return;
   const std::scoped_lock lock(mutex);
   *this = Generator(seed);
@@ -39,6 +41,7 @@ std::uint64_t Generator::initial_seed() const {
 }
 
 Tensor Generator::get_state() const {
+  Tracing::give_up("reads the state of a generator");
   const std::scoped_lock lock(mutex);
   return tensor(
       {state_version, static_cast<std::int64_t>(seed_), static_cast<std::int64_t>(draws_)});
@@ -46,6 +49,7 @@ Tensor Generator::get_state() const {
 
 void Generator::set_state(const Tensor& state, Location where) {
   const Call call("set_state", where);
+  Tracing::give_up("seeds a generator");
   const bool is_list =
       state.defined() && state.dtype() == DType::int64 && state.dim() == 1 && state.numel() > 0;
   const auto values = is_list ? state.to_vector<std::int64_t>() : std::vector<std::int64_t>();
@@ -60,8 +64,10 @@ void Generator::set_state(const Tensor& state, Location where) {
   draws_ = static_cast<std::uint64_t>(values[2]);
 }
 
-DefaultGenerator::DefaultGenerator(std::uint64_t seed)
-    : own_(seed), outer_(std::exchange(default_here, &own_)) {}
+DefaultGenerator::DefaultGenerator(std::uint64_t seed) : own_(seed), outer_(default_here) {
+  Tracing::give_up("seeds a generator");
+  default_here = &own_;
+}
 
 DefaultGenerator::~DefaultGenerator() { default_here = outer_; }
 

@@ -5,7 +5,8 @@
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "ops/creation/generator.hpp"
-#include "ops/elementwise/like.hpp"
+#include "ops/creation/like.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/sorting.hpp"
 
 namespace spool {
@@ -24,18 +25,39 @@ int digits_of(DType dtype) {
   }
 }
 
-Tensor drawn(Draw draw, const Shape& shape, DType dtype, const TensorOptions& options) {
-  const Device device = options.device;
-  Tensor out = allocate(shape, dtype, device);
-  if (device == Device::meta()) return out;  // Trying a model out changes no later draw.
-  const Ticket ticket = Journal::draw([&] {
-    return GeneratorAccess::take(options.generator != nullptr ? *options.generator
-                                                              : default_generator());
-  });
-  draw.seed = ticket.seed;
-  draw.number = ticket.number;
-  launch(kernel::Random{draw, out});
-  return out;
+struct Random {
+  static constexpr bool is_random = true;
+
+  Tensor run(const Op& op) const {
+    Tensor out = op.allocate(shape, dtype);
+    // Trying a model out changes no later draw, and nor does the example of a trace.
+    if (op.device() == Device::meta()) return out;
+    const Ticket ticket = Journal::draw([&] {
+      if (Tracing::is_open()) return Ticket();
+      return GeneratorAccess::take(generator != nullptr ? *generator : default_generator());
+    });
+    Draw own = draw;
+    own.seed = ticket.seed;
+    own.number = ticket.number;
+    launch(kernel::Random{own, out});
+    return out;
+  }
+
+  Tensors batch(Batch& batch) const {
+    return batch.apply(Random{draw, batch.batched(shape), dtype, generator});
+  }
+
+  Draw draw;
+  Shape shape;
+  DType dtype;
+  Generator* generator;
+};
+
+Tensor drawn(const char* name, const Draw& draw, const Shape& shape, DType dtype,
+             const TensorOptions& options) {
+  // It may be one of the function's own, which would be gone when the graph is run.
+  if (options.generator != nullptr) Tracing::give_up("draws from a generator other than the default");
+  return Op(name, options.device).apply(Random{draw, shape, dtype, options.generator});
 }
 
 /// Refuses a dtype that lacks one of the integers from `low` to `last`.
@@ -62,12 +84,12 @@ DType floating_dtype(const TensorOptions& options) {
 Tensor rand(const Shape& shape, const TensorOptions& options, Location where) {
   const Call call("rand", where);
   const DType dtype = floating_dtype(options);
-  return drawn({.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype, options);
+  return drawn("rand", {.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype, options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, Location where) {
   const Call call("randn", where);
-  return drawn({.kind = Draw::Kind::normal}, shape, floating_dtype(options), options);
+  return drawn("randn", {.kind = Draw::Kind::normal}, shape, floating_dtype(options), options);
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
@@ -78,7 +100,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
     fail<ValueError>(fmt::format("low is {} and high is {}, so the range is empty", low, high));
   require_holds(dtype, low, high - 1);
   const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return drawn({.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype, options);
+  return drawn("randint", {.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype, options);
 }
 
 Tensor rand_like(const Tensor& input, const LikeOptions& options, Location where) {

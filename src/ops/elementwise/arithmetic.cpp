@@ -12,7 +12,6 @@ using namespace detail;
 
 namespace {
 
-constexpr auto unchanged = [](Tensor g) { return g; };
 constexpr auto negated = [](Tensor g) { return -std::move(g); };
 
 /// The gradient of `minimum` or `maximum` for whichever operand wins when `a < b` is false. A tie
@@ -21,14 +20,14 @@ constexpr auto unless_less = [](const Tensor& g, const Operand& a, const Operand
   return where(a < b, 0, where(a == b, g / 2, g));
 };
 
-Tensor over(Tensor g, const Operand& divisor) {
+constexpr auto over = [](Tensor g, const Operand& divisor) {
   const double inverse = divisor.tensor == nullptr ? 1 / divisor.number.to<double>() : 0;
   return std::isnormal(inverse) ? chain(std::move(g), inverse)
                                 : chain_quotient(std::move(g), 1, divisor);
-}
+};
 
 /// The gradient for the base of `out`, which is `x^y`.
-Tensor base_gradient(const Tensor& g, const Tensor& x, const Operand& exponent, const Tensor& out) {
+constexpr auto base_gradient = [](const Tensor& g, const Tensor& x, const Operand& exponent, const Tensor& out) {
   const Tensor y = like(g, exponent);
   const Tensor slope = chain(y, pow(like(g, x), y - 1));  // x^0 is flat, even at 0.
   // A slope that has left the range, though the result has not, is also `y out / x`.
@@ -37,7 +36,7 @@ Tensor base_gradient(const Tensor& g, const Tensor& x, const Operand& exponent, 
   const Tensor is_lost = !is_normal(slope) && is_normal(like(g, out)) && y != 0;
   return chain_quotient(chain(g, where(is_lost, y, 1)), where(is_lost, out, slope),
                         where(is_lost, x, 1));
-}
+};
 
 /// Refuses a number that every result would be raised to, or with a `side` of -1 lowered to, if the
 /// result cannot hold it.
@@ -87,31 +86,26 @@ void require_steps_held(const ElementwiseOp& op, const char* name, double share)
 Tensor operator+(const Operand& a, const Operand& b) {
   const ElementwiseOp op("add", {"a", a}, {"b", b});
   require_small(op, a, b);
-  Tensor out = op.apply(formula::Add());
-  return op.record(out, rule(unchanged), rule(unchanged));
+  return op.apply(formula::Add(), rule(unchanged), rule(unchanged));
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
   const ElementwiseOp op("sub", {"a", a}, {"b", b});
   op.require_numbers();
   require_small(op, a, b);
-  Tensor out = op.apply(formula::Subtract());
-  return op.record(out, rule(unchanged), rule(negated));
+  return op.apply(formula::Subtract(), rule(unchanged), rule(negated));
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
   const ElementwiseOp op("mul", {"a", a}, {"b", b});
   require_small(op, a, b);
-  Tensor out = op.apply_keeping_operands(formula::Multiply());
-  const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
-  return op.record(out, rule({b}, times), rule({a}, times));
+  return op.apply(formula::Multiply(), rule<arg1>(times), rule<arg0>(times));
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
   const ElementwiseOp op("div", {"a", a}, {"b", b});
-  Tensor out = op.apply_keeping_operands(formula::Divide());
-  return op.record(out, rule({b}, over),
-                   rule({b, out}, [](Tensor g, const Tensor& b, const Tensor& out) {
+  return op.apply(formula::Divide(), rule<arg1>(over),
+                   rule<arg1, result>([](Tensor g, const Tensor& b, const Tensor& out) {
                      return -chain_quotient(std::move(g), out, b);
                    }));
 }
@@ -119,8 +113,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
 Tensor operator-(const TensorArg& input) {
   const ElementwiseOp op("neg", input);
   op.require_numbers();
-  Tensor out = op.apply(formula::Negate());
-  return op.record(out, rule(negated));
+  return op.apply(formula::Negate(), rule(negated));
 }
 
 Tensor& operator+=(Tensor& a, const Operand& b) { return a = expiring(a, b) + b; }
@@ -141,9 +134,8 @@ Tensor pow(const Operand& input, const Operand& exponent) {
         out.defined())
       return out;
   }
-  Tensor out = op.apply_keeping_operands(formula::Power());
-  return op.record(out, rule({input, exponent, out}, base_gradient),
-                   rule({input, out}, [](const Tensor& g, const Operand& x, const Tensor& out) {
+  return op.apply(formula::Power(), rule<arg0, arg1, result>(base_gradient),
+                   rule<arg0, result>([](const Tensor& g, const Operand& x, const Tensor& out) {
                      const Tensor base = like(g, x);
                      return chain_product(
                          g, out, log(where(logical_and(base == 0, isfinite(out)), 1, base)));
@@ -154,16 +146,14 @@ Tensor minimum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("minimum", {"a", a}, {"b", b});
   require_reachable(op, "a", a, -1);
   require_reachable(op, "b", b, -1);
-  Tensor out = op.apply_keeping_operands(formula::Minimum());
-  return op.record(out, rule({b, a}, unless_less), rule({a, b}, unless_less));
+  return op.apply(formula::Minimum(), rule<arg1, arg0>(unless_less), rule<arg0, arg1>(unless_less));
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
   const ElementwiseOp op("maximum", {"a", a}, {"b", b});
   require_reachable(op, "a", a, 1);
   require_reachable(op, "b", b, 1);
-  Tensor out = op.apply_keeping_operands(formula::Maximum());
-  return op.record(out, rule({a, b}, unless_less), rule({b, a}, unless_less));
+  return op.apply(formula::Maximum(), rule<arg0, arg1>(unless_less), rule<arg1, arg0>(unless_less));
 }
 
 Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Scalar> max) {
@@ -183,8 +173,7 @@ Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Sc
   }
   require_reachable(op, "min", low, 1);
   require_reachable(op, "max", high, -1);
-  Tensor out = op.apply_keeping_operands(formula::Clamp());
-  return op.record(out, rule({input, out}, [](const Tensor& g, const Tensor& x, const Tensor& out) {
+  return op.apply(formula::Clamp(), rule<arg0, result>([](const Tensor& g, const Tensor& x, const Tensor& out) {
                      return where(x == out, g, 0);
                    }));
 }
@@ -194,11 +183,9 @@ Tensor where(const TensorArg& condition, const Operand& input, const Operand& ot
   op.require_boolean("condition", *condition.tensor);
   if (input.tensor == nullptr) require_fits("input", input.number, op.dtype());
   if (other.tensor == nullptr) require_fits("other", other.number, op.dtype());
-  Tensor out = op.apply_keeping_operands(formula::Where());
-  return op.record(
-      out, rule(unchanged),  // Never run: the condition is boolean.
-      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
-      rule({condition}, [](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
+  return op.apply(formula::Where(), rule(unchanged),  // Never run: the condition is boolean.
+      rule<arg0>([](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
+      rule<arg0>([](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
 }
 
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value, Location where) {
@@ -215,12 +202,9 @@ Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
     if (input.parameter != nullptr) require_steps_held(op, "input", share);
     if (end.parameter != nullptr) require_steps_held(op, "end", 1 - share);
   }
-  Tensor out = op.apply_keeping_operands(formula::Lerp());
-  return op.record(
-      out,
-      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
-      rule({weight}, [](const Tensor& g, const Operand& w) { return chain(g, w); }),
-      rule({input, end}, [](const Tensor& g, const Operand& a, const Operand& b) {
+  return op.apply(formula::Lerp(), rule<arg2>([](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
+      rule<arg2>([](const Tensor& g, const Operand& w) { return chain(g, w); }),
+      rule<arg0, arg1>([](const Tensor& g, const Operand& a, const Operand& b) {
         return chain_product(g, (like(g, b).expand(g.shape()) / 2) - (like(g, a) / 2), 2);
       }));
 }
@@ -236,21 +220,17 @@ Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options, Location 
 
 Tensor abs(const TensorArg& input) {
   const ElementwiseOp op("abs", input);
-  Tensor out = op.apply_keeping_operands(formula::Abs());
-  return op.record(
-      out, rule({input}, [](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
+  return op.apply(formula::Abs(), rule<arg0>([](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
 }
 
 Tensor sign(const TensorArg& input) {
   const ElementwiseOp op("sign", input);
-  Tensor out = op.apply(formula::Sign());
-  return op.record(out, rule(flat));
+  return op.apply(formula::Sign(), rule(flat));
 }
 
 Tensor square(const TensorArg& input) {
   const ElementwiseOp op("square", input);
-  Tensor out = op.apply_keeping_operands(formula::Square());
-  return op.record(out, rule({input}, [](Tensor g, const Tensor& x) {
+  return op.apply(formula::Square(), rule<arg0>([](Tensor g, const Tensor& x) {
                      return chain_product(std::move(g), x, 2);
                    }));
 }

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "autograd/numerics.hpp"
-#include "autograd/shortcut.hpp"
 #include "core/dtype.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/elementwise.hpp"
 
 namespace spool::detail {
@@ -24,11 +24,11 @@ int category(DType dtype) {
 
 /// PyTorch's rule. Tensors with dims decide the dtype. Rank-0 tensors, and after them C++ numbers,
 /// count only if they are of a higher category: boolean, integer, floating-point.
-DType promoted(std::span<const Argument* const> operands) {
+DType promoted(std::span<const Arg> operands) {
   std::array<std::optional<DType>, 3> by_priority;
-  for (const Argument* operand : operands) {
-    const Tensor* tensor = operand->tensor;
-    const DType dtype = tensor != nullptr ? tensor->dtype() : default_dtype(operand->number);
+  for (const Arg& operand : operands) {
+    const Tensor* tensor = operand.tensor;
+    const DType dtype = tensor != nullptr ? tensor->dtype() : default_dtype(*operand.number);
     std::optional<DType>& slot =
         tensor == nullptr ? by_priority[2] : by_priority[tensor->dim() == 0 ? 1 : 0];
     slot = promote_types(slot.value_or(dtype), dtype);
@@ -50,12 +50,12 @@ bool needs_range(const formula::Any& formula) {
 }
 
 /// Whether `operand` would lose its meaning in an op on a floating `dtype` narrower than float64.
-bool needs_float64(const Argument& operand, DType dtype, bool is_predicate) {
+bool needs_float64(const Arg& operand, DType dtype, bool is_predicate) {
   if (operand.tensor != nullptr) {
     const DType own = operand.tensor->dtype();
     return is_predicate ? own == DType::int32 || own == DType::int64 : own == DType::float64;
   }
-  const auto number = operand.number.to<double>();
+  const auto number = operand.number->to<double>();
   if (!is_predicate) return !is_in_range(number, dtype);
   // A comparison rounds its numbers as its tensors were, but never to 0 or an infinity.
   return overflows(number, dtype) ||
@@ -67,31 +67,83 @@ bool grows(const Shape& shape, const Shape& result) {
   return checked_numel(shape) != checked_numel(result);
 }
 
+struct Map {
+  Tensor run(const Op& op) const {
+    std::array<Input, 3> inputs;
+    const std::size_t count = op.args().size();
+    const bool may_reuse = !checks_numerics();  // That check may yet throw.
+    std::optional<std::size_t> reused;
+    const Tensor* model = nullptr;  // The operand whose layout the result follows.
+    for (std::size_t i = 0; i < count; ++i) {
+      const Tensor* const tensor = inputs[i].tensor = op.args()[i].tensor;
+      if (tensor == nullptr) inputs[i].number = *op.args()[i].number;
+      if (tensor == nullptr || tensor->shape() != shape) continue;
+      if (model == nullptr || !is_dense(*model)) model = tensor;
+      if (may_reuse && !reused && tensor->dtype() == dtype && op.is_spare(i)) reused = i;
+    }
+    if (reused) {
+      launch(kernel::Map{formula, computed, std::span(inputs).first(count), op[*reused]});
+      return op.take(*reused);
+    }
+    Tensor out = model != nullptr ? allocate_like(*model, dtype) : op.allocate(shape, dtype);
+    launch(kernel::Map{formula, computed, std::span(inputs).first(count), out});
+    return out;
+  }
+
+  [[nodiscard]] Slots needs(std::size_t input) const { return needed[input]; }
+
+  Tensors batch(Batch& batch) const {
+    batch.align(shape.size());
+    return batch.apply(Map{formula, computed, dtype, batch.batched(shape), needed, vjp});
+  }
+
+  [[nodiscard]] std::string attributes() const {
+    return std::visit([](auto own) { return describe(typeid(own)); }, formula);
+  }
+
+  formula::Any formula;
+  DType computed;  ///< What the operands are converted to.
+  DType dtype;
+  Shape shape;
+  std::array<Slots, 3> needed;
+  void (*vjp)(Step& step);
+};
+
+constexpr auto masks = [](Tensor h, const Operand& other) {
+  return absorbing_product(std::move(h), other);
+};
+
 }  // namespace
+
+Tensor gradient_for(Step& step, std::size_t operand) {
+  for (std::size_t later = operand + 1; later < step.input_count; ++later) {
+    if (step.wants(later)) return step.gradient;
+  }
+  return std::move(step.gradient);
+}
 
 ElementwiseOp::ElementwiseOp(const char* name, const Argument& input)
     : Op(name, input.where, {{"input", input}}) {
-  broadcast({{"input", input}});
+  broadcast();
 }
 
 ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b)
     : Op(name, first_known(a.argument, b.argument), {{a.name, a.argument}, {b.name, b.argument}}) {
-  broadcast({a, b});
+  broadcast();
 }
 
 ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b, Named c)
     : Op(name, first_known(a.argument, b.argument),
          {{a.name, a.argument}, {b.name, b.argument}, {c.name, c.argument}}) {
-  broadcast({a, b, c});
+  broadcast();
 }
 
-void ElementwiseOp::broadcast(std::initializer_list<Named> operands) {
+void ElementwiseOp::broadcast() {
   // The usual case: floating-point tensors of one shape and dtype, which no number promotes.
   const Tensor* first = nullptr;
   bool are_alike = true;
-  for (const Named& operand : operands) {
-    operands_[count_++] = &operand.argument;
-    const Tensor* tensor = operand.argument.tensor;
+  for (const Arg& operand : args()) {
+    const Tensor* tensor = operand.tensor;
     if (first == nullptr) {
       first = tensor;
     } else if (tensor != nullptr) {
@@ -105,9 +157,9 @@ void ElementwiseOp::broadcast(std::initializer_list<Named> operands) {
     return;
   }
 
-  for (const Named& operand : operands) {
-    if (operand.argument.tensor == nullptr) continue;
-    const Shape& shape = operand.argument.tensor->shape();
+  for (const Arg& operand : args()) {
+    if (operand.tensor == nullptr) continue;
+    const Shape& shape = operand.tensor->shape();
     if (shape == shape_) continue;
     const std::optional<Shape> both = broadcast_shapes(shape_, shape);
     if (!both) {
@@ -116,12 +168,12 @@ void ElementwiseOp::broadcast(std::initializer_list<Named> operands) {
     }
     shape_ = *both;
   }
-  dtype_ = promoted(std::span(operands_).first(count_));
+  dtype_ = promoted(args());
 
   // [3, 1] against [3] is nearly always a slip, and would silently give [3, 3].
   bool ranks_differ = false;
-  for (const Named& operand : operands) {
-    const Tensor* tensor = operand.argument.tensor;
+  for (const Arg& operand : args()) {
+    const Tensor* tensor = operand.tensor;
     if (tensor == nullptr || tensor->dim() == 0) continue;
     if (!grows(tensor->shape(), shape_)) return;
     ranks_differ = ranks_differ || tensor->shape().size() != shape_.size();
@@ -139,90 +191,56 @@ void ElementwiseOp::require_numbers() const {
                    "use logical_not or !=, or convert with .to(DType::int64)");
 }
 
-Tensor ElementwiseOp::run(const formula::Any& formula, bool may_reuse) const {
+Tensor ElementwiseOp::map(const formula::Any& formula, const OperandRules& rules) const {
   const formula::Kind kind = formula::kind_of(formula);
-  may_reuse = may_reuse && !checks_numerics();  // That check may yet throw.
   const bool widens = is_floating_point(dtype_)
                           ? element_size(dtype_) == 2 && raises() && needs_range(formula)
                           : kind == formula::Kind::floating;
   const DType dtype = widens ? DType::float32 : dtype_;
-  const DType result = kind == formula::Kind::predicate ? DType::boolean : dtype;
-
-  DType computed = dtype;
-  const bool can_widen = is_floating_point(dtype) && dtype != DType::float64;
-  std::array<Input, 3> inputs;
-  Tensor* reused = nullptr;
-  const Tensor* model = nullptr;  // The operand whose layout the result follows.
-  for (std::size_t i = 0; i < count_; ++i) {
-    const Argument& operand = *operands_[i];
-    if (can_widen && needs_float64(operand, dtype, kind == formula::Kind::predicate))
-      computed = DType::float64;
-    inputs[i].tensor = operand.tensor;
-    if (operand.tensor == nullptr) inputs[i].number = operand.number;
-    if (operand.tensor == nullptr || operand.tensor->shape() != shape_) continue;
-    if (model == nullptr || !is_dense(*model)) model = operand.tensor;
-    if (may_reuse && reused == nullptr && operand.expiring != nullptr &&
-        operand.tensor->dtype() == result && is_exclusive(*operand.tensor)) {
-      reused = operand.expiring;
-    }
-  }
-
-  if (reused != nullptr) {
-    launch(kernel::Map{formula, computed, std::span(inputs).first(count_), *reused});
-    TensorAccess::set_identity(*reused, {});
-    return std::move(*reused);
-  }
-  Tensor out = model != nullptr ? allocate_like(*model, result) : allocate(shape_, result);
-  launch(kernel::Map{formula, computed, std::span(inputs).first(count_), out});
-  return out;
+  const bool is_predicate = kind == formula::Kind::predicate;
+  const bool needs_more =
+      is_floating_point(dtype) && dtype != DType::float64 &&
+      std::ranges::any_of(args(), [&](const Arg& x) { return needs_float64(x, dtype, is_predicate); });
+  return Op::apply(Map{formula, needs_more ? DType::float64 : dtype,
+                       is_predicate ? DType::boolean : dtype, shape_, rules.needs, rules.vjp});
 }
 
 Tensor chain(const Operand& g, const Operand& derivative) {
-  if (derivative.tensor != nullptr || is_in_range(derivative.number.to<double>(), DType::float32)) {
-    if (Tensor out = shortcut(formula::Chain(), g, derivative); out.defined()) return out;
-  }
   const ElementwiseOp op("chain", {"gradient", g}, {"derivative", derivative});
-  Tensor out = op.apply_keeping_operands(formula::Chain());
-  const auto times = [](Tensor g, const Operand& other) { return chain(std::move(g), other); };
-  return op.record(out, rule({derivative}, times), rule({g}, times));
+  return op.apply(formula::Chain(), rule<arg1>(times), rule<arg0>(masks));
+}
+
+Tensor absorbing_product(const Operand& a, const Operand& b) {
+  const ElementwiseOp op("chain", {"a", a}, {"b", b});
+  return op.apply(formula::AbsorbingMultiply(), rule<arg1>(masks), rule<arg0>(masks));
 }
 
 Tensor chain_product(const Operand& g, const Operand& a, const Operand& b) {
   const ElementwiseOp op("chain", {"gradient", g}, {"a", a}, {"b", b});
-  Tensor out = op.apply_keeping_operands(formula::ChainProduct());
-  const auto times = [](Tensor h, const Tensor& g, const Operand& other) {
-    return chain(chain(std::move(h), in_arithmetic_type(g)), other);
+  const auto for_gradient = [](Tensor h, const Operand& a, const Operand& b) {
+    return chain_product(std::move(h), a, b);
   };
-  return op.record(out,
-                   rule({a, b}, [](Tensor h, const Operand& a,
-                                   const Operand& b) { return chain_product(std::move(h), a, b); }),
-                   rule({g, b}, times), rule({g, a}, times));
+  const auto for_factor = [](Tensor h, const Tensor& g, const Operand& other) {
+    return chain(absorbing_product(std::move(h), in_arithmetic_type(g)), other);
+  };
+  return op.apply(formula::ChainProduct(), rule<arg1, arg2>(for_gradient),
+                  rule<arg0, arg2>(for_factor), rule<arg0, arg1>(for_factor));
 }
 
 Tensor chain_quotient(const Operand& g, const Operand& a, const Operand& b) {
   const ElementwiseOp op("chain", {"gradient", g}, {"a", a}, {"b", b});
-  Tensor out = op.apply_keeping_operands(formula::ChainQuotient());
-  return op.record(
-      out,
-      rule({a, b}, [](Tensor h, const Operand& a,
-                      const Operand& b) { return chain_quotient(std::move(h), a, b); }),
-      rule({g, b},
-           [](Tensor h, const Tensor& g, const Operand& b) {
-             return chain_quotient(chain(std::move(h), in_arithmetic_type(g)), 1, b);
-           }),
-      rule({g, a, b}, [](Tensor h, const Tensor& g, const Operand& a, const Tensor& b) {
-        return -chain_quotient(chain(std::move(h), in_arithmetic_type(g)),
-                               a / in_arithmetic_type(b), b);
-      }));
-}
-
-Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
-             Tensor (*slope)(const Tensor& x)) {
-  const ElementwiseOp op(name, input);
-  Tensor out = op.apply_keeping_operands(formula);
-  return op.record(out, rule({input}, [slope](Tensor g, const Tensor& x) {
-                     return chain(std::move(g), slope(in_arithmetic_type(x)));
-                   }));
+  const auto for_gradient = [](Tensor h, const Operand& a, const Operand& b) {
+    return chain_quotient(std::move(h), a, b);
+  };
+  const auto for_top = [](Tensor h, const Tensor& g, const Operand& b) {
+    return chain_quotient(absorbing_product(std::move(h), in_arithmetic_type(g)), 1, b);
+  };
+  const auto for_bottom = [](Tensor h, const Tensor& g, const Operand& a, const Tensor& b) {
+    return -chain_quotient(absorbing_product(std::move(h), in_arithmetic_type(g)),
+                           a / in_arithmetic_type(b), b);
+  };
+  return op.apply(formula::ChainQuotient(), rule<arg1, arg2>(for_gradient),
+                  rule<arg0, arg2>(for_top), rule<arg0, arg1, arg2>(for_bottom));
 }
 
 Tensor like(const Tensor& g, const Operand& operand) {

@@ -1,14 +1,45 @@
 #pragma once
 
+// Every elementwise op is the one primitive `Map`, with a formula and a rule for each operand:
+//
+//   const ElementwiseOp op("mul", {"a", a}, {"b", b});
+//   return op.apply(formula::Multiply(), rule<arg1>(times), rule<arg0>(times));
+
 #include <array>
-#include <cstdint>
+#include <bit>
 
 #include "ops/op.hpp"
 #include "spool/ops/creation.hpp"
 
 namespace spool::detail {
 
-/// The gate of an elementwise op, which also broadcasts, promotes, and reuses an rvalue's buffer.
+/// The rule for one operand: `Derive()(g, needs...)` is its gradient.
+template <class Derive, Slot... Needs>
+struct OperandRule {
+  static constexpr Slots needs = (0U | ... | Needs);
+
+  static Tensor derive(Tensor&& g, const Step& step) {
+    return Derive()(std::move(g),
+                    Needs == result ? step.output() : step.input(std::countr_zero(Slots{Needs}))...);
+  }
+};
+
+/// `derive` is a lambda that captures nothing.
+template <Slot... Needs, class Derive>
+constexpr OperandRule<Derive, Needs...> rule(Derive /*derive*/) {
+  return {};
+}
+
+/// The rules of an op's operands, in order. Those that cannot have a gradient come last, with none.
+struct OperandRules {
+  std::array<Slots, 3> needs;
+  void (*vjp)(Step& step);
+};
+
+/// The gradient of the output, for the rule of one operand. The last may overwrite it.
+Tensor gradient_for(Step& step, std::size_t operand);
+
+/// The gate of an elementwise op, which also broadcasts and promotes.
 class ElementwiseOp : public Op {
  public:
   struct Named {
@@ -25,39 +56,52 @@ class ElementwiseOp : public Op {
   /// Refuses operands that are all boolean.
   void require_numbers() const;
 
-  /// Runs the formula. The result may take an rvalue operand's buffer, so the op's rules may use
-  /// only the result.
-  Tensor apply(const formula::Any& formula) const { return run(formula, true); }
-  /// Runs the formula for an op whose rules use its operands.
-  Tensor apply_keeping_operands(const formula::Any& formula) const {
-    return run(formula, !is_recorded());
+  /// The result, in the buffer of an rvalue operand if no rule needs that.
+  template <class... Rules>
+  Tensor apply(const formula::Any& formula, Rules... /*rules*/) const {
+    return map(formula, {{Rules::needs...}, vjp<Rules...>});
   }
 
  private:
-  void broadcast(std::initializer_list<Named> operands);
-  Tensor run(const formula::Any& formula, bool may_reuse) const;
+  template <class... Rules>
+  static void vjp([[maybe_unused]] Step& step) {
+    [[maybe_unused]] std::size_t i = 0;
+    ((step.wants(i) ? step.give(i, Rules::derive(gradient_for(step, i), step)) : void(), ++i), ...);
+  }
 
-  std::array<const Argument*, 3> operands_{};
-  std::size_t count_ = 0;
+  void broadcast();
+  Tensor map(const formula::Any& formula, const OperandRules& rules) const;
+
   Shape shape_;
   DType dtype_ = DType::boolean;
 };
 
-/// `g * derivative`, except that it is exactly 0 wherever either is, even if the other is infinite
-/// or NaN. So it is in its own derivatives.
+/// `g * derivative`, except that it is exactly 0 wherever `g` is, even if the derivative is
+/// infinite or NaN. An infinite `g` times 0 stays NaN, since its limit could be anything.
 Tensor chain(const Operand& g, const Operand& derivative);
 /// The same for the derivatives `a * b` and `a / b`, which themselves need not be in range.
 Tensor chain_product(const Operand& g, const Operand& a, const Operand& b);
 Tensor chain_quotient(const Operand& g, const Operand& a, const Operand& b);
+/// A product in which 0 on either side is a mask. So it is in its own derivatives.
+Tensor absorbing_product(const Operand& a, const Operand& b);
 
 /// A whole op of one operand, whose derivative is `slope(input)`. That is given at least float32.
+template <class Slope>
 Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
-             Tensor (*slope)(const Tensor& x));
+             Slope /*slope*/) {
+  return ElementwiseOp(name, input).apply(formula, rule<arg0>([](Tensor g, const Tensor& x) {
+                                            return chain(std::move(g), Slope()(in_arithmetic_type(x)));
+                                          }));
+}
 
 /// A saved operand as a tensor, in the type that arithmetic on the gradient `g` is done in.
 Tensor like(const Tensor& g, const Operand& operand);
 
-/// The rule of a step function.
+// Rules that many ops have.
+inline constexpr auto unchanged = [](Tensor g) { return g; };
 inline constexpr auto flat = [](const Tensor& g) { return zeros_like(g); };
+inline constexpr auto times = [](Tensor g, const Operand& other) {
+  return chain(std::move(g), other);
+};
 
 }  // namespace spool::detail

@@ -15,17 +15,16 @@ namespace {
 /// `1 - x^2`, which does not cancel near 1.
 Tensor complement(const Tensor& x) { return (1 - x) * (1 + x); }
 
-Tensor erf_slope(const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); }
+constexpr auto erf_slope = [](const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); };
 
-/// A logarithm, whose slope is `factor / x`.
-Tensor logarithm(const char* name, const TensorArg& input, const formula::Any& formula,
-                 double factor) {
-  const ElementwiseOp op(name, input);
-  Tensor out = op.apply_keeping_operands(formula);
-  return op.record(out, rule({input}, [factor](Tensor g, const Tensor& x) {
-                     return chain_quotient(std::move(g), factor, x);
-                   }));
+/// A logarithm, whose slope is `Factor / x`.
+template <const double& Factor>
+Tensor logarithm(const char* name, const TensorArg& input, const formula::Any& formula) {
+  const auto over = [](Tensor g, const Tensor& x) { return chain_quotient(std::move(g), Factor, x); };
+  return ElementwiseOp(name, input).apply(formula, rule<arg0>(over));
 }
+
+constexpr double ln_e = 1;
 
 /// A `quadratic` that is `x^2` give or take 1, as `near * far^2`, neither of which overflows.
 struct Factored {
@@ -41,7 +40,7 @@ struct Factored {
 };
 
 /// The gradient of `atan2` for one coordinate, but for its sign. It is 0 at the origin.
-Tensor turning(const Tensor& g, const Operand& own, const Operand& other) {
+constexpr auto turning = [](const Tensor& g, const Operand& own, const Operand& other) {
   const Tensor along = like(g, own);
   const Tensor across = like(g, other);
   const Tensor unit = unit_for(maximum(abs(along.detach()), abs(across.detach())));
@@ -49,7 +48,7 @@ Tensor turning(const Tensor& g, const Operand& own, const Operand& other) {
   // The slope is `across unit^2 / distance`. One unit goes where it cannot cause an underflow.
   return chain_product(chain(g, minimum(unit, 1)),
                        where(distance == 0, 0, across * maximum(unit, 1) / distance), unit);
-}
+};
 
 }  // namespace
 
@@ -57,24 +56,19 @@ Tensor turning(const Tensor& g, const Operand& own, const Operand& other) {
 
 Tensor sqrt(const TensorArg& input) {
   const ElementwiseOp op("sqrt", input);
-  Tensor out = op.apply(formula::Sqrt());
-  return op.record(
-      out, rule({out}, [](const Tensor& g, const Tensor& y) { return chain_quotient(g, 0.5, y); }));
+  return op.apply(formula::Sqrt(), rule<result>([](const Tensor& g, const Tensor& y) { return chain_quotient(g, 0.5, y); }));
 }
 
 Tensor rsqrt(const TensorArg& input) {
   const ElementwiseOp op("rsqrt", input);
-  Tensor out = op.apply(formula::Rsqrt());
-  return op.record(out, rule({out}, [](const Tensor& g, const Tensor& y) {
+  return op.apply(formula::Rsqrt(), rule<result>([](const Tensor& g, const Tensor& y) {
                      return chain_product(chain(g, -0.5 * in_arithmetic_type(y)), y, y);
                    }));
 }
 
 Tensor exp(const TensorArg& input) {
   const ElementwiseOp op("exp", input);
-  Tensor out = op.apply(formula::Exp());
-  return op.record(out,
-                   rule({out}, [](Tensor g, const Tensor& y) { return chain(std::move(g), y); }));
+  return op.apply(formula::Exp(), rule<result>(times));
 }
 
 Tensor reciprocal(const TensorArg& input) {
@@ -84,9 +78,9 @@ Tensor reciprocal(const TensorArg& input) {
 
 // clang-format off
 Tensor expm1(const TensorArg& input) { return unary("expm1", input, formula::Expm1(), [](const Tensor& x) { return exp(x); }); }
-Tensor log(const TensorArg& input)   { return logarithm("log",   input, formula::Log(),   1); }
-Tensor log2(const TensorArg& input)  { return logarithm("log2",  input, formula::Log2(),  std::numbers::log2e); }
-Tensor log10(const TensorArg& input) { return logarithm("log10", input, formula::Log10(), std::numbers::log10e); }
+Tensor log(const TensorArg& input)   { return logarithm<ln_e>("log", input, formula::Log()); }
+Tensor log2(const TensorArg& input)  { return logarithm<std::numbers::log2e>("log2", input, formula::Log2()); }
+Tensor log10(const TensorArg& input) { return logarithm<std::numbers::log10e>("log10", input, formula::Log10()); }
 Tensor log1p(const TensorArg& input) { return unary("log1p", input, formula::Log1p(), [](const Tensor& x) { return 1 / (1 + x); }); }
 Tensor erf(const TensorArg& input)   { return unary("erf",   input, formula::Erf(),   erf_slope); }
 Tensor erfc(const TensorArg& input)  { return unary("erfc",  input, formula::Erfc(),  [](const Tensor& x) { return -erf_slope(x); }); }
@@ -104,8 +98,7 @@ Tensor atanh(const TensorArg& input) { return unary("atanh", input, formula::Ata
 
 Tensor atan(const TensorArg& input) {
   const ElementwiseOp op("atan", input);
-  Tensor out = op.apply_keeping_operands(formula::Atan());
-  return op.record(out, rule({input}, [](const Tensor& g, const Tensor& saved) {
+  return op.apply(formula::Atan(), rule<arg0>([](const Tensor& g, const Tensor& saved) {
                      const Tensor x = in_arithmetic_type(saved);
                      const Factored divisor(x, 1 + square(x));
                      return chain_quotient(g, 1 / (divisor.near * divisor.far), divisor.far);
@@ -114,9 +107,8 @@ Tensor atan(const TensorArg& input) {
 
 Tensor atan2(const Operand& input, const Operand& other) {
   const ElementwiseOp op("atan2", {"input", input}, {"other", other});
-  Tensor out = op.apply_keeping_operands(formula::Atan2());
-  return op.record(out, rule({input, other}, turning),
-                   rule({other, input}, [](const Tensor& g, const Operand& x, const Operand& y) {
+  return op.apply(formula::Atan2(), rule<arg0, arg1>(turning),
+                   rule<arg1, arg0>([](const Tensor& g, const Operand& x, const Operand& y) {
                      return -turning(g, x, y);
                    }));
 }

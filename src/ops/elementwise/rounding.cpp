@@ -13,30 +13,27 @@ namespace {
 Tensor whole(const char* name, const TensorArg& input, const formula::Any& formula) {
   const ElementwiseOp op(name, input);
   if (!is_floating_point(op.dtype())) return *input.tensor;
-  Tensor out = op.apply(formula);
-  return op.record(out, rule(flat));
+  return op.apply(formula, rule(flat));
 }
 
-Tensor divided(const ElementwiseOp& op, const Operand& other, const formula::Any& formula) {
+void require_divisible(const ElementwiseOp& op, const Operand& other) {
   op.require_numbers();
   if (!is_floating_point(op.dtype())) require_divisor(op, "other", other);
-  return op.apply_keeping_operands(formula);
 }
 
 /// A remainder is `input - quotient * other`, in which the quotient is flat.
 Tensor rest(const char* name, const Operand& input, const Operand& other,
             const formula::Any& formula) {
   const ElementwiseOp op(name, {"input", input}, {"other", other});
-  Tensor out = divided(op, other, formula);
-  return op.record(out, rule([](Tensor g) { return g; }),
-                   rule({input, other, out}, [](const Tensor& g, const Operand& a, const Tensor& b,
-                                                const Tensor& left) {
-                     // Apart, since their difference may overflow. So may the quotient.
-                     const Tensor top = like(g, a).detach();
-                     const Tensor bottom = like(g, b).detach();
-                     const Tensor slope = round((like(g, left).detach() / bottom) - (top / bottom));
-                     return where(isinf(slope), chain_quotient(g, -top, bottom), chain(g, slope));
-                   }));
+  require_divisible(op, other);
+  const auto for_other = [](const Tensor& g, const Operand& a, const Tensor& b, const Tensor& left) {
+    // Apart, since their difference may overflow. So may the quotient.
+    const Tensor top = like(g, a).detach();
+    const Tensor bottom = like(g, b).detach();
+    const Tensor slope = round((like(g, left).detach() / bottom) - (top / bottom));
+    return where(isinf(slope), chain_quotient(g, -top, bottom), chain(g, slope));
+  };
+  return op.apply(formula, rule(unchanged), rule<arg0, arg1, result>(for_other));
 }
 
 }  // namespace
@@ -48,8 +45,8 @@ Tensor round(const TensorArg& input) { return whole("round", input, formula::Rou
 
 Tensor floor_divide(const Operand& input, const Operand& other) {
   const ElementwiseOp op("floor_divide", {"input", input}, {"other", other});
-  Tensor out = divided(op, other, formula::FloorDivide());
-  return op.record(out, rule(flat), rule(flat));
+  require_divisible(op, other);
+  return op.apply(formula::FloorDivide(), rule(flat), rule(flat));
 }
 
 Tensor remainder(const Operand& input, const Operand& other) {

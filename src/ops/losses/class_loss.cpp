@@ -3,6 +3,7 @@
 #include "ops/elementwise/elementwise_op.hpp"
 #include "ops/losses/class_target.hpp"
 #include "ops/moves/gathering.hpp"
+#include "ops/primitive.hpp"
 #include "ops/reductions/range.hpp"
 #include "ops/value_checks.hpp"
 #include "spool/ops/activation.hpp"
@@ -18,34 +19,50 @@ namespace {
 
 using Ignored = std::optional<std::int64_t>;
 
-Tensor cross_entropy_gradient(const Tensor& g, const Tensor& logits, const Tensor& labels,
-                              Ignored ignored) {
-  if (is_followed(g) || is_followed(logits)) {
-    Tensor weight = g.unsqueeze(1);
-    Tensor x = in_arithmetic_type(logits);
+/// The cross-entropy of each position, widened and times `unit`. It trusts its labels.
+struct CrossEntropy {
+  Tensor run(const Op& op) const {
+    Tensor out = op.allocate(op[1].shape(), arithmetic_type(op[0].dtype()));
+    launch(kernel::CrossEntropy{op[0], op[1], ignored, unit, out});
+    return out;
+  }
+
+  static Slots needs(std::size_t /*input*/) { return arg0 | arg1; }
+
+  void vjp(Step& step) const {
+    const Tensor& labels = step.input(1);
+    Tensor weight = in_unit(step.gradient).unsqueeze(1);
+    Tensor x = in_arithmetic_type(step.input(0));
     if (ignored) {
       const Tensor is_hidden = (labels == *ignored).unsqueeze(1);
       weight = where(is_hidden, 0, weight);
       x = where(is_hidden, 0, x);
     }
-    return chain(weight, softmax(x, 1) - is_label(labels, logits));
+    step.give(0, chain(weight, softmax(x, 1) - is_label(labels, x)));
   }
-  Tensor out = allocate(logits.shape(), logits.dtype(), logits.device(),
-                        channels_last(logits.shape().size()));
-  launch(kernel::CrossEntropyGradient{g, logits, labels, ignored, out});
-  return out;
-}
 
-/// The cross-entropy of each position, widened and times `unit`, from one kernel. It trusts its
-/// labels.
+  bool fused_vjp(Step& step) const {
+    const Tensor& x = step.input(0);
+    Tensor out = allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
+    launch(kernel::CrossEntropyGradient{in_unit(step.gradient), x, step.input(1), ignored, out});
+    step.give(0, std::move(out));
+    return true;
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.merge_all();
+    return batch.apply(*this);
+  }
+
+  Tensor in_unit(const Tensor& g) const { return unit == 1 ? g : g * unit; }
+
+  Ignored ignored;
+  double unit;
+};
+
 Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored, double unit) {
   const Op op("cross_entropy", Location::unknown(), {{"input", logits}, {"target", labels}});
-  Tensor out = op.allocate(labels.shape(), arithmetic_type(logits.dtype()));
-  launch(kernel::CrossEntropy{logits, labels, ignored, unit, out});
-  return op.record(out, rule({logits, labels}, [ignored, unit](const Tensor& g, const Tensor& x,
-                                                               const Tensor& labels) {
-                     return cross_entropy_gradient(unit == 1 ? g : g * unit, x, labels, ignored);
-                   }));
+  return op.apply(CrossEntropy{ignored, unit});
 }
 
 /// Minus the logarithms of the softmax, in a `unit` of 1 or 1/2. Halves always fit.

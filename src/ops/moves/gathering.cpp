@@ -1,5 +1,6 @@
 #include "ops/moves/gathering.hpp"
 
+#include "ops/primitive.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -8,15 +9,15 @@
 namespace spool::detail {
 namespace {
 
-bool names_every_line(const Tensor& index, std::int64_t dim, const Tensor& indexed) {
-  return without(index.shape(), dim) == without(indexed.shape(), dim);
+bool names_every_line(const Tensor& index, std::int64_t dim, const Shape& indexed) {
+  return without(index.shape(), dim) == without(indexed, dim);
 }
 
 /// Scatters into the row-major `out`. A kernel wants an index for every line, so one that is for
 /// only a corner becomes positions in a single long line.
 void run_scatter(const Tensor& base, const Tensor& values, std::int64_t dim, const Tensor& index,
                  Collision collision, const Tensor& out) {
-  if (names_every_line(index, dim, out)) {
+  if (names_every_line(index, dim, out.shape())) {
     launch(kernel::Scatter{base, values, dim, index, collision, out});
     return;
   }
@@ -45,52 +46,66 @@ Tensor is_last(const Tensor& index, std::int64_t dim, std::int64_t size) {
   return scattered(sorted != next, dim, order, length, Collision::last);
 }
 
-}  // namespace
+struct Gather {
+  Tensor run(const Op& op) const {
+    Tensor out = op.allocate(op[1].shape(), op[0].dtype());
+    launch(kernel::Gather{op[0], dim, op[1], out});
+    return out;
+  }
 
-Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index) {
-  const Op op("gather", Location::unknown(), {{"input", input}});
-  Tensor out = op.allocate(index.shape(), input.dtype());
-  launch(kernel::Gather{input, dim, index, out});
-  // Where much is gathered, a whole gradient costs no more than the part, and is quicker to make.
-  const std::int64_t size = input.shape()[dim];
-  const bool is_much = names_every_line(index, dim, input) && 4 * index.shape()[dim] >= size;
-  return op.record_jointly(out, {index}, [dim, size, is_much](Step& step) {
-    const Tensor& at = step.saved[0];
-    is_much ? step.give(0, scattered(step.gradient, dim, at, size))
-            : step.give(0, Positions{dim, at}, step.gradient);
-  });
-}
+  static Slots needs(std::size_t /*input*/) { return arg1; }
 
-Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
-                 Collision collision) {
-  const Op op("scatter_add", Location::unknown(), {{"src", values}});
-  Tensor out = op.allocate(with_size(values.shape(), dim, size), values.dtype());
-  launch(kernel::Scatter{{}, values, dim, index, collision, out});
-  return op.record(out, rule({index}, [dim](const Tensor& g, const Tensor& index) {
-                     return gathered(g, dim, index);
-                   }));
-}
+  void vjp(Step& step) const {
+    const Tensor& index = step.input(1);
+    const std::int64_t size = step.shape_of(0)[dim];
+    // Where much is gathered, a whole gradient costs no more than the part, and is quicker to make.
+    if (names_every_line(index, dim, step.shape_of(0)) && 4 * index.shape()[dim] >= size) {
+      step.give(0, scattered(step.gradient, dim, index, size));
+    } else {
+      step.give(0, Positions{dim, index}, step.gradient);
+    }
+  }
 
-Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t dim,
-                      const Tensor& index, Collision collision) {
-  const bool sums = collision == Collision::sum;
-  const Op op(sums ? "scatter_add" : "scatter", Location::unknown(),
-              {{"input", base}, {"src", values}});
-  const Tensor& whole = *base.tensor;
-  const bool in_place = base.expiring != nullptr && &values != &whole && &index != &whole &&
-                        is_exclusive(whole) && whole.is_contiguous();
-  Tensor out = in_place ? whole.detach() : op.allocate(whole.shape(), whole.dtype());
-  run_scatter(whole, values, dim, index, collision, out);
-  mark_patched(out);
-  if (in_place) *base.expiring = Tensor();
-  return op.record_jointly(out, {index}, [dim, sums](Step& step) {
+  Tensors batch(Batch& batch) const {
+    if (batch.is_mapped(0)) {
+      batch.repeat_all();
+      return batch.apply(Gather{dim + 1});
+    }
+    batch.fold(1, dim);  // So that a shared table has one gradient, and not one for each sample.
+    return {batch.unfolded(batch.apply(*this).front(), dim)};
+  }
+
+  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+
+  std::int64_t dim;
+};
+
+/// Its inputs are a base, the values and their index. With no base, `dim` is `size` zeros.
+struct Scatter {
+  Tensor run(const Op& op) const {
+    if (!op[0].defined()) {
+      Tensor out = op.allocate(with_size(op[1].shape(), dim, size), op[1].dtype());
+      launch(kernel::Scatter{{}, op[1], dim, op[2], collision, out});
+      return out;
+    }
+    const bool in_place = op.is_spare(0) && op[0].is_contiguous();
+    Tensor out = in_place ? op.take(0) : op.allocate(op[0].shape(), op[0].dtype());
+    run_scatter(in_place ? out : op[0], op[1], dim, op[2], collision, out);
+    mark_patched(out);
+    return out;
+  }
+
+  static Slots needs(std::size_t /*input*/) { return arg2; }
+
+  void vjp(Step& step) const {
     // In this order the gradient too is changed in place.
+    const bool sums = collision == Collision::sum;
     Tensor& g = step.gradient;
-    const Tensor& at = step.saved[0];
+    const Tensor& at = step.input(2);
     if (step.wants(1)) {
       Tensor part = gathered(g, dim, at);
       // A value that a later one overwrote gets nothing.
-      step.give(1, sums ? std::move(part) : where(is_last(at, dim, g.size(dim)), part, 0));
+      step.give(1, sums ? std::move(part) : where(is_last(at, dim, size), part, 0));
     }
     if (!step.wants(0)) return;
     if (!sums) {
@@ -98,7 +113,41 @@ Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t 
       g = scattered_onto(std::move(g), nothing, dim, at, Collision::last);
     }
     step.give(0, std::move(g));
-  });
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.repeat_all();
+    return batch.apply(Scatter{dim + 1, size, collision});
+  }
+
+  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+
+  [[nodiscard]] const char* name() const {
+    return collision == Collision::sum ? "scatter_add" : "scatter";
+  }
+
+  std::int64_t dim;
+  std::int64_t size;
+  Collision collision;
+};
+
+}  // namespace
+
+Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index) {
+  return Op("gather", Location::unknown(), {{"input", input}, {"index", index}}).apply(Gather{dim});
+}
+
+Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
+                 Collision collision) {
+  const Scatter scatter = {dim, size, collision};
+  return Op(scatter.name(), Location::unknown(), {{}, {"src", values}, {"index", index}}).apply(scatter);
+}
+
+Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t dim,
+                      const Tensor& index, Collision collision) {
+  const Scatter scatter = {dim, base.tensor->shape()[dim], collision};
+  return Op(scatter.name(), Location::unknown(), {{"input", base}, {"src", values}, {"index", index}})
+      .apply(scatter);
 }
 
 Tensor add_at(Tensor total, const Positions& positions, const Tensor& part) {

@@ -11,12 +11,12 @@ namespace spool::detail {
 
 /// The elements of `input` at the positions along `dim` that `index` gives.
 Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index);
-/// `values` at those positions, in a `dim` of `size` zeros. Only a sum may be of floating values.
+/// `values` at those positions, in a `dim` of `size` zeros.
 Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
                  Collision collision = Collision::sum);
 
 /// The same in `base`, whose dtype the result has, and whose buffer too if it is an rvalue that
-/// nothing else holds. Here any values may collide in either way.
+/// nothing else holds.
 Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t dim,
                       const Tensor& index, Collision collision = Collision::sum);
 

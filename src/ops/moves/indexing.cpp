@@ -159,7 +159,7 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   require_index(op, {"input", input}, {"weight", weight}, 0);
   Tensor out = gathered(weight, 0, for_every_line(input, 0, weight.shape()))
                    .reshape(with_inserted(input.shape(), input.dim(), weight.size(1)));
-  if (!padding || !op.is_recorded()) return out;
+  if (!padding || !op.may_be_recorded()) return out;
   return spool::where((input == (*padding + rows) % rows).unsqueeze(-1), out.detach(), out);
 }
 

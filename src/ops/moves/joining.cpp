@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/sizes.hpp"
-#include "ops/op.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/rearrange.hpp"
 
 namespace spool {
@@ -11,6 +11,31 @@ namespace spool {
 using namespace detail;
 
 namespace {
+
+struct Cat {
+  Tensor run(const Op& op) const {
+    const auto count = [](const Arg& arg) { return arg.tensor->numel(); };
+    const Tensor& largest = *std::ranges::max_element(op.args(), {}, count)->tensor;
+    Tensor out = op.allocate(with_size(largest.shape(), dim, starts.back()), dtype, memory_order(largest));
+    for (std::size_t i = 0; i < op.args().size(); ++i)
+      launch(kernel::Copy{op[i], narrowed(out, dim, starts[i], op[i].shape()[dim])});
+    return out;
+  }
+  void vjp(Step& step) const {
+    for (std::size_t i = 0; i < step.input_count; ++i) {
+      if (step.wants(i)) step.give(i, step.gradient.slice(dim, starts[i], starts[i + 1]));
+    }
+  }
+  Tensors batch(Batch& batch) const {
+    batch.repeat_all();
+    return batch.apply(Cat{dim + 1, dtype, starts});
+  }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+
+  std::int64_t dim;
+  DType dtype;
+  std::vector<std::int64_t> starts;  ///< Of each input, and then the end.
+};
 
 /// Refuses `tensors[i]` unless it is like the first in every dim but `free_dim`.
 void require_joinable(const std::vector<Tensor>& tensors, std::size_t i, std::int64_t free_dim) {
@@ -38,26 +63,17 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim, Location where)
   const Op op("cat", where, "tensors", tensors);
   dim = resolve_dim(dim, tensors.front().dim(), tensors.front());
   DType dtype = tensors.front().dtype();
-  const Tensor* largest = &tensors.front();
   std::vector<std::int64_t> starts = {0};
   Shape shape = tensors.front().shape();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     require_joinable(tensors, i, dim);
     dtype = promote_types(dtype, tensors[i].dtype());
-    if (tensors[i].numel() > largest->numel()) largest = &tensors[i];
     shape[dim] = starts.back() + tensors[i].shape()[dim];
     checked_numel(shape);
     starts.push_back(shape[dim]);
   }
 
-  Tensor out = op.allocate(shape, dtype, memory_order(*largest));
-  for (std::size_t i = 0; i < tensors.size(); ++i)
-    launch(kernel::Copy{tensors[i], narrowed(out, dim, starts[i], tensors[i].shape()[dim])});
-  return op.record_jointly(out, {}, [dim, starts = std::move(starts)](Step& step) {
-    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
-      if (step.wants(i)) step.give(i, step.gradient.slice(dim, starts[i], starts[i + 1]));
-    }
-  });
+  return op.apply(Cat{dim, dtype, std::move(starts)});
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim, Location where) {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/op.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/rearrange.hpp"
 
 namespace spool {
@@ -18,16 +18,25 @@ Tensor interior(Tensor padded, const Dims& padding) {
   return padded;
 }
 
-Tensor pad_constant(const Tensor& input, const Dims& padding, Scalar value) {
-  const Op op("pad", Location::unknown(), {{"input", input}});
-  require_fits("value", value, input.dtype());
-  Shape shape = input.shape();
-  for (std::int64_t i = 0; i < std::ssize(padding); ++i) shape[-1 - (i / 2)] += padding[i];
-  Tensor out = op.allocate(shape, input.dtype(), memory_order(input));
-  launch(kernel::Fill{value, out});
-  launch(kernel::Copy{input, interior(out, padding)});
-  return op.record(out, rule([padding](Tensor g) { return interior(std::move(g), padding); }));
-}
+struct Pad {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    Shape shape = x.shape();
+    for (std::int64_t i = 0; i < std::ssize(padding); ++i) shape[-1 - (i / 2)] += padding[i];
+    Tensor out = op.allocate(shape, x.dtype(), memory_order(x));
+    launch(kernel::Fill{value, out});
+    launch(kernel::Copy{x, interior(out, padding)});
+    return out;
+  }
+  void vjp(Step& step) const { step.give(0, interior(std::move(step.gradient), padding)); }
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("padding={}, value={}", padding, describe(value));
+  }
+
+  Dims padding;
+  Scalar value;
+};
 
 /// Extends one dim with its own edge or mirror image.
 Tensor pad_from_edges(const Tensor& input, std::int64_t dim, std::int64_t before,
@@ -78,8 +87,8 @@ Tensor pad(const Tensor& input, const Dims& padding, const PadOptions& options, 
           fmt::format("padding {} crops more than dim {} has", padding, input.dim() - 1 - (i / 2)));
     }
   }
-  Tensor out =
-      options.mode == PadMode::constant ? pad_constant(input, grown, options.value) : input;
+  require_fits("value", options.value, input.dtype());
+  Tensor out = options.mode == PadMode::constant ? op.apply(Pad{grown, options.value}) : input;
   for (std::int64_t i = 0; options.mode != PadMode::constant && i < std::ssize(padding); i += 2) {
     out = pad_from_edges(out, input.dim() - 1 - (i / 2), grown[i], grown[i + 1], options.mode);
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/moves/gathering.hpp"
-#include "ops/moves/slicing.hpp"
+#include "ops/moves/dims.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 
@@ -12,6 +12,22 @@ namespace spool {
 using namespace detail;
 
 namespace {
+
+struct Flip {
+  Tensor run(const Op& op) const {
+    Tensor reversed = op[0];
+    for (const std::int64_t dim : dims)
+      reversed = narrowed(reversed, dim, op[0].shape()[dim] - 1, op[0].shape()[dim], -1);
+    Tensor out = allocate_like(op[0], op[0].dtype());
+    launch(kernel::Copy{reversed, out});
+    return out;
+  }
+  void vjp(Step& step) const { step.give(0, flip(step.gradient, dims)); }
+  Tensors batch(Batch& batch) const { return batch.apply(Flip{Batch::shifted(dims)}); }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", dims); }
+
+  Dims dims;
+};
 
 /// Repeats `dim`: each element in turn if the new dim is put after it, and otherwise the whole.
 Tensor repeated(const Tensor& input, std::int64_t dim, std::int64_t times, bool each) {
@@ -36,39 +52,7 @@ Tensor diagonal_numbers(const Op& op, const Tensor& input) {
 
 Tensor flip(const Tensor& input, const Dims& dims, Location where) {
   const Op op("flip", where, {{"input", input}});
-  Tensor reversed = input;
-  for (const std::int64_t dim : resolve_dims(dims, input)) {
-    reversed = narrowed(reversed, dim, input.shape()[dim] - 1, input.shape()[dim], -1);
-  }
-  Tensor out = allocate_like(input, input.dtype());
-  launch(kernel::Copy{reversed, out});
-  return op.record(out, rule([dims](const Tensor& g) { return flip(g, dims); }));
-}
-
-Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim,
-                     std::int64_t start, std::optional<std::int64_t> end, std::int64_t step) {
-  const Op op("slice_scatter", input.where, {{"input", input}, {"src", src}});
-  const Tensor& base = *input.tensor;
-  if (const DType dtype = scattered_dtype(op, base, {"src", src}); dtype != base.dtype())
-    return slice_scatter(base.to(dtype), src.to(dtype), dim, start, end, step);
-  const Shape wanted = sliced(base, dim, start, end, step).shape();
-  if (src.shape() != wanted)
-    op.fail<ShapeError>(fmt::format("src is {}, but the slice is {}", src.shape(), wanted));
-
-  const bool in_place = input.expiring != nullptr && &src != &base && is_exclusive(base);
-  Tensor out = in_place ? base.detach() : copy_of(base);
-  launch(kernel::Copy{src, sliced(out, dim, start, end, step)});
-  mark_patched(out);
-  if (in_place) *input.expiring = Tensor();
-  return op.record_jointly(out, {}, [=](Step& back) {
-    // In this order the gradient too is changed in place, so filling a buffer step by step is
-    // linear.
-    Tensor& g = back.gradient;
-    if (back.wants(1)) back.give(1, copy_of_slice(g, dim, start, end, step));
-    if (!back.wants(0)) return;
-    const Tensor nothing = zeros(wanted, {g.dtype(), g.device()});
-    back.give(0, slice_scatter(std::move(g), nothing, dim, start, end, step));
-  });
+  return op.apply(Flip{resolve_dims(dims, input)});
 }
 
 Tensor repeat(const Tensor& input, const Shape& repeats, Location where) {

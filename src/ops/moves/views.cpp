@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/moves/slicing.hpp"
-#include "ops/op.hpp"
+#include "ops/moves/dims.hpp"
+#include "ops/primitive.hpp"
 
 namespace spool {
 
@@ -11,13 +11,89 @@ using namespace detail;
 
 namespace {
 
-/// Also the rule of a broadcast and of a change of dtype, which the sweep undoes itself.
-constexpr auto unchanged = [](Tensor g) { return g; };
+struct Reshape {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    if (const std::optional<Shape> strides = reshaped_strides(x, shape))
+      return view_of(x, shape, *strides);
+    return view_of(packed(x, row_major(x.shape().size()), x.dtype()), shape,
+                   strides_for(shape, row_major(shape.size())));
+  }
+  static void vjp(Step& step) { step.give(0, step.gradient.reshape(step.shape_of(0))); }
+  Tensors batch(Batch& batch) const { return batch.apply(Reshape{batch.batched(shape)}); }
 
-/// A bound of a slice, counted from the front and within the dim.
-std::int64_t clamped(std::int64_t bound, std::int64_t size) {
-  return std::clamp<std::int64_t>(bound < 0 ? bound + size : bound, 0, size);
+  Shape shape;
+};
+
+struct Expand {
+  Tensor run(const Op& op) const { return view_of(op[0], shape, broadcast_strides(op[0], shape)); }
+  static constexpr auto vjp = pass_through;
+  Tensors batch(Batch& batch) const {
+    batch.align(shape.size());
+    return batch.apply(Expand{batch.batched(shape)});
+  }
+
+  Shape shape;
+};
+
+struct Permute {
+  Tensor run(const Op& op) const {
+    Shape shape;
+    Shape strides;
+    for (const std::int64_t dim : dims) {
+      shape.push_back(op[0].shape()[dim]);
+      strides.push_back(op[0].strides()[dim]);
+    }
+    return view_of(op[0], shape, strides);
+  }
+  void vjp(Step& step) const {
+    Dims inverse = dims;
+    for (std::int64_t d = 0; d < std::ssize(dims); ++d) inverse[dims[d]] = d;
+    step.give(0, step.gradient.permute(inverse));
+  }
+  Tensors batch(Batch& batch) const {
+    return batch.apply(Permute{with_inserted(Batch::shifted(dims), 0, 0)});
+  }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", dims); }
+
+  Dims dims;
+};
+
+struct Convert {
+  Tensor run(const Op& op) const { return packed(op[0], memory_order(op[0]), dtype); }
+  static constexpr auto vjp = pass_through;
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+
+  DType dtype;
+};
+
+struct Transfer {
+  Tensor run(const Op& op) const { return transferred(op[0], to); }
+  void vjp(Step& step) const { step.give(0, step.gradient.to(from)); }
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+
+  Device from;
+  Device to;
+};
+
+struct Contiguous {
+  static Tensor run(const Op& op) {
+    return packed(op[0], row_major(op[0].shape().size()), op[0].dtype());
+  }
+  static constexpr auto vjp = pass_through;
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+};
+
+Tensor without_identity(const Tensor& t) {
+  Tensor out = TensorAccess::make(TensorAccess::view(t));
+  // Inside a custom op's backward, the op's outputs are known by their views.
+  return identity_of(out).run == 0 ? out : view_of(out, t.shape(), t.strides());
 }
+
+struct Detach {
+  static Tensor run(const Op& op) { return without_identity(op[0]); }
+  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+};
 
 /// `shape` with any -1 worked out.
 Shape resolve_shape(const Op& op, const Tensor& input, const Shape& shape) {
@@ -39,71 +115,7 @@ Shape resolve_shape(const Op& op, const Tensor& input, const Shape& shape) {
   return resolved;
 }
 
-Tensor reshaped(const Op& op, const Tensor& input, const Shape& shape) {
-  const std::optional<Shape> strides = reshaped_strides(input, shape);
-  Tensor out = strides ? view_of(input, shape, *strides)
-                       : view_of(packed(input, row_major(input.shape().size()), input.dtype()),
-                                 shape, strides_for(shape, row_major(shape.size())));
-  return op.record(out,
-                   rule([before = input.shape()](const Tensor& g) { return g.reshape(before); }));
-}
-
-/// A slice of a tensor that is being filled in place must not hold its buffer.
-Tensor as_part(const Tensor& view) {
-  return TensorAccess::view(view)->storage->is_patched ? set_apart(view) : view;
-}
-
-Tensor permuted(const Op& op, const Tensor& input, const Dims& dims) {
-  Shape shape;
-  Shape strides;
-  Dims inverse = dims;
-  for (const std::int64_t dim : dims) {
-    inverse[dim] = std::ssize(shape);
-    shape.push_back(input.shape()[dim]);
-    strides.push_back(input.strides()[dim]);
-  }
-  Tensor out = view_of(input, shape, strides);
-  return op.record(out, rule([inverse](const Tensor& g) { return g.permute(inverse); }));
-}
-
 }  // namespace
-
-Tensor detail::sliced(const Tensor& input, std::int64_t dim, std::int64_t start,
-                      std::optional<std::int64_t> end, std::int64_t step) {
-  dim = resolve_dim(dim, input.dim(), input);
-  if (step <= 0) {
-    fail<ValueError>(fmt::format("step is {}, but must be positive", step),
-                     {.tensors = {{"input", input}}, .fix = "to reverse a dim, use flip"});
-  }
-  const std::int64_t size = input.shape()[dim];
-  const std::int64_t length = clamped(end.value_or(size), size) - clamped(start, size);
-  return narrowed(input, dim, clamped(start, size), length <= 0 ? 0 : ((length - 1) / step) + 1,
-                  step);
-}
-
-Tensor detail::add_to_slice(Tensor total, const Slice& slice, const Tensor& part) {
-  const Op op("add_to_slice", Location::unknown(), {{"input", total}, {"src", part}});
-  const std::int64_t count = part.shape()[slice.dim];
-  Tensor out = is_exclusive(total) ? total.detach() : copy_of(total);
-  const Tensor window = narrowed(out, slice.dim, slice.start, count, slice.step);
-  launch(kernel::Map{formula::Add(), out.dtype(),
-                     std::array<Input, 2>{{{&window, {}}, {&part, {}}}}, window});
-  return op.record_jointly(out, {}, [slice, count](Step& step) {
-    const std::int64_t end =
-        count == 0 ? slice.start : slice.start + ((count - 1) * slice.step) + 1;
-    if (step.wants(1))
-      step.give(1, copy_of_slice(step.gradient, slice.dim, slice.start, end, slice.step));
-    if (step.wants(0)) step.give(0, std::move(step.gradient));
-  });
-}
-
-Tensor detail::copy_of_slice(const Tensor& input, std::int64_t dim, std::int64_t start,
-                             std::optional<std::int64_t> end, std::int64_t step) {
-  const Tensor view = input.slice(dim, start, end, step);
-  Tensor copy = copy_of(view);
-  TensorAccess::set_identity(copy, identity_of(view));
-  return copy;
-}
 
 Dims detail::resolve_dims(const Dims& dims, const Tensor& input) {
   Dims resolved;
@@ -130,34 +142,30 @@ const Dims& detail::listed_dims(const DimsOrAll& dims, const Tensor& input) {
 Tensor Tensor::to(Device device, Location where) const {
   const Op op("to", where, {{"input", *this}});
   if (device == op.device()) return *this;
-  Tensor out = transferred(*this, device);
-  return op.record(out, rule([home = op.device()](const Tensor& g) { return g.to(home); }));
+  return op.apply(Transfer{op.device(), device});
 }
 
 Tensor Tensor::to(DType dtype, Location where) const {
   const Op op("to", where, {{"input", *this}});
   if (dtype == this->dtype()) return *this;
-  Tensor out = packed(*this, memory_order(*this), dtype);
-  return op.record(out, rule(unchanged));
+  return op.apply(Convert{dtype});
 }
 
 Tensor Tensor::detach(Location where) const {
   if (!defined()) refuse_undefined("detach", where);
-  Tensor out = TensorAccess::make(view_);
-  // Inside a custom op's backward, the op's outputs are known by their views.
-  return identity_of(out).run == 0 ? out : view_of(out, shape(), strides());
+  // It passes no gate, since other threads may detach what a tape follows.
+  if (!is_stamped(*this)) return without_identity(*this);
+  return Op("detach", where, {{"input", *this}}).apply(Detach{});
 }
 
 Tensor Tensor::contiguous(Location where) const {
   const Op op("contiguous", where, {{"input", *this}});
-  if (is_contiguous()) return *this;
-  Tensor out = packed(*this, row_major(shape().size()), dtype());
-  return op.record(out, rule(unchanged));
+  return is_contiguous() && !varies(*this) ? *this : op.apply(Contiguous{});
 }
 
 Tensor Tensor::reshape(const Shape& shape, Location where) const {
   const Op op("reshape", where, {{"input", *this}});
-  return shape == this->shape() ? *this : reshaped(op, *this, resolve_shape(op, *this, shape));
+  return shape == this->shape() ? *this : op.apply(Reshape{resolve_shape(op, *this, shape)});
 }
 
 Tensor Tensor::expand(const Shape& shape, Location where) const {
@@ -173,33 +181,32 @@ Tensor Tensor::expand(const Shape& shape, Location where) const {
     op.fail<ShapeError>(fmt::format("{} does not expand to {}", this->shape(), shape),
                         "only dims of size 1 can grow, and new dims go in front");
   }
-  Tensor out = view_of(*this, resolved, broadcast_strides(*this, resolved));
-  return op.record(out, rule(unchanged));
+  return op.apply(Expand{resolved});
 }
 
 Tensor Tensor::permute(const Dims& dims, Location where) const {
   const Op op("permute", where, {{"input", *this}});
   if (std::ssize(dims) != dim())
     op.fail<ShapeError>(fmt::format("dims {} must name each of input's {} dims", dims, dim()));
-  return permuted(op, *this, resolve_dims(dims, *this));
+  return op.apply(Permute{resolve_dims(dims, *this)});
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1, Location where) const {
   const Op op("transpose", where, {{"input", *this}});
   Dims dims = row_major(shape().size());
   std::swap(dims[resolve_dim(dim0, dim(), *this)], dims[resolve_dim(dim1, dim(), *this)]);
-  return permuted(op, *this, dims);
+  return op.apply(Permute{dims});
 }
 
 Tensor Tensor::squeeze(std::int64_t dim, Location where) const {
   const Op op("squeeze", where, {{"input", *this}});
   dim = resolve_dim(dim, std::max<std::int64_t>(this->dim(), 1), *this);
-  return this->dim() == 0 || shape()[dim] != 1 ? *this : reshaped(op, *this, without(shape(), dim));
+  return this->dim() == 0 || shape()[dim] != 1 ? *this : op.apply(Reshape{without(shape(), dim)});
 }
 
 Tensor Tensor::unsqueeze(std::int64_t dim, Location where) const {
   const Op op("unsqueeze", where, {{"input", *this}});
-  return reshaped(op, *this, with_inserted(shape(), resolve_dim(dim, this->dim() + 1, *this), 1));
+  return op.apply(Reshape{with_inserted(shape(), resolve_dim(dim, this->dim() + 1, *this), 1)});
 }
 
 Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim, Location where) const {
@@ -214,34 +221,7 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim, Location wh
     if (d <= first || d > last) merged.push_back(1);
     merged[-1] *= sizes[d];
   }
-  return reshaped(op, *this, merged);
-}
-
-Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end,
-                     std::int64_t step, Location where) const {
-  const Op op("slice", where, {{"input", *this}});
-  Tensor out = as_part(sliced(*this, dim, start, end, step));
-  const Slice slice = {resolve_dim(dim, this->dim(), *this), clamped(start, shape()[dim]), step,
-                       op.is_recorded() ? memory_order(*this) : Dims()};
-  return op.record_jointly(out, {}, [slice](Step& step) { step.give(0, slice, step.gradient); });
-}
-
-Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) const {
-  const Op op("select", where, {{"input", *this}});
-  dim = resolve_dim(dim, this->dim(), *this);
-  const std::int64_t size = shape()[dim];
-  if (index < -size || index >= size) {
-    op.fail<ValueError>(
-        fmt::format("index {} is out of range for dim {}, of size {}", index, dim, size));
-  }
-  if (index < 0) index += size;
-  Tensor out = as_part(
-      view_of(*this, without(shape(), dim), without(strides(), dim), index * strides()[dim]));
-  return op.record_jointly(
-      out, {},
-      [slice = Slice{dim, index, 1, op.is_recorded() ? memory_order(*this) : Dims()}](Step& step) {
-        step.give(0, slice, step.gradient.unsqueeze(slice.dim));
-      });
+  return op.apply(Reshape{merged});
 }
 
 }  // namespace spool

@@ -2,7 +2,7 @@
 
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
-#include "ops/fused.hpp"
+#include "ops/primitive.hpp"
 #include "ops/norms/channel_norm_op.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/activation.hpp"
@@ -15,106 +15,130 @@ using namespace detail;
 
 namespace {
 
-constexpr std::size_t input_arg = 0;
-constexpr std::size_t weight_arg = 1;
-constexpr std::size_t bias_arg = 2;
-
-BatchStatistics room_for_statistics(const Tensor& x) {
-  const auto vector = [&] {
-    return allocate({x.shape()[1]}, arithmetic_type(x.dtype()), x.device());
-  };
-  return {vector(), vector(), vector(), vector(), {}, {}};
+Tensor room_for_images(const Tensor& x) {
+  return allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
 }
 
-/// What the kernel gave, to the last bit, so that ReLU is flat in the same places.
-Tensor output_again(const Tensor& x, const BatchNorm& norm) {
-  const BatchStatistics statistics = room_for_statistics(x);
-  Tensor y = allocate(x.shape(), x.dtype(), x.device(), channels_last(x.shape().size()));
-  launch(kernel::BatchNorm{x, norm, &statistics, y});
-  return y;
-}
-
-/// From the input, the weight and the bias.
-Tensor composed_batch_norm(const Tensors& inputs, double eps) {
-  const Tensor x = in_arithmetic_type(inputs[input_arg]);
-  Tensor y = Standardized(x, without(row_major(x.shape().size()), 1), true, eps).values;
-  if (inputs[weight_arg].defined()) y *= per_channel(inputs[weight_arg], x);
-  if (inputs[bias_arg].defined()) y += per_channel(inputs[bias_arg], x);
-  return y.to(inputs[input_arg].dtype());
-}
-
-void fused_gradients(Step& step, const Tensor& x, const BatchNorm& norm,
-                     const BatchStatistics& statistics) {
-  const Dims order = channels_last(x.shape().size());
-  const Tensor g = std::move(step.gradient);
-  Tensor dx;
-  if (step.wants(input_arg)) {
-    dx = is_exclusive(g) && has_order(g, order) ? g.detach()
-                                                : allocate(x.shape(), x.dtype(), x.device(), order);
+/// What both primitives know. Their inputs are the images, and then the vectors of `BatchNorm`.
+struct NormOfChannels {
+  [[nodiscard]] BatchNorm with_vectors_of(const Op& op) const {
+    return {op[1], op[2], op[3], op[4], momentum, eps, rectifies};
   }
-  Tensor dweight = allocate_like(statistics.mean, statistics.mean.dtype());
-  Tensor dbias = allocate_like(statistics.mean, statistics.mean.dtype());
-  launch(kernel::BatchNormGradient{g, x, norm, statistics, dx, dweight, dbias});
-  if (step.wants(input_arg)) step.give(input_arg, std::move(dx));
-  if (step.wants(weight_arg)) step.give(weight_arg, std::move(dweight));
-  if (step.wants(bias_arg)) step.give(bias_arg, std::move(dbias));
+
+  /// Each sample's channels are channels of their own.
+  template <class P>
+  static Tensors apart(Batch& batch, const P& primitive) {
+    batch.fold(0, 1);
+    for (std::size_t vector = 1; vector < 5; ++vector) batch.fold(vector, 0);
+    Tensors outputs = batch.apply(primitive);
+    return {batch.unfolded(outputs.front(), 1)};
+  }
+
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("eps={}, rectifies={}", eps, rectifies);
+  }
+
+  double momentum;
+  double eps;
+  bool rectifies;
+};
+
+Op norm_gate(const char* name, const Tensors& x) {
+  return {name,
+          Location::unknown(),
+          {{"input", x[0]},
+           optional_arg("weight", x[1]),
+           optional_arg("bias", x[2]),
+           optional_arg("running_mean", x[3]),
+           optional_arg("running_var", x[4])}};
 }
 
-Tensor by_batch(const ChannelNormOp& gate, const Op& op, const Tensor& input, const BatchNorm& norm,
-                const Parameter* running_mean, const Parameter* running_var) {
-  const Shape channels = input.shape()[1];
-  BatchStatistics statistics = room_for_statistics(input);
-  if (norm.running_mean.defined()) {
-    statistics.running_mean = op.allocate(channels, norm.running_mean.dtype());
-    statistics.running_var = op.allocate(channels, norm.running_var.dtype());
-  }
-  Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
-  launch(kernel::BatchNorm{input, norm, &statistics, out});
-  if (norm.running_mean.defined()) gate.require_held(statistics.running_var);
-  Tensor result = op.record_jointly(
-      out,
-      {input, norm.weight, norm.bias, statistics.mean, statistics.remainder,
-       statistics.inverse_deviation, statistics.unit},
-      [eps = norm.eps, rectifies = norm.rectifies](Step& step) {
-        const Tensor& x = step.saved[0];
-        const BatchNorm used = {step.saved[1], step.saved[2], {}, {}, 0, eps, rectifies};
-        const BatchStatistics kept = {
-            step.saved[3], step.saved[4], step.saved[5], step.saved[6], {}, {}};
-        if (!needs_composed(step, 3, {step.gradient}) && !is_known_odd(kept.inverse_deviation))
-          return fused_gradients(step, x, used, kept);
-        const Tensor g =
-            rectifies ? where(output_again(x, used) <= 0, 0, step.gradient) : step.gradient;
-        give_through(step, 3, {g}, [eps](const Tensors& inputs) {
-          return Tensors{composed_batch_norm(inputs, eps)};
-        });
-      });
-  if (norm.running_mean.defined()) {
-    Journal::assign(*running_mean, statistics.running_mean);
-    Journal::assign(*running_var, statistics.running_var);
-  }
-  return result;
-}
+Tensor detached(const Tensor& t) { return t.defined() ? t.detach() : t; }
 
-Tensor by_running_statistics(const Op& op, const Tensor& input, const BatchNorm& norm) {
-  if (!op.is_recorded()) {
-    Tensor out = op.allocate(input.shape(), input.dtype(), channels_last(input.shape().size()));
-    launch(kernel::BatchNorm{input, norm, nullptr, out});
-    return op.unrecorded(out);
+/// In training. Its later outputs are the members of `BatchStatistics`.
+struct BatchNormalization : NormOfChannels {
+  std::array<Tensor, 7> run(const Op& op) const {
+    const Tensor& x = op[0];
+    const Shape channels = x.shape()[1];
+    const auto vector = [&] { return op.allocate(channels, arithmetic_type(x.dtype())); };
+    const auto next = [&](const Tensor& t) {
+      return t.defined() ? op.allocate(channels, t.dtype()) : t;
+    };
+    const BatchStatistics s = {vector(), vector(), vector(), vector(), next(op[3]), next(op[4])};
+    const Tensor out = room_for_images(x);
+    launch(kernel::BatchNorm{x, with_vectors_of(op), &s, out});
+    return {out, s.mean, s.remainder, s.inverse_deviation, s.unit, s.running_mean, s.running_var};
   }
-  Tensor scale = rsqrt(in_arithmetic_type(norm.running_var) + norm.eps);
-  if (norm.weight.defined()) scale *= norm.weight;
-  Tensor x = in_arithmetic_type(input);
-  Tensor centre = norm.running_mean;
-  if (!is_known_within(centre, -0x1p100, 0x1p100)) {  // By halves, their difference fits.
-    x /= 2;
-    centre = in_arithmetic_type(centre) / 2;
-    scale *= 2;
+
+  static Slots needs(std::size_t /*input*/) { return arg0 | arg1 | arg2 | results(1, 5); }
+
+  [[nodiscard]] Tensors composed(const Tensors& inputs) const {
+    const Tensor x = in_arithmetic_type(inputs[0]);
+    Tensor y = Standardized(x, without(row_major(x.shape().size()), 1), true, eps).values;
+    if (inputs[1].defined()) y *= per_channel(inputs[1], x);
+    if (inputs[2].defined()) y += per_channel(inputs[2], x);
+    y = y.to(inputs[0].dtype());
+    if (!rectifies) return {y};
+    // What the kernel gave, to the last bit, so that ReLU is flat in the same places.
+    const Tensors constants = {detached(inputs[0]), detached(inputs[1]), detached(inputs[2]), {}, {}};
+    return {where(norm_gate("batch_norm_relu", constants).apply(*this)[0] <= 0, 0, y)};
   }
-  Tensor out = (std::move(x) - per_channel(centre, input)) * per_channel(scale, input);
-  if (norm.bias.defined()) out += per_channel(norm.bias, input);
-  out = out.to(input.dtype());
-  return norm.rectifies ? relu(std::move(out)) : out;
-}
+
+  bool fused_vjp(Step& step) const {
+    const BatchStatistics kept = {step.output(1), step.output(2), step.output(3), step.output(4), {}, {}};
+    if (is_known_odd(kept.inverse_deviation)) return false;
+    const Tensor& x = step.input(0);
+    const Tensor g = std::move(step.gradient);
+    Tensor dx;
+    if (step.wants(0)) {
+      const bool is_spare = is_exclusive(g) && has_order(g, channels_last(x.shape().size()));
+      dx = is_spare ? g.detach() : room_for_images(x);
+    }
+    Tensor dweight = allocate_like(kept.mean, kept.mean.dtype());
+    Tensor dbias = allocate_like(kept.mean, kept.mean.dtype());
+    const BatchNorm norm = {step.input(1), step.input(2), {}, {}, 0, eps, rectifies};
+    launch(kernel::BatchNormGradient{g, x, norm, kept, dx, dweight, dbias});
+    if (step.wants(0)) step.give(0, std::move(dx));
+    if (step.wants(1)) step.give(1, std::move(dweight));
+    if (step.wants(2)) step.give(2, std::move(dbias));
+    return true;
+  }
+
+  Tensors batch(Batch& batch) const { return apart(batch, *this); }
+};
+
+/// In evaluation.
+struct RunningNormalization : NormOfChannels {
+  Tensor run(const Op& op) const {
+    Tensor out = room_for_images(op[0]);
+    launch(kernel::BatchNorm{op[0], with_vectors_of(op), nullptr, out});
+    return out;
+  }
+
+  static Slots needs(std::size_t /*input*/) { return all_args; }
+
+  [[nodiscard]] Tensors composed(const Tensors& inputs) const {
+    Tensor scale = rsqrt(in_arithmetic_type(inputs[4]) + eps);
+    if (inputs[1].defined()) scale *= inputs[1];
+    Tensor x = in_arithmetic_type(inputs[0]);
+    Tensor centre = inputs[3];
+    if (!is_known_within(centre, -0x1p100, 0x1p100)) {  // By halves, their difference fits.
+      x /= 2;
+      centre = in_arithmetic_type(centre) / 2;
+      scale *= 2;
+    }
+    Tensor out = (std::move(x) - per_channel(centre, inputs[0])) * per_channel(scale, inputs[0]);
+    if (inputs[2].defined()) out += per_channel(inputs[2], inputs[0]);
+    out = out.to(inputs[0].dtype());
+    return {rectifies ? relu(std::move(out)) : out};
+  }
+
+  Tensors batch(Batch& batch) const {
+    if (!batch.maps_only_first()) return apart(batch, *this);
+    batch.fold(0, 0);
+    return batch.apply(*this);
+  }
+};
 
 }  // namespace
 
@@ -124,10 +148,13 @@ Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mea
                                Location where) {
   const ChannelNormOp op("batch_norm", where, input, running_mean, running_var, weight, bias,
                          options);
-  BatchNorm norm = op.norm;
-  norm.rectifies = rectifies;
-  if (!options.training) return by_running_statistics(op, input, norm);
-
+  const NormOfChannels norm = {options.momentum, options.eps, rectifies};
+  if (!options.training) {
+    // With no fused gradient, a tape is better off with the composed form from the start.
+    const RunningNormalization running = {norm};
+    return op.is_recorded() ? running.composed({input, weight, bias, op[3], op[4]}).front()
+                            : op.apply(running);
+  }
   const std::int64_t channels = input.shape()[1];
   if (input.numel() / channels < 2) {
     op.fail<ValueError>(
@@ -135,15 +162,15 @@ Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mea
                     input.numel() / channels),
         "use a larger batch or larger images, or drop a last batch of one");
   }
-  if (!rectifies)
-    return by_batch(op, op, input, norm, running_mean.parameter, running_var.parameter);
-  const Op both("batch_norm_relu", Location::unknown(),
-                {{"input", input},
-                 optional_arg("weight", weight),
-                 optional_arg("bias", bias),
-                 optional_arg("running_mean", norm.running_mean),
-                 optional_arg("running_var", norm.running_var)});
-  return by_batch(op, both, input, norm, running_mean.parameter, running_var.parameter);
+  const Tensors inputs = {input, weight, bias, detached(op[3]), detached(op[4])};
+  const auto outputs =
+      norm_gate(rectifies ? "batch_norm_relu" : "batch_norm", inputs).apply(BatchNormalization{norm});
+  if (op[3].defined()) {
+    op.require_held(outputs[6]);
+    Journal::assign(*running_mean.parameter, outputs[5]);
+    Journal::assign(*running_var.parameter, outputs[6]);
+  }
+  return outputs[0];
 }
 
 Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,

@@ -5,7 +5,8 @@
 
 namespace spool::detail {
 
-/// The gate of a norm that can keep running statistics for each channel.
+/// The gate of a norm that can keep running statistics for each channel. Its arguments are the
+/// input, the weight, the bias, the running mean and the running variance.
 class ChannelNormOp : public Op {
  public:
   ChannelNormOp(const char* name, Location where, const Tensor& input,
@@ -15,8 +16,6 @@ class ChannelNormOp : public Op {
   /// Refuses a next running variance that a finite batch has taken out of range. A GPU is not
   /// waited for: there it is NaN, and so is every result that is evaluated with it.
   void require_held(const Tensor& next_var) const;
-
-  BatchNorm norm;
 };
 
 /// A vector [C] in a shape that broadcasts over the channels of `x`. An undefined one stays so.

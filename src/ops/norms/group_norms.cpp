@@ -4,7 +4,8 @@
 #include <array>
 #include <cfloat>
 
-#include "ops/fused.hpp"
+#include "autograd/journal.hpp"
+#include "ops/primitive.hpp"
 #include "ops/norms/channel_norm_op.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -16,37 +17,69 @@ using namespace detail;
 
 namespace {
 
-/// From the input, the weight and the bias.
-Tensor composed_norm(const GroupNorm& norm, const Tensors& inputs) {
-  const Tensor& x = inputs[0];
-  Tensor y = Standardized(x.reshape({x.size(0), norm.groups, -1}), 2, norm.centred, norm.eps)
-                 .values.reshape(x.shape());
-  if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
-  return inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y;
+/// Whether the kernels take images [N, C, S] as they lie.
+bool suits_kernel(const Tensor& x) {
+  constexpr std::int64_t large_enough = 64;  // To stay channels-last.
+  return x.is_contiguous() || (x.size(2) >= large_enough && has_order(x, channels_last(3)));
 }
 
-void give_gradients(Step& step, GroupNorm norm) {
-  if (needs_composed(step, 3, {step.gradient}) || is_known_odd(step.saved[3])) {
-    give_through(step, 3, {step.gradient},
-                 [&](const Tensors& inputs) { return Tensors{composed_norm(norm, inputs)}; });
-    return;
+/// Its inputs are the images, and perhaps a weight and a bias. Its second output is the statistics.
+struct GroupNormalization {
+  static Tensor laid_out(const Tensor& t) {
+    if (!t.defined() || (t.dim() == 3 && suits_kernel(t))) return t;
+    return packed(t, row_major(t.shape().size()), t.dtype());
   }
-  const Tensor& x = step.saved[0];
-  norm.weight = step.saved[1];
-  Tensor dx = allocate_like(x, x.dtype());
-  const Tensor daffine =
-      step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
-  launch(kernel::GroupNormGradient{norm, widened(step.gradient, memory_order(x)), x, step.saved[3],
-                                   dx, daffine});
-  if (step.wants(0)) step.give(0, std::move(dx));
-  if (step.wants(1)) step.give(1, daffine.select(0, 0));
-  if (step.wants(2)) step.give(2, daffine.select(0, 1));
-}
+
+  std::array<Tensor, 2> run(const Op& op) const {
+    const Tensor x = laid_out(op[0]);
+    const Tensor y = allocate_like(x, x.dtype());
+    const Tensor statistics = op.allocate({x.size(0), groups, 3}, x.dtype());
+    launch(kernel::GroupNorm{{groups, centred, eps, laid_out(op[1]), laid_out(op[2])}, x, statistics, y});
+    return {y, statistics};
+  }
+
+  static Slots needs(std::size_t /*input*/) { return all_args | results(1, 2); }
+
+  [[nodiscard]] Tensors composed(const Tensors& inputs) const {
+    const Tensor& x = inputs[0];
+    Tensor y = Standardized(x.reshape({x.size(0), groups, -1}), 2, centred, eps).values.reshape(x.shape());
+    if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
+    return {inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y};
+  }
+
+  bool fused_vjp(Step& step) const {
+    if (is_known_odd(step.output(1))) return false;
+    const Tensor x = laid_out(step.input(0));
+    Tensor dx = allocate_like(x, x.dtype());
+    const Tensor daffine =
+        step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
+    launch(kernel::GroupNormGradient{{groups, centred, eps, laid_out(step.input(1))},
+                                     widened(step.gradient, memory_order(x)), x, step.output(1), dx, daffine});
+    if (step.wants(0)) step.give(0, std::move(dx));
+    if (step.wants(1)) step.give(1, daffine.select(0, 0));
+    if (step.wants(2)) step.give(2, daffine.select(0, 1));
+    return true;
+  }
+
+  Tensors batch(Batch& batch) const {
+    if (!batch.maps_only_first()) return batch.compose(*this);
+    batch.fold(0, 0);
+    return batch.apply(*this);
+  }
+
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("groups={}, centred={}, eps={}", groups, centred, eps);
+  }
+
+  std::int64_t groups;
+  bool centred;
+  double eps;
+};
 
 /// Normalises `input`, seen as `shape` [N, C, S]. The weight and bias are of any shape.
 Tensor normalized(const char* name, const Tensor& input, const Shape& shape, GroupNorm norm) {
   const auto flat = [](const Tensor& t) {
-    return t.defined() ? in_arithmetic_type(t).reshape({t.numel()}).contiguous() : t;
+    return t.defined() ? in_arithmetic_type(t).reshape({t.numel()}) : t;
   };
   Tensor x = in_arithmetic_type(input).reshape(shape);
   norm.weight = flat(norm.weight);
@@ -56,20 +89,11 @@ Tensor normalized(const char* name, const Tensor& input, const Shape& shape, Gro
       x = vector.defined() ? x + vector.unsqueeze(1) : x;
     return x.reshape(input.shape()).to(input.dtype());
   }
-  constexpr std::int64_t large_enough = 64;  // To stay channels-last.
-  if (shape[2] < large_enough || !has_order(x, channels_last(3))) x = x.contiguous();
+  if (!suits_kernel(x)) x = x.contiguous();  // Once, and not again for the gradient.
   const Op op(name, Location::unknown(),
               {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
-  Tensor y = allocate_like(x, x.dtype());
-  const Tensor statistics = op.allocate({shape[0], norm.groups, 3}, x.dtype());
-  launch(kernel::GroupNorm{norm, x, statistics, y});
-  return op
-      .record_jointly(y, {x, norm.weight, norm.bias, statistics},
-                      [plain = GroupNorm{norm.groups, norm.centred, norm.eps}](Step& step) {
-                        give_gradients(step, plain);
-                      })
-      .reshape(input.shape())
-      .to(input.dtype());
+  const Tensor y = op.apply(GroupNormalization{norm.groups, norm.centred, norm.eps})[0];
+  return y.reshape(input.shape()).to(input.dtype());
 }
 
 void require_eps(const Op& op, double eps) {
@@ -109,6 +133,7 @@ std::int64_t spatial_size(const Tensor& input) { return lines_along(input.shape(
 /// Moves the running statistics towards the mean of the samples' own, as `RunningStatistics` does.
 void update_running(const ChannelNormOp& op, const Tensor& input, const Parameter& running_mean,
                     const Parameter& running_var, double momentum) {
+  Journal::require_untraced(running_mean);
   const Tensor x = in_arithmetic_type(input.detach()).flatten(2);
   const auto moved = [&](const Parameter& running, const Tensor& each) {
     return lerp(running.detach(), mean(each, 0), momentum).to(running.dtype());
@@ -179,7 +204,7 @@ Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
   Tensor out =
       normalized("instance_norm", input, {input.size(0), input.size(1), spatial_size(input)},
                  {input.size(1), true, options.eps, weight, bias});
-  if (op.norm.running_mean.defined() && input.numel() > 0 && options.momentum > 0)
+  if (running_mean.tensor->defined() && input.numel() > 0 && options.momentum > 0)
     update_running(op, input, *running_mean.parameter, *running_var.parameter, options.momentum);
   return out;
 }

@@ -1,15 +1,13 @@
-// A key that is hidden gets a weight of exactly 0, whatever its score. From there on every product
-// is absorbing: 0 times anything is 0. So nothing that is hidden reaches an output or a gradient of
-// any order, and nor does a query whose output has a gradient of 0.
+// The checks of attention. attending.cpp does the work.
 
 #include "ops/products/attention.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "ops/elementwise/elementwise_op.hpp"
-#include "ops/fused.hpp"
 #include "ops/products/absorbing.hpp"
+#include "ops/products/attending.hpp"
+#include "ops/value_checks.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/random.hpp"
@@ -74,69 +72,6 @@ void require_mask(const Op& op, const Tensor& mask, const Shape& scores) {
   }
 }
 
-/// `a` with all the leading dims of the scores, as a backend takes it.
-Attention expanded(Attention a, const Shape& scores) {
-  for (Tensor* t : {&a.query, &a.key, &a.value, &a.mask}) {
-    if (!t->defined()) continue;
-    const Shape shape =
-        t == &a.mask ? scores : with_size(with_size(scores, -2, t->size(-2)), -1, t->size(-1));
-    *t = view_of(*t, shape, broadcast_strides(*t, shape));
-  }
-  return a;
-}
-
-/// The softmax of the scores, which have this shape.
-Tensor weights_of(const Attention& a, const Shape& shape) {
-  const Op op("attention_weights", Location::unknown(),
-              {{"query", a.query}, {"key", a.key}, optional_arg("attn_mask", a.mask)});
-  Tensor out = op.allocate(shape, a.query.dtype());
-  if (out.numel() > 0) launch(kernel::AttentionWeights{expanded(a, shape), out});
-  return op.record_jointly(out, {a.query, a.key, out}, [scale = a.scale](Step& step) {
-    const Tensor& weights = step.saved[2];
-    const Tensor mean = sum(chain(step.gradient, weights), -1, {.keepdim = true});
-    const Tensor dscores = chain(std::move(step.gradient) - mean, weights);
-    if (step.wants(0)) step.give(0, absorbing_matmul(dscores, step.saved[1]) * scale);
-    if (step.wants(1))
-      step.give(1, absorbing_matmul(dscores.transpose(-1, -2), step.saved[0]) * scale);
-    if (step.wants(2)) step.give(2, dscores);
-  });
-}
-
-/// A result that lies as `model` does, so that heads which were split by a view merge by one.
-Tensor laid_out_like(const Tensor& model, std::int64_t features) {
-  const Dims order = memory_order(model);
-  return allocate(with_size(model.shape(), -1, features), model.dtype(), model.device(),
-                  order[-1] == model.dim() - 1 ? order : row_major(order.size()));
-}
-
-Tensor fused(const Attention& a, const Shape& shape) {
-  const Op op(
-      "scaled_dot_product_attention", Location::unknown(),
-      {{"query", a.query}, {"key", a.key}, {"value", a.value}, optional_arg("attn_mask", a.mask)});
-  const Attention whole = expanded(a, shape);
-  Tensor out = laid_out_like(whole.query, a.value.size(-1));
-  launch(kernel::Attention{whole, out});
-  return op.record_jointly(
-      out, {a.query, a.key, a.value, a.mask},
-      [shape, scale = a.scale, diagonal = a.diagonal](Step& step) {
-        const auto with = [&](const auto& x) {
-          return Attention{x[0], x[1], x[2], x[3], scale, diagonal};
-        };
-        const auto formula = [&](const Tensors& x) {
-          return Tensors{absorbing_matmul(weights_of(with(x), shape), x[2])};
-        };
-        if (step.wants(3) || needs_composed(step, 4, {step.gradient}))  // Or the mask is learned.
-          return give_through(step, 4, {step.gradient}, formula);
-        const Attention saved = expanded(with(step.saved), shape);
-        const auto like = [](const Tensor& t) { return laid_out_like(t, t.size(-1)); };
-        AttentionGradients gradients = {like(saved.query), like(saved.key), like(saved.value)};
-        launch(saved.query.device(), kernel::AttentionGradient{saved, step.gradient, gradients});
-        if (step.wants(0)) step.give(0, std::move(gradients.query));
-        if (step.wants(1)) step.give(1, std::move(gradients.key));
-        if (step.wants(2)) step.give(2, std::move(gradients.value));
-      });
-}
-
 /// A mask as numbers to add, in the rank of the scores.
 Tensor additive(Tensor mask, DType dtype, const Shape& scores) {
   if (!mask.defined()) return mask;
@@ -176,10 +111,10 @@ Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const
   const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
                         shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
                         value.numel() > 0;
-  if (can_fuse) return fused(a, shape).to(query.dtype());
+  if (can_fuse) return fused_attention(a, shape).to(query.dtype());
 
   const Tensor shares =
-      dropout(weights_of(a, shape),
+      dropout(attention_weights(a, shape),
               {.p = options.dropout_p, .training = true, .generator = options.generator});
   if (weights != nullptr) *weights = shares.to(query.dtype());
   return absorbing_matmul(shares, a.value).to(query.dtype());
@@ -192,7 +127,8 @@ void detail::require_not_flags(const Op& op, const char* name, const Tensor& mas
   if (!mask.defined() || !is_floating_point(mask.dtype())) return;
   const Tensor is_one = mask == 1;
   const Tensor is_flags = any(is_one) && all(is_one || mask == 0);
-  if (find_outliers(is_flags, {0, 0}).count == 0) return;
+  constexpr const char* complaint = "holds only 0 and 1, so it hides nothing; make it boolean";
+  if (check_values(name, is_flags, {0, 0}, complaint).count == 0) return;
   op.fail<ValueError>(
       fmt::format(
           "{} holds only 0 and 1, but a {} mask is added to the scores, and so hides nothing", name,

@@ -1,7 +1,8 @@
 #include "spool/ops/linalg.hpp"
 
-#include "ops/op.hpp"
+#include "ops/primitive.hpp"
 #include "ops/products/absorbing.hpp"
+#include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
 namespace spool {
@@ -39,21 +40,72 @@ Tensor with_rows_of(const Tensor& model, const Tensor& matrix) {
 
 /// An output that is masked later has a gradient of 0, and then counts for nothing, NaN or not. So
 /// the gradients of every product are absorbing.
-Tensor matrix_product(const Op& op, const Tensor& a, const Tensor& b, bool absorbs) {
-  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
-  const Tensor left = broadcast_batch(a, batch);
-  const Tensor right = broadcast_batch(b, batch);
-  Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
-  absorbs ? launch(kernel::Matmul{left, right, {}, out, Mending::absorbing})
-          : launch(kernel::Matmul{left, right, {}, out});
-  return op.record(
-      out,
-      rule({b}, [](const Tensor& g,
-                   const Tensor& b) { return absorbing_matmul(g, b.transpose(-1, -2)); }),
-      rule({a}, [](const Tensor& g, const Tensor& a) {
-        return absorbing_matmul(a.transpose(-1, -2), g);
-      }));
-}
+struct Matmul {
+  Tensor run(const Op& op) const {
+    const Tensor& a = op[0];
+    const Tensor& b = op[1];
+    const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
+    Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
+    launch(kernel::Matmul{broadcast_batch(a, batch), broadcast_batch(b, batch), {}, out, mending});
+    return out;
+  }
+
+  static Slots needs(std::size_t input) { return input == 0 ? arg1 : arg0; }
+
+  static void vjp(Step& step) {
+    const Tensor& g = step.gradient;
+    if (step.wants(0)) step.give(0, absorbing_matmul(g, step.input(1).tensor.transpose(-1, -2)));
+    if (step.wants(1)) step.give(1, absorbing_matmul(step.input(0).tensor.transpose(-1, -2), g));
+  }
+
+  Tensors batch(Batch& batch) const {
+    // With one shared matrix, the samples are more rows or more columns of a single product.
+    if (!batch.is_mapped(1) && batch[1].dim() == 2) {
+      batch[0] = as_matrix(batch[0]);
+      return batch.apply(*this);
+    }
+    if (!batch.is_mapped(0) && batch[0].dim() == 2 && batch[1].dim() == 3) {
+      batch.fold(1, 1);
+      return {batch.unfolded(batch.apply(*this).front(), 1)};
+    }
+    const auto rank = [&](std::size_t i) { return batch[i].dim() - (batch.is_mapped(i) ? 1 : 0); };
+    batch.align(std::max(rank(0), rank(1)));
+    return batch.apply(*this);
+  }
+
+  Mending mending = Mending::overflow;
+};
+
+/// Its inputs are a matrix, the weight and perhaps a bias.
+struct Linear {
+  static Tensor run(const Op& op) {
+    Tensor out = op.allocate({op[0].shape()[0], op[1].shape()[0]}, op[0].dtype());
+    const Tensor& w = op[1];
+    const Tensor transposed = view_of(w, {w.shape()[1], w.shape()[0]}, {w.strides()[1], w.strides()[0]});
+    launch(kernel::Matmul{op[0], transposed, op[2], out});
+    return out;
+  }
+
+  static Slots needs(std::size_t input) { return input < 2 ? Matmul::needs(input) : 0; }
+
+  static void vjp(Step& step) {
+    const Tensor& g = step.gradient;
+    if (step.wants(0)) step.give(0, absorbing_matmul(g, step.input(1)));
+    if (step.wants(1)) step.give(1, absorbing_matmul(g.transpose(0, 1), step.input(0)));
+    if (step.wants(2)) step.give(2, sum(g, 0));
+  }
+
+  static Tensors composed(const Tensors& x) {
+    Tensor y = matmul(in_arithmetic_type(x[0]), in_arithmetic_type(x[1]).transpose(0, 1));
+    return {(x[2].defined() ? std::move(y) + x[2] : y).to(x[0].dtype())};
+  }
+
+  Tensors batch(Batch& batch) const {
+    if (!batch.maps_only_first()) return batch.compose(*this);
+    batch.fold(0, 0);
+    return batch.apply(*this);
+  }
+};
 
 }  // namespace
 
@@ -75,11 +127,11 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
   if (!broadcast_shapes(batch_of(a), batch_of(b)))
     op.fail<ShapeError>(
         fmt::format("batch shapes {} and {} do not broadcast", batch_of(a), batch_of(b)));
-  return matrix_product(op, a, b, false);
+  return op.apply(Matmul{});
 }
 
 Tensor detail::absorbing_matmul(const Tensor& a, const Tensor& b) {
-  return matrix_product(Op("matmul", Location::unknown(), {{"a", a}, {"b", b}}), a, b, true);
+  return Op("matmul", Location::unknown(), {{"a", a}, {"b", b}}).apply(Matmul{Mending::absorbing});
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Location where) {
@@ -96,13 +148,7 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Loc
   op.require_vector("bias", bias, weight.shape()[0], "output");
   if (input.dim() != 2) return with_rows_of(input, linear(as_matrix(input), weight, bias));
 
-  Tensor out = op.allocate({input.shape()[0], weight.shape()[0]}, input.dtype());
-  launch(kernel::Matmul{input, weight.detach().transpose(0, 1), bias, out});
-  return op.record(
-      out, rule({weight}, [](const Tensor& g, const Tensor& w) { return absorbing_matmul(g, w); }),
-      rule({input},
-           [](const Tensor& g, const Tensor& x) { return absorbing_matmul(g.transpose(0, 1), x); }),
-      rule([](const Tensor& g) { return sum(g, 0); }));
+  return op.apply(Linear{});
 }
 
 }  // namespace spool

@@ -3,8 +3,7 @@
 
 #include "ops/products/recurrence.hpp"
 
-#include "ops/fused.hpp"
-#include "ops/op.hpp"
+#include "ops/primitive.hpp"
 #include "ops/products/absorbing.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/creation.hpp"
@@ -29,7 +28,7 @@ Unrolled unroll(const Tensor& of_input, Unrolled state, bool reverse, const Adva
   return {stack(outputs), state.hidden, state.cell};
 }
 
-enum Argument : std::uint8_t { gates_arg, weight_arg, hidden_arg, cell_arg, argument_count };
+enum Argument : std::uint8_t { gates_arg, weight_arg, hidden_arg, cell_arg };
 
 Unrolled composed_lstm(const Tensors& x, bool reverse) {
   return unroll(
@@ -47,27 +46,72 @@ Tensor state_at(const Tensor& states, std::int64_t index) {
                  index * states.strides()[0]);
 }
 
-void give_lstm_gradients(Step& step, const LstmHistory& history, const Tensor& of_last_cell) {
-  const Tensor& weight = step.saved[weight_arg];
-  const Tensor& first = step.saved[hidden_arg];
-  const Tensor outputs = narrowed(history.hiddens, 0, 0, history.length());
-  const Tensor doutputs =
-      widened(step.gradient.defined() ? step.gradient : zeros_like(outputs), row_major(3));
-  const Tensor dgates = allocate_like(history.gates, weight.dtype());
-  const Tensor dhidden = zeros(first.shape(), {weight.dtype(), weight.device()});
-  const Tensor dcell = allocate_like(dhidden, weight.dtype());
-  launch(kernel::Copy{of_last_cell.defined() ? of_last_cell : dhidden, dcell});
-  launch(weight.device(),
-         kernel::LstmGradient{history, weight, {doutputs, dhidden, dcell, dgates}});
-  if (step.wants(weight_arg)) {
-    const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
-    step.give(weight_arg,
-              absorbing_matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
+/// Its outputs are the hidden states and the last cell, and then the history, for the gradient.
+struct Lstm {
+  static constexpr std::size_t differentiable = 2;
+
+  std::array<Tensor, 5> run(const Op& op) const {
+    const Tensor of_input = widened(op[gates_arg], row_major(3));
+    const std::int64_t length = of_input.shape()[0];
+    const DType dtype = of_input.dtype();
+    const Shape states = with_inserted(op[hidden_arg].shape(), 0, length + 1);
+    const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
+                                 op.allocate(states, dtype), reverse};
+    launch(kernel::Copy{op[hidden_arg], state_at(history.hiddens, history.before(history.time(0)))});
+    launch(kernel::Copy{op[cell_arg], state_at(history.cells, history.before(history.time(0)))});
+    Tensor weight = op[weight_arg].detach().transpose(0, 1);
+    if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
+    launch(op.device(), kernel::Lstm{history, of_input, weight});
+    return {narrowed(history.hiddens, 0, history.after(0), length),
+            copy_of(state_at(history.cells, history.after(history.time(length - 1)))),
+            history.gates, history.hiddens, history.cells};
   }
-  if (step.wants(gates_arg)) step.give(gates_arg, dgates);
-  if (step.wants(hidden_arg)) step.give(hidden_arg, dhidden);
-  if (step.wants(cell_arg)) step.give(cell_arg, dcell);
-}
+
+  static Slots needs(std::size_t /*input*/) {
+    return all_args | results(2, 5);
+  }
+
+  [[nodiscard]] Tensors composed(const Tensors& x) const {
+    const Unrolled unrolled = composed_lstm(x, reverse);
+    return {unrolled.outputs, unrolled.cell};
+  }
+
+  bool fused_vjp(Step& step) const {
+    const LstmHistory history = {step.output(2), step.output(3), step.output(4), reverse};
+    const Tensor& weight = step.input(weight_arg);
+    const Tensor& of_last_cell = step.later_gradients.front();
+    const Tensor seen = narrowed(history.hiddens, 0, history.before(0), history.length());
+    const Tensor doutputs =
+        widened(step.gradient.defined() ? step.gradient : zeros_like(seen), row_major(3));
+    const Tensor dgates = allocate_like(history.gates, weight.dtype());
+    const Tensor dhidden = zeros_like(step.input(hidden_arg));
+    const Tensor dcell = allocate_like(dhidden, weight.dtype());
+    launch(kernel::Copy{of_last_cell.defined() ? of_last_cell : dhidden, dcell});
+    launch(weight.device(),
+           kernel::LstmGradient{history, weight, {doutputs, dhidden, dcell, dgates}});
+    if (step.wants(weight_arg)) {
+      step.give(weight_arg,
+                absorbing_matmul(dgates.flatten(0, 1).transpose(0, 1), seen.flatten(0, 1)));
+    }
+    if (step.wants(gates_arg)) step.give(gates_arg, dgates);
+    if (step.wants(hidden_arg)) step.give(hidden_arg, dhidden);
+    if (step.wants(cell_arg)) step.give(cell_arg, dcell);
+    return true;
+  }
+
+  Tensors batch(Batch& batch) const {
+    if (batch.is_mapped(weight_arg)) return batch.compose(*this);
+    batch.fold(gates_arg, 1);
+    batch.fold(hidden_arg, 0);
+    batch.fold(cell_arg, 0);
+    const Tensors outputs = batch.apply(*this);
+    return {batch.unfolded(outputs[0], 1), outputs[1]};
+  }
+
+  [[nodiscard]] std::string attributes() const { return fmt::format("reverse={}", reverse); }
+
+  bool reverse;
+};
 
 Unrolled fused_lstm(const Tensors& x, bool reverse) {
   const Op op("lstm", Location::unknown(),
@@ -75,35 +119,8 @@ Unrolled fused_lstm(const Tensors& x, bool reverse) {
                {"weight", x[weight_arg]},
                {"hidden state", x[hidden_arg]},
                {"cell state", x[cell_arg]}});
-  const Tensor of_input = widened(x[gates_arg], row_major(3));
-  const std::int64_t length = of_input.shape()[0];
-  const DType dtype = of_input.dtype();
-  const Shape states = with_inserted(x[hidden_arg].shape(), 0, length + 1);
-  const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
-                               op.allocate(states, dtype), reverse};
-  launch(kernel::Copy{x[hidden_arg], state_at(history.hiddens, history.before(history.time(0)))});
-  launch(kernel::Copy{x[cell_arg], state_at(history.cells, history.before(history.time(0)))});
-  Tensor weight = x[weight_arg].detach().transpose(0, 1);
-  if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
-  launch(op.device(), kernel::Lstm{history, of_input, weight});
-
-  Tensor outputs = narrowed(history.hiddens, 0, history.after(0), length);
-  Tensor last_cell = copy_of(state_at(history.cells, history.after(history.time(length - 1))));
-  op.record_jointly(std::array{&outputs, &last_cell},
-                    {x[0], x[1], x[2], x[3], history.gates, history.hiddens, history.cells},
-                    [reverse](Step& step) {
-                      const Tensor of_last_cell = step.later_gradient(1);
-                      const auto composed = [reverse](const Tensors& inputs) {
-                        const Unrolled result = composed_lstm(inputs, reverse);
-                        return Tensors{result.outputs, result.cell};
-                      };
-                      if (needs_composed(step, argument_count, {step.gradient, of_last_cell}))
-                        return give_through(step, argument_count, {step.gradient, of_last_cell},
-                                            composed);
-                      const std::span<const Saved> kept = step.saved.subspan(argument_count);
-                      give_lstm_gradients(step, {kept[0], kept[1], kept[2], reverse}, of_last_cell);
-                    });
-  return {outputs, outputs.select(0, history.time(length - 1)), last_cell};
+  const auto outputs = op.apply(Lstm{reverse});
+  return {outputs[0], outputs[0].select(0, reverse ? 0 : -1), outputs[1]};
 }
 
 }  // namespace

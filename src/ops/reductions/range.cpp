@@ -2,8 +2,9 @@
 
 #include <cmath>
 
-#include "autograd/trace.hpp"
+#include "autograd/pullback.hpp"
 #include "ops/elementwise/elementwise_op.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
 
@@ -32,7 +33,6 @@ Tensor total_of(Tensor bases, const Squares& squares) {
 /// The result with no precautions, or undefined if it may have needed them.
 Tensor plain_total(const Tensor& x, const Squares& squares) {
   if (x.numel() == 0) return total_of(x, squares);
-  if (!can_look_at(x)) return {};
   const Tensor centre = squares.is_centred ? mean(x, squares.dims, keep) : Tensor();
   Tensor total = total_of(centre.defined() ? x - centre : x, squares);
   const Tensor variance = squares.is_rooted ? square(total) : total;
@@ -66,14 +66,103 @@ Tensor fraction_of_product(Tensor rows, Tensor& exponent) {
   return by_halves(std::move(rows), settle);
 }
 
-/// The product of the others may fit where that of all does not, so it has its own exponent.
-Tensor product_gradient(const Tensor& g, const Tensor& rows) {
-  const Tensor own = exponent_of(rows);
-  Tensor exponent = sum(own.to(DType::float64), 0, keep);
-  const Trace trace([&](const Tensors& x) { return Tensors{fraction_of_product(x[0], exponent)}; },
-                    {times_power_of_two(rows, -own)});
-  return times_power_of_two(chain(g, trace.pull(0, ones_like(g))[0]), exponent - own);
-}
+/// Its second output is the unit that it was computed in, if it needed one.
+struct SumOfSquares {
+  std::array<Tensor, 2> run(const Op& op) const {
+    const Tensor x = op[0].detach();
+    if (may_look || x.numel() == 0) {
+      if (Tensor plain = plain_total(x, squares); plain.defined()) return {std::move(plain)};
+    }
+    const Tensor unit = unit_for(amax(abs(x), squares.dims, keep));
+    Tensor out = total_of(bases(x, squares, unit), squares) / unit;
+    return {squares.is_rooted ? out : std::move(out) / unit, unit};
+  }
+
+  static Slots needs(std::size_t /*input*/) { return arg0 | results(0, 2); }
+
+  /// Through the ops of `run` the gradient would be divided by the unit, only to be multiplied.
+  void vjp(Step& step) const {
+    const Tensor& g = step.gradient;
+    const Tensor& unit = step.output(1);
+    const Tensor z = bases(step.input(0), squares, unit);
+    if (!squares.is_rooted) {
+      const Tensor share = g * (2 / squares.divisor);
+      step.give(0, unit.defined() ? chain_quotient(share, z, unit) : chain(share, z));
+      return;
+    }
+    const Tensor root = unit.defined() ? total_of(z, squares) : step.output().tensor;
+    const Tensor is_flat = root == 0;
+    step.give(0, chain_quotient(where(is_flat, 0, g), z, where(is_flat, 1, root) * squares.divisor));
+  }
+
+  Tensors batch(Batch& batch) const {
+    SumOfSquares all = *this;
+    all.squares.dims = batch.reduced(squares.dims);
+    return batch.apply(all);
+  }
+
+  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", squares.dims); }
+
+  Squares squares;
+  bool may_look;
+};
+
+struct PowerNorm {
+  Tensor run(const Op& op) const {
+    Tensor sizes = abs(op[0].detach());
+    Tensor scale = ones({}, {sizes.dtype(), op.device()});
+    if (std::abs(p) > 1 && sizes.numel() > 0) {
+      // The largest power becomes exactly 1, however large `p` is.
+      scale = p > 0 ? amax(sizes, dims, keep) : amin(sizes, dims, keep);
+      scale = where(scale > 0 && isfinite(scale), scale, 1);
+      sizes /= scale;
+    }
+    return pow(sum(pow(sizes, p), dims, keep), 1 / p) * scale;
+  }
+
+  static Slots needs(std::size_t /*input*/) { return arg0 | result; }
+
+  void vjp(Step& step) const {
+    const Tensor& x = step.input(0);
+    const Tensor& y = step.output();
+    const Tensor is_flat = x == 0 || y == 0;
+    // The slope is (|x| / y)^(p - 1), but only the root of that ratio must fit.
+    const Tensor root = sqrt(where(is_flat, 1, abs(x))) / sqrt(where(is_flat, 1, y));
+    step.give(0, chain(where(is_flat, 0, step.gradient), sign(x) * pow(root, 2 * (p - 1))));
+  }
+
+  Tensors batch(Batch& batch) const { return batch.apply(PowerNorm{batch.reduced(dims), p}); }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}, p={}", dims, p); }
+
+  Dims dims;
+  double p;
+};
+
+struct ProductOfRows {
+  static Tensor run(const Op& op) {
+    Tensor exponent = zeros({}, {DType::float64, op.device()});
+    const Tensor fraction = fraction_of_product(op[0].detach(), exponent);
+    return times_power_of_two(fraction, exponent);
+  }
+
+  static Slots needs(std::size_t /*input*/) { return arg0; }
+
+  /// The product of the others may fit where that of all does not, so it has its own exponent.
+  static void vjp(Step& step) {
+    const Tensor& g = step.gradient;
+    const Tensor own = exponent_of(step.input(0));
+    Tensor exponent = sum(own.to(DType::float64), 0, keep);
+    const Pullback pullback(
+        [&](const Tensors& x) { return Tensors{fraction_of_product(x[0], exponent)}; },
+        {times_power_of_two(step.input(0), -own)});
+    step.give(0, times_power_of_two(chain(g, pullback.pull(0, ones_like(g))[0]), exponent - own));
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.fold(0, 1);
+    return batch.apply(*this);
+  }
+};
 
 }  // namespace
 
@@ -99,8 +188,7 @@ Tensor times_power_of_two(const Tensor& x, const Tensor& n) {
   const Operand input(x);
   const Operand exponent(power);
   const ElementwiseOp op("ldexp", {"input", input}, {"exponent", exponent});
-  Tensor out = op.apply_keeping_operands(formula::Ldexp());
-  return op.record(out, rule({exponent}, times_power_of_two));
+  return op.apply(formula::Ldexp(), rule<arg1>([](const Tensor& g, const Tensor& n) { return times_power_of_two(g, n); }));
 }
 
 Tensor unit_for(const Tensor& size) {
@@ -127,47 +215,11 @@ Standardized::Standardized(const Tensor& x, const Dims& dims, bool is_centred, d
 
 Tensor sum_of_squares(const char* name, const Tensor& x, const Squares& squares) {
   const Op op(name, Location::unknown(), {{"input", x}});
-  const Tensor values = x.detach();
-  Tensor out = plain_total(values, squares);
-  Tensor unit;
-  if (!out.defined()) {
-    unit = unit_for(amax(abs(values), squares.dims, keep));
-    out = total_of(bases(values, squares, unit), squares) / unit;
-    if (!squares.is_rooted) out /= unit;
-  }
-  // Through those ops the gradient would be divided by the unit, only to be multiplied by it.
-  return op.record(out, rule({x, unit, out}, [squares](const Tensor& g, const Tensor& x,
-                                                       const Tensor& unit, const Tensor& y) {
-                     const Tensor z = bases(x, squares, unit);
-                     if (!squares.is_rooted) {
-                       const Tensor share = g * (2 / squares.divisor);
-                       return unit.defined() ? chain_quotient(share, z, unit) : chain(share, z);
-                     }
-                     const Tensor root = unit.defined() ? total_of(z, squares) : y;
-                     const Tensor is_flat = root == 0;
-                     return chain_quotient(where(is_flat, 0, g), z,
-                                           where(is_flat, 1, root) * squares.divisor);
-                   }));
+  return op.apply(SumOfSquares{squares, can_look_at(x)})[0];
 }
 
 Tensor power_norm(const Tensor& x, const Dims& dims, double p) {
-  const Op op("norm", Location::unknown(), {{"input", x}});
-  Tensor sizes = abs(x.detach());
-  Tensor scale = ones({}, {x.dtype(), x.device()});
-  if (std::abs(p) > 1 && x.numel() > 0) {
-    // The largest power becomes exactly 1, however large `p` is.
-    scale = p > 0 ? amax(sizes, dims, keep) : amin(sizes, dims, keep);
-    scale = where(scale > 0 && isfinite(scale), scale, 1);
-    sizes /= scale;
-  }
-  Tensor out = pow(sum(pow(sizes, p), dims, keep), 1 / p) * scale;
-  return op.record(out, rule({x, out}, [p](const Tensor& g, const Tensor& x, const Tensor& y) {
-                     const Tensor is_flat = x == 0 || y == 0;
-                     // The slope is (|x| / y)^(p - 1), but only the root of that ratio must fit.
-                     const Tensor root =
-                         sqrt(where(is_flat, 1, abs(x))) / sqrt(where(is_flat, 1, y));
-                     return chain(where(is_flat, 0, g), sign(x) * pow(root, 2 * (p - 1)));
-                   }));
+  return Op("norm", Location::unknown(), {{"input", x}}).apply(PowerNorm{dims, p});
 }
 
 Tensor product_of_rows(const Tensor& rows) {
@@ -177,11 +229,7 @@ Tensor product_of_rows(const Tensor& rows) {
         by_halves(rows, [](const Tensor& level) { return is_known_usual(abs(level.detach())); });
     if (plain.defined()) return plain;
   }
-  const Op op("prod", Location::unknown(), {{"input", rows}});
-  Tensor exponent = zeros({}, {DType::float64, rows.device()});
-  const Tensor fraction = fraction_of_product(rows.detach(), exponent);
-  Tensor out = times_power_of_two(fraction, exponent);
-  return op.record(out, rule({rows}, product_gradient));
+  return Op("prod", Location::unknown(), {{"input", rows}}).apply(ProductOfRows{});
 }
 
 }  // namespace spool::detail

@@ -2,14 +2,18 @@
 
 // What composed ops use so that a result that fits is not lost on the way to it. The remedy is to
 // multiply by a power of two, which rounds nothing. The host looks at a plain result first, and so
-// pays for that only when it must. A GPU always pays, since to look would be to wait.
+// pays for that only when it must. A GPU always pays, since to look would be to wait, and so does
+// a graph, which must serve for any values.
 
+#include "core/tracing.hpp"
 #include "spool/ops/reduction.hpp"
 
 namespace spool::detail {
 
-/// Whether values can be read with no wait.
-inline bool can_look_at(const Tensor& t) { return t.device().type() != Device::Type::cuda; }
+/// Whether values can be read with no wait, and are not just the example of a trace.
+inline bool can_look_at(const Tensor& t) {
+  return t.device().type() != Device::Type::cuda && !varies(t);
+}
 /// Whether all values are from `least` to `most`. It is false if they cannot be looked at.
 bool is_known_within(const Tensor& t, double least, double most);
 bool is_known_finite(const Tensor& t);

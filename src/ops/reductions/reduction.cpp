@@ -5,7 +5,8 @@
 
 #include "core/dtype.hpp"
 #include "ops/elementwise/elementwise_op.hpp"
-#include "ops/moves/slicing.hpp"
+#include "ops/moves/dims.hpp"
+#include "ops/primitive.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -16,17 +17,90 @@ using namespace detail;
 
 namespace {
 
-/// The gate of a reduction, which also works out its dims and shapes.
+DType summed_dtype(const Tensor& input) {
+  return is_floating_point(input.dtype()) ? input.dtype() : DType::int64;
+}
+
+/// What is left of `shape` when its ascending `dims` are reduced.
+Shape reduced_shape(Shape shape, const Dims& dims, bool keepdim) {
+  for (std::size_t i = dims.size(); i-- > 0;) {
+    shape[dims[i]] = 1;
+    if (!keepdim) shape = without(shape, dims[i]);
+  }
+  return shape;
+}
+
+struct Reduce {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    const bool finds = reducer == Reducer::argmax || reducer == Reducer::argmin;
+    const DType own = reducer == Reducer::sum ? summed_dtype(x) : x.dtype();
+    Tensor out = op.allocate(reduced_shape(x.shape(), dims, true), finds ? DType::int64 : own,
+                                   keepdim ? memory_order(x) : row_major(x.shape().size()));
+    divisor ? launch(kernel::Average{x, dims, *divisor, out})
+            : launch(kernel::Reduce{reducer, x, dims, out});
+    if (keepdim) return out;
+    const Shape shape = reduced_shape(x.shape(), dims, false);
+    return view_of(out, shape, strides_for(shape, row_major(shape.size())));
+  }
+
+  [[nodiscard]] Slots needs(std::size_t /*input*/) const {
+    return reducer == Reducer::sum ? 0 : arg0 | result;
+  }
+
+  void vjp(Step& step) const {
+    const Shape kept = reduced_shape(step.shape_of(0), dims, true);
+    const Tensor g = (divisor ? step.gradient / *divisor : step.gradient).reshape(kept);
+    if (reducer == Reducer::sum) {
+      step.give(0, g.expand(step.shape_of(0)));
+      return;
+    }
+    // Equal extremes share the gradient.
+    const Tensor chosen = step.input(0) == step.output().tensor.reshape(kept);
+    const Tensor wide = in_arithmetic_type(g);
+    step.give(0, absorbing_product(wide, chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true})));
+  }
+
+  Tensors batch(Batch& batch) const {
+    return batch.apply(Reduce{reducer, batch.reduced(dims), keepdim, divisor});
+  }
+
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("dims={}{}", dims, divisor ? fmt::format(", divisor={}", *divisor) : "");
+  }
+
+  Reducer reducer;
+  Dims dims;
+  bool keepdim;
+  std::optional<double> divisor = std::nullopt;  ///< Of a sum, which itself need not fit.
+};
+
+struct Cumsum {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    const Dims order = memory_order(x);
+    Tensor out = op.allocate(x.shape(), arithmetic_type(x.dtype()), order);
+    launch(kernel::Cumsum{widened(x, order), lines_along(x.shape(), dim, order), out});
+    return out;
+  }
+  void vjp(Step& step) const { step.give(0, flip(cumsum(flip(step.gradient, dim), dim), dim)); }
+  Tensors batch(Batch& batch) const { return batch.apply(Cumsum{dim + 1}); }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+
+  std::int64_t dim;
+};
+
+/// The gate of a reduction, which also works out its dims.
 class ReductionOp : public Op {
  public:
   ReductionOp(const char* name, Location where, const Tensor& input, const DimsOrAll& asked)
-      : Op(name, where, {{"input", input}}), kept_shape(input.shape()) {
+      : Op(name, where, {{"input", input}}) {
     const Dims& given = where.known() ? listed_dims(asked, input) : asked.given();
     // As in PyTorch, a rank-0 tensor may be reduced over dim 0 or -1.
     const bool all = given.empty() || (input.dim() == 0 && (given == Dims(0) || given == Dims(-1)));
-    dims = all ? row_major(kept_shape.size()) : resolve_dims(given, input);
+    dims = all ? row_major(input.shape().size()) : resolve_dims(given, input);
     std::ranges::sort(dims);
-    for (const std::int64_t dim : dims) count *= std::exchange(kept_shape[dim], 1);
+    for (const std::int64_t dim : dims) count *= input.shape()[dim];
   }
 
   void require_something() const {
@@ -34,18 +108,14 @@ class ReductionOp : public Op {
       fail<ValueError>("there are no values to reduce", "check numel() first; a sum accepts none");
   }
 
-  Tensor run(Reducer reducer, const Tensor& input, DType dtype, bool keepdim) const {
-    const Tensor out =
-        keepdim ? allocate(kept_shape, dtype, memory_order(input)) : allocate(kept_shape, dtype);
-    launch(kernel::Reduce{reducer, input, dims, out});
-    const Shape shape = result_shape(keepdim);
-    return keepdim ? out : view_of(out, shape, strides_for(shape, row_major(shape.size())));
+  /// The largest or smallest values, or their positions.
+  Tensor extreme(Reducer reducer, bool keepdim) const {
+    require_something();
+    return apply(Reduce{reducer, dims, keepdim});
   }
 
   [[nodiscard]] Shape result_shape(bool keepdim) const {
-    Shape shape = kept_shape;
-    for (std::size_t i = dims.size(); !keepdim && i-- > 0;) shape = without(shape, dims[i]);
-    return shape;
+    return reduced_shape((*this)[0].shape(), dims, keepdim);
   }
 
   /// The result, from one that has kept its dims.
@@ -54,30 +124,8 @@ class ReductionOp : public Op {
   }
 
   Dims dims;
-  Shape kept_shape;        ///< The result's shape with `keepdim`.
   std::int64_t count = 1;  ///< How many values make one result.
 };
-
-DType summed_dtype(const Tensor& input) {
-  return is_floating_point(input.dtype()) ? input.dtype() : DType::int64;
-}
-
-Tensor extreme(const ReductionOp& op, Reducer reducer, const Tensor& input, bool keepdim) {
-  op.require_something();
-  Tensor out = op.run(reducer, input, input.dtype(), keepdim);
-  return op.record(out, rule({input, out}, [dims = op.dims, kept = op.kept_shape](
-                                               const Tensor& g, const Tensor& x, const Tensor& y) {
-                     const Tensor chosen = x == y.reshape(kept);
-                     const Tensor wide = in_arithmetic_type(g.reshape(kept));
-                     return chain(wide,
-                                  chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true}));
-                   }));
-}
-
-Tensor position_of(const ReductionOp& op, Reducer reducer, const Tensor& input, bool keepdim) {
-  op.require_something();
-  return op.run(reducer, input, DType::int64, keepdim);
-}
 
 /// `var`, or with `is_rooted`, `stddev`.
 Tensor spread(const char* name, const Tensor& input, const DimsOrAll& dims,
@@ -105,23 +153,14 @@ Tensor detail::divided_sum(const Tensor& x, const Dims& dims, double divisor,
     if (x.numel() == 0 || is_known_finite(total)) return std::move(total) / divisor;
   }
   const ReductionOp op("mean", Location::unknown(), x, dims);
-  Tensor out = options.keepdim ? op.allocate(op.kept_shape, x.dtype(), memory_order(x))
-                               : op.allocate(op.kept_shape, x.dtype());
-  launch(kernel::Average{x, op.dims, divisor, out});
-  out = op.shaped(out, options.keepdim);
-  return op.record(out, rule([divisor, kept = op.kept_shape, whole = x.shape()](const Tensor& g) {
-                     return (g / divisor).reshape(kept).expand(whole);
-                   }));
+  return op.apply(Reduce{Reducer::sum, op.dims, options.keepdim, divisor});
 }
 
 Tensor sum(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
            Location where) {
   const ReductionOp op("sum", where, input, dims);
   if (op.raises()) return sum(op.raised(input), dims, options);
-  Tensor out = op.run(Reducer::sum, input, summed_dtype(input), options.keepdim);
-  return op.record(out, rule([kept = op.kept_shape, whole = input.shape()](const Tensor& g) {
-                     return g.reshape(kept).expand(whole);
-                   }));
+  return op.apply(Reduce{Reducer::sum, op.dims, options.keepdim});
 }
 
 Tensor mean(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
@@ -191,35 +230,27 @@ Tensor cumsum(const Tensor& input, std::int64_t dim, Location where) {
   const Op op("cumsum", where, {{"input", input}});
   if (op.raises()) return cumsum(op.raised(input), dim);
   if (input.dim() == 0) return cumsum(input.flatten(), dim).reshape({});
-  dim = resolve_dim(dim, input.dim(), input);
-  const Dims order = memory_order(input);
-  Tensor out = op.allocate(input.shape(), arithmetic_type(input.dtype()), order);
-  launch(kernel::Cumsum{widened(input, order), lines_along(input.shape(), dim, order), out});
-  return op
-      .record(out, rule([dim](const Tensor& g) { return flip(cumsum(flip(g, dim), dim), dim); }))
-      .to(summed_dtype(input));
+  return op.apply(Cumsum{resolve_dim(dim, input.dim(), input)}).to(summed_dtype(input));
 }
 
 Tensor amax(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
             Location where) {
-  return extreme(ReductionOp("amax", where, input, dims), Reducer::max, input, options.keepdim);
+  return ReductionOp("amax", where, input, dims).extreme(Reducer::max, options.keepdim);
 }
 
 Tensor amin(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
             Location where) {
-  return extreme(ReductionOp("amin", where, input, dims), Reducer::min, input, options.keepdim);
+  return ReductionOp("amin", where, input, dims).extreme(Reducer::min, options.keepdim);
 }
 
 Tensor argmax(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
               Location where) {
-  return position_of(ReductionOp("argmax", where, input, dims), Reducer::argmax, input,
-                     options.keepdim);
+  return ReductionOp("argmax", where, input, dims).extreme(Reducer::argmax, options.keepdim);
 }
 
 Tensor argmin(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,
               Location where) {
-  return position_of(ReductionOp("argmin", where, input, dims), Reducer::argmin, input,
-                     options.keepdim);
+  return ReductionOp("argmin", where, input, dims).extreme(Reducer::argmin, options.keepdim);
 }
 
 Tensor any(const Tensor& input, const DimsOrAll& dims, const ReduceOptions& options,

@@ -7,7 +7,7 @@
 #include "ops/windows/convolve.hpp"
 
 #include "core/sizes.hpp"
-#include "ops/moves/slicing.hpp"
+#include "ops/primitive.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -16,86 +16,121 @@
 namespace spool::detail {
 namespace {
 
-/// One convolution, with the shapes that its strides would otherwise leave open.
-struct Plan {
+/// y from x, or with `transposed`, x from y. `size` is the result's, which strides leave open.
+Tensor convolved(const Convolution& conv, bool transposed, Pair size, const Tensor& image,
+                 const Tensor& w, const Tensor& bias = {});
+Tensor weight_from(const Convolution& conv, const Tensor& x, const Tensor& y);
+
+Tensor room_for_weight(const Convolution& conv, const Tensor& x, const Tensor& y) {
+  const Shape shape = {y.size(1), x.size(1) / conv.groups, conv.kernel[0], conv.kernel[1]};
+  return allocate(shape, x.dtype(), x.device(), backend_for(x.device()).filter_order());
+}
+
+/// Where the weight differs between samples, each sample's channels are groups of their own.
+Convolution with_groups_for(const Batch& batch, Convolution conv) {
+  conv.groups *= batch.size();
+  return conv;
+}
+
+/// Its inputs are images, the weight and perhaps a bias.
+struct Conv {
+  Tensor run(const Op& op) const {
+    const std::int64_t channels = transposed ? op[1].size(1) * conv.groups : op[1].size(0);
+    Tensor out = op.allocate({op[0].size(0), channels, size[0], size[1]}, op[0].dtype(), channels_last(4));
+    transposed ? launch(kernel::ConvTranspose{conv, op[0], op[1], op[2], out})
+               : launch(kernel::Conv{conv, op[0], op[1], op[2], out});
+    return out;
+  }
+
+  static Slots needs(std::size_t input) { return std::array<Slots, 3>{arg1, arg0, 0}[input]; }
+
+  void vjp(Step& step) const {
+    const Tensor& g = step.gradient;
+    const Tensor& image = step.input(0);
+    if (step.wants(2)) step.give(2, sum(g, {0, 2, 3}));
+    if (step.wants(0))
+      step.give(0, convolved(conv, !transposed, planes_of(step.shape_of(0)), g, step.input(1)));
+    if (step.wants(1))
+      step.give(1, transposed ? weight_from(conv, g, image) : weight_from(conv, image, g));
+  }
+
+  bool fused_vjp(Step& step) const {
+    if (transposed || !step.wants(0) || !step.wants(1)) return false;
+    const Tensor& g = step.gradient;
+    const Tensor& x = step.input(0);
+    if (step.wants(2)) step.give(2, sum(g, {0, 2, 3}));
+    Tensor dx = allocate(x.shape(), g.dtype(), g.device(), channels_last(4));
+    Tensor dw = room_for_weight(conv, x, g);
+    launch(kernel::ConvGradients{conv, x, step.input(1), g, dx, dw});
+    step.give(0, std::move(dx));
+    step.give(1, std::move(dw));
+    return true;
+  }
+
+  Tensors batch(Batch& batch) const {
+    if (batch.maps_only_first()) {
+      batch.fold(0, 0);
+      return batch.apply(*this);
+    }
+    batch.fold(0, 1);
+    batch.fold(1, 0);
+    batch.fold(2, 0);
+    return {batch.unfolded(batch.apply(Conv{with_groups_for(batch, conv), transposed, size})[0], 1)};
+  }
+
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("{}, groups={}", describe(conv), conv.groups);
+  }
+
   Convolution conv;
-  std::array<std::int64_t, 4> x;
-  std::array<std::int64_t, 4> w;
-  std::array<std::int64_t, 4> y;
+  bool transposed;
+  Pair size;
 };
 
-Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& bias = {});
-Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y);
-
-enum Argument : std::uint8_t { image_arg, weight_arg, bias_arg };
-
-/// `t` if a tape follows `other`, whose gradient needs it.
-Tensor if_followed(const Tensor& other, const Tensor& t) {
-  return is_followed(other) ? t : Tensor();
-}
-
-void give_gradients_of_y(Step& step, const Plan& plan) {
-  const Tensor& x = step.saved[image_arg];
-  const Tensor& w = step.saved[weight_arg];
-  const Tensor& g = step.gradient;
-  if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
-  if (step.wants(image_arg) && step.wants(weight_arg) && !is_followed(g) && !is_followed(x) &&
-      !is_followed(w)) {
-    Tensor dx = allocate(plan.x, g.dtype(), g.device(), channels_last(4));
-    Tensor dw = allocate(plan.w, g.dtype(), g.device(), backend_for(g.device()).filter_order());
-    launch(kernel::ConvGradients{plan.conv, x, w, g, dx, dw});
-    step.give(image_arg, std::move(dx));
-    step.give(weight_arg, std::move(dw));
-    return;
+/// Its inputs are x and y.
+struct ConvWeight {
+  Tensor run(const Op& op) const {
+    Tensor w = room_for_weight(conv, op[0], op[1]);
+    launch(kernel::ConvWeightGradient{conv, op[0], op[1], w});
+    return w;
   }
-  if (step.wants(image_arg)) step.give(image_arg, x_from(plan, g, w));
-  if (step.wants(weight_arg)) step.give(weight_arg, w_from(plan, x, g));
+
+  static Slots needs(std::size_t input) { return input == 0 ? arg1 : arg0; }
+
+  void vjp(Step& step) const {
+    for (const std::size_t i : {0, 1}) {
+      if (step.wants(i))
+        step.give(i, convolved(conv, i == 0, planes_of(step.shape_of(i)), step.input(1 - i), step.gradient));
+    }
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.fold(0, 1);
+    batch.fold(1, 1);
+    return batch.apply(ConvWeight{with_groups_for(batch, conv)});
+  }
+
+  Convolution conv;
+};
+
+Tensor convolved(const Convolution& conv, bool transposed, Pair size, const Tensor& image,
+                 const Tensor& w, const Tensor& bias) {
+  const Op op(transposed ? "conv_transpose2d" : "conv2d", Location::unknown(),
+              {{"input", image}, {"weight", w}, optional_arg("bias", bias)});
+  return op.apply(Conv{conv, transposed, size});
 }
 
-Tensor y_from(const Plan& plan, const Tensor& x, const Tensor& w, const Tensor& bias = {}) {
-  const Op op("conv2d", Location::unknown(),
-              {{"input", x}, {"weight", w}, optional_arg("bias", bias)});
-  Tensor y = op.allocate(plan.y, x.dtype(), channels_last(4));
-  launch(kernel::Conv{plan.conv, x, w, bias, y});
-  return op.record_jointly(y, {if_followed(w, x), if_followed(x, w)},
-                           [plan](Step& step) { give_gradients_of_y(step, plan); });
-}
-
-Tensor x_from(const Plan& plan, const Tensor& y, const Tensor& w, const Tensor& bias) {
-  const Op op("conv_transpose2d", Location::unknown(),
-              {{"input", y}, {"weight", w}, optional_arg("bias", bias)});
-  Tensor x = op.allocate(plan.x, y.dtype(), channels_last(4));
-  launch(kernel::ConvTranspose{plan.conv, y, w, bias, x});
-  return op.record_jointly(x, {if_followed(w, y), if_followed(y, w)}, [plan](Step& step) {
-    const Tensor& g = step.gradient;
-    if (step.wants(bias_arg)) step.give(bias_arg, sum(g, {0, 2, 3}));
-    if (step.wants(image_arg)) step.give(image_arg, y_from(plan, g, step.saved[weight_arg]));
-    if (step.wants(weight_arg)) step.give(weight_arg, w_from(plan, g, step.saved[image_arg]));
-  });
-}
-
-Tensor w_from(const Plan& plan, const Tensor& x, const Tensor& y) {
+Tensor weight_from(const Convolution& conv, const Tensor& x, const Tensor& y) {
   const Op op("conv2d_weight_gradient", Location::unknown(), {{"input", x}, {"gradient", y}});
-  Tensor w = op.allocate(plan.w, x.dtype(), backend_for(op.device()).filter_order());
-  launch(kernel::ConvWeightGradient{plan.conv, x, y, w});
-  return op.record(
-      w, rule({y}, [plan](const Tensor& g, const Tensor& y) { return x_from(plan, y, g); }),
-      rule({x}, [plan](const Tensor& g, const Tensor& x) { return y_from(plan, x, g); }));
+  return op.apply(ConvWeight{conv});
 }
 
-Plan plan_for(const Sliding& sliding, std::int64_t groups, const Shape& x, const Shape& w,
-              const Shape& y) {
-  const auto four = [](const Shape& s) { return std::array{s[0], s[1], s[2], s[3]}; };
-  return {{sliding.planar(), groups}, four(x), four(w), four(y)};
-}
-
-/// From `volume` [N, D, H, W, groups, C], the padded slices that each of `depth` outputs sees, as
+/// From a volume [N, D, H, W, groups, C], the padded slices that each of `depth` outputs sees, as
 /// [N, depth, H, W, groups, tap, C].
-Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t depth) {
-  const Op op("conv3d", Location::unknown(), {{"input", volume}});
-  const Shape x = volume.shape();
-  // Calls `visit(slices of the volume, their place in folded)` for each tap.
-  const auto for_each_tap = [x, s = sliding, depth](const Tensor& folded, const auto& visit) {
+struct FoldDepth {
+  /// Calls `visit(slices of the volume x, their place in folded)` for each tap.
+  template <class Visit>
+  void for_each_tap(const Shape& x, const Tensor& folded, const Visit& visit) const {
     const Tensor inside = folded.slice(2, s.padding[1], s.padding[1] + x[2])
                               .slice(3, s.padding[2], s.padding[2] + x[3]);
     for (std::int64_t tap = 0; tap < s.kernel[0]; ++tap) {
@@ -107,27 +142,40 @@ Tensor fold_depth(const Tensor& volume, const Sliding& sliding, std::int64_t dep
       visit(Slice{1, start + (reaching(0) * s.stride[0]), s.stride[0]},
             inside.select(5, tap).slice(1, reaching(0), reaching(x[1])));
     }
-  };
-  Tensor out = op.allocate({x[0], depth, x[2] + (2 * sliding.padding[1]),
-                            x[3] + (2 * sliding.padding[2]), x[4], sliding.kernel[0], x[5]},
-                           volume.dtype());
-  if (sliding.padding != Dims(0, 0, 0)) launch(kernel::Fill{0, out});
-  for_each_tap(out, [&](const Slice& slice, const Tensor& place) {
-    launch(kernel::Copy{narrowed(volume, 1, slice.start, place.size(1), slice.step), place});
-  });
-  return op.record(out, rule([for_each_tap, x](const Tensor& g) {
-                     Tensor total = zeros(x, {g.dtype(), g.device()});
-                     for_each_tap(g, [&](const Slice& slice, const Tensor& place) {
-                       total = add_to_slice(std::move(total), slice, place);
-                     });
-                     return total;
-                   }));
-}
+  }
 
-/// Images [N, C, H, W] with other channels, and the last two of `size`.
-Shape resized(const Tensor& images, std::int64_t channels, const Dims& size) {
-  return {images.size(0), channels, size.size() > 1 ? size[-2] : 1, size[-1]};
-}
+  Tensor run(const Op& op) const {
+    const Shape& x = op[0].shape();
+    Tensor out = op.allocate({x[0], depth, x[2] + (2 * s.padding[1]), x[3] + (2 * s.padding[2]),
+                              x[4], s.kernel[0], x[5]},
+                             op[0].dtype());
+    if (s.padding != Dims(0, 0, 0)) launch(kernel::Fill{0, out});
+    for_each_tap(x, out, [&](const Slice& slice, const Tensor& place) {
+      launch(kernel::Copy{narrowed(op[0], 1, slice.start, place.size(1), slice.step), place});
+    });
+    return out;
+  }
+
+  void vjp(Step& step) const {
+    const Tensor& g = step.gradient;
+    Tensor total = zeros(step.shape_of(0), {g.dtype(), g.device()});
+    for_each_tap(step.shape_of(0), g, [&](const Slice& slice, const Tensor& place) {
+      total = add_to_slice(std::move(total), slice, place);
+    });
+    step.give(0, std::move(total));
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.merge_all();
+    return batch.apply(*this);
+  }
+
+  Sliding s;
+  std::int64_t depth;
+};
+
+/// The last two of `size`. One axis is a row of an image.
+Pair last_two(const Dims& size) { return {size.size() > 1 ? size[-2] : 1, size[-1]}; }
 
 }  // namespace
 
@@ -135,9 +183,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
                 const Sliding& sliding, std::int64_t groups, const Dims& size) {
   Sliding own = sliding;
   const auto planes = [&](const Tensor& x, const Tensor& w, const Tensor& b) {
-    return y_from(
-        plan_for(own, x.size(1) / w.size(1), x.shape(), w.shape(), resized(x, w.size(0), size)), x,
-        w, b);
+    return convolved({own.planar(), x.size(1) / w.size(1)}, false, last_two(size), x, w, b);
   };
   if (sliding.axes() == 1) return planes(input.unsqueeze(2), weight.unsqueeze(2), bias).squeeze(2);
   if (sliding.axes() == 2) return planes(input, weight, bias);
@@ -153,7 +199,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
                             .contiguous()
                             .reshape({x[0], x[2], x[3], x[4], parts, x[1] / parts});
   const Tensor folded =
-      fold_depth(volume, sliding, size[0]).flatten(4).flatten(0, 1).permute({0, 3, 1, 2});
+      Op("conv3d", Location::unknown(), {{"input", volume}}).apply(FoldDepth{sliding, size[0]}).flatten(4).flatten(0, 1).permute({0, 3, 1, 2});
   own.padding = {0, 0, 0};
   if (!is_depthwise) {
     return planes(folded, weight.transpose(1, 2).flatten(1, 2), bias)
@@ -172,9 +218,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
 Tensor convolve_transposed(const Tensor& input, const Tensor& weight, const Tensor& bias,
                            const Sliding& sliding, std::int64_t groups, const Dims& size) {
   const auto planes = [&](const Tensor& y, const Tensor& w, const Tensor& b) {
-    return x_from(
-        plan_for(sliding, groups, resized(y, w.size(1) * groups, size), w.shape(), y.shape()), y, w,
-        b);
+    return convolved({sliding.planar(), groups}, true, last_two(size), y, w, b);
   };
   if (sliding.axes() == 1) return planes(input.unsqueeze(2), weight.unsqueeze(2), bias).squeeze(2);
   if (sliding.axes() == 2) return planes(input, weight, bias);

@@ -1,6 +1,7 @@
 // Once the largest position of each window is known, max pooling just reads those positions. Its
 // gradient writes to them, and the gradient of that reads them again.
 
+#include "ops/primitive.hpp"
 #include "ops/windows/window.hpp"
 #include "spool/ops/pooling.hpp"
 
@@ -10,40 +11,69 @@ using namespace detail;
 
 namespace {
 
-Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps);
+/// Its inputs are images and their taps. It reads the tapped position of each window; or, if it is
+/// `transposed`, adds to that position in images of zeros.
+struct Taps {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    const Tensor taps = packed(op[1], channels_last(4), DType::int32);
+    Tensor out = op.allocate({x.size(0), x.size(1), size[0], size[1]}, x.dtype(), channels_last(4));
+    transposed ? launch(kernel::ScatterTaps{window, x, taps, out})
+               : launch(kernel::GatherTaps{window, x, taps, out});
+    return out;
+  }
 
-Tensor scatter_taps(const Window& window, const Tensor& y, const Tensor& taps, const Shape& shape) {
-  const Op op("max_pool2d_gradient", Location::unknown(), {{"gradient", y}});
-  Tensor x = op.allocate(shape, y.dtype(), channels_last(4));
-  launch(kernel::ScatterTaps{window, y, taps, x});
-  return op.record(x, rule({taps}, [window](const Tensor& g, const Tensor& taps) {
-                     return gather_taps(window, g, taps);
-                   }));
-}
+  static Slots needs(std::size_t /*input*/) { return arg1; }
 
-auto scatter_rule(const Window& window, const Tensor& x, const Tensor& taps) {
-  return rule({taps}, [window, shape = x.shape()](const Tensor& g, const Tensor& taps) {
-    return scatter_taps(window, g, taps, shape);
-  });
-}
+  void vjp(Step& step) const { Taps{window, planes_of(step.shape_of(0)), !transposed}.give(step, step.input(1)); }
 
-Tensor gather_taps(const Window& window, const Tensor& x, const Tensor& taps) {
-  const Op op("max_pool2d", Location::unknown(), {{"input", x}});
-  Tensor y = op.allocate(taps.shape(), x.dtype(), channels_last(4));
-  launch(kernel::GatherTaps{window, x, taps, y});
-  return op.record(y, scatter_rule(window, x, taps));
-}
+  void give(Step& step, const Tensor& taps) const {
+    const Op op(transposed ? "max_pool2d_gradient" : "max_pool2d", Location::unknown(),
+                {{"gradient", step.gradient}, {"taps", taps}});
+    step.give(0, op.apply(*this));
+  }
+
+  Tensors batch(Batch& batch) const {
+    batch.merge_all();
+    return batch.apply(*this);
+  }
+
+  Window window;
+  Pair size;  ///< Of the output.
+  bool transposed;
+};
+
+/// Its second output is the taps, if it `has_taps`.
+struct MaxPool {
+  std::array<Tensor, 2> run(const Op& op) const {
+    const Shape shape = {op[0].size(0), op[0].size(1), size[0], size[1]};
+    const Tensor out = op.allocate(shape, op[0].dtype(), channels_last(4));
+    const Tensor taps = has_taps ? op.allocate(shape, DType::int32, channels_last(4)) : Tensor();
+    launch(kernel::MaxPool{window, op[0], out, taps});
+    return {out, taps};
+  }
+
+  static Slots needs(std::size_t /*input*/) { return results(1, 2); }
+
+  void vjp(Step& step) const { Taps{window, planes_of(step.shape_of(0)), true}.give(step, step.output(1)); }
+
+  Tensors batch(Batch& batch) const {
+    batch.merge_all();
+    return batch.apply(*this);
+  }
+
+  [[nodiscard]] std::string attributes() const { return describe(window); }
+
+  Window window;
+  Pair size;
+  bool has_taps;
+};
 
 /// Pools images [N, C, H, W] to `height` by `width`.
 Tensor pool_planes(const Tensor& input, const Window& window, std::int64_t height,
                    std::int64_t width) {
   const Op op("max_pool2d", Location::unknown(), {{"input", input}});
-  const Shape shape = {input.shape()[0], input.shape()[1], height, width};
-  Tensor out = op.allocate(shape, input.dtype(), channels_last(4));
-  const Tensor taps =
-      op.is_recorded() ? op.allocate(shape, DType::int32, channels_last(4)) : Tensor();
-  launch(kernel::MaxPool{window, input, out, taps});
-  return op.record(out, scatter_rule(window, input, taps));
+  return op.apply(MaxPool{window, {height, width}, op.may_be_recorded()})[0];
 }
 
 /// Pools a batch. In three dims it pools each slice and then across slices, which breaks ties as

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/moves/gathering.hpp"
+#include "ops/primitive.hpp"
 #include "ops/windows/window.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/interpolation.hpp"
@@ -19,13 +20,31 @@ namespace {
 
 using Kind = Resampling::Kind;
 
-Tensor resampled(const char* name, const Tensor& x, std::int64_t dim, Resampling map) {
-  const Op op(name, Location::unknown(), {{"input", x}});
-  const Dims order = memory_order(x);
-  Tensor out = op.allocate(with_size(x.shape(), dim, map.rows()), x.dtype(), order);
-  launch(kernel::Resample{map, widened(x, order), lines_along(x.shape(), dim, order), out});
-  map.transposed = !map.transposed;
-  return op.record(out, rule([=](const Tensor& g) { return resampled(name, g, dim, map); }));
+Tensor resampled(const char* name, const Tensor& x, std::int64_t dim, const Resampling& map);
+
+struct Resample {
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    const Dims order = memory_order(x);
+    Tensor out = op.allocate(with_size(x.shape(), dim, map.rows()), x.dtype(), order);
+    launch(kernel::Resample{map, widened(x, order), lines_along(x.shape(), dim, order), out});
+    return out;
+  }
+  void vjp(Step& step) const {
+    Resampling back = map;
+    back.transposed = !map.transposed;
+    step.give(0, resampled(name, step.gradient, dim, back));
+  }
+  Tensors batch(Batch& batch) const { return batch.apply(Resample{name, dim + 1, map}); }
+  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+
+  const char* name;
+  std::int64_t dim;
+  Resampling map;
+};
+
+Tensor resampled(const char* name, const Tensor& x, std::int64_t dim, const Resampling& map) {
+  return Op(name, Location::unknown(), {{"input", x}}).apply(Resample{name, dim, map});
 }
 
 /// Nearest values of any dtype, exactly: the map is applied to the positions instead.

@@ -24,6 +24,12 @@ struct Sliding {
   Dims dilation;
 };
 
+/// "kernel=[3, 3], stride=[1, 1], ...".
+std::string describe(const Window& window);
+
+/// The height and width of images [N, C, H, W].
+inline Pair planes_of(const Shape& images) { return {images[2], images[3]}; }
+
 /// An option given as one number, or one for each axis. Each must be at least `least`.
 Dims checked_option(const char* name, const Dims& option, std::int64_t axes, std::int64_t least);
 

@@ -1,15 +1,12 @@
-// Draws a tape in Graphviz's language.
+#include "inspect/listing.hpp"
 
+#include <algorithm>
+#include <array>
 #include <map>
 
-#include "autograd/checks.hpp"
-#include "core/fail.hpp"
-#include "inspect/entry_text.hpp"
+#include "spool/format.hpp"
 
-namespace spool {
-
-using namespace detail;
-
+namespace spool::detail {
 namespace {
 
 /// `text` for use between quotes. Graphviz also reads HTML's entities there.
@@ -25,16 +22,11 @@ std::string escaped(std::string_view text) {
   return out;
 }
 
-std::string node_of(Position at, const Entry& entry) {
-  std::string label = fmt::format(R"(%{} {}\n{}  {})", at, escaped(call_text(entry)),
-                                  describe(entry.dtype, entry.shape), to_string(entry.device));
-  const std::string saved = saved_text(entry);
-  if (!saved.empty()) label += "\\n" + escaped(saved);
-  const char* color = "white";
-  if (!saved.empty()) color = "#fdeccd";
-  if (entry.is_source()) color = "#dcebfb";
-  return fmt::format(R"(n{} [label="{}", fillcolor="{}", tooltip="{}"];)", at, label, color,
-                     entry.where.known() ? escaped(describe(entry.where)) : "no line");
+std::string box_of(std::size_t at, const Line& line) {
+  std::string label = fmt::format(R"(%{} {}\n{}  {})", at, escaped(line.call), line.type, line.device);
+  if (!line.note.empty()) label += "\\n" + escaped(line.note);
+  return fmt::format(R"(n{} [label="{}", fillcolor="{}", tooltip="{}"];)", at, label, line.color,
+                     line.where.empty() ? "no line" : escaped(line.where));
 }
 
 /// A module, with the entries that it made itself.
@@ -67,21 +59,40 @@ void write(const Cluster& cluster, const std::string& indent, int& count, std::s
 
 }  // namespace
 
-std::string Tape::to_dot() const {
-  require_readable(*recording_, "to_dot");
+std::string table_of(const std::vector<Line>& lines) {
+  constexpr std::size_t columns = 7;
+  std::vector<std::array<std::string, columns>> rows;
+  std::array<std::size_t, columns> widths{};
+  for (const Line& line : lines) {
+    rows.push_back({fmt::format("%{}", rows.size()), line.call, line.type, line.device, line.where,
+                    line.module.empty() ? "" : "in " + line.module, line.note});
+    for (std::size_t c = 0; c < columns; ++c)
+      widths[c] = std::max(widths[c], rows.back()[c].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    text += '\n';
+    for (std::size_t c = 0; c < columns; ++c) {
+      if (widths[c] > 0) text += fmt::format("  {:{}}", row[c], widths[c]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+  }
+  return text;
+}
+
+std::string drawing_of(const char* name, const std::vector<Line>& lines) {
   Cluster root;
   std::string edges;
-  Position at = 0;
-  for (const Entry& entry : recording_->entries) {
-    Cluster& cluster = cluster_of(root, module_text(entry));
-    if (entry.module_type != nullptr) cluster.type = describe(*entry.module_type);
-    cluster.nodes.push_back(node_of(at, entry));
-    for (const Position input : entry.inputs) {
-      if (input != constant) edges += fmt::format("  n{} -> n{};\n", input, at);
+  for (std::size_t at = 0; at < lines.size(); ++at) {
+    const Line& line = lines[at];
+    Cluster& cluster = cluster_of(root, line.module);
+    if (!line.module_type.empty()) cluster.type = line.module_type;
+    cluster.nodes.push_back(box_of(at, line));
+    for (const std::int64_t input : line.inputs) {
+      if (input >= 0) edges += fmt::format("  n{} -> n{};\n", input, at);
     }
-    ++at;
   }
-  std::string text = R"(digraph tape {
+  std::string text = fmt::format("digraph {}", name) + R"( {
   newrank=true;
   graph [fontname="sans-serif", fontsize=11, labeljust=l, style=rounded, color="#999999"];
   node [fontname="sans-serif", fontsize=10, shape=box, style="rounded,filled"];
@@ -91,4 +102,4 @@ std::string Tape::to_dot() const {
   return text + edges + "}\n";
 }
 
-}  // namespace spool
+}  // namespace spool::detail

@@ -1,15 +1,14 @@
-#include "autograd/trace.hpp"
+#include "autograd/pullback.hpp"
 
 #include "autograd/checks.hpp"
 #include "autograd/sweep.hpp"
 #include "core/fail.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
-#include "spool/ops/rearrange.hpp"
 
 namespace spool::detail {
 
-Trace::Trace(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read)
+Pullback::Pullback(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read)
     : inputs_(std::move(inputs)) {
   tape_->on_read = std::move(on_read);
   bool any_floating = false;
@@ -26,7 +25,7 @@ Trace::Trace(const ListToList& f, Tensors inputs, decltype(Recording::on_read) o
   close_tape(*tape_);
 }
 
-Tensors Trace::pull(std::size_t output, const Tensor& seed, bool last) const {
+Tensors Pullback::pull(std::size_t output, const Tensor& seed, bool last) const {
   SweepRequest request = {.output = tape_->find(identity_of(outputs_[output])),
                           .seed = seed,
                           .targets = {},
@@ -42,22 +41,22 @@ Tensors Trace::pull(std::size_t output, const Tensor& seed, bool last) const {
   return gradients;
 }
 
-Tensors Trace::jacobians(std::size_t output) const {
+Tensors Pullback::jacobians(std::size_t output) const {
   const Tensor& y = outputs_[output];
-  const Tensor positions = arange(y.numel(), {.device = y.device()}).reshape(y.shape());
-  std::vector<Tensors> rows(inputs_.size());
-  for (std::int64_t row = 0; row < y.numel(); ++row) {
-    const Tensors gradients = pull(output, (positions == row).to(y.dtype()));
-    for (std::size_t i = 0; i < inputs_.size(); ++i) rows[i].push_back(gradients[i]);
-  }
-  Tensors results(inputs_.size());
+  const Tensor rows = arange(y.numel(), {.device = y.device()});
+  const Tensor positions = rows.reshape(y.shape());
+  const auto row_of = [&](const Tensors& row) {
+    return pull(output, (positions == row.front()).to(y.dtype()));
+  };
+  Tensors results = y.numel() > 0 ? map_rows(row_of, rows) : Tensors(inputs_.size());
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Tensor& x = inputs_[i];
     if (!is_floating_point(x.dtype())) continue;
     Shape shape = y.shape();
     for (const std::int64_t size : x.shape()) shape.push_back(size);
-    results[i] =
-        y.numel() == 0 ? zeros(shape, {x.dtype(), x.device()}) : stack(rows[i]).reshape(shape);
+    results[i] = y.numel() > 0 ? results[i].contiguous().reshape(shape)
+                               : zeros(shape, {x.dtype(), x.device()});
+    inherit(results[i], identity_of(y));
   }
   return results;
 }

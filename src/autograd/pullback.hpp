@@ -11,13 +11,15 @@
 
 namespace spool::detail {
 
-using ListToList = std::function<Tensors(const Tensors&)>;
+/// `f` of each of `rows`, stacked. It is `vmap`, in chunks that bound its memory, and like
+/// `add_to_slice` it is an op that the engine itself uses.
+Tensors map_rows(const ListToList& f, const Tensor& rows);
 
 /// The tape is closed once the function returns, so only the tapes around it record its sweeps.
-class Trace {
+class Pullback {
  public:
   /// Inputs that are not floating-point are passed as they are, and their gradients are undefined.
-  Trace(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read = nullptr);
+  Pullback(const ListToList& f, Tensors inputs, decltype(Recording::on_read) on_read = nullptr);
 
   [[nodiscard]] const Tensors& outputs() const { return outputs_; }
   [[nodiscard]] const Tensors& inputs() const { return inputs_; }

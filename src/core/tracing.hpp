@@ -1,0 +1,86 @@
+#pragma once
+
+// While a function is traced, the views of what it computes are stamped with their nodes in the
+// graph. This is the part of the tracer that the tape and the tensor's own code must know of: a
+// graph would silently lose whatever is done to a stamped tensor outside a primitive, so each such
+// place gives the trace up. ops/graph/tracer.hpp has the rest.
+
+#include <cstdint>
+#include <exception>
+#include <string_view>
+#include <utility>
+
+#include "core/storage.hpp"
+#include "spool/parameter.hpp"
+
+namespace spool::detail {
+
+inline Stamp stamp_of(const Tensor& t) { return TensorAccess::view(t)->stamp; }
+inline bool is_stamped(const Tensor& t) { return stamp_of(t).tracer != 0; }
+
+class Tracing {
+ public:
+  Tracing(const Tracing&) = delete;
+  Tracing& operator=(const Tracing&) = delete;
+
+  /// The tracer that notes this thread's ops, if any.
+  static constinit inline thread_local Tracing* active = nullptr;
+  /// Whether a function is being traced on this thread, even if its tracer is paused.
+  static bool is_open();
+  /// Refuses a stamped tensor that has outlived its trace, or strayed to another thread.
+  static void require_open(const char* name, const Tensor& t);
+
+  /// If a tracer is active, throws and notes that no graph can stand for its function, which `does`
+  /// something else as well. `vmap` then calls the function for each sample.
+  static void give_up(std::string_view does);
+  /// The same for a change to parameters or buffers, which `vmap` refuses too.
+  static void refuse_assignment(std::string_view name);
+
+  /// `value` as a read of `parameter`, which each run of the graph repeats.
+  virtual Tensor read(const Parameter& parameter, const Tensor& value) = 0;
+  /// `t` with a node in the graph.
+  virtual Tensor adopt(const Tensor& t) = 0;
+  /// Notes that a derivative of `output` is being taken.
+  virtual void note_derivative(const Tensor& output) = 0;
+
+  /// Whether the graph outlasts the present values of parameters.
+  const bool parameters_vary;
+  /// The number of the first tape that the function opens itself.
+  std::uint64_t first_tape = 0;
+  /// The error that ended the trace, in case the function catches it.
+  std::exception_ptr obstacle;
+  bool has_assigned = false;
+
+ protected:
+  /// Becomes the active tracer, until it is destroyed.
+  explicit Tracing(bool is_lasting);
+  ~Tracing();
+
+  const std::uint32_t id_;
+
+ private:
+  Tracing* outer_;
+  Tracing* was_active_;
+};
+
+/// For a scope, nothing is traced, and stamped tensors are the examples that they hold.
+class TracingPause {
+ public:
+  TracingPause() : outer_(std::exchange(Tracing::active, nullptr)) {}
+  TracingPause(const TracingPause&) = delete;
+  TracingPause& operator=(const TracingPause&) = delete;
+  ~TracingPause() { Tracing::active = outer_; }
+
+ private:
+  Tracing* outer_;
+};
+
+/// Whether `t` is only an example of the values that a graph will meet.
+inline bool varies(const Tensor& t) { return stamp_of(t).varies && Tracing::active != nullptr; }
+
+/// Called wherever the memory of `t` is used with no primitive.
+inline void note_raw_use(const Tensor& t) {
+  if (varies(t)) Tracing::give_up("reads the values of a tensor");
+}
+
+}  // namespace spool::detail

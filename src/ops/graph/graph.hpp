@@ -1,0 +1,70 @@
+#pragma once
+
+// What a traced function is: like a tape, a flat list with one node for each tensor. Unlike a tape,
+// it has the function's constants and integers too, and it can be run again.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ops/primitive.hpp"
+
+namespace spool::detail {
+
+/// A node's place in its graph.
+using NodeId = std::int64_t;
+constexpr NodeId no_node = -1;
+
+/// One input of a primitive: a node's value, a number, or neither if it was omitted.
+struct NodeInput {
+  const char* name;
+  NodeId node = no_node;
+  std::optional<Scalar> number = std::nullopt;
+  bool is_last_use = false;  ///< So the primitive may take its buffer.
+};
+
+struct Node {
+  /// The name that a tape would record it by; or "input", "constant" or "parameter".
+  const char* op = nullptr;
+  std::shared_ptr<const Primitive> primitive;
+  std::vector<NodeInput> inputs;
+  /// A primitive has a node for each output, in a row, and a check has one for none. This is the
+  /// count in the first, and `first` in the others is where that is.
+  std::size_t outputs = 1;
+  NodeId first = no_node;
+  Tensor constant;
+  Parameter parameter;
+
+  // Of one sample.
+  Shape shape;
+  DType dtype = DType::float32;
+  Device device;
+
+  bool is_mapped = false;          ///< It depends on the graph's inputs, or on a random draw.
+  bool is_used = false;            ///< It is an output, or the input of a later node.
+  bool is_paused = false;          ///< It was made under a `NoGrad`.
+  bool is_unchecked = false;       ///< It may be NaN, even under `CheckNumerics`.
+  bool is_differentiated = false;  ///< The function took a derivative of it.
+
+  Origin origin;  ///< Its module is the next, which this keeps alive.
+  Ref<ModulePath> module;
+};
+
+struct Graph {
+  std::vector<Node> nodes;  ///< The inputs come first.
+  std::size_t input_count = 0;
+  std::vector<NodeId> outputs;  ///< `no_node` is an undefined tensor.
+
+  /// Removes what leads to no output and no check, and finds the last use of each value.
+  void prune();
+
+  /// The outputs for these inputs. Given a count of `samples`, all of both have that as a new dim 0.
+  [[nodiscard]] Tensors run(const Tensors& inputs,
+                            std::optional<std::int64_t> samples = std::nullopt) const;
+};
+
+/// Refuses a `t` that differs in shape, dtype or device from the tensor that `node` was traced with.
+void require_as_traced(const Node& node, const std::string& name, const Tensor& t);
+
+}  // namespace spool::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+// A function is traced by calling it on an example. Its ops run as usual, so every check is made at
+// the user's own line, and each primitive that they apply adds a node to the graph. The tapes
+// around the function are paused: they record the graph's runs instead.
+
+#include "autograd/mode.hpp"
+#include "ops/graph/graph.hpp"
+
+namespace spool::detail {
+
+class Tracer final : public Tracing {
+ public:
+  /// A graph that `is_lasting` may be run after parameters have changed.
+  explicit Tracer(bool is_lasting);
+
+  /// `example` as the graph's next input. All come before the function is called.
+  Tensor input(const Tensor& example);
+  void apply(const Op& op, std::shared_ptr<const Primitive> primitive, std::span<Tensor> outputs);
+  /// The graph of a function that has returned `outputs`. Throws if it met an obstacle.
+  Graph finish(const Tensors& outputs);
+
+  Tensor read(const Parameter& parameter, const Tensor& value) override;
+  Tensor adopt(const Tensor& t) override;
+  void note_derivative(const Tensor& output) override;
+
+ private:
+  Node& append(const char* op, const Tensor& value);
+  /// Another view of `t`, as the value of the last node.
+  Tensor stamped(const Tensor& t, bool varies) const;
+  /// The node of `t`, which becomes a constant if it is from outside the function.
+  NodeId node_of(const Tensor& t);
+
+  bool is_lasting_;
+  OwnPause pause_;
+  Graph graph_;
+};
+
+}  // namespace spool::detail
