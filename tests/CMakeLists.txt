@@ -68,6 +68,12 @@ endif()
 foreach(suite IN LISTS suites)
   spool_add_test(${suite} spool_tests ${suite})
 endforeach()
+if(TARGET segment)
+  foreach(data IN ITEMS aerial exif pngsuite)
+    spool_add_test(real-data/${data} spool_tests ${data})
+    set_tests_properties(real-data/${data} PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +0 ")
+  endforeach()
+endif()
 
 # Lets Open MPI 4 and 5 run in a container, with more ranks than cores. It never frees all its memory.
 set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1

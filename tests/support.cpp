@@ -145,6 +145,7 @@ bool has(const std::string& text, const std::string& part) {
 std::string check_refusal(const std::type_info& kind, const std::string& part,
                           const std::function<void()>& call, const char* file, int line) {
   INFO("the refusal at ", std::string(file), ":", line);
+  CHECK_FALSE(part.empty());
   try {
     call();
   } catch (const Error& error) {

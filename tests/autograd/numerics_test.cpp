@@ -42,4 +42,11 @@ TEST_CASE("in the reverse sweep it names the forward line") {
   }
 }
 
+TEST_CASE("an infinite gradient times a slope of 0 is NaN, since its limit could be anything") {
+  const auto slope = [](const auto& f, double at) { return reals(grad(f)(full({}, at)))[0]; };
+  // Both are 1.
+  CHECK(std::isnan(slope([](const Tensor& x) { return pow(pow(x, 3), 1.0 / 3); }, 0)));
+  CHECK(std::isnan(slope([](const Tensor& x) { return log(sigmoid(x)); }, -200)));
+}
+
 TEST_SUITE_END();

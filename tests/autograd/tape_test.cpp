@@ -195,7 +195,7 @@ TEST_CASE("a tape prints as a table") {
             "  %1  mul(%0, _)   float32[3]  cpu  tape_test.cpp:{0}\n"
             "  %2  sum(%1)      float32[]   cpu  tape_test.cpp:{0}\n"
             "  %3  parameter w  float32[3]  cpu  tape_test.cpp:{1}\n"
-            "  %4  mul(%3, %2)  float32[3]  cpu  tape_test.cpp:{1}  saves float32[], float32[3]",
+            "  %4  mul(%3, %2)  float32[3]  cpu  tape_test.cpp:{1}  saves float32[3], float32[]",
             line, line + 1));
 }
 

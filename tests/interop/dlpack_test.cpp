@@ -49,10 +49,10 @@ TEST_CASE("an array that Spool cannot take is refused, and stays the caller's") 
   REFUSES(DTypeError, "float32x4", spoiled([](DLTensor& t) { t.dtype.lanes = 4; }));
   REFUSES(DeviceError, "device type 8",
           spoiled([](DLTensor& t) { t.device.device_type = kDLMetal; }));
-  REFUSES(DeviceError, "", spoiled([](DLTensor& t) { t.device.device_type = kDLCUDA; }));
+  REFUSES(DeviceError, "cuda", spoiled([](DLTensor& t) { t.device.device_type = kDLCUDA; }));
   REFUSES(ValueError, "multiple of 4", spoiled([](DLTensor& t) { t.byte_offset = 1; }));
   REFUSES(ValueError, "null", spoiled([](DLTensor& t) { t.data = nullptr; }));
-  REFUSES(ShapeError, "", spoiled([](DLTensor& t) { t.shape[0] = -2; }));
+  REFUSES(ShapeError, "negative size", spoiled([](DLTensor& t) { t.shape[0] = -2; }));
   REFUSES(ShapeError, "no shape", spoiled([](DLTensor& t) { t.shape = nullptr; }));
   REFUSES(ValueError, "null", from_dlpack(static_cast<DLManagedTensor*>(nullptr)));
   REFUSES(DeviceError, "sim:0", to_dlpack(ones({}, {.device = Device::sim()})));

@@ -148,7 +148,8 @@ TEST_CASE("every case of an op that Spool has passes, or is excluded for a liste
   ops.merge(layer_ops());
 
   std::map<std::string, int> excluded;
-  for (const char* folder : {"node", "pytorch-converted"}) {
+  const std::map<std::string, int> passing = {{"node", 1061}, {"pytorch-converted", 75}};
+  for (const auto& [folder, expected] : passing) {
     std::map<std::string, int> counts;
     for (const auto& file :
          std::filesystem::directory_iterator(std::filesystem::path(root) / folder)) {
@@ -162,7 +163,7 @@ TEST_CASE("every case of an op that Spool has passes, or is excluded for a liste
         FAIL_CHECK(file.path().stem().string(), ": ", std::string(error.what()));
       }
     }
-    CHECK(counts["passed"] > 0);
+    CHECK(counts["passed"] == expected);
     fmt::print("{} on {}: {} passed, {} failed, {} excluded, {} need an op that Spool lacks\n",
                folder, devices().front(), counts["passed"], counts["failed"], counts["excluded"],
                counts["absent"]);

@@ -66,7 +66,7 @@ void check_training_after(const std::function<void(Training&)>& mistake) {
 TEST_CASE("a host batch meets device weights") {
   check_training_after([](Training& t) {
     const Device device = accelerator();
-    CHECK(REFUSES(DeviceError, "", t.step(t.images.to(Device::cpu()), t.labels)) ==
+    CHECK(REFUSES(DeviceError, "input is on cpu", t.step(t.images.to(Device::cpu()), t.labels)) ==
           fmt::format("conv2d: input is on cpu but weight is on {0}\n"
                       "  input   float32[3, 3, 24, 24]  cpu\n"
                       "  weight  float32[8, 3, 3, 3]    {0}\n"
@@ -86,7 +86,7 @@ TEST_CASE("a 0/255 mask meets a two-class loss") {
     // In this layout the first bad value in memory is not the first by its index.
     const Tensor target = mask.to(device).transpose(0, 2).contiguous().transpose(0, 2);
     const int line = __LINE__ + 1;
-    const std::string text = REFUSES(ValueError, "", cross_entropy(logits, target));
+    const std::string text = REFUSES(ValueError, "is 255", cross_entropy(logits, target));
     CHECK(text ==
           fmt::format("cross_entropy: target[0, 5, 7] is 255, but input has 2 classes (0 to 1)\n"
                       "  target  int64[3, 24, 24]  {}   861 of 1728 values are out of range\n"

@@ -36,7 +36,8 @@ Generator* seeded() {
   return &generator;
 }
 
-TensorOptions like(const Inputs& x) { return {x[0].dtype(), x[0].device(), seeded()}; }
+TensorOptions like(const Inputs& x) { return {x[0].dtype(), x[0].device()}; }
+TensorOptions seeded(const Inputs& x) { return {x[0].dtype(), x[0].device(), seeded()}; }
 
 constexpr std::array lent = {1, 2, 3, 4};
 
@@ -359,18 +360,18 @@ const std::vector<OpRow>& op_table() {
     {"tensor", CALL(tensor(reals(x[0]), {5, 3}, like(x))), reads_values},
     {"build", CALL(build<int>({2}, [](std::span<int> values) { values[1] = 7; }).to(x[0].device())), reads_values},
     {"borrow", CALL(borrow(std::span(lent), {2, 2}, {.strides = {1, 2}}).to(x[0].device())), reads_values},
-    {"rand", CALL(rand({3, 5}, like(x)))},
-    {"rand_like", CALL(rand_like(x[0], {.generator = seeded()}))},
-    {"randn", CALL(randn({3, 5}, like(x)))},
-    {"randn_like", CALL(randn_like(x[0], {.generator = seeded()}))},
-    {"randint", CALL(randint(-3, 9, {7}, like(x)))},
-    {"randint_like", CALL(randint_like(x[0], 0, 5, {.dtype = DType::int64, .generator = seeded()}))},
-    {"randperm", CALL(randperm(41, like(x)))},
-    {"bernoulli", CALL(bernoulli(x[0], {.generator = seeded()})), checks_values},
-    {"multinomial", CALL(multinomial(x[0], 4, {.generator = seeded()})), checks_values},
-    {"multinomial with replacement", CALL(multinomial(x[0], 19, {.replacement = true, .generator = seeded()})), checks_values},
-    {"dropout", CALL(dropout(x[0], {.p = 0.25, .training = true, .generator = seeded()}))},
-    {"dropout2d", CALL(dropout2d(x[0], {.p = 0.25, .training = true, .generator = seeded()}))},
+    {"rand", CALL(rand({3, 5}, seeded(x))), reseeds},
+    {"rand_like", CALL(rand_like(x[0], {.generator = seeded()})), reseeds},
+    {"randn", CALL(randn({3, 5}, seeded(x))), reseeds},
+    {"randn_like", CALL(randn_like(x[0], {.generator = seeded()})), reseeds},
+    {"randint", CALL(randint(-3, 9, {7}, seeded(x))), reseeds},
+    {"randint_like", CALL(randint_like(x[0], 0, 5, {.dtype = DType::int64, .generator = seeded()})), reseeds},
+    {"randperm", CALL(randperm(41, seeded(x))), reseeds},
+    {"bernoulli", CALL(bernoulli(x[0], {.generator = seeded()})), checks_values | reseeds},
+    {"multinomial", CALL(multinomial(x[0], 4, {.generator = seeded()})), checks_values | reseeds},
+    {"multinomial with replacement", CALL(multinomial(x[0], 19, {.replacement = true, .generator = seeded()})), checks_values | reseeds},
+    {"dropout", CALL(dropout(x[0], {.p = 0.25, .training = true, .generator = seeded()})), reseeds},
+    {"dropout2d", CALL(dropout2d(x[0], {.p = 0.25, .training = true, .generator = seeded()})), reseeds},
     {"dropout of all or none", CALL(dropout(x[0], {.p = 1, .training = true}) + dropout(x[0], {.training = false}))},
 
     {"einsum", CALL(einsum("bij,bjk->bik", x))},
@@ -390,7 +391,7 @@ const std::vector<OpRow>& op_table() {
     {"scaled_dot_product_attention masked", CALL(scaled_dot_product_attention(x[0], x[1], x[2], x[3]))},
     {"scaled_dot_product_attention biased", CALL(scaled_dot_product_attention(x[0], x[1], x[2], x[3])), checks_values},
     {"scaled_dot_product_attention grouped", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.enable_gqa = true}))},
-    {"scaled_dot_product_attention dropout", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.dropout_p = 0.25, .generator = seeded()}))},
+    {"scaled_dot_product_attention dropout", CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.dropout_p = 0.25, .generator = seeded()})), reseeds},
 
     {"conv1d", CALL(conv1d(x[0], x[1], x[2], {.stride = 2, .padding = 3, .dilation = 2, .groups = 2}))},
     {"conv3d", CALL(conv3d(x[0], x[1], x[2], {.padding = 1}))},

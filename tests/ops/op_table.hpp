@@ -19,6 +19,8 @@ enum Trait : std::uint8_t {
   checks_values = 4,
   /// Values pass through the host.
   reads_values = 8,
+  /// It seeds a generator, which no graph could repeat.
+  reseeds = 16,
 };
 
 /// One use of an op. Its inputs and PyTorch's results are in fixtures/ops.safetensors, by name.

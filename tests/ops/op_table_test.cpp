@@ -53,6 +53,8 @@ void for_each_case(const std::vector<DType>& dtypes,
                    const std::function<void(const Case&)>& check) {
   for (const OpRow& row : op_table()) {
     for (const Device device : devices()) {
+      // `sim` has the host's kernels, so it adds nothing to the checks of precision in float64.
+      if (device == Device::sim() && dtypes.front() != DType::float32) continue;
       for (const DType dtype : dtypes) {
         INFO(fmt::format("{} on {} in {}", row.name, device, dtype));
         CHECK_NOTHROW(check({row, device, dtype}));
@@ -74,6 +76,14 @@ Inputs gradients_of(const Function& f, Inputs x,
   return x;
 }
 
+/// `error_of`, but relative to the largest expected value even if that is small, so that zeros could
+/// never pass for it. Only what is next to nothing, as a sum that cancels is, is judged as it is.
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  const Tensor sizes = nan_to_num(abs(expected.to(DType::float64)), {.posinf = 0});
+  const double size = sizes.numel() > 0 ? amax(sizes).item<double>() : 0;
+  return error_of(actual, expected) / (size > 1e-9 ? std::min(4 * size, 1.0) : 1);
+}
+
 /// Compares with PyTorch, after `arrange` has given each tensor another layout.
 void check_against_pytorch(const Case& c, const std::function<Tensor(const Tensor&)>& arrange) {
   Inputs x = c.inputs();
@@ -82,7 +92,7 @@ void check_against_pytorch(const Case& c, const std::function<Tensor(const Tenso
   const Tensor expected = c.stored("out");
   CHECK(out.device() == c.device);
   CHECK(out.dtype() == (expected.dtype() == DType::float64 ? c.dtype : expected.dtype()));
-  CHECK(error_of(out, expected) <= (is_floating_point(out.dtype()) ? c.tolerance(out.dtype()) : 0));
+  CHECK(relative_error(out, expected) <= (is_floating_point(out.dtype()) ? c.tolerance(out.dtype()) : 0));
 
   if (c.has_gradients()) {
     const Inputs gradients =
@@ -92,7 +102,7 @@ void check_against_pytorch(const Case& c, const std::function<Tensor(const Tenso
       INFO("the gradient of input ", i);
       CHECK(gradients[i].dtype() == c.dtype);
       CHECK(gradients[i].device() == c.device);
-      CHECK(error_of(gradients[i], c.stored(fmt::format("grad{}", i))) <= c.tolerance(c.dtype));
+      CHECK(relative_error(gradients[i], c.stored(fmt::format("grad{}", i))) <= c.tolerance(c.dtype));
     }
   }
   const Inputs fresh = c.inputs();
@@ -160,6 +170,65 @@ Function differentiated(const Function& f) {
   };
 }
 
+/// Other inputs that are as valid: the same values, in other places.
+Tensor shuffled(const Tensor& t, std::int64_t turn) { return roll(t, {turn}); }
+
+/// The gradients of `f`, end to end, as a function of the same inputs.
+Function gradients_in_a_row(const Function& f) {
+  return [f](const Inputs& x) {
+    Tensors parts = gradients_of(f, x);
+    std::erase_if(parts, [](const Tensor& t) { return !t.defined(); });
+    for (Tensor& part : parts) part = part.flatten();
+    return cat(parts);
+  };
+}
+
+/// Compares `vmap(f)` and its gradients with a loop's, when these of the inputs are mapped.
+void check_against_loop(const Case& c, const Function& f, const std::vector<bool>& is_mapped) {
+  constexpr std::int64_t samples = 3;
+  Inputs x = c.inputs();
+  std::vector<std::optional<std::int64_t>> dims(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (!is_mapped[i]) continue;
+    dims[i] = i % 2 == 0 ? 0 : -1;
+    x[i] = stack({x[i], shuffled(x[i], 1), shuffled(x[i], 2)}, dims[i].value_or(0));
+  }
+  const Function loop = [&](const Inputs& all) {
+    Tensors results(samples);
+    for (std::int64_t k = 0; k < samples; ++k) {
+      Inputs one = all;
+      for (std::size_t i = 0; i < all.size(); ++i)
+        one[i] = is_mapped[i] ? all[i].select(dims[i].value_or(0), k) : all[i];
+      results[k] = f(one);
+    }
+    return stack(results);
+  };
+  int calls = 0;
+  const auto counted = [&](const Inputs& one) {
+    ++calls;
+    return f(one);
+  };
+  const Function mapped = vmap(counted, {.in_dims = dims});
+
+  const Tensor actual = mapped(x);
+  if ((c.row.traits & (reads_values | reseeds)) == 0) CHECK(calls == 1);
+  const Tensor expected = loop(x);
+  CHECK(actual.dtype() == expected.dtype());
+  CHECK(actual.device() == expected.device());
+  const double tolerance = actual.dtype() == DType::float64 ? 1e-11 : 1e-6;
+  CHECK(error_of(actual, expected) <= tolerance);
+  if (!c.has_gradients()) return;
+  // Adding the inputs keeps the result on the tape even where it is a constant.
+  const auto gradients = [&](const Function& g) {
+    return gradients_in_a_row([&](const Inputs& all) {
+      Tensor out = g(all);
+      for (const Tensor& t : all) out = is_floating_point(t.dtype()) ? out + sum(t * 0) : out;
+      return out;
+    })(x);
+  };
+  CHECK(error_of(gradients(mapped), gradients(loop)) <= tolerance);
+}
+
 bool is_smooth(const Case& c) { return c.has_gradients() && (c.row.traits & at_kink) == 0; }
 
 }  // namespace
@@ -174,7 +243,7 @@ TEST_CASE("the table and PyTorch's fixtures have the same rows") {
 }
 
 TEST_CASE("values and gradients are PyTorch's, in every floating dtype") {
-  for_each_case({DType::float64, DType::float32, DType::float16, DType::bfloat16},
+  for_each_case({DType::float32, DType::float64, DType::float16, DType::bfloat16},
                 [](const Case& c) { check_against_pytorch(c, [](const Tensor& t) { return t; }); });
 }
 
@@ -199,21 +268,21 @@ TEST_CASE("second derivatives agree with finite differences") {
 
 TEST_CASE("third derivatives agree with finite differences") {
   for_each_case({DType::float64}, [](const Case& c) {
-    if (is_smooth(c) && c.device != Device::sim())
+    if (is_smooth(c))
       check_against_differences(differentiated(differentiated(scalar_of(c.row))), c.inputs());
   });
 }
 
 TEST_CASE("jvp agrees with the gradients") {
   for_each_case({DType::float64}, [](const Case& c) {
-    if (!is_smooth(c) || c.device != Device::cpu()) return;
+    if (!is_smooth(c)) return;
     const Inputs x = c.inputs();
     Inputs along = x;
     double expected = 0;
     for (std::size_t i = 0; i < x.size(); ++i) {
       if (!is_floating_point(x[i].dtype())) continue;
-      along[i] = noise(x[i].shape(), 3);
-      expected += sum(c.stored(fmt::format("grad{}", i)) * along[i]).item<double>();
+      along[i] = noise(x[i].shape(), 3).to(c.device);
+      expected += sum(c.stored(fmt::format("grad{}", i)).to(c.device) * along[i]).item<double>();
     }
     const Tensor moved = jvp(c.row.call, x, along).product;
     CHECK(error_of(sum(moved * pattern_like(moved)).flatten(), Reals{expected}) < 1e-12);
@@ -222,7 +291,7 @@ TEST_CASE("jvp agrees with the gradients") {
 
 TEST_CASE("a checkpoint changes no bit of a first or second derivative") {
   for_each_case({DType::float64}, [](const Case& c) {
-    if (!is_smooth(c) || c.device != Device::cpu()) return;
+    if (!is_smooth(c)) return;
     const Function plain = scalar_of(c.row);
     const Function rerun = [&](const Inputs& x) { return checkpoint(plain, x); };
     for (const auto& [a, b] :
@@ -236,10 +305,39 @@ TEST_CASE("a checkpoint changes no bit of a first or second derivative") {
   });
 }
 
+TEST_CASE("vmap of an op and of its gradients is a loop and a stack, whichever inputs are mapped") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    const std::size_t count = c.inputs().size();
+    for (std::size_t only = count == 1 ? 1 : 0; only <= count; ++only) {
+      INFO("mapping input ", only, " of ", count, ", or all");
+      std::vector<bool> is_mapped(count, only == count);
+      if (only < count) is_mapped[only] = true;
+      check_against_loop(c, c.row.call, is_mapped);
+      if (c.has_gradients()) check_against_loop(c, gradients_in_a_row(scalar_of(c.row)), is_mapped);
+    }
+  });
+}
+
+TEST_CASE("the graph of an op gives its result for other values in another layout, or is refused") {
+  for_each_case({DType::float64}, [](const Case& c) {
+    Inputs x = c.inputs();
+    std::optional<TracedGraph> graph;
+    try {
+      graph.emplace(c.row.call, x);
+    } catch (const ValueError& error) {
+      CHECK((c.row.traits & (reads_values | reseeds)) != 0);
+      CHECK(has(error.what(), "could not repeat"));
+      return;
+    }
+    for (Tensor& t : x) t = with_gaps(shuffled(t, 1));
+    CHECK(error_of((*graph)(x).front(), c.row.call(x)) <= 1e-12);
+  });
+}
+
 TEST_CASE("every op passes on that its input came from parameters, or from a finished tape") {
   for_each_case({DType::float32}, [](const Case& c) {
-    if (!is_smooth(c) || c.device != Device::cpu()) return;
-    const Parameter w("w", ones({}));
+    if (!is_smooth(c)) return;
+    const Parameter w("w", ones({}, {.device = c.device}));
     const auto from_w = [&] {
       Inputs x = c.inputs();
       for (Tensor& t : x) t = is_floating_point(t.dtype()) ? t * w : t;
@@ -259,7 +357,6 @@ TEST_CASE("every op passes on that its input came from parameters, or from a fin
 
 TEST_CASE("CheckNumerics finds nothing in an op whose result and gradients are sound") {
   for_each_case({DType::float32}, [](const Case& c) {
-    if (c.device != Device::cpu()) return;
     const CheckNumerics check;
     check_against_pytorch(c, [](const Tensor& t) { return t; });
   });
@@ -270,7 +367,7 @@ TEST_CASE("Autocast lowers products, raises what needs range, and changes no oth
     return has(names, " " + row.name.substr(0, row.name.find(' ')) + " ");
   };
   for_each_case({DType::float32, DType::bfloat16}, [&](const Case& c) {
-    if (c.device != Device::cpu() || c.stored("out").dtype() != DType::float64) return;
+    if (c.stored("out").dtype() != DType::float64) return;
     const Tensor plain = c.row.call(c.inputs());
     const Autocast autocast(DType::bfloat16);
     const Tensor out = c.row.call(c.inputs());
@@ -287,12 +384,12 @@ TEST_CASE("Autocast lowers products, raises what needs range, and changes no oth
                  "acos sinh cosh softplus sigmoid var stddev ");
     CHECK(out.dtype() ==
           (is_lowered ? DType::bfloat16 : (is_raised ? DType::float32 : plain.dtype())));
-    CHECK(error_of(out, plain) <= (out.dtype() == plain.dtype() ? 0 : 4e-2));
+    CHECK(relative_error(out, plain) <= (out.dtype() == plain.dtype() ? 0 : 4e-2));
     if (!c.has_gradients()) return;
     const Inputs gradients = gradients_of(c.row.call, c.inputs());
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       if (gradients[i].defined())
-        CHECK(error_of(gradients[i], c.stored(fmt::format("grad{}", i))) <= 4e-2);
+        CHECK(relative_error(gradients[i], c.stored(fmt::format("grad{}", i))) <= 4e-2);
     }
   });
 }
@@ -324,7 +421,8 @@ TEST_CASE("empty inputs give PyTorch's result, or are refused") {
     Inputs x = c.inputs();
     for (const std::int64_t i : integers(c.stored("batched"))) x[i] = x[i].slice(0, 0, 0);
     if (!c.stored("empty").defined() || (c.row.traits & refuses_empty) != 0) {
-      REFUSES(ValueError, "", c.row.call(x));
+      const std::string text = REFUSES(ValueError, "op_table.cpp:", c.row.call(x));
+      CHECK((has(text, "empty") || has(text, "no values") || has(text, "but input has 0")));
       return;
     }
     const Tensor out = c.row.call(x);

@@ -246,11 +246,7 @@ TEST_CASE("LabelMe's labels name the classes, and keep their values when a model
   check_succeeds(dir, "evaluate --model run --images new --masks new --ignore bird", "On 2 images");
 }
 
-TEST_CASE("the aerial photographs are read as they are") {
-  if (!exists(shared_data("aerial"))) {
-    MESSAGE("skipped: there is nothing at ", shared_data("aerial"));
-    return;
-  }
+TEST_CASE("the aerial photographs are read as they are" * NEEDS_DATA("aerial")) {
   const std::string folders =
       fmt::format("check --images '{0}/images' --masks '{0}/masks' --ignore 9B9B9B 000000",
                   shared_data("aerial"));

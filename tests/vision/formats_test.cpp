@@ -12,11 +12,6 @@ namespace {
 
 std::string image(const std::string& name) { return fixture("images/" + name); }
 
-bool has_shared(const std::string& name) {
-  if (!exists(shared_data(name))) MESSAGE("skipped: there is nothing at ", shared_data(name));
-  return exists(shared_data(name));
-}
-
 }  // namespace
 
 TEST_CASE("each format is read as its writer reads it, whatever the file is called") {
@@ -114,8 +109,7 @@ TEST_CASE("a header that lies about the size is refused before memory is taken")
   CHECK(cpu::memory_stats().peak_bytes == before);
 }
 
-TEST_CASE("every image of PngSuite is what an independent decoder finds") {
-  if (!has_shared("pngsuite")) return;
+TEST_CASE("every image of PngSuite is what an independent decoder finds" * NEEDS_DATA("pngsuite")) {
   std::istringstream lines(read_file(image("pngsuite.txt")));
   int count = 0;
   for (std::string line; std::getline(lines, line); ++count) {
@@ -127,8 +121,7 @@ TEST_CASE("every image of PngSuite is what an independent decoder finds") {
   CHECK(count == 161);
 }
 
-TEST_CASE("a photograph is the same in all eight orientations") {
-  if (!has_shared("exif")) return;
+TEST_CASE("a photograph is the same in all eight orientations" * NEEDS_DATA("exif")) {
   const auto read = [](int i) {
     return vision::read_image(shared_data(fmt::format("exif/Landscape_{}.jpg", i)))
         .to(DType::float32);

@@ -48,7 +48,10 @@ struct GroupNormalization {
   }
 
   bool fused_vjp(Step& step) const {
-    if (is_known_odd(step.output(1))) return false;
+    // An infinite input leaves an inverse deviation that is NaN, or if it is not centred, 0.
+    const Tensor inverses = narrowed(step.output(1), 2, 1, 1);
+    if (can_look_at(inverses) && !is_known_within(inverses, precision_of(inverses.dtype()).smallest, largest_finite(inverses.dtype())))
+      return false;
     const Tensor x = laid_out(step.input(0));
     Tensor dx = allocate_like(x, x.dtype());
     const Tensor daffine =
