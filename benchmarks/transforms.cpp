@@ -37,8 +37,8 @@ double jacobian_of_net(bool by_rows, double seconds) {
   const nn::Sequential net(nn::Linear(64, 128), nn::Tanh(), nn::Linear(128, 128), nn::Tanh(),
                            nn::Linear(128, 64));
   const Tensor x = randn({64});
-  return benchmark::median_ms(seconds,
-                              [&] { return by_rows ? jacobian_by_rows(net, x) : jacobian(net, x); });
+  return benchmark::median_ms(
+      seconds, [&] { return by_rows ? jacobian_by_rows(net, x) : jacobian(net, x); });
 }
 
 }  // namespace

@@ -24,9 +24,13 @@ BATCH_SIZE = 24
 def flags_by_file(build: Path) -> dict[Path, Flags]:
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        own = words[1 : words.index("-o")]
-        found[Path(entry["file"]).resolve()] = tuple(word for word in own if not word.startswith(("-O", "-mstringop")))
+        command = re.sub(r" -Winvalid-pch| -include \S+cmake_pch\S+", "", entry["command"])
+        words = shlex.split(command)
+        flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith(("-O", "-mstringop")))
+        file = Path(entry["file"])
+        # A unity file stands for the sources that it includes.
+        sources = re.findall(r'#include "(.+)"', file.read_text()) if file.parent.name == "unity" else [file]
+        found |= {Path(source).resolve(): flags for source in sources}
     return found
 
 

@@ -107,6 +107,7 @@ std::string check_refusal(const std::type_info& kind, const std::string& part,
       typeid(Kind), part, [&] { static_cast<void>(__VA_ARGS__); }, __FILE__, __LINE__)
 
 /// Puts a test in a suite named for the real data that it reads, which CTest skips without that.
-#define NEEDS_DATA(name) doctest::test_suite(name) * doctest::skip(!test::exists(test::shared_data(name)))
+#define NEEDS_DATA(name) \
+  doctest::test_suite(name) * doctest::skip(!test::exists(test::shared_data(name)))
 
 using namespace test;

@@ -34,6 +34,8 @@ struct Stamp {
 struct View final : Counted {
   View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
        DType dtype);
+  /// The layout of `model`, which is dense, at the start of another storage.
+  View(Ref<Storage> storage, const View& model, DType dtype);
   static void* operator new(std::size_t bytes);
   static void operator delete(void* view) noexcept;
 

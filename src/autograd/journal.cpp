@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "core/tracing.hpp"
 
@@ -15,11 +16,9 @@ namespace {
 constinit thread_local Journal* innermost = nullptr;
 
 /// Makes a journal the innermost for a scope.
-class Within {
+class Within : Pinned {
  public:
   explicit Within(Journal* journal) : before_(std::exchange(innermost, journal)) {}
-  Within(const Within&) = delete;
-  Within& operator=(const Within&) = delete;
   ~Within() { innermost = before_; }
 
  private:

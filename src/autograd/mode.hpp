@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/pinned.hpp"
 #include "spool/tape.hpp"
 
 namespace spool::detail {
@@ -21,11 +22,9 @@ enum class TapesSay : std::uint8_t {
 TapesSay ask_tapes();
 
 /// A `NoGrad` of the library's own around a user's function, which leaves the mode as it was.
-class OwnPause {
+class OwnPause : Pinned {
  public:
   OwnPause();
-  OwnPause(const OwnPause&) = delete;
-  OwnPause& operator=(const OwnPause&) = delete;
   ~OwnPause();
 
   /// The number below which the program itself has paused tapes.

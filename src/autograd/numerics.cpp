@@ -12,9 +12,6 @@
 namespace spool::detail {
 namespace {
 
-/// What the innermost scope says, if there is one.
-constinit thread_local std::optional<bool> scoped;
-
 Outliers find_nan(const Tensor& t) {
   const TracingPause example;
   return find_outliers(t, {-HUGE_VAL, HUGE_VAL});
@@ -22,12 +19,13 @@ Outliers find_nan(const Tensor& t) {
 
 }  // namespace
 
-bool checks_numerics() {
+bool checks_everywhere() {
   static const bool everywhere = [] {
     const char* value = std::getenv("SPOOL_CHECK_NUMERICS");
     return value != nullptr && std::string_view(value) != "0" && *value != '\0';
   }();
-  return scoped.value_or(everywhere);
+  may_check_everywhere = everywhere;
+  return everywhere;
 }
 
 bool has_nan(const Tensor& t) {
@@ -48,18 +46,18 @@ void refuse_nan(const char* name, const Tensor& t, std::vector<Shown> sources) {
            : "look for 0 / 0, inf - inf, 0 * inf, or a value outside the op's domain"});
 }
 
-bool NumericsPause::is_on() { return scoped == false; }
+bool NumericsPause::is_on() { return scoped_numerics == false; }
 
-NumericsPause::NumericsPause() : outer_(std::exchange(scoped, false)) {}
+NumericsPause::NumericsPause() : outer_(std::exchange(scoped_numerics, false)) {}
 
-NumericsPause::~NumericsPause() { scoped = outer_; }
+NumericsPause::~NumericsPause() { scoped_numerics = outer_; }
 
 }  // namespace spool::detail
 
 namespace spool {
 
-CheckNumerics::CheckNumerics() : outer_(std::exchange(detail::scoped, true)) {}
+CheckNumerics::CheckNumerics() : outer_(std::exchange(detail::scoped_numerics, true)) {}
 
-CheckNumerics::~CheckNumerics() { detail::scoped = outer_; }
+CheckNumerics::~CheckNumerics() { detail::scoped_numerics = outer_; }
 
 }  // namespace spool

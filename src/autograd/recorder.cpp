@@ -79,7 +79,7 @@ void open_tape(const std::shared_ptr<Recording>& tape) {
   AllThreads& all = everywhere();
   const std::scoped_lock lock(all.mutex);
   if (here.tapes.empty()) here.next = {.run = ++all.last_run, .serial = 0};
-  Storage::present_run = here.next.run;
+  Storage::present_run = last_own_run = here.next.run;
   tape->first = here.next;
   tape->number = here.tapes_opened++;
   here.tapes.push_back(tape);
@@ -114,22 +114,22 @@ WithoutTapes::WithoutTapes() : outer_(std::exchange(here.hidden_below, here.tape
 
 WithoutTapes::~WithoutTapes() { here.hidden_below = outer_; }
 
-bool is_followed(Identity identity) {
-  return identity.run != 0 && std::ranges::any_of(here.tapes, [&](const auto& tape) {
-           return is_listening(*tape) && tape->find(identity) != constant;
-         });
+bool is_on_a_tape(Identity identity) {
+  const ThisThread& own = here;
+  return std::ranges::any_of(own.tapes, [&](const auto& tape) {
+    return own.is_listening(*tape) && tape->find(identity) != constant;
+  });
 }
 
 bool is_followed(const Tensor& tensor) {
   return tensor.defined() && is_followed(identity_of(tensor));
 }
 
-bool is_foreign(Identity identity) {
-  if (identity.run == 0 || identity.run == here.next.run) return false;
+bool is_open_elsewhere(std::uint64_t run) {
   AllThreads& all = everywhere();
   if (all.open_count == 0) return false;
   const std::scoped_lock lock(all.mutex);
-  return std::ranges::find(all.open_runs, std::uint64_t{identity.run}) != all.open_runs.end();
+  return std::ranges::find(all.open_runs, run) != all.open_runs.end();
 }
 
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
@@ -158,16 +158,6 @@ bool depends_beyond(const Tensor& tensor, const std::vector<Tensor>& inputs) {
   return false;
 }
 
-Identity identity_of(const Tensor& tensor) {
-  const Identity own = TensorAccess::identity(tensor);
-  if (own.run != 0) return own;
-  for (const Tensor& known : here.aliased) {
-    if (TensorAccess::view(known) == TensorAccess::view(tensor))
-      return TensorAccess::identity(known);
-  }
-  return own;
-}
-
 bool is_same_tensor(const Tensor& a, const Tensor& b) {
   const Identity first = identity_of(a);
   const Identity second = identity_of(b);
@@ -186,11 +176,6 @@ Tensor kept(const Tensor& tensor) {
   TensorAccess::set_identity(copy, identity_of(tensor));
   return copy;
 }
-
-IdentityAliases::IdentityAliases(std::span<const Tensor> tensors)
-    : outer_(std::exchange(here.aliased, tensors)) {}
-
-IdentityAliases::~IdentityAliases() { here.aliased = outer_; }
 
 void identify(Tensor& tensor, bool from_parameters) {
   const auto is_programs = [](const auto& tape) { return here.is_programs(*tape); };

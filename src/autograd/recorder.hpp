@@ -10,11 +10,16 @@
 
 #include "autograd/lineage.hpp"
 #include "autograd/rule.hpp"
+#include "core/pinned.hpp"
+#include "core/storage.hpp"
 #include "spool/tape.hpp"
 
 namespace spool::detail {
 
 struct Recording;
+
+/// The run of the tapes that this thread has open, or last had.
+constinit inline thread_local std::uint64_t last_own_run = 0;
 
 void open_tape(const std::shared_ptr<Recording>& tape);
 void close_tape(Recording& tape);
@@ -22,11 +27,9 @@ void close_tape(Recording& tape);
 std::vector<std::shared_ptr<Recording>> listening_tapes();
 
 /// A tape that the library opens for itself, for a scope. It does not make modules train.
-class OwnTape {
+class OwnTape : Pinned {
  public:
   explicit OwnTape(bool watch_parameters = false);
-  OwnTape(const OwnTape&) = delete;
-  OwnTape& operator=(const OwnTape&) = delete;
   ~OwnTape() { close_tape(*tape_); }
 
   Recording& operator*() const { return *tape_; }
@@ -37,11 +40,9 @@ class OwnTape {
 };
 
 /// For a scope, the tapes that are open neither record nor make modules train.
-class WithoutTapes {
+class WithoutTapes : Pinned {
  public:
   WithoutTapes();
-  WithoutTapes(const WithoutTapes&) = delete;
-  WithoutTapes& operator=(const WithoutTapes&) = delete;
   ~WithoutTapes();
 
  private:
@@ -50,10 +51,16 @@ class WithoutTapes {
 };
 
 /// Whether an op on this tensor would be recorded now.
-bool is_followed(Identity identity);
+bool is_on_a_tape(Identity identity);
+inline bool is_followed(Identity identity) {
+  return identity.run != 0 && Storage::present_run != 0 && is_on_a_tape(identity);
+}
 bool is_followed(const Tensor& tensor);
 /// Whether the tensor belongs to a tape that is open on another thread.
-bool is_foreign(Identity identity);
+bool is_open_elsewhere(std::uint64_t run);
+inline bool is_foreign(Identity identity) {
+  return identity.run != 0 && identity.run != last_own_run && is_open_elsewhere(identity.run);
+}
 /// The line of the call, if an open tape recorded `tensor` as the output of `op`, or as a view or
 /// conversion of that.
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
@@ -61,8 +68,6 @@ std::optional<Location> made_by(const Tensor& tensor, std::string_view op);
 /// Whether a gradient of `tensor` could reach anything watched other than through `inputs`.
 bool depends_beyond(const Tensor& tensor, const std::vector<Tensor>& inputs);
 
-/// What tapes know `tensor` by.
-Identity identity_of(const Tensor& tensor);
 /// Whether two tensors have the same memory, and the same place on every tape.
 bool is_same_tensor(const Tensor& a, const Tensor& b);
 
@@ -72,16 +77,27 @@ Tensor kept(const Tensor& tensor);
 
 /// For a scope, a constant that is a copy of one of these tensors has that tensor's identity. A
 /// custom op's backward captures its outputs before they have one.
-class IdentityAliases {
+class IdentityAliases : Pinned {
  public:
-  explicit IdentityAliases(std::span<const Tensor> tensors);
-  IdentityAliases(const IdentityAliases&) = delete;
-  IdentityAliases& operator=(const IdentityAliases&) = delete;
-  ~IdentityAliases();
+  explicit IdentityAliases(std::span<const Tensor> tensors)
+      : outer_(std::exchange(known, tensors)) {}
+  ~IdentityAliases() { known = outer_; }
+
+  static constinit inline thread_local std::span<const Tensor> known;
 
  private:
   std::span<const Tensor> outer_;
 };
+
+/// What tapes know `tensor` by.
+inline Identity identity_of(const Tensor& tensor) {
+  const Identity own = TensorAccess::identity(tensor);
+  for (const Tensor& known : IdentityAliases::known) {
+    if (own.run == 0 && TensorAccess::view(known) == TensorAccess::view(tensor))
+      return TensorAccess::identity(known);
+  }
+  return own;
+}
 
 /// Gives `tensor` an identity that no tape knows yet.
 void identify(Tensor& tensor, bool from_parameters);

@@ -8,6 +8,7 @@
 #include <functional>
 #include <span>
 
+#include "core/pinned.hpp"
 #include "core/recycled.hpp"
 #include "spool/operand.hpp"
 
@@ -44,11 +45,9 @@ struct Positions {
 Tensor add_at(Tensor total, const Positions& positions, const Tensor& part);
 
 /// What a rule is given when the sweep reaches its entry.
-class Step {
+class Step : Pinned {
  public:
   Step() = default;
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
 
   /// The gradient of the output. A rule may move from it, so that its buffer is reused.
   Tensor gradient;

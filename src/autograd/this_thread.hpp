@@ -23,7 +23,6 @@ struct ThisThread {
   std::uint64_t tapes_opened = 0;
   Pause pause;
   std::uint64_t hidden_below = 0;
-  std::span<const Tensor> aliased;
 };
 
 ThisThread& this_thread();

@@ -20,7 +20,7 @@ struct CheckedPullback : private ArgumentCheck, Pullback {
   CheckedPullback(const Function& f, const Tensors& inputs)
       : ArgumentCheck(inputs),
         Pullback([&](const Tensors& x) { return Tensors{f(x)}; }, inputs,
-              [this](const auto&... read) { note_read(read...); }) {
+                 [this](const auto&... read) { note_read(read...); }) {
     finish(*this);
   }
 };

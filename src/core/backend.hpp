@@ -25,7 +25,14 @@ class Backend {
 };
 
 /// Throws `DeviceError` for a device that is not usable.
-Backend& backend_for(Device device);
+Backend& find_backend(Device device);
+/// The same, but quick for the host, which a small op would notice.
+inline Backend& backend_for(Device device) {
+  static constinit thread_local Backend* host = nullptr;
+  if (device != Device::cpu()) return find_backend(device);
+  if (host == nullptr) host = &find_backend(device);
+  return *host;
+}
 /// Serves `cpu` and `sim`.
 Backend& cpu_backend();
 /// Counts memory, and computes nothing.
@@ -34,7 +41,10 @@ Backend& meta_backend();
 Backend& cuda_backend(Device device);
 
 /// The one way into a backend's kernels.
-inline void launch(Device device, const kernel::Any& kernel) { backend_for(device).run(kernel); }
+template <class Kernel>
+void launch(Device device, const Kernel& kernel) {
+  backend_for(device).run(&kernel);
+}
 
 /// The same on the device of the kernel's output.
 template <class Kernel>

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/pinned.hpp"
 #include "spool/memory.hpp"
 
 namespace spool::detail {
@@ -18,7 +19,7 @@ namespace spool::detail {
 /// reused first, since it is the likeliest to be in the processor's cache. Before the total held
 /// would pass 1.5 times the peak in use (plus some slack), the longest unused blocks are given
 /// back.
-class BlockCache {
+class BlockCache : Pinned {
  public:
   /// Where blocks come from. `obtain` returns null when there is no memory.
   struct System {
@@ -30,8 +31,6 @@ class BlockCache {
   };
 
   explicit BlockCache(System system) : system_(std::move(system)) {}
-  BlockCache(const BlockCache&) = delete;
-  BlockCache& operator=(const BlockCache&) = delete;
   ~BlockCache() { empty(); }
 
   /// A block of at least `bytes`, or null if there is none even with the cache emptied.

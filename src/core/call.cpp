@@ -19,7 +19,7 @@ Call::Call(const char* op, Location where) : outer_(current) {
   origin_.module = outer.module;
   origin_.module_type = outer.module_type;
   origin_.in_backward = !where.known() && outer.in_backward;
-  is_timed_ = is_own && Timeline::current != nullptr && Timeline::current->open(origin_, false);
+  if (Timeline::current != nullptr && is_own) time(nullptr, false);
   current = &origin_;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/pinned.hpp"
 #include "spool/detail/call.hpp"
 #include "spool/detail/lock.hpp"
 #include "spool/parameter.hpp"
@@ -42,11 +43,9 @@ struct Cell : Counted {
 };
 
 /// Holds the locks of several cells for a scope, so that other threads see them change together.
-class CellsLock {
+class CellsLock : Pinned {
  public:
   explicit CellsLock(std::vector<const Cell*> cells);
-  CellsLock(const CellsLock&) = delete;
-  CellsLock& operator=(const CellsLock&) = delete;
   ~CellsLock();
 
  private:

@@ -41,7 +41,7 @@ std::string to_string(Device device) {
   return fmt::format("{}:{}", device.type() == Device::Type::cuda ? "cuda" : "sim", device.index());
 }
 
-detail::Backend& detail::backend_for(Device device) {
+detail::Backend& detail::find_backend(Device device) {
   if (device.index() < 0) fail<DeviceError>(fmt::format("{} is not a device", device));
   if (device.type() == Device::Type::meta) return meta_backend();
   return device.type() == Device::Type::cuda ? cuda_backend(device) : cpu_backend();

@@ -301,7 +301,10 @@ struct LstmGradient { const LstmHistory& history; In weight; const LstmGradients
 /// Applies them all in place. It must not allocate device memory, so that it cannot fail midway.
 struct Update { std::span<const ParameterUpdate> updates; };
 
-using Any = std::variant<
+template <class... Kernels>
+using OneOf = std::variant<const Kernels*...>;
+
+using Any = OneOf<
     Transfer, Copy, Fill, Arange, Random, Map, Reduce, Average, Gather, Scatter, Sort, Cumsum, Resample,
     FindOutliers, FindBeyond, AddChecksum, Matmul, Conv, ConvTranspose, ConvWeightGradient, ConvGradients,
     MaxPool, GatherTaps, ScatterTaps, BatchNorm, BatchNormGradient, GroupNorm, GroupNormGradient,

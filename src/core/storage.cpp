@@ -20,16 +20,14 @@ Tensor make_tensor(Ref<Storage> storage, std::byte* data, const Shape& shape, co
   return TensorAccess::make(Ref<View>::make(std::move(storage), data, shape, strides, dtype));
 }
 
-Tensor allocate_strided(const Shape& shape, const Shape& strides, std::int64_t numel, DType dtype,
-                        Device device) {
+Ref<Storage> make_storage(std::int64_t numel, DType dtype, Device device) {
   Backend& backend = backend_for(device);
   auto storage = Ref<Storage>::make(device);
   storage->bytes = static_cast<std::size_t>(numel) * element_size(dtype);
   storage->data = backend.allocate(device, storage->bytes);
   storage->allocator = &backend;
   if (Timeline::current != nullptr) Timeline::current->count(storage->bytes);
-  auto* data = static_cast<std::byte*>(storage->data);
-  return make_tensor(std::move(storage), data, shape, strides, dtype);
+  return storage;
 }
 
 }  // namespace
@@ -45,6 +43,17 @@ View::View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shap
       is_dense(is_row_major || lies_in_order(shape, strides, memory_order(shape, strides))),
       shape(shape),
       strides(strides) {}
+
+View::View(Ref<Storage> storage, const View& model, DType dtype)
+    : storage(std::move(storage)),
+      data(static_cast<std::byte*>(this->storage->data)),
+      numel(model.numel),
+      device(model.device),
+      dtype(dtype),
+      is_row_major(model.is_row_major),
+      is_dense(true),
+      shape(model.shape),
+      strides(model.strides) {}
 
 void* View::operator new(std::size_t bytes) { return FreeLists::take(bytes); }
 void View::operator delete(void* view) noexcept { FreeLists::put(view, sizeof(View)); }
@@ -68,8 +77,9 @@ std::int64_t checked_numel(const Shape& shape) {
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const Dims& order) {
-  const std::int64_t numel = checked_numel(shape);
-  return allocate_strided(shape, strides_for(shape, order), numel, dtype, device);
+  Ref<Storage> storage = make_storage(checked_numel(shape), dtype, device);
+  auto* data = static_cast<std::byte*>(storage->data);
+  return make_tensor(std::move(storage), data, shape, strides_for(shape, order), dtype);
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
@@ -77,9 +87,11 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor allocate_like(const Tensor& model, DType dtype) {
-  if (is_dense(model) && model.numel() > 0)
-    return allocate_strided(model.shape(), model.strides(), model.numel(), dtype, model.device());
-  return allocate(model.shape(), dtype, model.device(), memory_order(model));
+  const View& view = *TensorAccess::view(model);
+  if (!view.is_dense || view.numel == 0)
+    return allocate(view.shape, dtype, view.device, memory_order(model));
+  return TensorAccess::make(
+      Ref<View>::make(make_storage(view.numel, dtype, view.device), view, dtype));
 }
 
 Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dtype, Device device,

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "spool/parameter.hpp"
 
@@ -18,11 +19,8 @@ namespace spool::detail {
 inline Stamp stamp_of(const Tensor& t) { return TensorAccess::view(t)->stamp; }
 inline bool is_stamped(const Tensor& t) { return stamp_of(t).tracer != 0; }
 
-class Tracing {
+class Tracing : Pinned {
  public:
-  Tracing(const Tracing&) = delete;
-  Tracing& operator=(const Tracing&) = delete;
-
   /// The tracer that notes this thread's ops, if any.
   static constinit inline thread_local Tracing* active = nullptr;
   /// Whether a function is being traced on this thread, even if its tracer is paused.
@@ -64,11 +62,9 @@ class Tracing {
 };
 
 /// For a scope, nothing is traced, and stamped tensors are the examples that they hold.
-class TracingPause {
+class TracingPause : Pinned {
  public:
   TracingPause() : outer_(std::exchange(Tracing::active, nullptr)) {}
-  TracingPause(const TracingPause&) = delete;
-  TracingPause& operator=(const TracingPause&) = delete;
   ~TracingPause() { Tracing::active = outer_; }
 
  private:

@@ -9,7 +9,7 @@
 namespace spool {
 
 void cuda::CudaBackend::run(const kernel::Any& kernel) {
-  std::visit([](const auto& call) -> void { compute(call); }, kernel);
+  std::visit([](const auto* call) -> void { compute(*call); }, kernel);
 }
 
 detail::Backend& detail::cuda_backend(Device device) {

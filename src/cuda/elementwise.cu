@@ -119,8 +119,7 @@ void run(int formula, DType dtype, DType numbers_dtype, std::span<const Input> i
     }
     map.packs_per_line = ceil_div(map.strides.sizes[0], pack_size);
     map.packs = out.numel() / map.strides.sizes[0] * map.packs_per_line;
-    enqueue(out.device(),
-            is_long(formula) ? map_packs<T, true> : map_packs<T, false>,
+    enqueue(out.device(), is_long(formula) ? map_packs<T, true> : map_packs<T, false>,
             grid_for(map.packs), map);
   });
 }

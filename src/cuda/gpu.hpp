@@ -10,6 +10,7 @@
 #include <string>
 
 #include "core/block_cache.hpp"
+#include "core/pinned.hpp"
 #include "cuda/staging.hpp"
 #include "spool/device.hpp"
 
@@ -24,11 +25,9 @@ void check(cudaError_t status, const char* doing);
 
 /// Makes a GPU the thread's current one for a scope, so that a host program keeps its own choice.
 /// A GPU that the process has never used is not chosen again, since that would take memory on it.
-class CurrentGpu {
+class CurrentGpu : detail::Pinned {
  public:
   explicit CurrentGpu(int index);
-  CurrentGpu(const CurrentGpu&) = delete;
-  CurrentGpu& operator=(const CurrentGpu&) = delete;
   ~CurrentGpu();
 
  private:

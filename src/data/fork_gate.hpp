@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "core/pinned.hpp"
+
 namespace spool::detail {
 
 /// A number that is another in a forked child.
@@ -13,11 +15,9 @@ std::uint64_t fork_generation();
 
 /// While one lives, a `fork` on any other thread waits. It waits only some seconds, since this
 /// thread may in turn be waiting for that one.
-class DelaysFork {
+class DelaysFork : Pinned {
  public:
   DelaysFork();
-  DelaysFork(const DelaysFork&) = delete;
-  DelaysFork& operator=(const DelaysFork&) = delete;
   ~DelaysFork();
 };
 

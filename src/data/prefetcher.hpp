@@ -4,19 +4,18 @@
 #include <functional>
 #include <memory>
 
+#include "core/pinned.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool::detail {
 
 /// Calls `make(0)` to `make(count - 1)` on threads, and hands the results over in that order. In a
 /// forked child it starts threads of its own, which make again what had not been handed over.
-class Prefetcher {
+class Prefetcher : Pinned {
  public:
   /// At most `ahead` results are being made or waiting. With no workers, `take` makes each.
   Prefetcher(std::function<Tensors(std::int64_t)> make, std::int64_t count, int workers,
              std::int64_t ahead);
-  Prefetcher(const Prefetcher&) = delete;
-  Prefetcher& operator=(const Prefetcher&) = delete;
   /// Waits for the calls that have begun.
   ~Prefetcher();
 

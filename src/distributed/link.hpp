@@ -17,6 +17,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/pinned.hpp"
 #include "spool/distributed.hpp"
 
 namespace spool::detail {
@@ -40,11 +41,9 @@ inline std::uint64_t hash_of(std::string_view bytes) {
 /// Polls until `is_done`, and returns false if `limit` passes first.
 bool wait_until(const std::function<bool()>& is_done, Seconds limit);
 
-class Link {
+class Link : Pinned {
  public:
   Link(MPI_Comm communicator, Seconds timeout);
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
   ~Link() { leave(std::uncaught_exceptions() > exceptions_at_start_); }
 
   /// One round, for the plan that `prepare` returns. It gives each rank's `number`, or throws on

@@ -3,16 +3,15 @@
 #include <memory>
 #include <optional>
 
+#include "core/pinned.hpp"
 #include "distributed/link.hpp"
 
 namespace spool::detail {
 
 /// The ranks' line between their GPUs, one for each.
-class Nccl {
+class Nccl : Pinned {
  public:
   Nccl() = default;
-  Nccl(const Nccl&) = delete;
-  Nccl& operator=(const Nccl&) = delete;
   virtual ~Nccl() = default;
 
   /// Every rank calls this together. All get null if one lacks NCCL, or if two share a GPU, which

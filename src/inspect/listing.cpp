@@ -23,7 +23,8 @@ std::string escaped(std::string_view text) {
 }
 
 std::string box_of(std::size_t at, const Line& line) {
-  std::string label = fmt::format(R"(%{} {}\n{}  {})", at, escaped(line.call), line.type, line.device);
+  std::string label =
+      fmt::format(R"(%{} {}\n{}  {})", at, escaped(line.call), line.type, line.device);
   if (!line.note.empty()) label += "\\n" + escaped(line.note);
   return fmt::format(R"(n{} [label="{}", fillcolor="{}", tooltip="{}"];)", at, label, line.color,
                      line.where.empty() ? "no line" : escaped(line.where));

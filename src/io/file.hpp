@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/pinned.hpp"
+
 namespace spool::detail {
 
 struct CloseFile {
@@ -36,11 +38,9 @@ class InputFile {
 
 /// Writes beside `path` and renames on `commit`, so that the old file is whole until the new one
 /// is.
-class OutputFile {
+class OutputFile : Pinned {
  public:
   explicit OutputFile(std::string path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
   void write(const void* from, std::size_t bytes);

@@ -7,12 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "core/pinned.hpp"
 #include "io/file.hpp"
 
 namespace spool::detail {
 
 /// A run of a file's bytes, which may be compressed.
-class Stream {
+class Stream : Pinned {
  public:
   enum class Coding : std::uint8_t { plain, deflate, gzip };
   struct Refusal {
@@ -24,8 +25,6 @@ class Stream {
   Stream(InputFile& file, std::uint64_t bytes, Coding coding, std::string member = {});
   /// A whole file, gzipped or not.
   explicit Stream(InputFile& file);
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   ~Stream();
 
   /// Reads the next `bytes`, all of which must be there.

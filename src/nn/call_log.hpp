@@ -3,15 +3,14 @@
 #include <vector>
 
 #include <map>
+#include "core/pinned.hpp"
 #include "spool/nn/summary.hpp"
 
 namespace spool::detail {
 
 /// While it lives, every call of a layer on this thread adds a row to it.
-struct CallLog {
+struct CallLog : private Pinned {
   explicit CallLog(const nn::Module& model);
-  CallLog(const CallLog&) = delete;
-  CallLog& operator=(const CallLog&) = delete;
   ~CallLog();
 
   std::vector<nn::Summary::Row> rows;

@@ -6,20 +6,6 @@
 namespace spool::nn {
 
 Tensor Identity::forward(Tensor input) const { return input; }
-Tensor ReLU::forward(Tensor input) const { return relu(std::move(input)); }
-Tensor SELU::forward(Tensor input) const { return selu(std::move(input)); }
-Tensor SiLU::forward(Tensor input) const { return silu(std::move(input)); }
-Tensor Sigmoid::forward(Tensor input) const { return sigmoid(std::move(input)); }
-Tensor LogSigmoid::forward(Tensor input) const { return log_sigmoid(std::move(input)); }
-Tensor Tanh::forward(Tensor input) const { return tanh(std::move(input)); }
-Tensor LeakyReLU::forward(Tensor input) const { return leaky_relu(std::move(input), options_); }
-Tensor ELU::forward(Tensor input) const { return elu(std::move(input), options_); }
-Tensor GELU::forward(Tensor input) const { return gelu(std::move(input), options_); }
-Tensor Softplus::forward(Tensor input) const { return softplus(std::move(input), options_); }
-Tensor Softmax::forward(Tensor input) const { return softmax(input, dim_); }
-Tensor LogSoftmax::forward(Tensor input) const { return log_softmax(input, dim_); }
-Tensor Flatten::forward(Tensor input) const { return input.flatten(start_dim_, end_dim_); }
-Tensor Upsample::forward(Tensor input) const { return interpolate(input, options_); }
 
 Tensor Unflatten::forward(Tensor input) const {
   const detail::Call call("unflatten", Location::unknown());
@@ -45,33 +31,5 @@ Tensor Dropout::forward(Tensor input) const { return dropout(input, {p_, p_ > 0 
 Tensor Dropout2d::forward(Tensor input) const {
   return dropout2d(input, {p_, p_ > 0 && training()});
 }
-
-template <int Axes>
-Tensor MaxPoolNd<Axes>::forward(Tensor input) const {
-  constexpr std::array pools = {max_pool1d, max_pool2d, max_pool3d};
-  return pools[Axes - 1](input, kernel_size_, options_, Location::unknown());
-}
-
-template <int Axes>
-Tensor AvgPoolNd<Axes>::forward(Tensor input) const {
-  constexpr std::array pools = {avg_pool1d, avg_pool2d, avg_pool3d};
-  return pools[Axes - 1](input, kernel_size_, options_, Location::unknown());
-}
-
-template <int Axes>
-Tensor AdaptiveAvgPoolNd<Axes>::forward(Tensor input) const {
-  constexpr std::array pools = {adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d};
-  return pools[Axes - 1](input, output_size_, Location::unknown());
-}
-
-template class MaxPoolNd<1>;
-template class MaxPoolNd<2>;
-template class MaxPoolNd<3>;
-template class AvgPoolNd<1>;
-template class AvgPoolNd<2>;
-template class AvgPoolNd<3>;
-template class AdaptiveAvgPoolNd<1>;
-template class AdaptiveAvgPoolNd<2>;
-template class AdaptiveAvgPoolNd<3>;
 
 }  // namespace spool::nn

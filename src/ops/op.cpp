@@ -1,6 +1,7 @@
 #include "ops/op.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 
@@ -24,6 +25,13 @@ bool needs_lowering(const Tensor& t, DType dtype) {
   return t.defined() && t.dtype() != dtype && (is_narrow(t) || t.dtype() == DType::float32);
 }
 
+using Words = std::array<std::uint64_t, 2>;
+
+[[noreturn]] void refuse_undefined(const Op& op, const Arg& arg) {
+  op.fail<ValueError>(fmt::format("{} is undefined", name_of(arg)),
+                      "it was never given a value, or was moved from");
+}
+
 /// The C++ that names a device.
 std::string source_text(Device device) {
   if (device == Device::cpu() || device == Device::meta())
@@ -34,87 +42,81 @@ std::string source_text(Device device) {
 
 }  // namespace
 
-Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
-    : call_(name, where), name_(name), called_by_user_(where.known()) {
-  // Field by field: a wide copy of what was just written narrowly would stall the processor.
-  for (Arg* own = named_args_.data(); const Arg& arg : args) {
-    own->name = arg.name;
-    own->tensor = arg.tensor;
-    own->number = arg.number;
-    own++->is_expiring = arg.is_expiring;
-  }
-  args_ = std::span(named_args_).first(args.size());
-  admit(std::span(named_identities_).first(args.size()));
+Op::Op(const char* name, Location where, std::initializer_list<Arg> args) : Op(name, where) {
+  for (const Arg& arg : args) add(arg);
+  admit();
 }
 
 Op::Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors)
-    : call_(name, where),
-      name_(name),
-      called_by_user_(where.known()),
-      listed_identities_(tensors.size()) {
-  listed_args_.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    const auto index = static_cast<int>(listed_args_.size());
-    listed_args_.emplace_back(list_name, tensor).index = index;
+    : Op(name, where) {
+  listed_ = std::make_unique<Listed>();
+  listed_->args.reserve(tensors.size());
+  for (int index = 0; const Tensor& tensor : tensors)
+    listed_->args.emplace_back(list_name, tensor).index = index++;
+  args_ = listed_->args;
+  admit();
+}
+
+Op::Op(const char* name, Device device, std::span<const Arg> args) : Op(name, Location::unknown()) {
+  device_ = device;
+  args_ = args;
+  if (!args.empty()) admit();
+}
+
+void Op::admit() {
+  if (args_.size() > most_named_args) {
+    if (!listed_) listed_ = std::make_unique<Listed>();
+    listed_->identities.resize(args_.size());
+    identities_ = listed_->identities.data();
   }
-  args_ = listed_args_;
-  admit(listed_identities_);
-}
-
-Op::Op(const char* name, Device device, std::span<const Arg> args)
-    : call_(name, Location::unknown()),
-      name_(name),
-      called_by_user_(false),
-      device_(device),
-      args_(args),
-      listed_identities_(args.size() > most_named_args ? args.size() : 0) {
-  if (args.empty()) return;
-  admit(listed_identities_.empty() ? std::span(named_identities_).first(args.size())
-                                   : std::span(listed_identities_));
-}
-
-void Op::admit(std::span<Identity> identities) {
-  identities_ = identities;
   const Arg* first = nullptr;
+  Device device;
+  std::uint64_t marks = 0;  // Of all the identities, which have their runs and marks in one word.
+  Identity* identity = identities_;
+  for (const Arg& arg : std::span(args_)) {
+    const Tensor* const tensor = arg.tensor;
+    if (tensor != nullptr) {
+      if (!tensor->defined()) refuse_undefined(*this, arg);
+      if (is_stamped(*tensor)) Tracing::require_open(arg.name, *tensor);
+      const Device own = TensorAccess::view(*tensor)->device;
+      if (first == nullptr) {
+        first = &arg;
+        device = own;
+      }
+      if (own != device) refuse_devices(*first, arg);
+    }
+    const Identity own = tensor != nullptr ? identity_of(*tensor) : Identity();
+    new (identity++) Identity(own);
+    marks |= std::bit_cast<Words>(own)[0];
+  }
+  device_ = device;
+  if (first == nullptr) fail<ValueError>("at least one tensor is needed");
+  if (marks != 0) ask_tapes(std::bit_cast<Identity>(Words{marks, 0}));
+}
+
+void Op::ask_tapes(Identity all) {
+  lineage_ = {.from_parameters = all.from_parameters, .from_scaled = all.from_scaled};
   std::optional<std::size_t> stale;
   for (std::size_t i = 0; i < args_.size(); ++i) {
-    const Arg& arg = args_[i];
-    if (arg.tensor == nullptr) continue;
-    if (!arg.tensor->defined()) {
-      fail<ValueError>(fmt::format("{} is undefined", name_of(arg)),
-                       "it was never given a value, or was moved from");
-    }
-    if (is_stamped(*arg.tensor)) Tracing::require_open(arg.name, *arg.tensor);
-    if (first == nullptr) first = &arg;
-    if (first != &arg && arg.tensor->device() != first->tensor->device())
-      refuse_devices(*first, arg);
-    identities[i] = identity_of(*arg.tensor);
-    if (is_foreign(identities[i])) {
+    const Identity identity = identities_[i];
+    if (is_followed(identity)) {
+      followed_ |= Slots{1} << std::min<std::size_t>(i, 31);
+    } else if (is_foreign(identity)) {
       fail<TapeError>(
-          fmt::format("{} belongs to a tape that is open on another thread", name_of(arg)),
+          fmt::format("{} belongs to a tape that is open on another thread", name_of(args_[i])),
           "hand other threads its .detach()");
-    }
-    lineage_.from_parameters = lineage_.from_parameters || identities[i].from_parameters;
-    lineage_.from_scaled = lineage_.from_scaled || identities[i].from_scaled;
-    if (is_followed(identities[i])) {
-      recorded_ = true;
-    } else if (identities[i].from_tape && is_stale(identities[i])) {
+    } else if (identity.from_tape && Storage::present_run != 0 && is_stale(identity)) {
       stale = i;
     }
   }
   if (stale) note_stale(*stale);
-  if (lineage_.from_scaled && recorded_) refuse_scaled();
-  if (first == nullptr) fail<ValueError>("at least one tensor is needed");
-  device_ = first->tensor->device();
-}
-
-void Op::refuse_scaled() const {
+  if (!all.from_scaled || !is_recorded()) return;
   for (const auto& [name, tensor, note] : shown()) require_unscaled(name, tensor);
 }
 
 void Op::note_stale(std::size_t arg) {
   lineage_.is_stale = true;
-  if (!would_lose(identities_[arg], identities_)) return;
+  if (!would_lose(identities_[arg], {identities_, args_.size()})) return;
   fail<TapeError>(
       fmt::format(
           "{} comes from a tape that has finished, so no gradient could flow back through it",
@@ -235,24 +237,12 @@ Tensor Op::raised(const Tensor& t) const {
 }
 
 void Op::require_sound(const Tensor& out) const {
-  if (!checks_numerics() || !has_nan(out)) return;
+  if (!has_nan(out)) return;
   // An argument that is gone had its buffer taken by an op that only moves values.
   const auto brought_it = [](const Arg& arg) {
     return arg.tensor != nullptr && (!arg.tensor->defined() || has_nan(*arg.tensor));
   };
   if (std::ranges::none_of(args_, brought_it)) refuse_nan("result", out, shown());
-}
-
-bool Op::is_spare(std::size_t i) const {
-  const Tensor* const tensor = args_[i].tensor;
-  return args_[i].is_expiring && is_exclusive(*tensor) &&
-         std::ranges::count(args_, tensor, &Arg::tensor) == 1;
-}
-
-Tensor Op::take(std::size_t i) const {
-  Tensor taken = std::move(*const_cast<Tensor*>(args_[i].tensor));
-  TensorAccess::set_identity(taken, {});
-  return taken;
 }
 
 void Op::save_inputs(Slots needs, ShortList<Saved>& saved) const {
@@ -273,19 +263,11 @@ void Op::save_outputs(Slots needs, std::span<const Tensor> outputs, ShortList<Sa
   }
 }
 
-bool Op::identify_outputs(std::span<Tensor> outputs) const {
-  if (outputs.empty() || !is_floating_point(outputs.front().dtype())) return false;
-  for (Tensor& out : outputs) {
-    require_sound(out);
-    recorded_ ? identify(out, lineage_.from_parameters) : make_constant(out, lineage_);
-  }
-  return recorded_;
-}
-
 void Op::record(std::span<const Tensor> outputs, ShortList<Saved> saved, Rule rule) const {
-  detail::record(name_, identities_, outputs.front(), std::move(saved), std::move(rule),
+  const std::span<const Identity> inputs(identities_, args_.size());
+  detail::record(name_, inputs, outputs.front(), std::move(saved), std::move(rule),
                  outputs.size() - 1);
-  for (const Tensor& out : outputs.subspan(1)) detail::record(name_, identities_, out, {}, nullptr);
+  for (const Tensor& out : outputs.subspan(1)) detail::record(name_, inputs, out, {}, nullptr);
 }
 
 }  // namespace spool::detail

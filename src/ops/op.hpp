@@ -7,19 +7,23 @@
 //   op.require_same_floating_dtype();
 //   return op.apply(Matmul{});
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <initializer_list>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "autograd/autocast.hpp"
+#include "autograd/numerics.hpp"
 #include "autograd/recorder.hpp"
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "core/tracing.hpp"
 
@@ -28,12 +32,12 @@ namespace spool::detail {
 /// One argument of an op, under the name that errors give it.
 struct Arg {
   Arg() = default;
+  Arg(const char* name, const Tensor* tensor, const Scalar* number, bool is_expiring)
+      : name(name), tensor(tensor), number(number), is_expiring(is_expiring) {}
   Arg(const char* name, const Tensor& tensor) : name(name), tensor(&tensor) {}
   Arg(const char* name, const Argument& argument)
-      : name(name),
-        tensor(argument.tensor),
-        number(tensor == nullptr ? &argument.number : nullptr),
-        is_expiring(argument.expiring != nullptr) {}
+      : Arg(name, argument.tensor, argument.tensor == nullptr ? &argument.number : nullptr,
+            argument.expiring != nullptr) {}
 
   const char* name = nullptr;
   const Tensor* tensor = nullptr;  ///< This and the next are null for an omitted argument.
@@ -66,7 +70,7 @@ class Op;
 template <class P>
 using ResultOf = decltype(std::declval<const P&>().run(std::declval<const Op&>()));
 
-class Op {
+class Op : Pinned {
  public:
   /// Refuses tensors that are undefined, on different devices, or on another thread's tape.
   Op(const char* name, Location where, std::initializer_list<Arg> args);
@@ -74,9 +78,6 @@ class Op {
   Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors);
   /// The same for a call of the library's own. With no tensors, it is on `device`.
   Op(const char* name, Device device, std::span<const Arg> args = {});
-  Op(const Op&) = delete;
-  Op& operator=(const Op&) = delete;
-  ~Op() = default;
 
   /// Throws an error that shows every tensor argument.
   template <class Kind>
@@ -107,9 +108,18 @@ class Op {
     return args_[i].tensor != nullptr ? *args_[i].tensor : nothing;
   }
   /// Whether an argument is an rvalue whose memory nothing else can see, and so may be overwritten.
-  [[nodiscard]] bool is_spare(std::size_t i) const;
+  [[nodiscard]] bool is_spare(std::size_t i) const {
+    return args_[i].is_expiring && is_exclusive(*args_[i].tensor) &&
+           std::ranges::count(args_, args_[i].tensor, &Arg::tensor) == 1;
+  }
   /// Moves from a spare argument.
-  Tensor take(std::size_t i) const;
+  Tensor take(std::size_t i) const {
+    Tensor taken = std::move(*const_cast<Tensor*>(args_[i].tensor));
+    TensorAccess::set_identity(taken, {});
+    return taken;
+  }
+  /// The first tensor, if all are known to have its shape and dtype; or else null.
+  [[nodiscard]] const Tensor* one_of_alike() const { return one_of_alike_; }
 
   [[nodiscard]] Device device() const { return device_; }
   Tensor allocate(const Shape& shape, DType dtype) const {
@@ -132,10 +142,10 @@ class Op {
   Tensor raised(const Tensor& t) const;
 
   /// Whether a tape follows any argument.
-  [[nodiscard]] bool is_recorded() const { return recorded_; }
+  [[nodiscard]] bool is_recorded() const { return followed_ != 0; }
 
   /// Whether one does, or may when a graph that is being traced is run.
-  [[nodiscard]] bool may_be_recorded() const { return recorded_ || Tracing::active != nullptr; }
+  [[nodiscard]] bool may_be_recorded() const { return is_recorded() || Tracing::active != nullptr; }
 
   /// Runs a primitive on the arguments, and shows it to whatever tapes and tracer are listening.
   template <class P>
@@ -145,18 +155,51 @@ class Op {
 
   /// Gives the outputs their identities, and returns whether to record them. Under `CheckNumerics`
   /// it refuses a NaN that no argument held.
-  bool identify_outputs(std::span<Tensor> outputs) const;
+  bool identify_outputs(std::span<Tensor> outputs) const {
+    if (outputs.empty() || !is_floating_point(outputs.front().dtype())) return false;
+    for (Tensor& out : outputs) {
+      if (checks_numerics()) require_sound(out);
+      is_recorded() ? identify(out, lineage_.from_parameters) : make_constant(out, lineage_);
+    }
+    return is_recorded();
+  }
   void record(std::span<const Tensor> outputs, ShortList<Saved> saved, Rule rule) const;
+
+ protected:
+  /// For a gate that names its arguments one by one, and then admits them.
+  Op(const char* name, Location where)
+      : call_(name, where), name_(name), called_by_user_(where.known()) {}
+  void add(const Arg& arg) {
+    // Field by field: a wide copy of what was just written narrowly would stall the processor.
+    new (&named_.args[args_.size()]) Arg(arg.name, arg.tensor, arg.number, arg.is_expiring);
+    args_ = {named_.args, args_.size() + 1};
+  }
+  void admit();
+
+  const Tensor* one_of_alike_ = nullptr;
 
  private:
   static constexpr std::size_t most_named_args = 5;
 
+  /// Room for the usual few arguments, which is not cleared first.
+  union NamedArgs {
+    NamedArgs() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+    Arg args[most_named_args];
+  };
+  union NamedIdentities {
+    NamedIdentities() {}  // NOLINT(modernize-use-equals-default)
+    Identity each[most_named_args];
+  };
+  struct Listed {
+    std::vector<Arg> args;
+    std::vector<Identity> identities;
+  };
+
   void save_inputs(Slots needs, ShortList<Saved>& saved) const;
   static void save_outputs(Slots needs, std::span<const Tensor> outputs, ShortList<Saved>& saved);
   void require_sound(const Tensor& out) const;
-  void refuse_scaled() const;
   void note_stale(std::size_t arg);
-  void admit(std::span<Identity> identities);
+  void ask_tapes(Identity all);
   [[noreturn]] void refuse_devices(const Arg& a, const Arg& b) const;
   [[nodiscard]] std::vector<Shown> shown() const;
 
@@ -165,16 +208,15 @@ class Op {
   const char* name_;
   bool called_by_user_;
   Device device_;
-  bool recorded_ = false;
+  Slots followed_ = 0;  ///< A bit for each argument that a tape follows. The last is for the rest.
   Lineage lineage_;
 
   // Identities are copied, since an rvalue argument may be gone by the time the op is recorded.
   std::span<const Arg> args_;
-  std::span<const Identity> identities_;
-  std::array<Arg, most_named_args> named_args_;
-  std::array<Identity, most_named_args> named_identities_;
-  std::vector<Arg> listed_args_;
-  std::vector<Identity> listed_identities_;
+  Identity* identities_ = named_identities_.each;
+  NamedArgs named_;
+  NamedIdentities named_identities_;
+  std::unique_ptr<Listed> listed_;
 };
 
 /// `t` as float32 if it is a 16-bit float, and as int64 if it is not a float. Unlike `widened`,

@@ -21,11 +21,13 @@
 //   is_random         Whether each call gives other values.
 
 #include <array>
+#include <bit>
 #include <memory>
 #include <span>
 #include <string>
 #include <typeinfo>
 
+#include "core/pinned.hpp"
 #include "core/tracing.hpp"
 #include "ops/graph/batch.hpp"
 #include "ops/op.hpp"
@@ -33,11 +35,9 @@
 namespace spool::detail {
 
 /// Any primitive, as a graph holds it.
-class Primitive {
+class Primitive : Pinned {
  public:
   Primitive() = default;
-  Primitive(const Primitive&) = delete;
-  Primitive& operator=(const Primitive&) = delete;
   virtual ~Primitive() = default;
 
   virtual void run(const Op& op, std::span<Tensor> outputs) const = 0;
@@ -113,22 +113,24 @@ Rule rule_of(const P& primitive) {
 }
 
 template <class P>
+[[gnu::cold]] ResultOf<P> traced(const Op& op, const P& primitive) {
+  ResultOf<P> outputs;
+  trace(op, std::make_shared<PrimitiveOf<P>>(primitive), each_of(outputs));
+  return outputs;
+}
+
+template <class P>
 ResultOf<P> Op::apply(const P& primitive) const {
   // Inputs are saved first, so that `run` does not find a needed one spare.
   Slots needs = 0;
   if constexpr (requires { primitive.needs(0); }) {
-    for (std::size_t i = 0; recorded_ && i < args_.size(); ++i)
-      needs |= is_followed(identities_[i]) ? primitive.needs(i) : 0;
+    for (Slots rest = followed_; rest != 0; rest &= rest - 1)
+      needs |= primitive.needs(std::countr_zero(rest));
   }
   ShortList<Saved> saved;
   if (needs != 0) save_inputs(needs, saved);
 
-  const auto traced = [&] {
-    ResultOf<P> outputs;
-    trace(*this, std::make_shared<PrimitiveOf<P>>(primitive), each_of(outputs));
-    return outputs;
-  };
-  ResultOf<P> result = Tracing::active == nullptr ? primitive.run(*this) : traced();
+  ResultOf<P> result = Tracing::active == nullptr ? primitive.run(*this) : traced(*this, primitive);
 
   if constexpr (HasVjp<P> || HasComposed<P>) {
     std::size_t count = 1;

@@ -82,7 +82,8 @@ void require_range(const Op& /*op*/, const char* name, const Tensor& tensor, con
 
 }  // namespace
 
-Outliers check_values(const char* name, const Tensor& t, const Range& range, const char* complaint) {
+Outliers check_values(const char* name, const Tensor& t, const Range& range,
+                      const char* complaint) {
   const Outliers found = [&] {
     const TracingPause example;
     return find_outliers(t, range);
@@ -98,8 +99,8 @@ void require_labels(const Op& op, const Labels& labels) {
                                     labels.tensor.dtype()),
                         "convert it with .to(DType::int64)");
   }
-  const Outliers outliers =
-      check_values(labels.name, labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
+  const Outliers outliers = check_values(
+      labels.name, labels.tensor, {0, static_cast<double>(labels.classes - 1), labels.ignored});
   if (outliers.count == 0) return;
   const Culprit culprit(labels.name, labels.tensor, outliers);
   const auto label = culprit.value.to<std::int64_t>();
@@ -135,7 +136,8 @@ void require_index(const Op& op, const Arg& index, const Arg& indexed, std::int6
 void require_divisor(const Op& op, const char* name, const Argument& divisor) {
   std::string place = name;
   if (divisor.tensor != nullptr) {
-    const Outliers zeros = check_values(name, *divisor.tensor == 0, {0, 0}, "is 0, and integers cannot be divided by 0");
+    const Outliers zeros = check_values(name, *divisor.tensor == 0, {0, 0},
+                                        "is 0, and integers cannot be divided by 0");
     if (zeros.count == 0) return;
     place = Culprit(name, *divisor.tensor, zeros).place;
   } else if (divisor.number.to<double>() != 0) {
@@ -153,7 +155,8 @@ void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
                      {{culprit.row}, "if these are logits, pass softmax(input, -1)"});
   }
   const Tensor choices = sum(input > 0, -1);
-  const Outliers few = check_values("input", choices, {static_cast<double>(needed), 0x1p62}, "has too few weights above 0");
+  const Outliers few = check_values("input", choices, {static_cast<double>(needed), 0x1p62},
+                                    "has too few weights above 0");
   if (few.count == 0) return;
   const Culprit row("input", choices, few);
   op.fail<ValueError>(fmt::format("{} has {} weights above 0, but needs {}", row.place,

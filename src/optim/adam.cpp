@@ -52,18 +52,16 @@ std::size_t Adam::add_group(const Parameters& parameters, const AdamGroupOptions
       options.eps.value_or(first.eps),
       options.weight_decay.value_or(first.weight_decay),
       options.allow_unused.value_or(first.allow_unused)};
-  const std::size_t group =
-      Optimizer::add_group(parameters, checked(own, is_decoupled_, where), where);
-  options_.resize(group, first);
-  options_.push_back(own);
-  return group;
+  checked(own, is_decoupled_, where);
+  return add_own_group(parameters, options_, own, where);
 }
 
-void Adam::update(Update& update) { prepare_in_place(update, {first_key, second_key}); }
+void Adam::update(Update& update) { prepare_in_place(update, arithmetic(update.group).buffers); }
 
 Optimizer::Arithmetic Adam::arithmetic(std::size_t group) const {
   const AdamOptions& o = of_group(options_, group);
-  return {.may_widen = true,
+  return {.buffers = {first_key, second_key},
+          .may_widen = true,
           .is_in_place = true,
           .eps = o.eps,
           .squares_value = !is_decoupled_ && o.weight_decay != 0};
@@ -77,26 +75,16 @@ void Adam::migrate_state(StateDict& state, std::int64_t steps, std::size_t group
   mend_squares(state.at(second_key), square(steady) * (1 - std::pow(beta2, step)));
 }
 
-void Adam::finish(std::span<Update> updates) {
-  std::vector<ParameterUpdate> work;
-  for (Update& u : updates) {
-    const AdamOptions& o = of_group(options_, u.group);
-    const auto step = static_cast<double>(u.step);
-    const AdamRule rule = {u.lr / (1 - std::pow(o.betas[0], step)),
-                           1 / std::sqrt(1 - std::pow(o.betas[1], step)),
-                           o.betas[0],
-                           o.betas[1],
-                           o.eps,
-                           is_decoupled_ ? 0 : o.weight_decay,
-                           is_decoupled_ ? 1 - (u.lr * o.weight_decay) : 1};
-    work.push_back({rule, u.value, u.gradient, u.state.at(first_key), u.state.at(second_key)});
-  }
-  apply_in_place(work);
-}
-
-void Adam::check_state(const std::string& name, const Shape& shape, const StateDict& state,
-                       std::size_t /*group*/) const {
-  require_buffers(name, shape, state, {first_key, second_key});
+void Adam::choose_rule(const Update& update, ParameterUpdate& work) const {
+  const AdamOptions& o = of_group(options_, update.group);
+  const auto step = static_cast<double>(update.step);
+  work.rule = AdamRule{update.lr / (1 - std::pow(o.betas[0], step)),
+                       1 / std::sqrt(1 - std::pow(o.betas[1], step)),
+                       o.betas[0],
+                       o.betas[1],
+                       o.eps,
+                       is_decoupled_ ? 0 : o.weight_decay,
+                       is_decoupled_ ? 1 - (update.lr * o.weight_decay) : 1};
 }
 
 }  // namespace spool::optim

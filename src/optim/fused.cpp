@@ -21,9 +21,10 @@ void mend_squares(Tensor& squares, const Tensor& estimate) {
   squares = mended.to(dtype);
 }
 
-void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers) {
+void prepare_in_place(optim::Update& update, std::span<const char* const> buffers) {
   update.gradient = conformed(update.gradient, update.value);
   for (const char* name : buffers) {
+    if (name == nullptr) continue;
     Tensor& buffer = update.state[name];
     if (buffer.defined()) {
       buffer = conformed(buffer, update.value);
@@ -35,20 +36,11 @@ void prepare_in_place(optim::Update& update, const std::vector<const char*>& buf
   }
 }
 
-void apply_in_place(std::span<const ParameterUpdate> updates) {
-  while (!updates.empty()) {
-    const Device device = updates.front().value.device();
-    const auto end = std::ranges::find_if(
-        updates, [&](const ParameterUpdate& u) { return u.value.device() != device; });
-    launch(device, kernel::Update{{updates.begin(), end}});
-    updates = {end, updates.end()};
-  }
-}
-
 void require_buffers(const std::string& owner, const Shape& shape, const StateDict& state,
-                     const std::vector<const char*>& buffers) {
+                     std::span<const char* const> buffers) {
   for (const auto& [key, tensor] : state) {
-    if (std::ranges::find(buffers, key) == buffers.end()) {
+    if (std::ranges::none_of(
+            buffers, [&own = key](const char* name) { return name != nullptr && own == name; })) {
       fail<ValueError>(fmt::format("{}.{} belongs to another kind of optimiser", owner, key));
     }
     if (tensor.shape() != shape || !is_floating_point(tensor.dtype())) {
@@ -58,8 +50,40 @@ void require_buffers(const std::string& owner, const Shape& shape, const StateDi
     }
   }
   for (const char* name : buffers) {
-    if (!state.contains(name)) fail<ValueError>(fmt::format("the state lacks {}.{}", owner, name));
+    if (name != nullptr && !state.contains(name))
+      fail<ValueError>(fmt::format("the state lacks {}.{}", owner, name));
   }
 }
 
 }  // namespace spool::detail
+
+namespace spool::optim {
+
+/// Runs the kernel, once for each run of parameters on one device.
+void Optimizer::finish(std::span<Update> updates) const {
+  std::vector<detail::ParameterUpdate> work;
+  work.reserve(updates.size());
+  for (Update& u : updates) {
+    const Arithmetic own = arithmetic(u.group);
+    if (!own.is_in_place) continue;
+    const auto buffer = [&](const char* name) {
+      return name != nullptr ? u.state.at(name) : Tensor();
+    };
+    work.push_back({{}, u.value, u.gradient, buffer(own.buffers[0]), buffer(own.buffers[1])});
+    choose_rule(u, work.back());
+  }
+  for (auto begin = work.begin(), end = begin; begin != work.end(); begin = end) {
+    const Device device = begin->value.device();
+    end =
+        std::find_if(begin, work.end(), [&](const auto& u) { return u.value.device() != device; });
+    detail::launch(device, detail::kernel::Update{{begin, end}});
+  }
+}
+
+void Optimizer::check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                            std::size_t group) const {
+  const auto buffers = arithmetic(group).buffers;
+  if (buffers != Arithmetic().buffers) detail::require_buffers(name, shape, state, buffers);
+}
+
+}  // namespace spool::optim

@@ -16,8 +16,8 @@ namespace spool::detail {
 constexpr const char* momentum_key = "momentum_buffer";
 
 /// Makes the named buffers safe to overwrite, copying any that something else can see. A missing
-/// buffer starts as zeros.
-void prepare_in_place(optim::Update& update, const std::vector<const char*>& buffers);
+/// buffer starts as zeros. Here and below, a null name is none.
+void prepare_in_place(optim::Update& update, std::span<const char* const> buffers);
 
 /// Copies `tensor` if anything can see it but the `Update` and its one owner.
 void make_private(Tensor& tensor);
@@ -32,11 +32,8 @@ const Options& of_group(const std::vector<Options>& options, std::size_t group) 
   return options[group < options.size() ? group : 0];
 }
 
-/// Runs the kernel, once for each run of parameters on one device.
-void apply_in_place(std::span<const ParameterUpdate> updates);
-
 /// Refuses loaded state that is not exactly the named buffers, each floating-point and of `shape`.
 void require_buffers(const std::string& owner, const Shape& shape, const StateDict& state,
-                     const std::vector<const char*>& buffers);
+                     std::span<const char* const> buffers);
 
 }  // namespace spool::detail

@@ -26,13 +26,6 @@ GroupOptions checked(const RMSpropOptions& options, Location where) {
   return {options.lr, options.allow_unused};
 }
 
-std::vector<const char*> buffers_of(const RMSpropOptions& options) {
-  std::vector<const char*> names = {square_key};
-  if (options.momentum != 0) names.push_back(momentum_key);
-  if (options.centered) names.push_back(mean_key);
-  return names;
-}
-
 /// This form has one buffer more than the kernel takes, so it is written in ops.
 void update_centered(Update& u, const RMSpropOptions& o) {
   const Tensor g = u.gradient + (o.weight_decay * u.value);
@@ -63,20 +56,21 @@ std::size_t RMSprop::add_group(const Parameters& parameters, const RMSpropGroupO
                               options.momentum.value_or(first.momentum),
                               options.centered.value_or(first.centered),
                               options.allow_unused.value_or(first.allow_unused)};
-  const std::size_t group = Optimizer::add_group(parameters, checked(own, where), where);
-  options_.resize(group, first);
-  options_.push_back(own);
-  return group;
+  checked(own, where);
+  return add_own_group(parameters, options_, own, where);
 }
 
 void RMSprop::update(Update& update) {
   const RMSpropOptions& o = of_group(options_, update.group);
-  o.centered ? update_centered(update, o) : prepare_in_place(update, buffers_of(o));
+  o.centered ? update_centered(update, o)
+             : prepare_in_place(update, arithmetic(update.group).buffers);
 }
 
 Optimizer::Arithmetic RMSprop::arithmetic(std::size_t group) const {
   const RMSpropOptions& o = of_group(options_, group);
-  return {.may_widen = true,
+  return {.buffers = {o.momentum != 0 ? momentum_key : nullptr, square_key,
+                      o.centered ? mean_key : nullptr},
+          .may_widen = true,
           .is_in_place = !o.centered,
           .eps = o.eps,
           .squares_value = o.weight_decay != 0};
@@ -87,21 +81,9 @@ void RMSprop::migrate_state(StateDict& state, std::int64_t /*steps*/, std::size_
   mend_squares(squares, zeros_like(squares, {.dtype = DType::float64}));
 }
 
-void RMSprop::finish(std::span<Update> updates) {
-  std::vector<ParameterUpdate> work;
-  for (Update& u : updates) {
-    const RMSpropOptions& o = of_group(options_, u.group);
-    if (o.centered) continue;
-    work.push_back({RmsPropRule{u.lr, o.alpha, o.eps, o.weight_decay, o.momentum}, u.value,
-                    u.gradient, o.momentum != 0 ? u.state.at(momentum_key) : Tensor(),
-                    u.state.at(square_key)});
-  }
-  apply_in_place(work);
-}
-
-void RMSprop::check_state(const std::string& name, const Shape& shape, const StateDict& state,
-                          std::size_t group) const {
-  require_buffers(name, shape, state, buffers_of(of_group(options_, group)));
+void RMSprop::choose_rule(const Update& update, ParameterUpdate& work) const {
+  const RMSpropOptions& o = of_group(options_, update.group);
+  work.rule = RmsPropRule{update.lr, o.alpha, o.eps, o.weight_decay, o.momentum};
 }
 
 }  // namespace spool::optim

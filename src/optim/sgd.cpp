@@ -36,36 +36,26 @@ std::size_t SGD::add_group(const Parameters& parameters, const SGDGroupOptions& 
                           options.weight_decay.value_or(first.weight_decay),
                           options.nesterov.value_or(first.nesterov),
                           options.allow_unused.value_or(first.allow_unused)};
-  const std::size_t group = Optimizer::add_group(parameters, checked(own, where), where);
-  options_.resize(group, first);
-  options_.push_back(own);
-  return group;
+  checked(own, where);
+  return add_own_group(parameters, options_, own, where);
 }
 
-void SGD::update(Update& update) {
-  of_group(options_, update.group).momentum != 0 ? prepare_in_place(update, {momentum_key})
-                                                 : prepare_in_place(update, {});
-}
+void SGD::update(Update& update) { prepare_in_place(update, arithmetic(update.group).buffers); }
 
 Optimizer::Arithmetic SGD::arithmetic(std::size_t group) const {
-  return {.may_widen = of_group(options_, group).momentum != 0, .is_in_place = true};
+  if (of_group(options_, group).momentum == 0) return {.is_in_place = true};
+  return {.buffers = {momentum_key}, .may_widen = true, .is_in_place = true};
 }
 
-void SGD::finish(std::span<Update> updates) {
-  std::vector<ParameterUpdate> work;
-  for (Update& u : updates) {
-    const SGDOptions& o = of_group(options_, u.group);
-    const SgdRule rule = {u.lr, o.momentum, u.step == 1 ? 1 : 1 - o.dampening, o.weight_decay,
-                          o.nesterov};
-    work.push_back(
-        {rule, u.value, u.gradient, o.momentum != 0 ? u.state.at(momentum_key) : Tensor(), {}});
-  }
-  apply_in_place(work);
+void SGD::choose_rule(const Update& update, ParameterUpdate& work) const {
+  const SGDOptions& o = of_group(options_, update.group);
+  work.rule = SgdRule{update.lr, o.momentum, update.step == 1 ? 1 : 1 - o.dampening, o.weight_decay,
+                      o.nesterov};
 }
 
 void SGD::check_state(const std::string& name, const Shape& shape, const StateDict& state,
                       std::size_t /*group*/) const {
-  if (!state.empty()) require_buffers(name, shape, state, {momentum_key});
+  if (!state.empty()) require_buffers(name, shape, state, std::array{momentum_key});
 }
 
 }  // namespace spool::optim

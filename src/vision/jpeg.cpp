@@ -11,6 +11,7 @@
 #include <csetjmp>
 
 #include "core/fail.hpp"
+#include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "vision/raster.hpp"
 
@@ -22,7 +23,7 @@ constexpr double pixels_per_byte = 1024;
 /// Real files have about ten. Each costs a pass over the image, and may take only a few bytes.
 constexpr int most_scans = 500;
 
-class Decoder {
+class Decoder : Pinned {
  public:
   explicit Decoder(const Source& source) : source_(source) {
     info.err = jpeg_std_error(&errors_);
@@ -31,8 +32,6 @@ class Decoder {
     errors_.emit_message = on_message;
     progress_.progress_monitor = on_progress;
   }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&info); }
 
   template <class Calls>

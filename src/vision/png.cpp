@@ -9,6 +9,7 @@
 #include <new>
 
 #include "core/fail.hpp"
+#include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "vision/raster.hpp"
 
@@ -20,7 +21,7 @@ constexpr const char* comment_key = "Comment";
 constexpr double best_compression = 1032;
 
 /// libpng's state for one file in one direction.
-class Codec {
+class Codec : Pinned {
  public:
   explicit Codec(bool reading) : reading_(reading) {
     const auto create = reading ? png_create_read_struct : png_create_write_struct;
@@ -30,8 +31,6 @@ class Codec {
     destroy();
     fail<MemoryError>("there is no memory to start libpng");
   }
-  Codec(const Codec&) = delete;
-  Codec& operator=(const Codec&) = delete;
   ~Codec() { destroy(); }
 
   /// False if libpng gave up, and `problem` then says why.

@@ -8,6 +8,7 @@
 #include <array>
 #include <memory>
 
+#include "core/pinned.hpp"
 #include "vision/raster.hpp"
 
 namespace spool::detail {
@@ -25,14 +26,12 @@ struct TiffTag {
 };
 
 /// An open file, whose errors are kept and not printed. What it tells is of its current directory.
-class Tiff {
+class Tiff : Pinned {
  public:
   /// For reading.
   explicit Tiff(const InputFile& file);
   /// For writing to `bytes`.
   Tiff(std::string& bytes, bool is_big);
-  Tiff(const Tiff&) = delete;
-  Tiff& operator=(const Tiff&) = delete;
 
   operator TIFF*() const { return handle_.get(); }
 

@@ -33,8 +33,10 @@ TEST_CASE("vmap takes samples from any dim, and puts them in any") {
   const Tensor b = values({3}, 2);
   const auto product = [](const Tensor& m, const Tensor& v) { return matmul(m, v); };
   const Tensor expected = matmul(a, b);
-  CHECK(error_of(vmap(product, {.in_dims = {1, std::nullopt}, .out_dims = -1})(a, b), expected) < 1e-14);
-  CHECK(error_of(vmap(product, {.in_dims = {-2, std::nullopt}})({a, b}), expected.transpose(0, 1)) < 1e-14);
+  CHECK(error_of(vmap(product, {.in_dims = {1, std::nullopt}, .out_dims = -1})(a, b), expected) <
+        1e-14);
+  CHECK(error_of(vmap(product, {.in_dims = {-2, std::nullopt}})({a, b}), expected.transpose(0, 1)) <
+        1e-14);
 
   const auto both = [&](const Tensors& x) { return Tensors{sum(x[0]), b, Tensor(), x[0]}; };
   const Tensors results = vmap(both, {.out_dims = {0, 1, 0, 1}})(Tensors{a});
@@ -83,7 +85,8 @@ TEST_CASE("vmap nests with itself and with every transform") {
   }
 }
 
-TEST_CASE("per-sample gradients of a module are those of each sample alone, and can be trained on") {
+TEST_CASE(
+    "per-sample gradients of a module are those of each sample alone, and can be trained on") {
   nn::Sequential model = small_net();
   fill(model, devices().front());
   const Tensor images = values({4, 2, 6, 6}, 1);
@@ -146,7 +149,8 @@ TEST_CASE("NoGrad and detach inside vmap cut the gradient") {
   };
   Tape tape;
   const Tensor x = tape.watch(values({2, 3}, 2));
-  CHECK(error_of(flat(tape.grad(sum(vmap(f)(x)), {x, w})), flat(tape.grad(sum(looped(f, x)), {x, w}))) < 1e-14);
+  CHECK(error_of(flat(tape.grad(sum(vmap(f)(x)), {x, w})),
+                 flat(tape.grad(sum(looped(f, x)), {x, w}))) < 1e-14);
 }
 
 TEST_CASE("random ops draw afresh for each sample, and the trace draws nothing") {
@@ -166,9 +170,12 @@ TEST_CASE("random ops draw afresh for each sample, and the trace draws nothing")
            [](const Tensor& t) { return multinomial(t.flatten(), 9); },
            [](const Tensor& t) { return multinomial(t.flatten(), 9, {.replacement = true}); },
            [](const Tensor& t) { return dropout2d(t.transpose(1, 2), {.training = true}); },
-           [](const Tensor& t) { return scaled_dot_product_attention(t, t, t, {.dropout_p = 0.5}); }}) {
+           [](const Tensor& t) {
+             return scaled_dot_product_attention(t, t, t, {.dropout_p = 0.5});
+           }}) {
     int calls = 0;
-    const Tensor two = vmap([&](const Tensor& t) { return ++calls, draw(t); })(stack({halves, halves}));
+    const Tensor two =
+        vmap([&](const Tensor& t) { return ++calls, draw(t); })(stack({halves, halves}));
     CHECK(calls == 1);
     CHECK(two.select(0, 0).shape() == draw(halves).shape());
     CHECK(error_of(two.select(0, 0), two.select(0, 1)) > 0);
@@ -176,7 +183,8 @@ TEST_CASE("random ops draw afresh for each sample, and the trace draws nothing")
 
   // The gradient of each sample has that sample's mask.
   const auto dropped = [](const Tensor& x) {
-    const Product y = vjp([](const Tensor& t) { return dropout(t, {.training = true}); }, x, ones_like(x));
+    const Product y =
+        vjp([](const Tensor& t) { return dropout(t, {.training = true}); }, x, ones_like(x));
     return Tensors{y.output, y.product};
   };
   const Tensors both = vmap(dropped)(ones({2, 64}, here));
@@ -185,7 +193,8 @@ TEST_CASE("random ops draw afresh for each sample, and the trace draws nothing")
 
   Tape tape;
   const Tensor x = tape.watch(ones({2, 64}, here));
-  const Tensor y = checkpoint(vmap([](const Tensor& t) { return square(dropout(t, {.training = true})); }), x);
+  const Tensor y =
+      checkpoint(vmap([](const Tensor& t) { return square(dropout(t, {.training = true})); }), x);
   CHECK(error_of(tape.backward(sum(y))[x], 2 * y) == 0);
 }
 
@@ -219,20 +228,24 @@ TEST_CASE("a function that no graph can stand for is called for each sample") {
     CHECK(error_of(vmap(vmap(f))(x.unsqueeze(0)), looped(f, x).unsqueeze(0)) == 0);
   }
   CHECK(error_of(jacobian(functions.back(), x).reshape({15, 15}), 2 * eye(15)) == 0);
-  REFUSES(ShapeError, "for sample 0 but", vmap([](const Tensor& t) { return masked_select(t, t > 0); })(x));
+  REFUSES(ShapeError, "for sample 0 but",
+          vmap([](const Tensor& t) { return masked_select(t, t > 0); })(x));
 }
 
 TEST_CASE("vmap checks the values of every sample") {
   const auto loss = [](const Tensor& x, const Tensor& y) { return cross_entropy(x, y); };
   const int line = __LINE__ - 1;
-  const std::string text = REFUSES(ValueError, "cross_entropy: target[2, 0] is 3, but must be from 0 to 2",
-                                   vmap(loss)(values({3, 3}, 1), labels({0, 1, 3})));
+  const std::string text =
+      REFUSES(ValueError, "cross_entropy: target[2, 0] is 3, but must be from 0 to 2",
+              vmap(loss)(values({3, 3}, 1), labels({0, 1, 3})));
   CHECK(has(text, fmt::format("vmap_test.cpp:{}", line)));
   const Tensor table = values({2, 3}, 1);
-  REFUSES(ValueError, "input[1] is 2", vmap([&](const Tensor& i) { return embedding(i, table); })(labels({0, 2})));
+  REFUSES(ValueError, "input[1] is 2",
+          vmap([&](const Tensor& i) { return embedding(i, table); })(labels({0, 2})));
   REFUSES(ValueError, "other[1] is 0", vmap([](const Tensor& i) { return 6 % i; })(labels({2, 0})));
   const CheckNumerics check;
-  REFUSES(ValueError, "log: result is NaN", vmap([](const Tensor& t) { return log(t); })(labels({1, -1})));
+  REFUSES(ValueError, "log: result is NaN",
+          vmap([](const Tensor& t) { return log(t); })(labels({1, -1})));
 }
 
 TEST_CASE("a sample of another size than the first loses nothing to overflow") {
@@ -247,10 +260,13 @@ TEST_CASE("a sample of another size than the first loses nothing to overflow") {
 TEST_CASE("vmap refuses misuse") {
   const auto add = [](const Tensor& a, const Tensor& b) { return a + b; };
   const Tensor x = values({3, 2}, 1);
-  REFUSES(ShapeError, "inputs[0] has 3 samples but inputs[1] has 2", vmap(add)(x, x.transpose(0, 1)));
+  REFUSES(ShapeError, "inputs[0] has 3 samples but inputs[1] has 2",
+          vmap(add)(x, x.transpose(0, 1)));
   REFUSES(ShapeError, "inputs[1] has no dim 0 to map", vmap(add)(x, sum(x)));
-  REFUSES(ValueError, "in_dims lists 1 dim, but the function has 2 inputs", vmap(add, {.in_dims = {0}})(x, x));
-  REFUSES(ValueError, "no input is mapped", vmap(add, {.in_dims = {std::nullopt, std::nullopt}})(x, x));
+  REFUSES(ValueError, "in_dims lists 1 dim, but the function has 2 inputs",
+          vmap(add, {.in_dims = {0}})(x, x));
+  REFUSES(ValueError, "no input is mapped",
+          vmap(add, {.in_dims = {std::nullopt, std::nullopt}})(x, x));
   REFUSES(ValueError, "chunk_size is 0", vmap(add, {.chunk_size = 0})(x, x));
   REFUSES(ValueError, "inputs[1] is undefined", vmap(add)(x, Tensor()));
 

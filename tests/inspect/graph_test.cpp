@@ -13,9 +13,10 @@ TEST_CASE("a graph has its constants, its integer ops and its parameters' names"
   const std::string text = to_string(graph);
   INFO(text);
   CHECK(graph.size() == 9);
-  for (const char* part : {"graph of 9 nodes", "%0  input", "parameter 0.weight", "linear(%0, ", "in 0",
-                           "relu(%3)", "Map{Relu}", "argmax(%4)", "Reduce{dims=[1]}", "mul(%5, 2)",
-                           "%7  constant", "int64[2]", "graph_test.cpp:", "returns %8"})
+  for (const char* part :
+       {"graph of 9 nodes", "%0  input", "parameter 0.weight", "linear(%0, ", "in 0", "relu(%3)",
+        "Map{Relu}", "argmax(%4)", "Reduce{dims=[1]}", "mul(%5, 2)", "%7  constant", "int64[2]",
+        "graph_test.cpp:", "returns %8"})
     CHECK_MESSAGE(has(text, part), std::string(part));
   CHECK_FALSE(has(text, "exp"));
   CHECK(has(graph.to_dot(), "n4 -> n5;"));
@@ -26,12 +27,11 @@ TEST_CASE("a graph has its constants, its integer ops and its parameters' names"
 
 TEST_CASE("a graph reads parameters anew, and is recorded and profiled as its function is") {
   nn::Sequential model(nn::Linear(3, 4), nn::BatchNorm1d(4), nn::ReLU(), nn::Linear(4, 2));
-  model.to(DType::float64);
-  model.to(devices().front());
+  fill(model, devices().front());
   const Parameter scale("scale", ones({}, {DType::float64, devices().front()}));
   const auto f = [&](const Tensor& x) { return model(x) * scale.detach(); };
   const TracedGraph graph(f, {zeros({5, 3}, {DType::float64, devices().front()})});
-  fill(model, devices().front());
+  for (const Parameter& p : model.parameters()) p.assign(p * 2);
   scale.assign(scale * 3);
   const Tensor x = noise({5, 3}, 1).to(devices().front());
   CHECK(error_of(graph({x})[0], f(x)) == 0);
@@ -54,7 +54,8 @@ TEST_CASE("each run of a graph draws again, and checks its values") {
   manual_seed(1);
   for (const Tensor& drawn : draws) CHECK(error_of(drawn, rand({3})) == 0);
 
-  const TracedGraph hot([](const Tensor& i) { return one_hot(i, 2); }, {tensor<std::int64_t>({0, 1})});
+  const TracedGraph hot([](const Tensor& i) { return one_hot(i, 2); },
+                        {tensor<std::int64_t>({0, 1})});
   REFUSES(ValueError, "one_hot: labels[1] is 2", hot({tensor<std::int64_t>({0, 2})}));
 }
 
@@ -63,7 +64,8 @@ TEST_CASE("a graph refuses what it could not repeat, and inputs that it was not 
   const Tensor x = ones({2});
   REFUSES(ValueError, "item: the traced function reads the values",
           TracedGraph([](const Tensor& t) { return t * sum(t).item<float>(); }, {x}));
-  REFUSES(ValueError, "reads the values", TracedGraph([&](const Tensor& t) { return t * w.item<float>(); }, {x}));
+  REFUSES(ValueError, "reads the values",
+          TracedGraph([&](const Tensor& t) { return t * w.item<float>(); }, {x}));
   const auto assigns = [&](const Tensor& t) {
     w.assign(zeros({}));
     return t;
@@ -72,7 +74,8 @@ TEST_CASE("a graph refuses what it could not repeat, and inputs that it was not 
 
   nn::Linear layer(2, 2);
   const TracedGraph graph(layer, {x});
-  REFUSES(ShapeError, "inputs[0] is float32[3] on cpu, but was traced as float32[2]", graph({ones({3})}));
+  REFUSES(ShapeError, "inputs[0] is float32[3] on cpu, but was traced as float32[2]",
+          graph({ones({3})}));
   REFUSES(DTypeError, "was traced as", graph({x.to(DType::float64)}));
   REFUSES(ValueError, "takes 1 tensor, but was given 2", graph({x, x}));
   layer.to(DType::float64);

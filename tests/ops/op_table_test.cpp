@@ -76,8 +76,9 @@ Inputs gradients_of(const Function& f, Inputs x,
   return x;
 }
 
-/// `error_of`, but relative to the largest expected value even if that is small, so that zeros could
-/// never pass for it. Only what is next to nothing, as a sum that cancels is, is judged as it is.
+/// `error_of`, but relative to the largest expected value even if that is small, so that zeros
+/// could never pass for it. Only what is next to nothing, as a sum that cancels is, is judged as it
+/// is.
 double relative_error(const Tensor& actual, const Tensor& expected) {
   const Tensor sizes = nan_to_num(abs(expected.to(DType::float64)), {.posinf = 0});
   const double size = sizes.numel() > 0 ? amax(sizes).item<double>() : 0;
@@ -92,7 +93,8 @@ void check_against_pytorch(const Case& c, const std::function<Tensor(const Tenso
   const Tensor expected = c.stored("out");
   CHECK(out.device() == c.device);
   CHECK(out.dtype() == (expected.dtype() == DType::float64 ? c.dtype : expected.dtype()));
-  CHECK(relative_error(out, expected) <= (is_floating_point(out.dtype()) ? c.tolerance(out.dtype()) : 0));
+  CHECK(relative_error(out, expected) <=
+        (is_floating_point(out.dtype()) ? c.tolerance(out.dtype()) : 0));
 
   if (c.has_gradients()) {
     const Inputs gradients =
@@ -102,7 +104,8 @@ void check_against_pytorch(const Case& c, const std::function<Tensor(const Tenso
       INFO("the gradient of input ", i);
       CHECK(gradients[i].dtype() == c.dtype);
       CHECK(gradients[i].device() == c.device);
-      CHECK(relative_error(gradients[i], c.stored(fmt::format("grad{}", i))) <= c.tolerance(c.dtype));
+      CHECK(relative_error(gradients[i], c.stored(fmt::format("grad{}", i))) <=
+            c.tolerance(c.dtype));
     }
   }
   const Inputs fresh = c.inputs();

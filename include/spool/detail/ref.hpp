@@ -36,9 +36,10 @@ class Ref {
     return *this;
   }
   ~Ref() {
-    if (object_ != nullptr && object_->holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    if (object_ == nullptr) return;
+    // The only holder need not count down, which is slow.
+    if (holders() == 1 || object_->holders_.fetch_sub(1, std::memory_order_acq_rel) == 1)
       delete object_;
-    }
   }
 
   template <class... Args>

@@ -2,7 +2,10 @@
 
 // Ops as layers, for use in a `Sequential`. Each has the name and the options of its op.
 
+#include <array>
 #include <cstdint>
+#include <functional>
+#include <tuple>
 #include <type_traits>
 
 #include "spool/nn/module.hpp"
@@ -11,6 +14,36 @@
 #include "spool/ops/pooling.hpp"
 
 #pragma GCC visibility push(default)
+namespace spool::detail {
+
+/// The layer that calls `Op(input, options...)`. Errors cite the line that called the layer.
+template <auto Op, class... Options>
+class OpLayer : public nn::Layer {
+ public:
+  explicit OpLayer(const Options&... options)
+    requires(sizeof...(Options) > 0)
+      : options_(options...) {}
+  OpLayer()
+    requires(sizeof...(Options) == 0)
+  = default;
+
+  Tensor forward(Tensor input) const override {
+    const auto call = [&](const Options&... options) {
+      if constexpr (std::is_invocable_v<decltype(Op), const Tensor&, const Options&..., Location>) {
+        return std::invoke(Op, input, options..., Location::unknown());
+      } else {
+        return Op({std::move(input), Location::unknown()}, options...);
+      }
+    };
+    return std::apply(call, options_);
+  }
+
+ private:
+  std::tuple<Options...> options_;
+};
+
+}  // namespace spool::detail
+
 namespace spool::nn {
 
 /// Returns its input.
@@ -20,119 +53,60 @@ struct Identity : Layer {
 };
 
 /// `relu`.
-struct ReLU : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
-
+struct ReLU : detail::OpLayer<relu> {};
 /// `selu`.
-struct SELU : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
-
+struct SELU : detail::OpLayer<selu> {};
 /// `silu`.
-struct SiLU : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
-
+struct SiLU : detail::OpLayer<silu> {};
 /// `sigmoid`.
-struct Sigmoid : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
-
+struct Sigmoid : detail::OpLayer<sigmoid> {};
 /// `log_sigmoid`.
-struct LogSigmoid : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
-
+struct LogSigmoid : detail::OpLayer<log_sigmoid> {};
 /// `tanh`.
-struct Tanh : Layer {
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-};
+struct Tanh : detail::OpLayer<spool::tanh> {};
 
 /// `leaky_relu`. The slope may be given bare, as in `LeakyReLU(0.2)`.
-class LeakyReLU : public Layer {
- public:
+struct LeakyReLU : detail::OpLayer<leaky_relu, LeakyReluOptions> {
   /// With the op's options.
-  explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
+  explicit LeakyReLU(const LeakyReluOptions& options = {}) : OpLayer(options) {}
   /// With this slope below 0.
   template <class T>
     requires std::is_arithmetic_v<T>
-  explicit LeakyReLU(T negative_slope) : options_{static_cast<double>(negative_slope)} {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  LeakyReluOptions options_;
+  explicit LeakyReLU(T negative_slope) : OpLayer({static_cast<double>(negative_slope)}) {}
 };
 
 /// `elu`. Its `alpha` may be given bare.
-class ELU : public Layer {
- public:
+struct ELU : detail::OpLayer<elu, EluOptions> {
   /// With the op's options.
-  explicit ELU(const EluOptions& options = {}) : options_(options) {}
+  explicit ELU(const EluOptions& options = {}) : OpLayer(options) {}
   /// With this depth below 0.
   template <class T>
     requires std::is_arithmetic_v<T>
-  explicit ELU(T alpha) : options_{static_cast<double>(alpha)} {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  EluOptions options_;
+  explicit ELU(T alpha) : OpLayer({static_cast<double>(alpha)}) {}
 };
 
 /// `gelu`.
-class GELU : public Layer {
- public:
+struct GELU : detail::OpLayer<gelu, GeluOptions> {
   /// With the op's options.
-  explicit GELU(const GeluOptions& options = {}) : options_(options) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  GeluOptions options_;
+  explicit GELU(const GeluOptions& options = {}) : OpLayer(options) {}
 };
 
 /// `softplus`.
-class Softplus : public Layer {
- public:
+struct Softplus : detail::OpLayer<softplus, SoftplusOptions> {
   /// With the op's options.
-  explicit Softplus(const SoftplusOptions& options = {}) : options_(options) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  SoftplusOptions options_;
+  explicit Softplus(const SoftplusOptions& options = {}) : OpLayer(options) {}
 };
 
 /// `softmax`.
-class Softmax : public Layer {
- public:
+struct Softmax : detail::OpLayer<softmax, std::int64_t> {
   /// Along `dim`.
-  explicit Softmax(std::int64_t dim) : dim_(dim) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  std::int64_t dim_;
+  explicit Softmax(std::int64_t dim) : OpLayer(dim) {}
 };
 
 /// `log_softmax`.
-class LogSoftmax : public Layer {
- public:
+struct LogSoftmax : detail::OpLayer<log_softmax, std::int64_t> {
   /// Along `dim`.
-  explicit LogSoftmax(std::int64_t dim) : dim_(dim) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  std::int64_t dim_;
+  explicit LogSoftmax(std::int64_t dim) : OpLayer(dim) {}
 };
 
 /// `dropout` while `training()`.
@@ -160,17 +134,10 @@ class Dropout2d : public Layer {
 };
 
 /// `Tensor::flatten`. By default it keeps the batch dim.
-class Flatten : public Layer {
- public:
+struct Flatten : detail::OpLayer<&Tensor::flatten, std::int64_t, std::int64_t> {
   /// Joins these dims, both included.
   explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1)
-      : start_dim_(start_dim), end_dim_(end_dim) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  std::int64_t start_dim_;
-  std::int64_t end_dim_;
+      : OpLayer(start_dim, end_dim) {}
 };
 
 /// The reverse of `Flatten`: one dim as several, of which one may be -1.
@@ -187,58 +154,36 @@ class Unflatten : public Layer {
 };
 
 /// `interpolate`.
-class Upsample : public Layer {
- public:
+struct Upsample : detail::OpLayer<interpolate, InterpolateOptions> {
   /// With the op's options.
-  explicit Upsample(InterpolateOptions options) : options_(std::move(options)) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  InterpolateOptions options_;
+  explicit Upsample(const InterpolateOptions& options) : OpLayer(options) {}
 };
 
 /// Max pooling along 1, 2 or 3 axes.
 template <int Axes>
-class MaxPoolNd : public Layer {
- public:
+struct MaxPoolNd : detail::OpLayer<std::array{max_pool1d, max_pool2d, max_pool3d}[Axes - 1], Dims,
+                                   MaxPoolOptions> {
   /// With windows of `kernel_size`.
   explicit MaxPoolNd(const Dims& kernel_size, const MaxPoolOptions& options = {})
-      : kernel_size_(kernel_size), options_(options) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  Dims kernel_size_;
-  MaxPoolOptions options_;
+      : MaxPoolNd::OpLayer(kernel_size, options) {}
 };
 
 /// Average pooling.
 template <int Axes>
-class AvgPoolNd : public Layer {
- public:
+struct AvgPoolNd : detail::OpLayer<std::array{avg_pool1d, avg_pool2d, avg_pool3d}[Axes - 1], Dims,
+                                   AvgPoolOptions> {
   /// With windows of `kernel_size`.
   explicit AvgPoolNd(const Dims& kernel_size, const AvgPoolOptions& options = {})
-      : kernel_size_(kernel_size), options_(options) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  Dims kernel_size_;
-  AvgPoolOptions options_;
+      : AvgPoolNd::OpLayer(kernel_size, options) {}
 };
 
 /// Adaptive average pooling.
 template <int Axes>
-class AdaptiveAvgPoolNd : public Layer {
- public:
+struct AdaptiveAvgPoolNd : detail::OpLayer<std::array{adaptive_avg_pool1d, adaptive_avg_pool2d,
+                                                      adaptive_avg_pool3d}[Axes - 1],
+                                           Dims> {
   /// To `output_size`.
-  explicit AdaptiveAvgPoolNd(const Dims& output_size) : output_size_(output_size) {}
-  /// Applies the op.
-  Tensor forward(Tensor input) const override;
-
- private:
-  Dims output_size_;
+  explicit AdaptiveAvgPoolNd(const Dims& output_size) : AdaptiveAvgPoolNd::OpLayer(output_size) {}
 };
 
 /// @name The pools' usual names

@@ -49,10 +49,8 @@ class Adam : public Optimizer {
   Adam(const Parameters& parameters, const AdamOptions& options, bool is_decoupled, Location where);
   void update(Update& update) final;
   [[nodiscard]] Arithmetic arithmetic(std::size_t group) const final;
-  void finish(std::span<Update> updates) final;
+  void choose_rule(const Update& update, detail::ParameterUpdate& work) const final;
   void migrate_state(StateDict& state, std::int64_t steps, std::size_t group) const final;
-  void check_state(const std::string& name, const Shape& shape, const StateDict& state,
-                   std::size_t group) const final;
 
   std::vector<AdamOptions> options_;  ///< By group. The rates in use are the base's.
   bool is_decoupled_;

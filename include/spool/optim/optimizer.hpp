@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,6 +18,7 @@
 #pragma GCC visibility push(default)
 namespace spool::detail {
 class ScheduleLog;
+struct ParameterUpdate;
 struct Pending;
 struct Trainee;
 }  // namespace spool::detail
@@ -114,23 +116,35 @@ class Optimizer {
     bool allow_unused = false;
   };
 
-  /// What a built-in optimiser's arithmetic needs for one group.
+  /// How a built-in optimiser treats one group.
   struct Arithmetic {
+    /// The names of its state. The kernel's two come first, and either may be null.
+    std::array<const char*, 3> buffers = {};
     bool may_widen = false;    ///< It works in float64 where float32 has too little range.
-    bool is_in_place = false;  ///< `finish` overwrites the value.
+    bool is_in_place = false;  ///< `update` only prepares buffers, and the kernel overwrites them.
     double eps = 0;            ///< If it divides by the root of mean squares, what it adds to that.
     bool squares_value = false;  ///< Its weight decay is a part of those squares.
   };
 
   [[nodiscard]] virtual Arithmetic arithmetic(std::size_t /*group*/) const { return {}; }
-  /// The built-in optimisers' `update` only prepares buffers. This then overwrites them all.
-  virtual void finish(std::span<Update> /*updates*/) {}
+  /// Sets the rule by which the kernel makes an update in place.
+  virtual void choose_rule(const Update& /*update*/, detail::ParameterUpdate& /*work*/) const {}
+  void finish(std::span<Update> updates) const;
   /// Mends a state of format 1, which may have left the range of its dtype.
   virtual void migrate_state(StateDict& /*state*/, std::int64_t /*steps*/,
                              std::size_t /*group*/) const {}
-  /// Throws if `update` could not work on this loaded state.
-  virtual void check_state(const std::string& /*name*/, const Shape& /*shape*/,
-                           const StateDict& /*state*/, std::size_t /*group*/) const {}
+  /// Refuses a loaded state that is not exactly the group's buffers, each like its parameter.
+  virtual void check_state(const std::string& name, const Shape& shape, const StateDict& state,
+                           std::size_t group) const;
+  /// Adds a group, and the options of it that a built-in optimiser keeps in `all`.
+  template <class Options>
+  std::size_t add_own_group(const Parameters& parameters, std::vector<Options>& all,
+                            const Options& own, Location where) {
+    const std::size_t group = add_group(parameters, {own.lr, own.allow_unused}, where);
+    all.resize(group, all.front());  // For those that were added through this class.
+    all.push_back(own);
+    return group;
+  }
   /// `step`, which with `may_skip` returns false for a gradient that is not finite.
   bool try_step(const Gradients& gradients, bool may_skip);
 

@@ -48,10 +48,8 @@ class RMSprop final : public Optimizer {
  private:
   void update(Update& update) override;
   [[nodiscard]] Arithmetic arithmetic(std::size_t group) const override;
-  void finish(std::span<Update> updates) override;
+  void choose_rule(const Update& update, detail::ParameterUpdate& work) const override;
   void migrate_state(StateDict& state, std::int64_t steps, std::size_t group) const override;
-  void check_state(const std::string& name, const Shape& shape, const StateDict& state,
-                   std::size_t group) const override;
 
   std::vector<RMSpropOptions> options_;  ///< By group. The rates in use are the base's.
 };

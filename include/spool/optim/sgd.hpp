@@ -45,7 +45,7 @@ class SGD final : public Optimizer {
  private:
   void update(Update& update) override;
   [[nodiscard]] Arithmetic arithmetic(std::size_t group) const override;
-  void finish(std::span<Update> updates) override;
+  void choose_rule(const Update& update, detail::ParameterUpdate& work) const override;
   void check_state(const std::string& name, const Shape& shape, const StateDict& state,
                    std::size_t group) const override;
 

@@ -202,8 +202,9 @@ void softmax_gradients(const T* g, const T* y, const Lines lines, T* dx) {
   const auto finish = [=](std::int64_t at, Packet<T> total, auto count) {
     const Packet<T> own = load(y + at, count);
     store(dx + at,
-          Logarithm ? load(g + at, count) - formula::AbsorbingMultiply()(total, Math<Packet<T>>::exp(own))
-                    : formula::AbsorbingMultiply()(load(g + at, count) - total, own),
+          Logarithm
+              ? load(g + at, count) - formula::AbsorbingMultiply()(total, Math<Packet<T>>::exp(own))
+              : formula::AbsorbingMultiply()(load(g + at, count) - total, own),
           count);
   };
   if (lines.inner > 1) {

@@ -68,13 +68,13 @@ struct Job {
   void (*loop)(const Rows<T>& rows);
   bool takes_packets;
   DType result;
-  std::span<const Input> inputs;
+  const std::span<const Input>& inputs;
   std::array<T, most_inputs> numbers;
   const Tensor& out;
 };
 
 template <class Formula, class T, std::size_t... I>
-auto loop_for(std::index_sequence<I...> /*inputs*/) {
+constexpr auto loop_for(std::index_sequence<I...> /*inputs*/) {
   return loop<Formula, T, I...>;
 }
 
@@ -194,14 +194,13 @@ void compute(const kernel::Map& call) {
   const auto& [formula, dtype, inputs, out] = call;
   if (out.numel() == 0) return;
   with_number(dtype, [&]<class T>(T) {
-    Job<T> job = {nullptr, false, is_predicate(formula) ? DType::boolean : dtype_of<T>,
-                  inputs,  {},    out};
-    std::visit(
-        [&]<class F>(F) {
-          job.loop = loop_for<F, T>(std::make_index_sequence<F::arity>());
-          job.takes_packets = takes_packets<F, T>;
-        },
-        formula);
+    static constexpr auto loops = []<class... F>(const std::variant<F...>*) {
+      return std::array{
+          std::pair(loop_for<F, T>(std::make_index_sequence<F::arity>()), takes_packets<F, T>)...};
+    }(static_cast<const formula::Any*>(nullptr));
+    const auto [own, is_packed] = loops[formula.index()];
+    Job<T> job = {own,    is_packed, is_predicate(formula) ? DType::boolean : dtype_of<T>,
+                  inputs, {},        out};
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].tensor == nullptr)
         job.numbers[i] = rounded<T>(inputs[i].number, dtype_of_numbers(formula, dtype));

@@ -38,56 +38,16 @@ void transpose(const T* from, std::int64_t from_stride, T* to, std::int64_t to_s
   }
 }
 
-/// For these a call of `memcpy` would take longer than the copy.
+/// Fills contiguous rows, from values that are contiguous too or, with a `step` of 0, repeat.
 template <class T>
-void copy_short_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
-                     std::int64_t rows, std::int64_t columns) {
-  if (columns >= lanes<T>) {  // The last packet overlaps the one before it.
-    const std::int64_t last = columns - lanes<T>;
-    for (std::int64_t r = 0; r < rows; ++r) {
-      for (std::int64_t i = 0; i < last; i += lanes<T>) {
-        prepare_to_read(from + (r * from_stride) + i);
-        prepare_to_write(to + (r * to_stride) + i);
-        store(to + (r * to_stride) + i, load_once(from + (r * from_stride) + i));
-      }
-      prepare_to_read(from + (r * from_stride) + last);
-      prepare_to_write(to + (r * to_stride) + last);
-      store(to + (r * to_stride) + last, load(from + (r * from_stride) + last));
-    }
-    return;
-  }
-  for (std::int64_t r = 0; r < rows; ++r)
-    store(to + (r * to_stride), load(from + (r * from_stride), columns), columns);
-}
-
-/// Each row repeats one value.
-template <class T>
-void fill_rows(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
-               std::int64_t rows, std::int64_t columns) {
-  for (std::int64_t r = 0; r < rows; ++r, to += to_stride) {
-    const Packet<T> value = broadcast(from[r * from_stride]);
+void copy_rows(const T* from, std::int64_t from_stride, std::int64_t step, T* to,
+               std::int64_t to_stride, std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
     for_each_packet<T>(columns, [=](std::int64_t i, auto count) {
+      prepare_to_read(from + (i * step));
       prepare_to_write(to + i);
-      store(to + i, value, count);
+      store(to + i, step == 0 ? broadcast(*from) : load(from + i, count), count);
     });
-  }
-}
-
-/// With the step known, the compiler uses shuffles.
-template <int Step, class T>
-bool copy_every(const T* __restrict from, T* __restrict to, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * Step];
-  return true;
-}
-
-/// Fills one contiguous row, if `step` is a usual one.
-template <class T>
-bool copy_row(const T* from, std::int64_t step, T* to, std::int64_t count) {
-  switch (step) {
-    case -1: return copy_every<-1>(from, to, count);
-    case 2: return copy_every<2>(from, to, count);
-    case 3: return copy_every<3>(from, to, count);
-    default: return false;
   }
 }
 
@@ -95,9 +55,6 @@ template <class From, class To>
 [[gnu::always_inline]] inline void convert_row(const From* __restrict from, std::int64_t from_step,
                                                To* __restrict to, std::int64_t to_step,
                                                std::int64_t count) {
-  if constexpr (std::is_same_v<From, To> && std::is_floating_point_v<To>) {
-    if (to_step == 1 && copy_row(from, from_step, to, count)) return;
-  }
   if (to_step == 1 && from_step == 1) {
     for (std::int64_t c = 0; c < count; ++c) to[c] = converted<To>(from[c]);
   } else if (to_step == 1 && from_step == 0) {
@@ -115,8 +72,10 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
   const auto* const first = static_cast<const From*>(source.data);
   auto* const first_target = static_cast<To*>(const_cast<void*>(target.data));
   if constexpr (has_packets) {
-    if (source.column_stride == 0 && target.column_stride == 1 && columns > 1)
-      return fill_rows(first, source.row_stride, first_target, target.row_stride, rows, columns);
+    const std::int64_t step = source.column_stride;
+    if ((step == 0 || step == 1) && target.column_stride == 1 && columns > 1)
+      return copy_rows(first, source.row_stride, step, first_target, target.row_stride, rows,
+                       columns);
   }
   // The longer loop goes inside, or else the one that writes in sequence.
   if (columns < short_row
@@ -129,9 +88,6 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
   if constexpr (has_packets) {
     if (source.row_stride == 1 && target.column_stride == 1 && std::min(rows, columns) >= lanes<To>)
       return transpose(first, source.column_stride, first_target, target.row_stride, rows, columns);
-    if (source.column_stride == 1 && target.column_stride == 1 && columns <= 32 * lanes<To>)
-      return copy_short_rows(first, source.row_stride, first_target, target.row_stride, rows,
-                             columns);
   }
   for (std::int64_t r = 0; r < rows; ++r) {
     convert_row(first + (r * source.row_stride), source.column_stride,

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/moves/nest.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool::cpu {
@@ -44,14 +45,10 @@ class Walk {
  private:
   template <class Visit>
   void for_each_patch(std::int64_t begin, std::int64_t count, const Visit& visit) const;
-  [[nodiscard]] std::byte* address_of(std::int64_t position) const;
 
   std::byte* data_ = nullptr;
   DType dtype_ = DType::float32;
-  // Innermost first, with neighbouring dims merged where their strides allow.
-  int rank_ = 0;
-  std::array<std::int64_t, Shape::max_rank> sizes_{};
-  std::array<std::int64_t, Shape::max_rank> strides_{};
+  Nest<1> nest_;
 };
 
 /// Stores `value` at `to` as a `dtype`.

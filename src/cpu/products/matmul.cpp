@@ -88,8 +88,11 @@ template <>
 void compute(const kernel::Matmul& call) {
   const auto& [a, b, bias, out, mending] = call;
   produce(out, [&]<class T>(T, const Tensor& c) {
-    const Tensor left = widened(a);
-    const Tensor right = widened(b);
+    const bool is_narrow = a.dtype() != dtype_of<T>;
+    const std::array<Tensor, 2> wide = {is_narrow ? widened(a) : Tensor(),
+                                        is_narrow ? widened(b) : Tensor()};
+    const Tensor& left = is_narrow ? wide[0] : a;
+    const Tensor& right = is_narrow ? wide[1] : b;
     const Tensor shift = widened(bias, row_major(1));
     const std::int64_t m = c.shape()[-2];
     const std::int64_t n = c.shape()[-1];

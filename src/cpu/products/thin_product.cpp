@@ -134,7 +134,6 @@ void by_rows(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c
 
 template <class T>
 bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided<T> c) {
-  constexpr std::int64_t long_enough = 8 * lanes<T>;
   if (a.columns == 0 || c.rows == 0) return false;
   Strided<const T> shifts = {bias, c.rows, c.columns, 0, 1};
   const bool is_turned = c.columns < std::min<std::int64_t>(c.rows, 4);
@@ -145,6 +144,7 @@ bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided
     b = b.transposed();
     c = c.transposed();
   }
+  const std::int64_t long_enough = (a.rows == 1 ? 2 : 8) * lanes<T>;
   if (a.rows <= 16 && b.row_stride == 1 && a.columns >= std::max(long_enough, 16 * a.rows)) {
     by_dots(a, b, shifts, c);
     return true;
@@ -152,7 +152,7 @@ bool thin_product(Strided<const T> a, Strided<const T> b, const T* bias, Strided
   const bool is_thin = (a.rows <= 3 && a.columns <= 8 * longest_sum) || a.columns <= 2 ||
                        (a.columns <= 10 && b.columns >= 1024);
   if (!is_thin || (is_turned && bias != nullptr) || b.column_stride != 1 || c.column_stride != 1 ||
-      b.columns < (a.rows == 1 ? long_enough / 2 : long_enough))
+      b.columns < long_enough)
     return false;
   by_rows(a, b, bias, c);
   return true;

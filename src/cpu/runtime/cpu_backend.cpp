@@ -22,7 +22,7 @@ class CpuBackend final : public detail::Backend {
   bool can_read(Device /*device*/, const void* /*data*/) override { return true; }
   [[nodiscard]] Dims filter_order() const override { return cpu::filter_order(); }
   void run(const detail::kernel::Any& kernel) override {
-    std::visit([](const auto& call) { cpu::compute(call); }, kernel);
+    std::visit([](const auto* call) { cpu::compute(*call); }, kernel);
   }
 };
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/pinned.hpp"
+
 namespace spool::cpu {
 
 constexpr std::int64_t cache_line = 64;
@@ -13,13 +15,11 @@ void release_bytes(void* data, std::size_t bytes) noexcept;
 
 /// A kernel's uninitialised working memory.
 template <class T>
-class Scratch {
+class Scratch : detail::Pinned {
  public:
   explicit Scratch(std::int64_t count)
       : bytes_(static_cast<std::size_t>(count) * sizeof(T)),
         data_(static_cast<T*>(allocate_bytes(bytes_))) {}
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { release_bytes(data_, bytes_); }
 
   [[nodiscard]] T* data() const { return data_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/pinned.hpp"
 #include "core/sizes.hpp"
 
 namespace spool::cpu {
@@ -25,11 +26,9 @@ constexpr std::int64_t grain_for(std::int64_t cost, std::int64_t enough = elemen
 std::int64_t available_threads();
 
 /// For a scope, the kernels that this thread calls run on it alone.
-class OneThread {
+class OneThread : detail::Pinned {
  public:
   OneThread();
-  OneThread(const OneThread&) = delete;
-  OneThread& operator=(const OneThread&) = delete;
   ~OneThread();
 
  private:

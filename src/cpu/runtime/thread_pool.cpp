@@ -20,6 +20,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/pinned.hpp"
 #include "cpu/runtime/memory.hpp"
 
 namespace spool::cpu {
@@ -46,11 +47,9 @@ void relax() {
 #endif
 }
 
-class Worker {
+class Worker : detail::Pinned {
  public:
   Worker() : thread_([this] { work(); }) {}
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
   ~Worker() {
     change(State::stopping);
     thread_.join();
@@ -160,7 +159,7 @@ constinit std::atomic<bool> is_taken = false;
 constinit std::deque<Worker>* workers = nullptr;
 
 /// Stops the workers before their code is unloaded. Any later job runs on its caller.
-struct Closer {
+struct Closer : private detail::Pinned {
   Closer() {
     // A forked child has none of the threads, so it forgets them, and starts its own.
     pthread_atfork(nullptr, nullptr, [] {
@@ -168,8 +167,6 @@ struct Closer {
       is_taken = false;
     });
   }
-  Closer(const Closer&) = delete;
-  Closer& operator=(const Closer&) = delete;
   ~Closer() {
     if (!is_taken.exchange(true)) delete workers;
   }

@@ -9,32 +9,13 @@
 namespace spool::cpu {
 namespace {
 
-using Stretches = std::array<std::vector<Stretch>, 2>;
-
-/// Whether to make one product for each box of outputs that have the same taps inside the image.
-/// That saves writing out the padding and multiplying it, but copies the filters for each box.
-template <class T>
-bool is_quicker_by_boxes(const Slides& slides, const Stretches& stretches, const Tensor& x,
-                         std::int64_t outs) {
-  // Costs are in uses of one tap for one pixel.
-  const double to_start_a_box = 2 * outs <= lanes<T> ? 24 : 8;  // A narrow panel is folded too.
-  auto real = static_cast<double>(x.shape()[0]);
-  double padded = real;
-  double copied = real * lanes<T> / static_cast<double>(round_up(outs, lanes<T>));
-  double starts = to_start_a_box;
-  for (std::size_t axis = 0; axis < slides.size(); ++axis) {
-    std::int64_t uses = 0;
-    std::int64_t taps = 0;
-    for (const Stretch& stretch : stretches[axis]) {
-      uses += stretch.outputs.size() * stretch.taps.size();
-      taps += stretch.taps.size();
-    }
-    real *= static_cast<double>(uses);
-    starts *= static_cast<double>(taps);
-    padded *= static_cast<double>(stretches[axis].back().outputs.end * slides[axis].taps);
-    copied *= static_cast<double>(slides[axis].size - (2 * slides[axis].first));
-  }
-  return real + starts < padded + copied;
+/// Whether the padding would be most of the padded image. Then it is not written out: there is one
+/// product for each box of outputs that have the same taps inside the image.
+bool is_mostly_padding(const Slides& slides) {
+  double growth = 1;
+  for (const auto& slide : slides)
+    growth *= static_cast<double>(slide.size - (2 * slide.first)) / static_cast<double>(slide.size);
+  return growth > 2;
 }
 
 template <class T>
@@ -122,13 +103,11 @@ void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_ste
 template <class T>
 void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& x, const Tensor& w,
                        const T* bias, const Tensor& y) {
-  Stretches stretches;
-  for (std::size_t axis = 0; axis < slides.size(); ++axis)
-    stretches[axis] = slides[axis].stretches(y.shape()[2 + axis]);
-  if (is_quicker_by_boxes<T>(slides, stretches, x, w.shape()[0] / groups)) {
+  if (is_mostly_padding(slides)) {
     const Tensor in = as_images(x);
-    for (const Stretch& down : stretches[0]) {
-      for (const Stretch& across : stretches[1])
+    const std::vector<Stretch> columns = slides[1].stretches(y.shape()[3]);
+    for (const Stretch& down : slides[0].stretches(y.shape()[2])) {
+      for (const Stretch& across : columns)
         convolve_box(slides, {down, across}, groups, in, w, bias, y);
     }
     return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/journal.hpp"
+#include "core/pinned.hpp"
 #include "spool/generator.hpp"
 
 namespace spool::detail {
@@ -11,11 +12,9 @@ struct GeneratorAccess {
 };
 
 /// For a scope on this thread, `default_generator()` is a new one.
-class DefaultGenerator {
+class DefaultGenerator : Pinned {
  public:
   explicit DefaultGenerator(std::uint64_t seed);
-  DefaultGenerator(const DefaultGenerator&) = delete;
-  DefaultGenerator& operator=(const DefaultGenerator&) = delete;
   ~DefaultGenerator();
 
  private:

@@ -56,7 +56,8 @@ struct Random {
 Tensor drawn(const char* name, const Draw& draw, const Shape& shape, DType dtype,
              const TensorOptions& options) {
   // It may be one of the function's own, which would be gone when the graph is run.
-  if (options.generator != nullptr) Tracing::give_up("draws from a generator other than the default");
+  if (options.generator != nullptr)
+    Tracing::give_up("draws from a generator other than the default");
   return Op(name, options.device).apply(Random{draw, shape, dtype, options.generator});
 }
 
@@ -84,7 +85,8 @@ DType floating_dtype(const TensorOptions& options) {
 Tensor rand(const Shape& shape, const TensorOptions& options, Location where) {
   const Call call("rand", where);
   const DType dtype = floating_dtype(options);
-  return drawn("rand", {.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype, options);
+  return drawn("rand", {.kind = Draw::Kind::uniform, .digits = digits_of(dtype)}, shape, dtype,
+               options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, Location where) {
@@ -100,7 +102,8 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
     fail<ValueError>(fmt::format("low is {} and high is {}, so the range is empty", low, high));
   require_holds(dtype, low, high - 1);
   const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return drawn("randint", {.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype, options);
+  return drawn("randint", {.kind = Draw::Kind::integer, .low = low, .range = range}, shape, dtype,
+               options);
 }
 
 Tensor rand_like(const Tensor& input, const LikeOptions& options, Location where) {

@@ -29,7 +29,8 @@ struct ThroughLeakyRelu {
   }
 };
 
-/// `chain(g, slope(x))` as one `Gradient` formula. `Smooth::curvature(x)` is the slope's derivative.
+/// `chain(g, slope(x))` as one `Gradient` formula. `Smooth::curvature(x)` is the slope's
+/// derivative.
 template <class Smooth>
 struct Through {
   Tensor operator()(Tensor g, const Tensor& x) const {
@@ -137,7 +138,8 @@ Tensor softplus(const TensorArg& input, const SoftplusOptions& options) {
   const ElementwiseOp op("softplus", {"input", input}, {"beta", beta}, {"threshold", threshold});
   op.require_finite("beta", options.beta);
   if (options.beta == 0) op.fail<ValueError>("beta is 0, but the result is divided by it");
-  const auto for_input = [](Tensor g, const Tensor& x, const Operand& beta, const Operand& threshold) {
+  const auto for_input = [](Tensor g, const Tensor& x, const Operand& beta,
+                            const Operand& threshold) {
     const Tensor scaled = in_arithmetic_type(x) * beta;
     return chain(std::move(g), where(scaled > threshold, 1, sigmoid(scaled)));
   };

@@ -27,7 +27,8 @@ constexpr auto over = [](Tensor g, const Operand& divisor) {
 };
 
 /// The gradient for the base of `out`, which is `x^y`.
-constexpr auto base_gradient = [](const Tensor& g, const Tensor& x, const Operand& exponent, const Tensor& out) {
+constexpr auto base_gradient = [](const Tensor& g, const Tensor& x, const Operand& exponent,
+                                  const Tensor& out) {
   const Tensor y = like(g, exponent);
   const Tensor slope = chain(y, pow(like(g, x), y - 1));  // x^0 is flat, even at 0.
   // A slope that has left the range, though the result has not, is also `y out / x`.
@@ -105,9 +106,9 @@ Tensor operator*(const Operand& a, const Operand& b) {
 Tensor operator/(const Operand& a, const Operand& b) {
   const ElementwiseOp op("div", {"a", a}, {"b", b});
   return op.apply(formula::Divide(), rule<arg1>(over),
-                   rule<arg1, result>([](Tensor g, const Tensor& b, const Tensor& out) {
-                     return -chain_quotient(std::move(g), out, b);
-                   }));
+                  rule<arg1, result>([](Tensor g, const Tensor& b, const Tensor& out) {
+                    return -chain_quotient(std::move(g), out, b);
+                  }));
 }
 
 Tensor operator-(const TensorArg& input) {
@@ -135,11 +136,11 @@ Tensor pow(const Operand& input, const Operand& exponent) {
       return out;
   }
   return op.apply(formula::Power(), rule<arg0, arg1, result>(base_gradient),
-                   rule<arg0, result>([](const Tensor& g, const Operand& x, const Tensor& out) {
-                     const Tensor base = like(g, x);
-                     return chain_product(
-                         g, out, log(where(logical_and(base == 0, isfinite(out)), 1, base)));
-                   }));
+                  rule<arg0, result>([](const Tensor& g, const Operand& x, const Tensor& out) {
+                    const Tensor base = like(g, x);
+                    return chain_product(
+                        g, out, log(where(logical_and(base == 0, isfinite(out)), 1, base)));
+                  }));
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
@@ -173,9 +174,10 @@ Tensor clamp(const TensorArg& input, std::optional<Scalar> min, std::optional<Sc
   }
   require_reachable(op, "min", low, 1);
   require_reachable(op, "max", high, -1);
-  return op.apply(formula::Clamp(), rule<arg0, result>([](const Tensor& g, const Tensor& x, const Tensor& out) {
-                     return where(x == out, g, 0);
-                   }));
+  return op.apply(formula::Clamp(),
+                  rule<arg0, result>([](const Tensor& g, const Tensor& x, const Tensor& out) {
+                    return where(x == out, g, 0);
+                  }));
 }
 
 Tensor where(const TensorArg& condition, const Operand& input, const Operand& other) {
@@ -184,8 +186,8 @@ Tensor where(const TensorArg& condition, const Operand& input, const Operand& ot
   if (input.tensor == nullptr) require_fits("input", input.number, op.dtype());
   if (other.tensor == nullptr) require_fits("other", other.number, op.dtype());
   return op.apply(formula::Where(), rule(unchanged),  // Never run: the condition is boolean.
-      rule<arg0>([](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
-      rule<arg0>([](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
+                  rule<arg0>([](Tensor g, const Tensor& c) { return where(c, std::move(g), 0); }),
+                  rule<arg0>([](Tensor g, const Tensor& c) { return where(c, 0, std::move(g)); }));
 }
 
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value, Location where) {
@@ -202,7 +204,9 @@ Tensor lerp(const Operand& input, const Operand& end, const Operand& weight) {
     if (input.parameter != nullptr) require_steps_held(op, "input", share);
     if (end.parameter != nullptr) require_steps_held(op, "end", 1 - share);
   }
-  return op.apply(formula::Lerp(), rule<arg2>([](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
+  return op.apply(
+      formula::Lerp(),
+      rule<arg2>([](const Tensor& g, const Operand& w) { return chain(g, 1 - like(g, w)); }),
       rule<arg2>([](const Tensor& g, const Operand& w) { return chain(g, w); }),
       rule<arg0, arg1>([](const Tensor& g, const Operand& a, const Operand& b) {
         return chain_product(g, (like(g, b).expand(g.shape()) / 2) - (like(g, a) / 2), 2);
@@ -220,7 +224,8 @@ Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options, Location 
 
 Tensor abs(const TensorArg& input) {
   const ElementwiseOp op("abs", input);
-  return op.apply(formula::Abs(), rule<arg0>([](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
+  return op.apply(formula::Abs(),
+                  rule<arg0>([](const Tensor& g, const Tensor& x) { return chain(g, sign(x)); }));
 }
 
 Tensor sign(const TensorArg& input) {
@@ -231,8 +236,8 @@ Tensor sign(const TensorArg& input) {
 Tensor square(const TensorArg& input) {
   const ElementwiseOp op("square", input);
   return op.apply(formula::Square(), rule<arg0>([](Tensor g, const Tensor& x) {
-                     return chain_product(std::move(g), x, 2);
-                   }));
+                    return chain_product(std::move(g), x, 2);
+                  }));
 }
 
 }  // namespace spool

@@ -67,34 +67,60 @@ bool grows(const Shape& shape, const Shape& result) {
   return checked_numel(shape) != checked_numel(result);
 }
 
+/// The shape that the tensors among `operands` broadcast to.
+Shape broadcast_shape(const Op& op) {
+  Shape shape;
+  for (const Arg& operand : op.args()) {
+    if (operand.tensor == nullptr) continue;
+    const std::optional<Shape> both = broadcast_shapes(shape, operand.tensor->shape());
+    if (!both) {
+      op.fail<ShapeError>(
+          fmt::format("shapes {} and {} do not broadcast", shape, operand.tensor->shape()),
+          "counted from the last dim, sizes must be equal or 1");
+    }
+    shape = *both;
+  }
+  return shape;
+}
+
 struct Map {
   Tensor run(const Op& op) const {
-    std::array<Input, 3> inputs;
-    const std::size_t count = op.args().size();
-    const bool may_reuse = !checks_numerics();  // That check may yet throw.
-    std::optional<std::size_t> reused;
+    const Tensor* const any = op.one_of_alike();
+    return any != nullptr ? run<true>(op, any->shape()) : run<false>(op, broadcast_shape(op));
+  }
+
+  template <bool AreAlike>
+  Tensor run(const Op& op, const Shape& shape) const {
+    std::array<Input, 3> room;
+    const std::span<const Arg> args = op.args();
+    const std::span<const Input> inputs(room.data(), args.size());
     const Tensor* model = nullptr;  // The operand whose layout the result follows.
-    for (std::size_t i = 0; i < count; ++i) {
-      const Tensor* const tensor = inputs[i].tensor = op.args()[i].tensor;
-      if (tensor == nullptr) inputs[i].number = *op.args()[i].number;
-      if (tensor == nullptr || tensor->shape() != shape) continue;
-      if (model == nullptr || !is_dense(*model)) model = tensor;
-      if (may_reuse && !reused && tensor->dtype() == dtype && op.is_spare(i)) reused = i;
+    std::size_t spare = args.size();
+    for (std::size_t i = 0; i < args.size(); ++i) {
+      const Tensor* const tensor = room[i].tensor = args[i].tensor;
+      if (tensor == nullptr) {
+        room[i].number = *args[i].number;
+      } else if (AreAlike || tensor->shape() == shape) {
+        if (model == nullptr || !is_dense(*model)) model = tensor;
+        // Another operand may be the same tensor, since each element is read before it is written.
+        if (spare > i && args[i].is_expiring && is_exclusive(*tensor) && tensor->dtype() == dtype)
+          spare = i;
+      }
     }
-    if (reused) {
-      launch(kernel::Map{formula, computed, std::span(inputs).first(count), op[*reused]});
-      return op.take(*reused);
+    if (spare < args.size() && !checks_numerics()) {  // That check may yet throw.
+      launch(op.device(), kernel::Map{formula, computed, inputs, *args[spare].tensor});
+      return op.take(spare);
     }
     Tensor out = model != nullptr ? allocate_like(*model, dtype) : op.allocate(shape, dtype);
-    launch(kernel::Map{formula, computed, std::span(inputs).first(count), out});
+    launch(op.device(), kernel::Map{formula, computed, inputs, out});
     return out;
   }
 
   [[nodiscard]] Slots needs(std::size_t input) const { return needed[input]; }
 
   Tensors batch(Batch& batch) const {
-    batch.align(shape.size());
-    return batch.apply(Map{formula, computed, dtype, batch.batched(shape), needed, vjp});
+    batch.align();
+    return batch.apply(*this);
   }
 
   [[nodiscard]] std::string attributes() const {
@@ -104,83 +130,80 @@ struct Map {
   formula::Any formula;
   DType computed;  ///< What the operands are converted to.
   DType dtype;
-  Shape shape;
   std::array<Slots, 3> needed;
   void (*vjp)(Step& step);
 };
 
-constexpr auto masks = [](Tensor h, const Operand& other) {
+constexpr auto masks = [](Tensor&& h, const Operand& other) {
   return absorbing_product(std::move(h), other);
 };
 
 }  // namespace
 
-Tensor gradient_for(Step& step, std::size_t operand) {
-  for (std::size_t later = operand + 1; later < step.input_count; ++later) {
-    if (step.wants(later)) return step.gradient;
+void ElementwiseOp::give_each(Step& step, std::span<const Derivation> rules) {
+  unsigned wanted = 0;
+  for (std::size_t i = 0; i < rules.size(); ++i) wanted |= step.wants(i) ? 1U << i : 0;
+  for (std::size_t i = 0; wanted != 0; ++i, wanted >>= 1U) {
+    if ((wanted & 1U) == 0) continue;
+    // The last rule may overwrite the gradient.
+    Tensor part = rules[i](wanted == 1 ? std::move(step.gradient) : Tensor(step.gradient), step);
+    step.give(i, std::move(part));
   }
-  return std::move(step.gradient);
 }
 
-ElementwiseOp::ElementwiseOp(const char* name, const Argument& input)
-    : Op(name, input.where, {{"input", input}}) {
-  broadcast();
+ElementwiseOp::ElementwiseOp(const char* name, const Argument& input) : Op(name, input.where) {
+  add({"input", input});
+  promote();
 }
 
 ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b)
-    : Op(name, first_known(a.argument, b.argument), {{a.name, a.argument}, {b.name, b.argument}}) {
-  broadcast();
+    : Op(name, first_known(a.argument, b.argument)) {
+  add({a.name, a.argument});
+  add({b.name, b.argument});
+  promote();
 }
 
 ElementwiseOp::ElementwiseOp(const char* name, Named a, Named b, Named c)
-    : Op(name, first_known(a.argument, b.argument),
-         {{a.name, a.argument}, {b.name, b.argument}, {c.name, c.argument}}) {
-  broadcast();
+    : Op(name, first_known(a.argument, b.argument)) {
+  add({a.name, a.argument});
+  add({b.name, b.argument});
+  add({c.name, c.argument});
+  promote();
 }
 
-void ElementwiseOp::broadcast() {
+void ElementwiseOp::promote() {
+  admit();
   // The usual case: floating-point tensors of one shape and dtype, which no number promotes.
-  const Tensor* first = nullptr;
-  bool are_alike = true;
-  for (const Arg& operand : args()) {
-    const Tensor* tensor = operand.tensor;
-    if (first == nullptr) {
-      first = tensor;
-    } else if (tensor != nullptr) {
-      are_alike =
-          are_alike && tensor->dtype() == first->dtype() && tensor->shape() == first->shape();
-    }
+  const Arg* operand = args().data();
+  while (operand->tensor == nullptr) ++operand;
+  const Tensor& first = *operand->tensor;
+  dtype_ = first.dtype();
+  bool is_usual = is_floating_point(dtype_);
+  while (is_usual && operand++ != &args().back()) {
+    const Tensor* const other = operand->tensor;
+    is_usual = other == nullptr || (other->dtype() == dtype_ && other->shape() == first.shape());
   }
-  if (first != nullptr && are_alike && is_floating_point(first->dtype())) {
-    shape_ = first->shape();
-    dtype_ = first->dtype();
+  if (is_usual) {
+    one_of_alike_ = &first;
     return;
   }
-
-  for (const Arg& operand : args()) {
-    if (operand.tensor == nullptr) continue;
-    const Shape& shape = operand.tensor->shape();
-    if (shape == shape_) continue;
-    const std::optional<Shape> both = broadcast_shapes(shape_, shape);
-    if (!both) {
-      fail<ShapeError>(fmt::format("shapes {} and {} do not broadcast", shape_, shape),
-                       "counted from the last dim, sizes must be equal or 1");
-    }
-    shape_ = *both;
-  }
+  require_broadcast();
   dtype_ = promoted(args());
+}
 
+void ElementwiseOp::require_broadcast() const {
+  const Shape shape = broadcast_shape(*this);
   // [3, 1] against [3] is nearly always a slip, and would silently give [3, 3].
   bool ranks_differ = false;
   for (const Arg& operand : args()) {
     const Tensor* tensor = operand.tensor;
     if (tensor == nullptr || tensor->dim() == 0) continue;
-    if (!grows(tensor->shape(), shape_)) return;
-    ranks_differ = ranks_differ || tensor->shape().size() != shape_.size();
+    if (!grows(tensor->shape(), shape)) return;
+    ranks_differ = ranks_differ || tensor->shape().size() != shape.size();
   }
   if (ranks_differ) {
     fail<ShapeError>(
-        fmt::format("broadcasting would grow every operand, to {}", shape_),
+        fmt::format("broadcasting would grow every operand, to {}", shape),
         "make the shapes agree; for an outer operation, give them equal ranks with unsqueeze");
   }
 }
@@ -191,18 +214,21 @@ void ElementwiseOp::require_numbers() const {
                    "use logical_not or !=, or convert with .to(DType::int64)");
 }
 
-Tensor ElementwiseOp::map(const formula::Any& formula, const OperandRules& rules) const {
+Tensor ElementwiseOp::map(formula::Any formula, const OperandRules& rules) const {
   const formula::Kind kind = formula::kind_of(formula);
   const bool widens = is_floating_point(dtype_)
                           ? element_size(dtype_) == 2 && raises() && needs_range(formula)
                           : kind == formula::Kind::floating;
   const DType dtype = widens ? DType::float32 : dtype_;
   const bool is_predicate = kind == formula::Kind::predicate;
-  const bool needs_more =
-      is_floating_point(dtype) && dtype != DType::float64 &&
-      std::ranges::any_of(args(), [&](const Arg& x) { return needs_float64(x, dtype, is_predicate); });
+  bool needs_more = false;
+  for (const Arg& x : args()) {
+    if (x.tensor != nullptr && one_of_alike_ != nullptr) continue;
+    needs_more = needs_more || (is_floating_point(dtype) && dtype != DType::float64 &&
+                                needs_float64(x, dtype, is_predicate));
+  }
   return Op::apply(Map{formula, needs_more ? DType::float64 : dtype,
-                       is_predicate ? DType::boolean : dtype, shape_, rules.needs, rules.vjp});
+                       is_predicate ? DType::boolean : dtype, rules.needs, rules.vjp});
 }
 
 Tensor chain(const Operand& g, const Operand& derivative) {

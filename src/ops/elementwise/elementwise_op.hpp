@@ -19,8 +19,8 @@ struct OperandRule {
   static constexpr Slots needs = (0U | ... | Needs);
 
   static Tensor derive(Tensor&& g, const Step& step) {
-    return Derive()(std::move(g),
-                    Needs == result ? step.output() : step.input(std::countr_zero(Slots{Needs}))...);
+    return Derive()(std::move(g), Needs == result ? step.output()
+                                                  : step.input(std::countr_zero(Slots{Needs}))...);
   }
 };
 
@@ -35,9 +35,6 @@ struct OperandRules {
   std::array<Slots, 3> needs;
   void (*vjp)(Step& step);
 };
-
-/// The gradient of the output, for the rule of one operand. The last may overwrite it.
-Tensor gradient_for(Step& step, std::size_t operand);
 
 /// The gate of an elementwise op, which also broadcasts and promotes.
 class ElementwiseOp : public Op {
@@ -58,21 +55,25 @@ class ElementwiseOp : public Op {
 
   /// The result, in the buffer of an rvalue operand if no rule needs that.
   template <class... Rules>
-  Tensor apply(const formula::Any& formula, Rules... /*rules*/) const {
+  Tensor apply(formula::Any formula, Rules... /*rules*/) const {
     return map(formula, {{Rules::needs...}, vjp<Rules...>});
   }
 
  private:
+  using Derivation = Tensor (*)(Tensor&& g, const Step& step);
+
   template <class... Rules>
-  static void vjp([[maybe_unused]] Step& step) {
-    [[maybe_unused]] std::size_t i = 0;
-    ((step.wants(i) ? step.give(i, Rules::derive(gradient_for(step, i), step)) : void(), ++i), ...);
+  static void vjp(Step& step) {
+    static constexpr std::array<Derivation, sizeof...(Rules)> each = {Rules::derive...};
+    give_each(step, each);
   }
 
-  void broadcast();
-  Tensor map(const formula::Any& formula, const OperandRules& rules) const;
+  static void give_each(Step& step, std::span<const Derivation> rules);
 
-  Shape shape_;
+  void promote();
+  void require_broadcast() const;
+  Tensor map(formula::Any formula, const OperandRules& rules) const;
+
   DType dtype_ = DType::boolean;
 };
 
@@ -90,7 +91,8 @@ template <class Slope>
 Tensor unary(const char* name, const TensorArg& input, const formula::Any& formula,
              Slope /*slope*/) {
   return ElementwiseOp(name, input).apply(formula, rule<arg0>([](Tensor g, const Tensor& x) {
-                                            return chain(std::move(g), Slope()(in_arithmetic_type(x)));
+                                            return chain(std::move(g),
+                                                         Slope()(in_arithmetic_type(x)));
                                           }));
 }
 
@@ -100,7 +102,7 @@ Tensor like(const Tensor& g, const Operand& operand);
 // Rules that many ops have.
 inline constexpr auto unchanged = [](Tensor g) { return g; };
 inline constexpr auto flat = [](const Tensor& g) { return zeros_like(g); };
-inline constexpr auto times = [](Tensor g, const Operand& other) {
+inline constexpr auto times = [](Tensor&& g, const Operand& other) {
   return chain(std::move(g), other);
 };
 

@@ -15,12 +15,16 @@ namespace {
 /// `1 - x^2`, which does not cancel near 1.
 Tensor complement(const Tensor& x) { return (1 - x) * (1 + x); }
 
-constexpr auto erf_slope = [](const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); };
+constexpr auto erf_slope = [](const Tensor& x) {
+  return 2 * std::numbers::inv_sqrtpi * exp(-square(x));
+};
 
 /// A logarithm, whose slope is `Factor / x`.
 template <const double& Factor>
 Tensor logarithm(const char* name, const TensorArg& input, const formula::Any& formula) {
-  const auto over = [](Tensor g, const Tensor& x) { return chain_quotient(std::move(g), Factor, x); };
+  const auto over = [](Tensor g, const Tensor& x) {
+    return chain_quotient(std::move(g), Factor, x);
+  };
   return ElementwiseOp(name, input).apply(formula, rule<arg0>(over));
 }
 
@@ -56,14 +60,16 @@ constexpr auto turning = [](const Tensor& g, const Operand& own, const Operand& 
 
 Tensor sqrt(const TensorArg& input) {
   const ElementwiseOp op("sqrt", input);
-  return op.apply(formula::Sqrt(), rule<result>([](const Tensor& g, const Tensor& y) { return chain_quotient(g, 0.5, y); }));
+  return op.apply(formula::Sqrt(), rule<result>([](const Tensor& g, const Tensor& y) {
+                    return chain_quotient(g, 0.5, y);
+                  }));
 }
 
 Tensor rsqrt(const TensorArg& input) {
   const ElementwiseOp op("rsqrt", input);
   return op.apply(formula::Rsqrt(), rule<result>([](const Tensor& g, const Tensor& y) {
-                     return chain_product(chain(g, -0.5 * in_arithmetic_type(y)), y, y);
-                   }));
+                    return chain_product(chain(g, -0.5 * in_arithmetic_type(y)), y, y);
+                  }));
 }
 
 Tensor exp(const TensorArg& input) {
@@ -99,18 +105,18 @@ Tensor atanh(const TensorArg& input) { return unary("atanh", input, formula::Ata
 Tensor atan(const TensorArg& input) {
   const ElementwiseOp op("atan", input);
   return op.apply(formula::Atan(), rule<arg0>([](const Tensor& g, const Tensor& saved) {
-                     const Tensor x = in_arithmetic_type(saved);
-                     const Factored divisor(x, 1 + square(x));
-                     return chain_quotient(g, 1 / (divisor.near * divisor.far), divisor.far);
-                   }));
+                    const Tensor x = in_arithmetic_type(saved);
+                    const Factored divisor(x, 1 + square(x));
+                    return chain_quotient(g, 1 / (divisor.near * divisor.far), divisor.far);
+                  }));
 }
 
 Tensor atan2(const Operand& input, const Operand& other) {
   const ElementwiseOp op("atan2", {"input", input}, {"other", other});
   return op.apply(formula::Atan2(), rule<arg0, arg1>(turning),
-                   rule<arg1, arg0>([](const Tensor& g, const Operand& x, const Operand& y) {
-                     return -turning(g, x, y);
-                   }));
+                  rule<arg1, arg0>([](const Tensor& g, const Operand& x, const Operand& y) {
+                    return -turning(g, x, y);
+                  }));
 }
 
 }  // namespace spool

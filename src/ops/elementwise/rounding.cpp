@@ -26,7 +26,8 @@ Tensor rest(const char* name, const Operand& input, const Operand& other,
             const formula::Any& formula) {
   const ElementwiseOp op(name, {"input", input}, {"other", other});
   require_divisible(op, other);
-  const auto for_other = [](const Tensor& g, const Operand& a, const Tensor& b, const Tensor& left) {
+  const auto for_other = [](const Tensor& g, const Operand& a, const Tensor& b,
+                            const Tensor& left) {
     // Apart, since their difference may overflow. So may the quotient.
     const Tensor top = like(g, a).detach();
     const Tensor bottom = like(g, b).detach();

@@ -44,6 +44,9 @@ void Batch::repeat_all() {
 }
 
 void Batch::align(std::size_t rank) {
+  for (const auto& [t, is_mapped] : inputs_) {
+    if (t.defined()) rank = std::max(rank, t.shape().size() - (is_mapped ? 1 : 0));
+  }
   for (auto& [t, is_mapped] : inputs_) {
     if (!t.defined() || t.dim() == 0) continue;
     Shape shape = t.shape();

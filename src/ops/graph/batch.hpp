@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/pinned.hpp"
 #include "ops/op.hpp"
 #include "spool/detail/function.hpp"
 
@@ -12,13 +13,10 @@ namespace spool::detail {
 /// is either mapped, with all the samples along a new dim 0, or is shared by them. The rule
 /// rearranges the inputs, and applies a primitive to them. What it returns is then reshaped to
 /// [samples, ...], so only the order of the elements matters.
-class Batch {
+class Batch : Pinned {
  public:
   /// `op` is the name under which tapes record what is applied.
   Batch(const char* op, Device device, std::int64_t size, std::size_t inputs);
-  Batch(const Batch&) = delete;
-  Batch& operator=(const Batch&) = delete;
-  ~Batch() = default;
 
   /// Adds the next input. `arg` has its name, and its number if it is one.
   void add(Arg arg, Tensor tensor, bool is_mapped);
@@ -38,8 +36,9 @@ class Batch {
 
   /// Makes every tensor mapped, with no copy.
   void repeat_all();
-  /// Gives the samples of every tensor this rank, so that they broadcast as they did alone.
-  void align(std::size_t rank);
+  /// Gives the samples of every tensor one rank, of at least this, so that they broadcast as they
+  /// did alone.
+  void align(std::size_t rank = 0);
   /// Makes the samples of an input the outer part of their own `dim`, and undoes that in a result.
   void fold(std::size_t i, std::int64_t dim);
   [[nodiscard]] Tensor unfolded(const Tensor& t, std::int64_t dim) const;

@@ -74,8 +74,8 @@ class Replay {
     Tensors results = node.primitive->apply(batch, is_mapped(at));
     results.resize(std::min(results.size(), node.outputs));
     for (const bool is_batched = is_mapped(at); Tensor & result : results) {
-      values_[at] = is_batched ? result.reshape(batch.batched(graph_.nodes[at].shape))
-                               : std::move(result);
+      values_[at] =
+          is_batched ? result.reshape(batch.batched(graph_.nodes[at].shape)) : std::move(result);
       ++at;
     }
   }
@@ -101,7 +101,8 @@ std::vector<bool> find_live(Graph& graph) {
     for (std::size_t k = 0; k < std::max<std::size_t>(nodes[first].outputs, 1); ++k)
       is_live[first + k] = true;
     for (NodeInput& input : std::views::reverse(node.inputs)) {
-      if (input.node != no_node) input.is_last_use = !std::exchange(nodes[input.node].is_used, true);
+      if (input.node != no_node)
+        input.is_last_use = !std::exchange(nodes[input.node].is_used, true);
     }
   }
   return is_live;
@@ -133,9 +134,9 @@ Tensors Graph::run(const Tensors& inputs, std::optional<std::int64_t> samples) c
 void require_as_traced(const Node& node, const std::string& name, const Tensor& t) {
   if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
   if (t.shape() == node.shape && t.dtype() == node.dtype && t.device() == node.device) return;
-  const std::string message = fmt::format(
-      "{} is {} on {}, but was traced as {} on {}", name, describe(t.dtype(), t.shape()),
-      t.device(), describe(node.dtype, node.shape), node.device);
+  const std::string message = fmt::format("{} is {} on {}, but was traced as {} on {}", name,
+                                          describe(t.dtype(), t.shape()), t.device(),
+                                          describe(node.dtype, node.shape), node.device);
   const Details details = {.fix = "a graph is for one shape, dtype and device; trace another"};
   if (t.device() != node.device) fail<DeviceError>(message, details);
   if (t.dtype() != node.dtype) fail<DTypeError>(message, details);

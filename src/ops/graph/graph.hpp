@@ -59,12 +59,14 @@ struct Graph {
   /// Removes what leads to no output and no check, and finds the last use of each value.
   void prune();
 
-  /// The outputs for these inputs. Given a count of `samples`, all of both have that as a new dim 0.
+  /// The outputs for these inputs. Given a count of `samples`, all of both have that as a new dim
+  /// 0.
   [[nodiscard]] Tensors run(const Tensors& inputs,
                             std::optional<std::int64_t> samples = std::nullopt) const;
 };
 
-/// Refuses a `t` that differs in shape, dtype or device from the tensor that `node` was traced with.
+/// Refuses a `t` that differs in shape, dtype or device from the tensor that `node` was traced
+/// with.
 void require_as_traced(const Node& node, const std::string& name, const Tensor& t);
 
 }  // namespace spool::detail

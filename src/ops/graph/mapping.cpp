@@ -101,7 +101,8 @@ Tensors run_in_chunks(const Graph& graph, const Samples& samples) {
   return joined(samples.size, step, chunk, [](const Tensors& parts) { return cat(parts); });
 }
 
-/// With no samples, a sample of zeros shows the shapes. It is their sum, so a tape still follows it.
+/// With no samples, a sample of zeros shows the shapes. It is their sum, so a tape still follows
+/// it.
 Tensors map_none(const ListToList& f, Samples samples) {
   samples.inputs =
       changed(samples, [](const Tensor& t) { return sum(t, 0, {.keepdim = true}).to(t.dtype()); });

@@ -37,21 +37,24 @@ Tensor checked_target(const LossOp& op, const Tensor& target, const Tensor& is_h
 
 Tensor on_probabilities(const Operand& p, const Operand& t) {
   const ElementwiseOp op("binary_cross_entropy", {"input", p}, {"target", t});
-  return op.apply(formula::BinaryCrossEntropy(), rule<arg0, arg1>([](const Tensor& g, const Tensor& p, const Tensor& t) {
-                          // A sure answer's slope would be infinite, and gets PyTorch's.
-                          const Tensor spread = p * (1 - p);
-                          return chain_quotient(g, p - t, where(spread < FLT_MIN, 1e-12, spread));
-                        }),
-                   rule<arg0>([](const Tensor& g, const Tensor& p) {
-                     return chain(g, maximum(log(1 - p), -100) - maximum(log(p), -100));
-                   }));
+  return op.apply(formula::BinaryCrossEntropy(),
+                  rule<arg0, arg1>([](const Tensor& g, const Tensor& p, const Tensor& t) {
+                    // A sure answer's slope would be infinite, and gets PyTorch's.
+                    const Tensor spread = p * (1 - p);
+                    return chain_quotient(g, p - t, where(spread < FLT_MIN, 1e-12, spread));
+                  }),
+                  rule<arg0>([](const Tensor& g, const Tensor& p) {
+                    return chain(g, maximum(log(1 - p), -100) - maximum(log(p), -100));
+                  }));
 }
 
 Tensor on_logits(const Operand& x, const Operand& t) {
   const ElementwiseOp op("binary_cross_entropy_with_logits", {"input", x}, {"target", t});
-  return op.apply(formula::BinaryCrossEntropyWithLogits(), rule<arg0, arg1>([](const Tensor& g, const Tensor& x,
-                                   const Tensor& t) { return chain(g, sigmoid(x) - t); }),
-                   rule<arg0>([](const Tensor& g, const Tensor& x) { return chain(g, -x); }));
+  return op.apply(formula::BinaryCrossEntropyWithLogits(),
+                  rule<arg0, arg1>([](const Tensor& g, const Tensor& x, const Tensor& t) {
+                    return chain(g, sigmoid(x) - t);
+                  }),
+                  rule<arg0>([](const Tensor& g, const Tensor& x) { return chain(g, -x); }));
 }
 
 /// The same with a factor for each answer. Its gradient stays accurate where it is tiny.

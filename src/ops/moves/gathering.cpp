@@ -140,13 +140,15 @@ Tensor gathered(const Tensor& input, std::int64_t dim, const Tensor& index) {
 Tensor scattered(const Tensor& values, std::int64_t dim, const Tensor& index, std::int64_t size,
                  Collision collision) {
   const Scatter scatter = {dim, size, collision};
-  return Op(scatter.name(), Location::unknown(), {{}, {"src", values}, {"index", index}}).apply(scatter);
+  return Op(scatter.name(), Location::unknown(), {{}, {"src", values}, {"index", index}})
+      .apply(scatter);
 }
 
 Tensor scattered_onto(const TensorArg& base, const Tensor& values, std::int64_t dim,
                       const Tensor& index, Collision collision) {
   const Scatter scatter = {dim, base.tensor->shape()[dim], collision};
-  return Op(scatter.name(), Location::unknown(), {{"input", base}, {"src", values}, {"index", index}})
+  return Op(scatter.name(), Location::unknown(),
+            {{"input", base}, {"src", values}, {"index", index}})
       .apply(scatter);
 }
 

@@ -16,7 +16,8 @@ struct Cat {
   Tensor run(const Op& op) const {
     const auto count = [](const Arg& arg) { return arg.tensor->numel(); };
     const Tensor& largest = *std::ranges::max_element(op.args(), {}, count)->tensor;
-    Tensor out = op.allocate(with_size(largest.shape(), dim, starts.back()), dtype, memory_order(largest));
+    Tensor out =
+        op.allocate(with_size(largest.shape(), dim, starts.back()), dtype, memory_order(largest));
     for (std::size_t i = 0; i < op.args().size(); ++i)
       launch(kernel::Copy{op[i], narrowed(out, dim, starts[i], op[i].shape()[dim])});
     return out;

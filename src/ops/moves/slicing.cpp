@@ -21,7 +21,8 @@ struct Part {
   }
   /// The same in a batch.
   [[nodiscard]] Part shifted() const {
-    const Dims order = slice.order.empty() ? Dims() : with_inserted(Batch::shifted(slice.order), 0, 0);
+    const Dims order =
+        slice.order.empty() ? Dims() : with_inserted(Batch::shifted(slice.order), 0, 0);
     return {{slice.dim + 1, slice.start, slice.step, order}, count};
   }
   [[nodiscard]] std::string text() const {
@@ -154,7 +155,8 @@ Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim
 }
 
 Tensor detail::add_to_slice(Tensor total, const Slice& slice, const Tensor& part) {
-  return Patch{{slice, part.shape()[slice.dim]}, true}.patched("add_to_slice", std::move(total), part);
+  return Patch{{slice, part.shape()[slice.dim]}, true}.patched("add_to_slice", std::move(total),
+                                                               part);
 }
 
 }  // namespace spool

@@ -59,6 +59,25 @@ struct Permute {
   Dims dims;
 };
 
+/// It is a `Permute` that a tape can hold with no allocation.
+struct Transpose {
+  Tensor run(const Op& op) const {
+    Shape shape = op[0].shape();
+    Shape strides = op[0].strides();
+    std::swap(shape[first], shape[second]);
+    std::swap(strides[first], strides[second]);
+    return view_of(op[0], shape, strides);
+  }
+  void vjp(Step& step) const { step.give(0, step.gradient.transpose(first, second)); }
+  Tensors batch(Batch& batch) const { return batch.apply(Transpose{first + 1, second + 1}); }
+  [[nodiscard]] std::string attributes() const {
+    return fmt::format("dims={}", Dims(first, second));
+  }
+
+  std::int64_t first;
+  std::int64_t second;
+};
+
 struct Convert {
   Tensor run(const Op& op) const { return packed(op[0], memory_order(op[0]), dtype); }
   static constexpr auto vjp = pass_through;
@@ -193,9 +212,7 @@ Tensor Tensor::permute(const Dims& dims, Location where) const {
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1, Location where) const {
   const Op op("transpose", where, {{"input", *this}});
-  Dims dims = row_major(shape().size());
-  std::swap(dims[resolve_dim(dim0, dim(), *this)], dims[resolve_dim(dim1, dim(), *this)]);
-  return op.apply(Permute{dims});
+  return op.apply(Transpose{resolve_dim(dim0, dim(), *this), resolve_dim(dim1, dim(), *this)});
 }
 
 Tensor Tensor::squeeze(std::int64_t dim, Location where) const {

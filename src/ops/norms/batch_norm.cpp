@@ -2,8 +2,8 @@
 
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
-#include "ops/primitive.hpp"
 #include "ops/norms/channel_norm_op.hpp"
+#include "ops/primitive.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -80,12 +80,14 @@ struct BatchNormalization : NormOfChannels {
     y = y.to(inputs[0].dtype());
     if (!rectifies) return {y};
     // What the kernel gave, to the last bit, so that ReLU is flat in the same places.
-    const Tensors constants = {detached(inputs[0]), detached(inputs[1]), detached(inputs[2]), {}, {}};
+    const Tensors constants = {
+        detached(inputs[0]), detached(inputs[1]), detached(inputs[2]), {}, {}};
     return {where(norm_gate("batch_norm_relu", constants).apply(*this)[0] <= 0, 0, y)};
   }
 
   bool fused_vjp(Step& step) const {
-    const BatchStatistics kept = {step.output(1), step.output(2), step.output(3), step.output(4), {}, {}};
+    const BatchStatistics kept = {
+        step.output(1), step.output(2), step.output(3), step.output(4), {}, {}};
     if (is_known_odd(kept.inverse_deviation)) return false;
     const Tensor& x = step.input(0);
     const Tensor g = std::move(step.gradient);
@@ -163,8 +165,8 @@ Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mea
         "use a larger batch or larger images, or drop a last batch of one");
   }
   const Tensors inputs = {input, weight, bias, detached(op[3]), detached(op[4])};
-  const auto outputs =
-      norm_gate(rectifies ? "batch_norm_relu" : "batch_norm", inputs).apply(BatchNormalization{norm});
+  const auto outputs = norm_gate(rectifies ? "batch_norm_relu" : "batch_norm", inputs)
+                           .apply(BatchNormalization{norm});
   if (op[3].defined()) {
     op.require_held(outputs[6]);
     Journal::assign(*running_mean.parameter, outputs[5]);

@@ -49,8 +49,7 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
         "pass Parameters, such as a module's buffers, or {} to keep none");
   }
   if (options.training && has_running &&
-      (element_size(mean.dtype()) == 2 ||
-       element_size(variance.dtype()) == 2)) {
+      (element_size(mean.dtype()) == 2 || element_size(variance.dtype()) == 2)) {
     fail<DTypeError>("running statistics of 16 bits would round their small steps away",
                      "keep running_mean and running_var float32, whatever the input is");
   }

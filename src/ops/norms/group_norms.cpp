@@ -5,8 +5,8 @@
 #include <cfloat>
 
 #include "autograd/journal.hpp"
-#include "ops/primitive.hpp"
 #include "ops/norms/channel_norm_op.hpp"
+#include "ops/primitive.hpp"
 #include "ops/reductions/range.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
@@ -34,7 +34,8 @@ struct GroupNormalization {
     const Tensor x = laid_out(op[0]);
     const Tensor y = allocate_like(x, x.dtype());
     const Tensor statistics = op.allocate({x.size(0), groups, 3}, x.dtype());
-    launch(kernel::GroupNorm{{groups, centred, eps, laid_out(op[1]), laid_out(op[2])}, x, statistics, y});
+    launch(kernel::GroupNorm{
+        {groups, centred, eps, laid_out(op[1]), laid_out(op[2])}, x, statistics, y});
     return {y, statistics};
   }
 
@@ -42,7 +43,8 @@ struct GroupNormalization {
 
   [[nodiscard]] Tensors composed(const Tensors& inputs) const {
     const Tensor& x = inputs[0];
-    Tensor y = Standardized(x.reshape({x.size(0), groups, -1}), 2, centred, eps).values.reshape(x.shape());
+    Tensor y =
+        Standardized(x.reshape({x.size(0), groups, -1}), 2, centred, eps).values.reshape(x.shape());
     if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
     return {inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y};
   }
@@ -50,14 +52,19 @@ struct GroupNormalization {
   bool fused_vjp(Step& step) const {
     // An infinite input leaves an inverse deviation that is NaN, or if it is not centred, 0.
     const Tensor inverses = narrowed(step.output(1), 2, 1, 1);
-    if (can_look_at(inverses) && !is_known_within(inverses, precision_of(inverses.dtype()).smallest, largest_finite(inverses.dtype())))
+    if (can_look_at(inverses) && !is_known_within(inverses, precision_of(inverses.dtype()).smallest,
+                                                  largest_finite(inverses.dtype())))
       return false;
     const Tensor x = laid_out(step.input(0));
     Tensor dx = allocate_like(x, x.dtype());
     const Tensor daffine =
         step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
     launch(kernel::GroupNormGradient{{groups, centred, eps, laid_out(step.input(1))},
-                                     widened(step.gradient, memory_order(x)), x, step.output(1), dx, daffine});
+                                     widened(step.gradient, memory_order(x)),
+                                     x,
+                                     step.output(1),
+                                     dx,
+                                     daffine});
     if (step.wants(0)) step.give(0, std::move(dx));
     if (step.wants(1)) step.give(1, daffine.select(0, 0));
     if (step.wants(2)) step.give(2, daffine.select(0, 1));

@@ -15,7 +15,8 @@ struct Softmax {
     const Tensor& x = op[0];
     const Dims order = memory_order(x);
     Tensor out = op.allocate(x.shape(), x.dtype(), order);
-    launch(kernel::Softmax{packed(x, order, x.dtype()), lines_along(x.shape(), dim, order), logarithm, out});
+    launch(kernel::Softmax{packed(x, order, x.dtype()), lines_along(x.shape(), dim, order),
+                           logarithm, out});
     return out;
   }
 

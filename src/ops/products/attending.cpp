@@ -85,7 +85,8 @@ struct ScaledDotProductAttention : Scores {
   static Slots needs(std::size_t /*input*/) { return all_args; }
 
   [[nodiscard]] Tensors composed(const Tensors& x) const {
-    return {absorbing_matmul(attention_weights({x[0], x[1], {}, x[3], scale, diagonal}, shape), x[2])};
+    return {
+        absorbing_matmul(attention_weights({x[0], x[1], {}, x[3], scale, diagonal}, shape), x[2])};
   }
 
   bool fused_vjp(Step& step) const {

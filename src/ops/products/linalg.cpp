@@ -21,7 +21,6 @@ Shape matrices(Shape batch, std::int64_t rows, std::int64_t columns) {
 }
 
 Tensor broadcast_batch(const Tensor& t, const Shape& batch) {
-  if (batch.empty()) return t;
   const Shape shape = matrices(batch, t.shape()[-2], t.shape()[-1]);
   return view_of(t, shape, broadcast_strides(t, shape));
 }
@@ -44,6 +43,11 @@ struct Matmul {
   Tensor run(const Op& op) const {
     const Tensor& a = op[0];
     const Tensor& b = op[1];
+    if (a.dim() == 2 && b.dim() == 2) {
+      Tensor out = op.allocate({a.shape()[0], b.shape()[1]}, a.dtype());
+      launch(kernel::Matmul{a, b, {}, out, mending});
+      return out;
+    }
     const Shape batch = broadcast_shapes(batch_of(a), batch_of(b)).value_or(Shape());
     Tensor out = op.allocate(matrices(batch, a.shape()[-2], b.shape()[-1]), a.dtype());
     launch(kernel::Matmul{broadcast_batch(a, batch), broadcast_batch(b, batch), {}, out, mending});
@@ -68,8 +72,7 @@ struct Matmul {
       batch.fold(1, 1);
       return {batch.unfolded(batch.apply(*this).front(), 1)};
     }
-    const auto rank = [&](std::size_t i) { return batch[i].dim() - (batch.is_mapped(i) ? 1 : 0); };
-    batch.align(std::max(rank(0), rank(1)));
+    batch.align();
     return batch.apply(*this);
   }
 
@@ -81,7 +84,8 @@ struct Linear {
   static Tensor run(const Op& op) {
     Tensor out = op.allocate({op[0].shape()[0], op[1].shape()[0]}, op[0].dtype());
     const Tensor& w = op[1];
-    const Tensor transposed = view_of(w, {w.shape()[1], w.shape()[0]}, {w.strides()[1], w.strides()[0]});
+    const Tensor transposed =
+        view_of(w, {w.shape()[1], w.shape()[0]}, {w.strides()[1], w.strides()[0]});
     launch(kernel::Matmul{op[0], transposed, op[2], out});
     return out;
   }

@@ -57,7 +57,8 @@ struct Lstm {
     const Shape states = with_inserted(op[hidden_arg].shape(), 0, length + 1);
     const LstmHistory history = {op.allocate(of_input.shape(), dtype), op.allocate(states, dtype),
                                  op.allocate(states, dtype), reverse};
-    launch(kernel::Copy{op[hidden_arg], state_at(history.hiddens, history.before(history.time(0)))});
+    launch(
+        kernel::Copy{op[hidden_arg], state_at(history.hiddens, history.before(history.time(0)))});
     launch(kernel::Copy{op[cell_arg], state_at(history.cells, history.before(history.time(0)))});
     Tensor weight = op[weight_arg].detach().transpose(0, 1);
     if (length > 4) weight = weight.contiguous();  // Once, and not by each product.
@@ -67,9 +68,7 @@ struct Lstm {
             history.gates, history.hiddens, history.cells};
   }
 
-  static Slots needs(std::size_t /*input*/) {
-    return all_args | results(2, 5);
-  }
+  static Slots needs(std::size_t /*input*/) { return all_args | results(2, 5); }
 
   [[nodiscard]] Tensors composed(const Tensors& x) const {
     const Unrolled unrolled = composed_lstm(x, reverse);

@@ -92,7 +92,8 @@ struct SumOfSquares {
     }
     const Tensor root = unit.defined() ? total_of(z, squares) : step.output().tensor;
     const Tensor is_flat = root == 0;
-    step.give(0, chain_quotient(where(is_flat, 0, g), z, where(is_flat, 1, root) * squares.divisor));
+    step.give(0,
+              chain_quotient(where(is_flat, 0, g), z, where(is_flat, 1, root) * squares.divisor));
   }
 
   Tensors batch(Batch& batch) const {
@@ -188,7 +189,9 @@ Tensor times_power_of_two(const Tensor& x, const Tensor& n) {
   const Operand input(x);
   const Operand exponent(power);
   const ElementwiseOp op("ldexp", {"input", input}, {"exponent", exponent});
-  return op.apply(formula::Ldexp(), rule<arg1>([](const Tensor& g, const Tensor& n) { return times_power_of_two(g, n); }));
+  return op.apply(formula::Ldexp(), rule<arg1>([](const Tensor& g, const Tensor& n) {
+                    return times_power_of_two(g, n);
+                  }));
 }
 
 Tensor unit_for(const Tensor& size) {

@@ -36,7 +36,7 @@ struct Reduce {
     const bool finds = reducer == Reducer::argmax || reducer == Reducer::argmin;
     const DType own = reducer == Reducer::sum ? summed_dtype(x) : x.dtype();
     Tensor out = op.allocate(reduced_shape(x.shape(), dims, true), finds ? DType::int64 : own,
-                                   keepdim ? memory_order(x) : row_major(x.shape().size()));
+                             keepdim ? memory_order(x) : row_major(x.shape().size()));
     divisor ? launch(kernel::Average{x, dims, *divisor, out})
             : launch(kernel::Reduce{reducer, x, dims, out});
     if (keepdim) return out;
@@ -58,7 +58,8 @@ struct Reduce {
     // Equal extremes share the gradient.
     const Tensor chosen = step.input(0) == step.output().tensor.reshape(kept);
     const Tensor wide = in_arithmetic_type(g);
-    step.give(0, absorbing_product(wide, chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true})));
+    step.give(
+        0, absorbing_product(wide, chosen.to(wide.dtype()) / sum(chosen, dims, {.keepdim = true})));
   }
 
   Tensors batch(Batch& batch) const {

@@ -36,7 +36,8 @@ Convolution with_groups_for(const Batch& batch, Convolution conv) {
 struct Conv {
   Tensor run(const Op& op) const {
     const std::int64_t channels = transposed ? op[1].size(1) * conv.groups : op[1].size(0);
-    Tensor out = op.allocate({op[0].size(0), channels, size[0], size[1]}, op[0].dtype(), channels_last(4));
+    Tensor out =
+        op.allocate({op[0].size(0), channels, size[0], size[1]}, op[0].dtype(), channels_last(4));
     transposed ? launch(kernel::ConvTranspose{conv, op[0], op[1], op[2], out})
                : launch(kernel::Conv{conv, op[0], op[1], op[2], out});
     return out;
@@ -75,7 +76,8 @@ struct Conv {
     batch.fold(0, 1);
     batch.fold(1, 0);
     batch.fold(2, 0);
-    return {batch.unfolded(batch.apply(Conv{with_groups_for(batch, conv), transposed, size})[0], 1)};
+    return {
+        batch.unfolded(batch.apply(Conv{with_groups_for(batch, conv), transposed, size})[0], 1)};
   }
 
   [[nodiscard]] std::string attributes() const {
@@ -100,7 +102,8 @@ struct ConvWeight {
   void vjp(Step& step) const {
     for (const std::size_t i : {0, 1}) {
       if (step.wants(i))
-        step.give(i, convolved(conv, i == 0, planes_of(step.shape_of(i)), step.input(1 - i), step.gradient));
+        step.give(i, convolved(conv, i == 0, planes_of(step.shape_of(i)), step.input(1 - i),
+                               step.gradient));
     }
   }
 
@@ -198,8 +201,11 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias,
   const Tensor volume = input.permute({0, 2, 3, 4, 1})
                             .contiguous()
                             .reshape({x[0], x[2], x[3], x[4], parts, x[1] / parts});
-  const Tensor folded =
-      Op("conv3d", Location::unknown(), {{"input", volume}}).apply(FoldDepth{sliding, size[0]}).flatten(4).flatten(0, 1).permute({0, 3, 1, 2});
+  const Tensor folded = Op("conv3d", Location::unknown(), {{"input", volume}})
+                            .apply(FoldDepth{sliding, size[0]})
+                            .flatten(4)
+                            .flatten(0, 1)
+                            .permute({0, 3, 1, 2});
   own.padding = {0, 0, 0};
   if (!is_depthwise) {
     return planes(folded, weight.transpose(1, 2).flatten(1, 2), bias)

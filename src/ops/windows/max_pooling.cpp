@@ -25,7 +25,9 @@ struct Taps {
 
   static Slots needs(std::size_t /*input*/) { return arg1; }
 
-  void vjp(Step& step) const { Taps{window, planes_of(step.shape_of(0)), !transposed}.give(step, step.input(1)); }
+  void vjp(Step& step) const {
+    Taps{window, planes_of(step.shape_of(0)), !transposed}.give(step, step.input(1));
+  }
 
   void give(Step& step, const Tensor& taps) const {
     const Op op(transposed ? "max_pool2d_gradient" : "max_pool2d", Location::unknown(),
@@ -55,7 +57,9 @@ struct MaxPool {
 
   static Slots needs(std::size_t /*input*/) { return results(1, 2); }
 
-  void vjp(Step& step) const { Taps{window, planes_of(step.shape_of(0)), true}.give(step, step.output(1)); }
+  void vjp(Step& step) const {
+    Taps{window, planes_of(step.shape_of(0)), true}.give(step, step.output(1));
+  }
 
   Tensors batch(Batch& batch) const {
     batch.merge_all();
