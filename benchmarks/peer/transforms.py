@@ -8,6 +8,7 @@ import sys
 import torch
 import torch.nn.functional as F
 from torch import Tensor, func, nn
+
 from workloads import WORKLOADS, keep_freed_memory, median_ms
 
 

@@ -301,16 +301,15 @@ struct LstmGradient { const LstmHistory& history; In weight; const LstmGradients
 /// Applies them all in place. It must not allocate device memory, so that it cannot fail midway.
 struct Update { std::span<const ParameterUpdate> updates; };
 
+// clang-format on
+
 template <class... Kernels>
 using OneOf = std::variant<const Kernels*...>;
 
+/// Every kernel above. The build reads their names from this file.
 using Any = OneOf<
-    Transfer, Copy, Fill, Arange, Random, Map, Reduce, Average, Gather, Scatter, Sort, Cumsum, Resample,
-    FindOutliers, FindBeyond, AddChecksum, Matmul, Conv, ConvTranspose, ConvWeightGradient, ConvGradients,
-    MaxPool, GatherTaps, ScatterTaps, BatchNorm, BatchNormGradient, GroupNorm, GroupNormGradient,
-    Softmax, SoftmaxGradient, CrossEntropy, CrossEntropyGradient,
-    Attention, AttentionGradient, AttentionWeights, Lstm, LstmGradient, Update>;
-// clang-format on
+#include "kernel_names.inc"
+    >;
 
 }  // namespace kernel
 }  // namespace spool::detail
