@@ -22,7 +22,7 @@ BATCH_SIZE = 24
 
 
 def flags_by_file(build: Path) -> dict[Path, Flags]:
-    found = {}
+    found: dict[Path, Flags] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         command = re.sub(r" -Winvalid-pch| -include \S+cmake_pch\S+", "", entry["command"])
         words = shlex.split(command)

@@ -18,8 +18,8 @@ struct Graph;
 /// The primitives that one call of a function applied, which can be printed, drawn and run again.
 /// Each run reads the parameters and buffers as they are then, draws new random numbers, and checks
 /// labels and indices. All else is as it was in that call: captured tensors, numbers, shapes and
-/// the training mode. A function that reads values, as `item` does, or that changes a parameter or
-/// a buffer, is refused.
+/// the training mode, which the tapes must not contradict. A function that reads values, as `item`
+/// does, or that changes a parameter or a buffer, is refused.
 class TracedGraph {
  public:
   /// Calls `f` on `examples`: as `Tensors`, or one by one. It returns a `Tensor` or `Tensors`.

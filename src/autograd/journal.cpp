@@ -60,6 +60,7 @@ void Journal::stand_in(const Parameter& parameter, const Tensor& value) {
 
 void Journal::open() {
   substituting_ = true;
+  if (Tracing::active != nullptr) tracer_ = Tracing::active->id;
   outer_ = std::exchange(innermost, this);
 }
 
@@ -101,9 +102,12 @@ Tensor Journal::value_of(const Parameter& parameter) {
 }
 
 void Journal::require_untraced(const Parameter& parameter) {
-  if (Tracing::active == nullptr) return;
-  if (status_of(parameter).is_substituted) Tracing::give_up("assigns to a stand-in");
-  Tracing::refuse_assignment(parameter.name());
+  if (Tracing::active == nullptr && !Tracing::is_in_a_loop) return;
+  if (status_of(parameter).is_substituted) {
+    Tracing::give_up("assigns to a stand-in");
+  } else {
+    Tracing::refuse_assignment(parameter.name());
+  }
 }
 
 void Journal::assign(const Parameter& parameter, const Tensor& value) {
@@ -120,8 +124,9 @@ Journal::Status Journal::status_of(const Parameter& parameter) {
   Journal* const full = innermost_full();
   Status status =
       full != nullptr ? full->note_of(parameter).status : Status{!cell.is_buffer && !cell.frozen};
-  for (const Journal* journal = innermost; journal != full; journal = journal->outer_)
-    status.is_substituted = status.is_substituted || journal->cells_.contains(&cell);
+  for (const Journal* journal = innermost; journal != full; journal = journal->outer_) {
+    if (journal->cells_.contains(&cell)) return {status.is_trainable, true, journal->tracer_};
+  }
   return status;
 }
 

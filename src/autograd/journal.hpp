@@ -39,6 +39,7 @@ class Journal {
   struct Status {
     bool is_trainable = false;
     bool is_substituted = false;
+    std::uint32_t tracer = 0;  ///< The one that was active when it was substituted.
   };
 
   static Tensor value_of(const Parameter& parameter);
@@ -75,6 +76,7 @@ class Journal {
   Journal* outer_ = nullptr;
   bool replaying_ = false;
   bool substituting_ = false;
+  std::uint32_t tracer_ = 0;
   std::size_t next_mode_ = 0;
   std::size_t next_draw_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "autograd/this_thread.hpp"
+#include "core/tracing.hpp"
 
 namespace spool::detail {
 namespace {
@@ -27,14 +28,19 @@ TapesSay ask_tapes() {
   const ThisThread& here = this_thread();
   const Recording* innermost = nullptr;
   std::optional<bool> stated = here.pause.training;
+  std::uint64_t stated_at = stated == false ? here.pause.stated_below : 0;
   bool has_watched = false;
   for (const auto& tape : here.tapes) {
     if (!here.is_programs(*tape)) continue;
     innermost = tape.get();
     has_watched = has_watched || (tape->has_watched && tape->number >= paused_below);
     const std::optional<bool> own = tape->options.training.stated;
-    if (own.has_value() && tape->number >= here.pause.stated_below) stated = own;
+    if (!own.has_value() || tape->number < here.pause.stated_below) continue;
+    stated = own;
+    stated_at = tape->number;
   }
+  for (Tracing* tracer = Tracing::active; tracer != nullptr; tracer = tracer->outer)
+    tracer->follows_mode = tracer->follows_mode || stated_at <= tracer->first_tape;
   if (innermost == nullptr) return TapesSay::evaluation;
   if (stated.has_value()) return *stated ? TapesSay::training : TapesSay::evaluation;
   if (innermost->number < paused_below) return TapesSay::paused;

@@ -65,6 +65,7 @@ bool Parameter::trainable() const { return cell_ && Journal::status_of(*this).is
 void Parameter::freeze(Location where) const {
   const Call call("freeze", where);
   if (!cell_) fail<ValueError>("the parameter is undefined");
+  Tracing::give_up("freezes a parameter");
   cell_->frozen = true;
   cell_->thawed = false;
 }
@@ -72,6 +73,7 @@ void Parameter::freeze(Location where) const {
 void Parameter::unfreeze(Location where) const {
   const Call call("unfreeze", where);
   if (!cell_) fail<ValueError>("the parameter is undefined");
+  Tracing::give_up("unfreezes a parameter");
   if (cell_->frozen.exchange(false)) cell_->thawed = true;
 }
 

@@ -12,7 +12,7 @@
 namespace spool::detail {
 
 /// `f` of each of `rows`, stacked. It is `vmap`, in chunks that bound its memory, and like
-/// `add_to_slice` it is an op that the engine itself uses.
+/// `add_to_slice` it is an op that the engine itself uses. See ops/graph/mapping.cpp.
 Tensors map_rows(const ListToList& f, const Tensor& rows);
 
 /// The tape is closed once the function returns, so only the tapes around it record its sweeps.

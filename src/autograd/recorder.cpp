@@ -64,12 +64,6 @@ Entry& append(Recording& tape, const char* op, std::span<const Identity> inputs,
   return entry;
 }
 
-bool keeps_values(std::string_view op) {
-  constexpr std::array names = {"reshape", "permute", "transpose", "squeeze",    "unsqueeze",
-                                "flatten", "slice",   "select",    "contiguous", "to"};
-  return std::ranges::find(names, op) != names.end();
-}
-
 }  // namespace
 
 ThisThread& this_thread() { return here; }
@@ -132,7 +126,15 @@ bool is_open_elsewhere(std::uint64_t run) {
   return std::ranges::find(all.open_runs, run) != all.open_runs.end();
 }
 
+bool keeps_values(std::string_view op) {
+  constexpr std::array names = {"reshape", "permute", "transpose", "squeeze",    "unsqueeze",
+                                "flatten", "slice",   "select",    "contiguous", "to"};
+  return std::ranges::find(names, op) != names.end();
+}
+
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op) {
+  if (Tracing::active != nullptr && !here.tapes.empty())
+    return Tracing::active->made_by(tensor, op);
   for (const auto& tape : here.tapes) {
     for (Position at = tape->find(TensorAccess::identity(tensor)); at > constant;) {
       const Entry& entry = tape->entries[at];
@@ -255,7 +257,7 @@ Tensor record_read(const Parameter& parameter) {
     }
   };
   tell_tapes();
-  if (Tracing::active != nullptr && !status.is_substituted) {
+  if (Tracing::active != nullptr && status.tracer != Tracing::active->id) {
     value = Tracing::active->read(parameter, value);
     tell_tapes();  // It has another view now.
   }

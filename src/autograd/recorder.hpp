@@ -61,6 +61,9 @@ bool is_open_elsewhere(std::uint64_t run);
 inline bool is_foreign(Identity identity) {
   return identity.run != 0 && identity.run != last_own_run && is_open_elsewhere(identity.run);
 }
+/// Whether `op` is a view or a conversion.
+bool keeps_values(std::string_view op);
+
 /// The line of the call, if an open tape recorded `tensor` as the output of `op`, or as a view or
 /// conversion of that.
 std::optional<Location> made_by(const Tensor& tensor, std::string_view op);

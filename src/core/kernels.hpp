@@ -122,8 +122,8 @@ struct Attention {
   Tensor query;
   Tensor key;
   Tensor value;
-  Tensor
-      mask;  ///< [..., queries, keys], or undefined. Where it is minus infinity, a key is not seen.
+  /// [..., queries, keys], or undefined. Where it is minus infinity, a key is not seen.
+  Tensor mask;
   double scale;
   std::int64_t diagonal;  ///< Query `i` sees the keys up to `i + diagonal`. The last sees all.
 };
@@ -244,8 +244,8 @@ struct Matmul { In a; In b; In bias; Out out; Mending mending = Mending::overflo
 struct Conv { const Convolution& conv; In x; In weight; In bias; Out out; };
 struct ConvTranspose { const Convolution& conv; In y; In weight; In bias; Out out; };
 struct ConvWeightGradient { const Convolution& conv; In x; In y; Out out; };
-/// The last two at once, since they may share work. `out` is the gradient of x.
-struct ConvGradients { const Convolution& conv; In x; In weight; In dy; Out out; Out dweight; };
+/// The last two at once, since they may share work.
+struct ConvGradients { const Convolution& conv; In x; In weight; In dy; Out dx; Out dweight; };
 
 // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window, of
 // which there are at most 2^24.
@@ -263,8 +263,8 @@ struct ScatterTaps { const Window& window; In y; In taps; Out out; };
 /// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
 struct BatchNorm { In x; const detail::BatchNorm& norm; const BatchStatistics* statistics; Out out; };
 /// The gradients of a batch norm in training, for which `norm` needs no running statistics. `dx` may
-/// be undefined, or may be `g` itself. `out` is the bias's.
-struct BatchNormGradient { In g; In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; Out dx; Out dweight; Out out; };
+/// be undefined, or may be `g` itself.
+struct BatchNormGradient { In g; In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; Out dx; Out dweight; Out dbias; };
 
 /// Here and in the gradient, images are float32 or float64 [N, C, S] in one order: row-major or, if
 /// the norm is centred, channels-last. `statistics` [N, groups, 3] gets each group's mean, less its

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -30,9 +31,12 @@ class Tracing : Pinned {
 
   /// If a tracer is active, throws and notes that no graph can stand for its function, which `does`
   /// something else as well. `vmap` then calls the function for each sample.
-  static void give_up(std::string_view does);
-  /// The same for a change to parameters or buffers, which `vmap` refuses too.
+  static void give_up(std::string_view does, const char* fix = "do that outside the function");
+  /// Notes the same, for a refusal that the caller is about to throw.
+  static void note_refusal();
+  /// The same for a change to parameters or buffers, which `vmap` refuses even in its loop.
   static void refuse_assignment(std::string_view name);
+  static constinit inline thread_local bool is_in_a_loop = false;
 
   /// `value` as a read of `parameter`, which each run of the graph repeats.
   virtual Tensor read(const Parameter& parameter, const Tensor& value) = 0;
@@ -40,6 +44,12 @@ class Tracing : Pinned {
   virtual Tensor adopt(const Tensor& t) = 0;
   /// Notes that a derivative of `output` is being taken.
   virtual void note_derivative(const Tensor& output) = 0;
+  /// The line of the call, if `t` is the output of `op`, or a view or conversion of that.
+  [[nodiscard]] virtual std::optional<Location> made_by(const Tensor& t,
+                                                        std::string_view op) const = 0;
+
+  const std::uint32_t id;
+  Tracing* const outer;
 
   /// Whether the graph outlasts the present values of parameters.
   const bool parameters_vary;
@@ -48,16 +58,15 @@ class Tracing : Pinned {
   /// The error that ended the trace, in case the function catches it.
   std::exception_ptr obstacle;
   bool has_assigned = false;
+  /// Whether a layer took its mode from the tapes around the function.
+  bool follows_mode = false;
 
  protected:
   /// Becomes the active tracer, until it is destroyed.
   explicit Tracing(bool is_lasting);
   ~Tracing();
 
-  const std::uint32_t id_;
-
  private:
-  Tracing* outer_;
   Tracing* was_active_;
 };
 
@@ -76,7 +85,8 @@ inline bool varies(const Tensor& t) { return stamp_of(t).varies && Tracing::acti
 
 /// Called wherever the memory of `t` is used with no primitive.
 inline void note_raw_use(const Tensor& t) {
-  if (varies(t)) Tracing::give_up("reads the values of a tensor");
+  if (varies(t))
+    Tracing::give_up("reads the values of a tensor", "to choose by a value, use where");
 }
 
 }  // namespace spool::detail

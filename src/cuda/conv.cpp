@@ -68,7 +68,7 @@ void compute(const kernel::ConvWeightGradient& call) {
 
 template <>
 void compute(const kernel::ConvGradients& call) {
-  launch(kernel::ConvTranspose{call.conv, call.dy, call.weight, {}, call.out});
+  launch(kernel::ConvTranspose{call.conv, call.dy, call.weight, {}, call.dx});
   launch(kernel::ConvWeightGradient{call.conv, call.x, call.dy, call.dweight});
 }
 

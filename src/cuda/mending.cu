@@ -45,7 +45,10 @@ struct MatrixTerms {
 /// The terms of any pass of a convolution. `w` is [out, tap, in].
 struct PassTerms {
   __device__ void operator()(std::int64_t item, Terms& terms) const {
-    if (writes == Pass::Writes::w) return of_weight(item, terms);
+    if (writes == Pass::Writes::w) {
+      of_weight(item, terms);
+      return;
+    }
     const Spot spot = element(writes == Pass::Writes::y ? y : x, item);
     if (bias.present()) terms.add(bias.get<double>(spot.channel), 1);
     writes == Pass::Writes::y ? of_y(spot, terms) : of_x(spot, terms);

@@ -8,6 +8,7 @@
 #include "autograd/mode.hpp"
 #include "core/cell.hpp"
 #include "core/fail.hpp"
+#include "core/tracing.hpp"
 
 namespace spool {
 
@@ -112,9 +113,9 @@ bool ModeRule::decide(const nn::Module& module, bool may_thaw) {
       &own->outer_->module_ != &module && module.parent_ == nullptr && !module.frozen_ &&
       holder_of(module) == nullptr)
     return decide(own->outer_->module_, may_thaw);
+  if (module.frozen_ && !(may_thaw && is_thawed(module))) return false;
   const TapesSay said = ask_tapes();
   if (said == TapesSay::evaluation) return false;
-  if (module.frozen_ && !(may_thaw && is_thawed(module))) return false;
   if (said == TapesSay::training || (said == TapesSay::recording && is_optimized(module)))
     return true;
 
@@ -144,6 +145,7 @@ void nn::Module::set_mode(Mode mode) {
 }
 
 void nn::Module::set_frozen(bool frozen) {
+  Tracing::give_up("freezes or unfreezes a module");
   const std::scoped_lock lock(lock_);
   frozen_ = frozen;
   for (const auto& [name, parameter] : own_) {

@@ -99,6 +99,8 @@ Tensor checked_value(const std::string& key, const Tensor& given, const Cell& ce
 }  // namespace
 
 StateDict Module::state_dict() const {
+  if (Tracing::active != nullptr && Tracing::active->parameters_vary)
+    Tracing::give_up("takes a snapshot of parameters", "read them from named_parameters()");
   StateDict state;
   const NamedParameters keys = every_key();
   const CellsLock lock(cells_of(keys));

@@ -1,7 +1,8 @@
 #pragma once
 
-// A primitive is an op as data: a plain struct of attributes, which never holds a tensor. Every op
-// is made of primitives, and each goes through `Op::apply`, where tapes and tracers listen.
+// A primitive is an op as data: a plain struct of attributes, which never holds a tensor. Each goes
+// through `Op::apply`, where tapes and tracers listen. Every op is made of them, but for those like
+// `zeros`, whose results are constants, and a user's `custom_op`.
 //
 //   struct Cumsum {
 //     Tensor run(const Op& op) const;       the result, or an array of them, from op[0], op[1] ...
@@ -10,11 +11,12 @@
 //     std::int64_t dim;
 //   };
 //
-// `run` checks nothing, and takes inputs in any layout. These members are optional:
+// The op has made the checks, and `run` takes inputs in any layout. These members are optional:
 //
 //   needs(input)      What the gradient of that input needs to have saved.
 //   attributes()      Their text, for a printed graph.
-//   composed(inputs)  The same function in simpler ops. It takes the place of `vjp`.
+//   composed(inputs)  The same function in simpler ops. It serves for a missing `vjp`, and for
+//                     `Batch::compose`.
 //   fused_vjp(step)   The gradients from a kernel, if it returns true. No tape or tracer can see
 //                     into a kernel, so it is tried only when none is looking.
 //   differentiable    How many outputs have gradients, if not only the first.

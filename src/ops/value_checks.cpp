@@ -12,13 +12,15 @@ namespace {
 
 /// The first value that a check did not accept.
 struct Culprit {
-  Culprit(const char* name, const Tensor& tensor, Outliers outliers) {
+  /// `offset` is added to the index that is shown.
+  Culprit(const char* name, const Tensor& tensor, Outliers outliers, const Shape& offset = {}) {
     const TracingPause example;
-    const Shape index = index_of(outliers.first, tensor.shape());
+    Shape index = index_of(outliers.first, tensor.shape());
     Tensor element = tensor.detach();
     for (const std::int64_t i : index) element = element.select(0, i);
     value = is_floating_point(tensor.dtype()) ? Scalar(element.item<double>())
                                               : Scalar(element.item<std::int64_t>());
+    for (std::size_t d = 0; d < offset.size(); ++d) index[d] += offset[d];
     place = name + (index.empty() ? "" : to_string(index));
     row = {name, tensor,
            fmt::format("{} of {} values {} out of range", outliers.count, tensor.numel(),
@@ -35,19 +37,22 @@ struct Require {
   std::array<Tensor, 0> run(const Op& op) const {
     const Outliers outliers = find_outliers(op[0], range);
     if (outliers.count == 0) return {};
-    const Culprit culprit(op.args()[0].name, op[0], outliers);
+    const Culprit culprit(op.args()[0].name, op[0], outliers, offset);
     if (complaint != nullptr) fail<ValueError>(fmt::format("{} {}", culprit.place, complaint));
     fail<ValueError>(fmt::format("{} is {}, but must be {}", culprit.place, describe(culprit.value),
                                  attributes()),
                      {{culprit.row}});
   }
-  Tensors batch(Batch& batch) const { return batch.apply(*this); }
+  Tensors batch(Batch& batch) const {
+    return batch.apply(Require{range, complaint, with_inserted(offset, 0, batch.first())});
+  }
   [[nodiscard]] std::string attributes() const {
     return fmt::format("from {:g} to {:g}", range.least, range.most);
   }
 
   Range range;
   const char* complaint;
+  Shape offset = {};  ///< Where a chunk of samples starts.
 };
 
 std::string fix_for_label(std::int64_t label, const Labels& labels) {
@@ -68,8 +73,8 @@ constexpr const char* fix_for_any_nan =
 double rounding_of(const Tensor& tensor) { return element_size(tensor.dtype()) == 2 ? 1e-2 : 1e-5; }
 
 /// `kind` says what the values in `range` are.
-void require_range(const Op& /*op*/, const char* name, const Tensor& tensor, const Range& range,
-                   const char* kind, const char* fix, const char* fix_for_nan = fix_for_any_nan) {
+void require_range(const char* name, const Tensor& tensor, const Range& range, const char* kind,
+                   const char* fix, const char* fix_for_nan = fix_for_any_nan) {
   const Outliers outliers = check_values(name, tensor, range);
   if (outliers.count == 0) return;
   const Culprit culprit(name, tensor, outliers);
@@ -88,8 +93,12 @@ Outliers check_values(const char* name, const Tensor& t, const Range& range,
     const TracingPause example;
     return find_outliers(t, range);
   }();
-  if (found.count == 0 && varies(t))
+  if (!varies(t)) return found;
+  if (found.count > 0) {
+    Tracing::note_refusal();  // The function may catch it, and go another way for this sample.
+  } else {
     Op("require", Location::unknown(), {{name, t}}).apply(Require{range, complaint});
+  }
   return found;
 }
 
@@ -164,30 +173,29 @@ void require_weights(const Op& op, const Tensor& input, std::int64_t needed) {
                       needed > 1 ? "draw fewer samples, or pass {.replacement = true}" : "");
 }
 
-void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,
-                                 const char* fix, const char* fix_for_nan) {
-  require_range(op, name, tensor, {0, 1}, "a probability (0 to 1)", fix, fix_for_nan);
+void require_exact_probabilities(const char* name, const Tensor& tensor, const char* fix,
+                                 const char* fix_for_nan) {
+  require_range(name, tensor, {0, 1}, "a probability (0 to 1)", fix, fix_for_nan);
 }
 
-void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix) {
+void require_probabilities(const char* name, const Tensor& tensor, const char* fix) {
   const double rounding = rounding_of(tensor);
-  require_range(op, name, tensor, {-rounding, 1 + rounding}, "a probability (0 to 1)", fix);
+  require_range(name, tensor, {-rounding, 1 + rounding}, "a probability (0 to 1)", fix);
 }
 
-void require_log_probabilities(const Op& op, const char* name, const Tensor& tensor,
-                               const char* fix) {
-  require_range(op, name, tensor, {-HUGE_VAL, rounding_of(tensor)}, "a log-probability (0 or less)",
+void require_log_probabilities(const char* name, const Tensor& tensor, const char* fix) {
+  require_range(name, tensor, {-HUGE_VAL, rounding_of(tensor)}, "a log-probability (0 or less)",
                 fix);
 }
 
-void require_factors(const Op& op, const char* name, const Tensor& tensor) {
+void require_factors(const char* name, const Tensor& tensor) {
   constexpr const char* fix = "if it is 1 / count, look for a class that never occurs";
   const double most = is_floating_point(tensor.dtype()) ? largest_finite(tensor.dtype()) : 0x1p62;
-  require_range(op, name, tensor, {0, most}, "finite, and 0 or more", fix, fix);
+  require_range(name, tensor, {0, most}, "finite, and 0 or more", fix, fix);
 }
 
-void require_no_nan(const Op& op, const char* name, const Tensor& tensor) {
-  require_range(op, name, tensor, {-HUGE_VAL, HUGE_VAL}, "a number", "");
+void require_no_nan(const char* name, const Tensor& tensor) {
+  require_range(name, tensor, {-HUGE_VAL, HUGE_VAL}, "a number", "");
 }
 
 }  // namespace spool::detail

@@ -36,19 +36,18 @@ void require_divisor(const Op& op, const char* name, const Argument& divisor);
 void require_weights(const Op& op, const Tensor& input, std::int64_t needed);
 
 /// Refuses NaN, and values that are outside [0, 1] at all, as the argument of a logarithm must.
-void require_exact_probabilities(const Op& op, const char* name, const Tensor& tensor,
-                                 const char* fix, const char* fix_for_nan);
+void require_exact_probabilities(const char* name, const Tensor& tensor, const char* fix,
+                                 const char* fix_for_nan);
 
 /// Refuses NaN, and values that are outside [0, 1] by more than rounding.
-void require_probabilities(const Op& op, const char* name, const Tensor& tensor, const char* fix);
+void require_probabilities(const char* name, const Tensor& tensor, const char* fix);
 
 /// Refuses NaN, and values that are above 0 by more than rounding.
-void require_log_probabilities(const Op& op, const char* name, const Tensor& tensor,
-                               const char* fix);
+void require_log_probabilities(const char* name, const Tensor& tensor, const char* fix);
 
 /// Refuses factors or counts that are negative or not finite.
-void require_factors(const Op& op, const char* name, const Tensor& tensor);
+void require_factors(const char* name, const Tensor& tensor);
 
-void require_no_nan(const Op& op, const char* name, const Tensor& tensor);
+void require_no_nan(const char* name, const Tensor& tensor);
 
 }  // namespace spool::detail

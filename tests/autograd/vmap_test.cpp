@@ -221,6 +221,10 @@ TEST_CASE("a function that no graph can stand for is called for each sample") {
         manual_seed(7);
         return t + rand_like(t);
       },
+      [](const Tensor& t) {
+        default_generator() = Generator(7);
+        return t + rand_like(t);
+      },
       [](const Tensor& t) { return Parameter("w", t) * 2; },
       [&](const Tensor& t) { return custom_op("twice", {t}, twice)[0]; }};
   for (const auto& f : functions) {
@@ -232,6 +236,36 @@ TEST_CASE("a function that no graph can stand for is called for each sample") {
           vmap([](const Tensor& t) { return masked_select(t, t > 0); })(x));
 }
 
+TEST_CASE("a refusal that the function catches for the first sample decides no other") {
+  const auto f = [](const Tensor& label) {
+    try {
+      return one_hot(label, 2);
+    } catch (const ValueError&) {
+      return zeros({2}, {DType::int64, label.device()});
+    }
+  };
+  CHECK(integers(vmap(f)(labels({5, 1, 0}))) == Integers{0, 0, 0, 1, 1, 0});
+  REFUSES(ValueError, "catches the refusal", TracedGraph(f, {labels({5}).squeeze(0)}));
+}
+
+TEST_CASE("borrowed memory keeps its gradient under vmap, is copied once, and may be refilled") {
+  std::array<float, 3> memory = {1, 2, 3};
+  const Tensor lent = borrow(std::span<const float>(memory), {1, 3});
+  {
+    Tape tape;
+    const Tensor w = tape.watch(lent);
+    const auto f = [&](const Tensor& y) { return sum(y * y * w.flatten()); };
+    CHECK(reals(tape.grad(sum(vmap(grad(f))(ones({2, 3}))), w)) == Reals{4, 4, 4});
+  }
+  CHECK(TracedGraph([&](const Tensor& x) { return x * lent * lent; }, {ones({1, 3})}).size() == 4);
+  const auto refills = [&](const Tensor& x) {
+    const Tensor first = x * lent;
+    memory[0] = 10;
+    return first + (x * lent);
+  };
+  CHECK(reals(vmap(refills)(ones({1, 1, 3}))) == Reals{11, 4, 6});
+}
+
 TEST_CASE("vmap checks the values of every sample") {
   const auto loss = [](const Tensor& x, const Tensor& y) { return cross_entropy(x, y); };
   const int line = __LINE__ - 1;
@@ -239,6 +273,8 @@ TEST_CASE("vmap checks the values of every sample") {
       REFUSES(ValueError, "cross_entropy: target[2, 0] is 3, but must be from 0 to 2",
               vmap(loss)(values({3, 3}, 1), labels({0, 1, 3})));
   CHECK(has(text, fmt::format("vmap_test.cpp:{}", line)));
+  REFUSES(ValueError, "target[2, 0] is 3",
+          vmap(loss, {.chunk_size = 2})(values({3, 3}, 1), labels({0, 1, 3})));
   const Tensor table = values({2, 3}, 1);
   REFUSES(ValueError, "input[1] is 2",
           vmap([&](const Tensor& i) { return embedding(i, table); })(labels({0, 2})));
@@ -255,6 +291,12 @@ TEST_CASE("a sample of another size than the first loses nothing to overflow") {
            [](const Tensor& t) { return norm(t / 2); }}) {
     CHECK(error_of(vmap(f)(x) / looped(f, x), Reals{1, 1}) < 1e-6);
   }
+}
+
+TEST_CASE("a loss does not overflow for a later sample's label") {
+  const Tensor logits = tensor<float>({3e38F, -3e38F, 0, 0}, {2, 2}).to(devices().front());
+  const auto loss = [&](const Tensor& y) { return cross_entropy(logits, y); };
+  CHECK(error_of(vmap(loss)(labels({0, 0, 1, 0}).reshape({2, 2})), Reals{0.35, 3e38}) < 1e-6);
 }
 
 TEST_CASE("vmap refuses misuse") {
@@ -285,6 +327,12 @@ TEST_CASE("vmap refuses misuse") {
   const StateDict before = norm.state_dict();
   const Tape tape({.training = true});
   REFUSES(ValueError, "may not change running_mean", vmap(norm)(randn({3, 4, 2})));
+  const auto looks_first = [&](const Tensor& t) { return norm(t * sum(t).item<float>()); };
+  REFUSES(ValueError, "may not change running_mean", vmap(looks_first)(randn({3, 4, 2})));
+  const auto twice_soft = [](const Tensor& t) {
+    return cross_entropy(softmax(t, 0), zeros_like(t));
+  };
+  REFUSES(ValueError, "must be logits", vmap(twice_soft)(x));
   CHECK(error_of(flat(norm.state_dict()), flat(before)) == 0);
 }
 

@@ -47,6 +47,37 @@ TEST_CASE("a graph reads parameters anew, and is recorded and profiled as its fu
                  flat(tape.grad(sum(f(x)), model.parameters()))) < 1e-13);
 }
 
+TEST_CASE("a graph holds no stand-in from outside it, and no snapshot") {
+  const nn::Linear layer(1, 1, {.bias = false});
+  layer.weight.assign(ones({1, 1}));
+  const Tensor x = ones({1});
+  const auto with = [&](double weight, const auto& f) {
+    const nn::Substitute other(layer, {{"weight", full({1, 1}, weight)}});
+    return f();
+  };
+  const TracedGraph graph = with(7, [&] { return TracedGraph(layer, {x}); });
+  CHECK(reals(graph({x})[0]) == Reals{1});
+  CHECK(reals(with(5, [&] { return graph({x})[0]; })) == Reals{5});
+  REFUSES(ValueError, "takes a snapshot",
+          TracedGraph([&](const Tensor& t) { return t * layer.state_dict().at("weight"); }, {x}));
+}
+
+TEST_CASE("a graph refuses tapes that would give its layers another mode") {
+  nn::Sequential model(nn::Linear(2, 2), nn::Dropout());
+  const Tensor x = ones({2});
+  const TracedGraph evaluating(model, {x});
+  const TracedGraph training = [&] {
+    const Tape tape({.training = true});
+    REFUSES(TapeError, "traced in evaluation mode", evaluating({x}));
+    return TracedGraph(model, {x});
+  }();
+  REFUSES(TapeError, "traced in training mode", training({x}));
+  model.freeze();
+  const TracedGraph teacher(model, {x});
+  const Tape tape({.training = true});
+  CHECK(error_of(teacher({x})[0], model(x)) == 0);
+}
+
 TEST_CASE("each run of a graph draws again, and checks its values") {
   const TracedGraph noisy([](const Tensor& x) { return x + rand({3}); }, {zeros({3})});
   manual_seed(1);
@@ -57,6 +88,9 @@ TEST_CASE("each run of a graph draws again, and checks its values") {
   const TracedGraph hot([](const Tensor& i) { return one_hot(i, 2); },
                         {tensor<std::int64_t>({0, 1})});
   REFUSES(ValueError, "one_hot: labels[1] is 2", hot({tensor<std::int64_t>({0, 2})}));
+  const TracedGraph slope(grad([](const Tensor& x) { return sqrt(sum(x * x)); }), {ones({2})});
+  const CheckNumerics check;
+  REFUSES(ValueError, "gradient[0] is NaN", slope({zeros({2})}));
 }
 
 TEST_CASE("a graph refuses what it could not repeat, and inputs that it was not traced for") {

@@ -430,4 +430,11 @@ TEST_CASE("a running variance that does not fit is refused, or on a GPU spoils e
   }
 }
 
+TEST_CASE("einsum keeps a sum over one operand's own letter wide") {
+  const TensorOptions half = {DType::float16, devices().front()};
+  const Tensors operands = {full({128, 2}, 1024, half), full({2}, 1.0 / 1024, half)};
+  CHECK(reals(einsum("ij,j->j", operands)) == Reals{128, 128});
+  CHECK(reals(einsum("ij,j->", operands)) == Reals{256});
+}
+
 TEST_SUITE_END();

@@ -300,15 +300,17 @@ void compute(const kernel::ConvGradients& call) {
   const Convolution& conv = call.conv;
   const Tensor& x = call.x;
   const Tensor& weight = call.weight;
-  const Tensor& dx = call.out;
+  const Tensor& dx = call.dx;
   const Tensor& dweight = call.dweight;
   const Tensor dy = without_narrow_gaps(call.dy);
   const auto in_turn = [&] {
     launch(kernel::ConvTranspose{conv, dy, weight, {}, dx});
     launch(kernel::ConvWeightGradient{conv, x, dy, dweight});
   };
-  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape()))
-    return in_turn();
+  if (dy.numel() == 0 || !suits_winograd(conv, std::min(x.shape()[1], dy.shape()[1]), dx.shape())) {
+    in_turn();
+    return;
+  }
   bool is_done = false;
   produce(dx, [&]<class T>(T, const Tensor& out) {
     const Tensor w = widened(weight);

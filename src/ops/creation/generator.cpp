@@ -71,7 +71,10 @@ DefaultGenerator::DefaultGenerator(std::uint64_t seed) : own_(seed), outer_(defa
 
 DefaultGenerator::~DefaultGenerator() { default_here = outer_; }
 
-Generator& default_generator() { return default_here != nullptr ? *default_here : the_default; }
+Generator& default_generator() {
+  Tracing::give_up("uses a generator itself");
+  return default_here != nullptr ? *default_here : the_default;
+}
 
 void manual_seed(std::uint64_t seed) { default_generator().manual_seed(seed); }
 

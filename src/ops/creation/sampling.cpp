@@ -58,7 +58,7 @@ Tensor dropped(const Op& op, const Tensor& input, const Shape& shape,
 Tensor bernoulli(const Tensor& input, const BernoulliOptions& options, Location where) {
   const Op op("bernoulli", where, {{"input", input}});
   op.require_floating("input", input);
-  require_probabilities(op, "input", input, "if these are logits, pass sigmoid(input)");
+  require_probabilities("input", input, "if these are logits, pass sigmoid(input)");
   const Tensor chance = rand(input.shape(), {DType::float64, op.device(), options.generator});
   return (chance < input).to(input.dtype());
 }

@@ -6,8 +6,8 @@
 
 namespace spool::detail {
 
-Batch::Batch(const char* op, Device device, std::int64_t size, std::size_t inputs)
-    : op_(op), device_(device), size_(size) {
+Batch::Batch(const char* op, Device device, Chunk samples, std::size_t inputs)
+    : op_(op), device_(device), first_(samples.first), size_(samples.size) {
   inputs_.reserve(inputs);
   args_.reserve(inputs);
 }
@@ -66,10 +66,6 @@ void Batch::fold(std::size_t i, std::int64_t dim) {
 Tensor Batch::unfolded(const Tensor& t, std::int64_t dim) const {
   const Shape apart = with_inserted(with_size(t.shape(), dim, t.size(dim) / size_), dim, size_);
   return moved_dim(t.reshape(apart), dim, 0);
-}
-
-void Batch::merge_all() {
-  for (std::size_t i = 0; i < inputs_.size(); ++i) fold(i, 0);
 }
 
 Tensors Batch::map(const ListToList& f) {

@@ -9,6 +9,12 @@
 
 namespace spool::detail {
 
+/// Some of the samples of a `vmap`.
+struct Chunk {
+  std::int64_t first = 0;
+  std::int64_t size = 1;
+};
+
 /// What a batch rule is given: the inputs of a primitive that was traced for one sample. An input
 /// is either mapped, with all the samples along a new dim 0, or is shared by them. The rule
 /// rearranges the inputs, and applies a primitive to them. What it returns is then reshaped to
@@ -16,13 +22,14 @@ namespace spool::detail {
 class Batch : Pinned {
  public:
   /// `op` is the name under which tapes record what is applied.
-  Batch(const char* op, Device device, std::int64_t size, std::size_t inputs);
+  Batch(const char* op, Device device, Chunk samples, std::size_t inputs);
 
   /// Adds the next input. `arg` has its name, and its number if it is one.
   void add(Arg arg, Tensor tensor, bool is_mapped);
 
-  /// The number of samples.
+  /// The number of samples, and that of the first among all.
   [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] std::int64_t first() const { return first_; }
   [[nodiscard]] bool is_mapped(std::size_t i) const { return inputs_[i].is_mapped; }
   /// Whether the first input is the only one that is mapped.
   [[nodiscard]] bool maps_only_first() const;
@@ -42,11 +49,16 @@ class Batch : Pinned {
   /// Makes the samples of an input the outer part of their own `dim`, and undoes that in a result.
   void fold(std::size_t i, std::int64_t dim);
   [[nodiscard]] Tensor unfolded(const Tensor& t, std::int64_t dim) const;
-  /// Folds all inputs into their dim 0, for a primitive that takes batches anyway.
-  void merge_all();
 
   template <class P>
   Tensors apply(const P& primitive);
+  /// The batch rule of a primitive whose first `count` inputs are batches anyway, along their dim
+  /// 0.
+  template <class P>
+  Tensors merge(const P& primitive, std::size_t count = 1) {
+    for (std::size_t i = 0; i < count; ++i) fold(i, 0);
+    return apply(primitive);
+  }
   /// The batch rule of last resort: `vmap` of the primitive's composed form.
   template <class P>
   Tensors compose(const P& primitive) {
@@ -64,6 +76,7 @@ class Batch : Pinned {
 
   const char* op_;
   Device device_;
+  std::int64_t first_;
   std::int64_t size_;
   ShortList<Held> inputs_;
   ShortList<Arg> args_;  ///< These point into `inputs_`.

@@ -11,7 +11,7 @@ namespace {
 /// One run of a graph.
 class Replay {
  public:
-  Replay(const Graph& graph, Tensors inputs, std::optional<std::int64_t> samples)
+  Replay(const Graph& graph, Tensors inputs, std::optional<Chunk> samples)
       : graph_(graph), samples_(samples), values_(std::move(inputs)) {
     values_.resize(graph.nodes.size());
   }
@@ -29,7 +29,7 @@ class Replay {
     for (const NodeId at : graph_.outputs) {
       Tensor t = at != no_node ? values_[at] : Tensor();
       if (t.defined() && samples_ && !is_mapped(at))
-        t = t.expand(with_inserted(t.shape(), 0, *samples_));
+        t = t.expand(with_inserted(t.shape(), 0, samples_->size));
       outputs.push_back(std::move(t));
     }
     return outputs;
@@ -59,7 +59,7 @@ class Replay {
   }
 
   void apply(const Node& node, NodeId at) {
-    Batch batch(node.op, node.device, samples_.value_or(1), node.inputs.size());
+    Batch batch(node.op, node.device, samples_.value_or(Chunk()), node.inputs.size());
     for (const NodeInput& input : node.inputs) {
       Arg arg;
       arg.name = input.name;
@@ -81,11 +81,12 @@ class Replay {
   }
 
   const Graph& graph_;
-  std::optional<std::int64_t> samples_;
+  std::optional<Chunk> samples_;
   Tensors values_;
 };
 
-/// Whether each node leads to an output or to a check. It marks uses on the way.
+/// Whether each node leads to an output or a check, or moves the generator on. It marks uses on the
+/// way.
 std::vector<bool> find_live(Graph& graph) {
   std::vector<Node>& nodes = graph.nodes;
   std::vector<bool> is_live(nodes.size());
@@ -94,7 +95,8 @@ std::vector<bool> find_live(Graph& graph) {
   }
   for (std::size_t at = nodes.size(); at-- > 0;) {
     Node& node = nodes[at];
-    const bool is_root = node.is_differentiated || node.outputs == 0 || at < graph.input_count;
+    const bool is_root = node.is_differentiated || node.outputs == 0 ||
+                         (node.primitive && node.primitive->is_random()) || at < graph.input_count;
     if (!is_live[at] && !node.is_used && !is_root) continue;
     // The outputs of one primitive stay together.
     const std::size_t first = node.first != no_node ? node.first : at;
@@ -126,7 +128,7 @@ void Graph::prune() {
   std::ranges::for_each(outputs, renumber);
 }
 
-Tensors Graph::run(const Tensors& inputs, std::optional<std::int64_t> samples) const {
+Tensors Graph::run(const Tensors& inputs, std::optional<Chunk> samples) const {
   const AutocastScope uncast;  // Its conversions are nodes already.
   return Replay(*this, inputs, samples).run();
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "autograd/mode.hpp"
 #include "ops/primitive.hpp"
 
 namespace spool::detail {
@@ -56,13 +57,15 @@ struct Graph {
   std::size_t input_count = 0;
   std::vector<NodeId> outputs;  ///< `no_node` is an undefined tensor.
 
-  /// Removes what leads to no output and no check, and finds the last use of each value.
+  /// What the tapes around it said, if a layer took its mode from them.
+  std::optional<TapesSay> mode;
+
+  /// Removes what leads to no output, no check and no draw, and finds the last use of each value.
   void prune();
 
-  /// The outputs for these inputs. Given a count of `samples`, all of both have that as a new dim
-  /// 0.
+  /// The outputs for these inputs. Given `samples`, all of both have them along a new dim 0.
   [[nodiscard]] Tensors run(const Tensors& inputs,
-                            std::optional<std::int64_t> samples = std::nullopt) const;
+                            std::optional<Chunk> samples = std::nullopt) const;
 };
 
 /// Refuses a `t` that differs in shape, dtype or device from the tensor that `node` was traced

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/numerics.hpp"
 #include "autograd/pullback.hpp"
 #include "ops/graph/tracer.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -79,6 +80,11 @@ Tensor stacked_results(const Tensors& results) {
 }
 
 Tensors looped(const ListToList& f, const Samples& samples) {
+  struct Loop : Pinned {
+    explicit Loop(bool forbids) { Tracing::is_in_a_loop = outer || forbids; }
+    ~Loop() { Tracing::is_in_a_loop = outer; }
+    bool outer = Tracing::is_in_a_loop;
+  } const loop(!samples.may_assign);
   const auto one = [&](std::int64_t i) {
     return f(changed(samples, [i](const Tensor& t) { return t.select(0, i); }));
   };
@@ -95,7 +101,7 @@ Tensors run_in_chunks(const Graph& graph, const Samples& samples) {
       if (samples.is_mapped[i])
         inputs.push_back(count == samples.size ? t : t.slice(0, start, start + count));
     }
-    return graph.run(inputs, count);
+    return graph.run(inputs, Chunk{start, count});
   };
   if (step == samples.size) return chunk(0);
   return joined(samples.size, step, chunk, [](const Tensors& parts) { return cat(parts); });
@@ -107,10 +113,12 @@ Tensors map_none(const ListToList& f, Samples samples) {
   samples.inputs =
       changed(samples, [](const Tensor& t) { return sum(t, 0, {.keepdim = true}).to(t.dtype()); });
   samples.size = 1;
+  const NumericsPause unchecked;
   const std::optional<Graph> graph = graph_of(f, samples);
   if (!graph) {
-    fail<ValueError>("there are no samples, and what the function returns depends on their values",
-                     {.fix = "skip an empty batch"});
+    fail<ValueError>(
+        "there are no samples, and one of zeros does not show what the function would return",
+        {.fix = "skip an empty batch"});
   }
   Tensors outputs = run_in_chunks(*graph, samples);
   for (Tensor& t : outputs) t = t.defined() ? t.slice(0, 0, 0) : t;

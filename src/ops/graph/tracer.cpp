@@ -1,15 +1,19 @@
 #include "ops/graph/tracer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "autograd/numerics.hpp"
 #include "autograd/this_thread.hpp"
+#include "spool/ops/elementwise.hpp"
+#include "spool/ops/reduction.hpp"
 
 namespace spool::detail {
 namespace {
 
-/// Whether an op could have no reason to meet this argument again: it is the same in every run, and
-/// no tape could want to know of it.
+using Words = std::array<std::uint64_t, 2>;
+
+/// Whether it is the same in every run, and no tape would follow it or refuse it.
 bool is_plain(const Arg& arg) {
   if (arg.tensor == nullptr) return true;
   const Identity identity = identity_of(*arg.tensor);
@@ -40,45 +44,66 @@ Node& Tracer::append(const char* op, const Tensor& value) {
   return node;
 }
 
-Tensor Tracer::stamped(const Tensor& t, bool varies) const {
+Tensor Tracer::stamped(const Tensor& t, NodeId node, bool varies) const {
   const TracingPause pause;
-  Tensor out = view_of(t, t.shape(), t.strides());
+  Tensor out = is_borrowed(t) ? copy_of(t) : view_of(t, t.shape(), t.strides());
   Stamp& stamp = TensorAccess::view(out)->stamp;
-  stamp.tracer = id_;
-  stamp.node = graph_.nodes.size() - 1;
+  stamp.tracer = id;
+  stamp.node = node;
   stamp.varies = varies;
   return out;
 }
 
 NodeId Tracer::node_of(const Tensor& t) {
-  if (stamp_of(t).tracer == id_) return stamp_of(t).node;
+  if (stamp_of(t).tracer == id) return stamp_of(t).node;
   if (is_stamped(t)) require_open("a tensor", t);
+  const TracingPause pause;
+  const View* const view = &*TensorAccess::view(t);
+  const auto [begin, end] = captured_.equal_range(view);
+  for (auto known = begin; known != end; ++known) {
+    const auto& [tensor, at] = known->second;
+    if (std::bit_cast<Words>(identity_of(tensor)) != std::bit_cast<Words>(identity_of(t))) continue;
+    // The user may have refilled it since.
+    if (!is_borrowed(t) || all(t.detach() == graph_.nodes[at].constant.detach()).item<bool>())
+      return at;
+    captured_.erase(known);
+    break;
+  }
   append("constant", t).constant = kept(t);
-  return std::ssize(graph_.nodes) - 1;
+  captured_.emplace(view, std::pair(t, last()));
+  return last();
 }
 
 Tensor Tracer::input(const Tensor& example) {
   append("input", example).is_mapped = true;
   ++graph_.input_count;
-  const TracingPause pause;
-  return stamped(is_borrowed(example) ? copy_of(example) : example, true);
+  return stamped(example, last(), true);
 }
 
 Tensor Tracer::read(const Parameter& parameter, const Tensor& value) {
   append("parameter", value).parameter = parameter;
-  return stamped(value, parameters_vary);
+  return stamped(value, last(), parameters_vary || stamp_of(value).varies);
 }
 
 Tensor Tracer::adopt(const Tensor& t) {
-  if (stamp_of(t).tracer == id_) return t;
+  if (stamp_of(t).tracer == id) return t;
   const NodeId at = node_of(t);
-  Tensor out = stamped(graph_.nodes[at].constant, stamp_of(t).varies);
+  Tensor out = stamped(graph_.nodes[at].constant, at, stamp_of(t).varies);
   TensorAccess::set_identity(out, identity_of(t));
   return out;
 }
 
 void Tracer::note_derivative(const Tensor& output) {
-  if (stamp_of(output).tracer == id_) graph_.nodes[node_of(output)].is_differentiated = true;
+  if (stamp_of(output).tracer == id) graph_.nodes[node_of(output)].is_differentiated = true;
+}
+
+std::optional<Location> Tracer::made_by(const Tensor& t, std::string_view op) const {
+  for (NodeId at = stamp_of(t).tracer == id ? NodeId{stamp_of(t).node} : no_node; at != no_node;) {
+    const Node& node = graph_.nodes[at];
+    if (node.op == op && !node.is_paused) return node.origin.where;
+    at = keeps_values(node.op) ? node.inputs.front().node : no_node;
+  }
+  return std::nullopt;
 }
 
 void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
@@ -109,16 +134,14 @@ void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
   const NodeId first = std::ssize(graph_.nodes);
   if (outputs.empty()) append(op.name(), {}).device = op.device();
   for (Tensor& output : outputs) {
-    Node& node = append(op.name(), output);
-    node.is_mapped = is_mapped;
-    if (&output != outputs.data()) node.first = first;
-    output = stamped(output, varies);
+    append(op.name(), output).first = &output != outputs.data() ? first : no_node;
+    output = stamped(output, last(), varies);
   }
   Node& node = graph_.nodes[first];
   node.primitive = std::move(primitive);
   node.inputs = std::move(inputs);
   node.outputs = outputs.size();
-  node.is_mapped = is_mapped;
+  for (Node& own : std::span(graph_.nodes).subspan(first)) own.is_mapped = is_mapped;
 }
 
 Graph Tracer::finish(const Tensors& outputs) {

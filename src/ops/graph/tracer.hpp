@@ -4,6 +4,8 @@
 // the user's own line, and each primitive that they apply adds a node to the graph. The tapes
 // around the function are paused: they record the graph's runs instead.
 
+#include <unordered_map>
+
 #include "autograd/mode.hpp"
 #include "ops/graph/graph.hpp"
 
@@ -23,17 +25,23 @@ class Tracer final : public Tracing {
   Tensor read(const Parameter& parameter, const Tensor& value) override;
   Tensor adopt(const Tensor& t) override;
   void note_derivative(const Tensor& output) override;
+  [[nodiscard]] std::optional<Location> made_by(const Tensor& t,
+                                                std::string_view op) const override;
 
  private:
   Node& append(const char* op, const Tensor& value);
-  /// Another view of `t`, as the value of the last node.
-  Tensor stamped(const Tensor& t, bool varies) const;
+  /// Another view of `t`, as the value of a node. It is never borrowed, so a tape keeps it as it
+  /// is.
+  Tensor stamped(const Tensor& t, NodeId node, bool varies) const;
+  [[nodiscard]] NodeId last() const { return std::ssize(graph_.nodes) - 1; }
   /// The node of `t`, which becomes a constant if it is from outside the function.
   NodeId node_of(const Tensor& t);
 
   bool is_lasting_;
   OwnPause pause_;
   Graph graph_;
+  /// The constants by their views, with the tensors that keep those alive.
+  std::unordered_multimap<const View*, std::pair<Tensor, NodeId>> captured_;
 };
 
 }  // namespace spool::detail

@@ -24,7 +24,7 @@ Tensor checked_factors(const LossOp& op, const char* name, const Tensor& factors
                     input.shape()),
         "dims are matched from the last, so one for each channel of an image is [C, 1, 1]");
   }
-  require_factors(op, name, factors);
+  require_factors(name, factors);
   return op.widened(factors);
 }
 
@@ -74,7 +74,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
   const Tensor t = checked_target(op, target, is_hidden);
   const Tensor p = cleared(input, is_hidden, harmless_probabilities);
   require_exact_probabilities(
-      op, "input", p,
+      "input", p,
       "for logits, use binary_cross_entropy_with_logits; for rounding, clamp(input, 0, 1)",
       "an earlier op made it; binary_cross_entropy_with_logits is more stable, and nan_to_num "
       "replaces it");

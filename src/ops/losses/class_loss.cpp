@@ -49,10 +49,7 @@ struct CrossEntropy {
     return true;
   }
 
-  Tensors batch(Batch& batch) const {
-    batch.merge_all();
-    return batch.apply(*this);
-  }
+  Tensors batch(Batch& batch) const { return batch.merge(*this, 2); }
 
   Tensor in_unit(const Tensor& g) const { return unit == 1 ? g : g * unit; }
 
@@ -68,7 +65,7 @@ Tensor entropies(const Tensor& logits, const Tensor& labels, Ignored ignored, do
 /// Minus the logarithms of the softmax, in a `unit` of 1 or 1/2. Halves always fit.
 Tensor surprises(const Tensor& logits, double unit) {
   const Tensor x = in_arithmetic_type(logits);
-  const Tensor whole = -log_softmax(x, 1);
+  Tensor whole = -log_softmax(x, 1);
   if (unit == 1) return whole;
   return where(isinf(whole), (amax(x, 1, {.keepdim = true}) * unit) - (x * unit), whole * unit);
 }
@@ -77,7 +74,7 @@ Tensor surprises(const Tensor& logits, double unit) {
 template <class Loss>
 Tensor in_range(const LossOp& op, const Tensor& logits, const Loss& loss) {
   if (can_look_at(logits)) {
-    if (const Tensor plain = loss(1.0); !is_known_odd(plain)) return op.narrowed(plain);
+    if (const Tensor plain = loss(1.0); is_known_finite(plain)) return op.narrowed(plain);
   }
   return op.narrowed(2 * loss(0.5));
 }
@@ -176,7 +173,7 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllOptions& opt
   const ClassTarget truth(op, input, target, options.weight, options.ignore_index);
   const Tensor x =
       cleared(input, with_classes(truth.hidden(), truth.weight, input), harmless_logarithms);
-  require_log_probabilities(op, "input", x,
+  require_log_probabilities("input", x,
                             "pass log_softmax(input, 1), or give the scores to cross_entropy");
 
   if (truth.shares.defined())
@@ -237,7 +234,7 @@ Tensor dice_loss(const Tensor& input, const Tensor& target, const DiceOptions& o
   const Tensor p =
       cleared(input, with_classes(counted.defined() ? counted == 0 : Tensor(), is_scored, input),
               harmless_probabilities);
-  require_probabilities(op, "input", p, "pass softmax(logits, 1) or sigmoid(logits)");
+  require_probabilities("input", p, "pass softmax(logits, 1) or sigmoid(logits)");
   const Tensor losses =
       dice_of_classes(counted.defined() ? op.widened(p) * counted : op.widened(p), truth, options);
   return is_scored.defined() ? op.reduced(losses * is_scored, is_scored) : op.reduced(losses);

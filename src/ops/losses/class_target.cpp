@@ -46,7 +46,7 @@ ClassTarget::ClassTarget(const LossOp& op, const Tensor& input, const Tensor& ta
   if (!is_soft) require_label_shape(op, input, target);
   op.require_vector("weight", weight, classes, "class");
   if (weight.defined()) {
-    require_factors(op, "weight", weight);
+    require_factors("weight", weight);
     this->weight = op.widened(weight);
   }
   if (is_soft) {

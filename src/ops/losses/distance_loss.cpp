@@ -60,12 +60,12 @@ Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& opt
               Location where) {
   const LossOp op("kl_div", where, input, target, options.reduction);
   op.require_same_shape();
-  require_log_probabilities(op, "input", input,
+  require_log_probabilities("input", input,
                             "input holds logarithms; pass log_softmax of the scores");
   if (options.log_target) {
-    require_log_probabilities(op, "target", target, "for probabilities, leave out log_target");
+    require_log_probabilities("target", target, "for probabilities, leave out log_target");
   } else {
-    require_probabilities(op, "target", target,
+    require_probabilities("target", target,
                           "pass softmax of the scores, or for logarithms {.log_target = true}");
   }
   const Tensor t = op.widened(target);

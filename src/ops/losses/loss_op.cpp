@@ -74,7 +74,7 @@ SoftTarget::SoftTarget(const LossOp& op, const Tensor& target, std::int64_t clas
     shares = masked_fill(target, !counted, 0);
   }
   if (shares.dtype() != DType::boolean) {
-    require_probabilities(op, "target", shares,
+    require_probabilities("target", shares,
                           classes > 1 ? "a target of the input's shape is one-hot or soft; divide "
                                         "a 0/255 mask by 255, or map colours to class numbers"
                                       : "divide a 0/255 mask by 255, or map -1 to 0");

@@ -47,7 +47,7 @@ Tensor predicted_labels(const Op& op, const Tensor& prediction, const Tensor& ta
       op.fail<ShapeError>(
           fmt::format("prediction has {} classes, but num_classes is {}", scored, labels.classes));
     if (is_hidden.defined()) shown = cleared(shown, is_hidden.unsqueeze(1), harmless_logits);
-    require_no_nan(op, "prediction", shown);
+    require_no_nan("prediction", shown);
     labels.classes = scored;
   } else {
     shown = cleared(shown, is_hidden, {0, static_cast<double>(labels.classes - 1)});
@@ -72,7 +72,7 @@ struct ScoreOp : Op {
           fmt::format("confusion is {}, but must be [classes, classes]", confusion.shape()),
           "pass the result of confusion_matrix");
     }
-    require_factors(*this, "confusion", confusion);
+    require_factors("confusion", confusion);
     const Tensor counts = confusion.detach().to(DType::float64);
     both = diagonal(counts);
     sizes = sum(counts, 0) + sum(counts, 1);

@@ -82,7 +82,8 @@ struct Patch {
     if (!step.wants(0)) return;
     if (!adds) {
       const Shape shape = with_size(g.shape(), part.slice.dim, part.count);
-      g = patched("slice_scatter", std::move(g), zeros(shape, {g.dtype(), g.device()}));
+      const Tensor nothing = zeros(shape, {g.dtype(), g.device()});
+      g = patched("slice_scatter", std::move(g), nothing);
     }
     step.give(0, std::move(g));
   }

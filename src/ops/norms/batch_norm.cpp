@@ -99,7 +99,7 @@ struct BatchNormalization : NormOfChannels {
     Tensor dweight = allocate_like(kept.mean, kept.mean.dtype());
     Tensor dbias = allocate_like(kept.mean, kept.mean.dtype());
     const BatchNorm norm = {step.input(1), step.input(2), {}, {}, 0, eps, rectifies};
-    launch(kernel::BatchNormGradient{g, x, norm, kept, dx, dweight, dbias});
+    launch(g.device(), kernel::BatchNormGradient{g, x, norm, kept, dx, dweight, dbias});
     if (step.wants(0)) step.give(0, std::move(dx));
     if (step.wants(1)) step.give(1, std::move(dweight));
     if (step.wants(2)) step.give(2, std::move(dbias));
@@ -136,9 +136,7 @@ struct RunningNormalization : NormOfChannels {
   }
 
   Tensors batch(Batch& batch) const {
-    if (!batch.maps_only_first()) return apart(batch, *this);
-    batch.fold(0, 0);
-    return batch.apply(*this);
+    return batch.maps_only_first() ? batch.merge(*this) : apart(batch, *this);
   }
 };
 

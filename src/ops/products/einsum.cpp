@@ -56,7 +56,7 @@ struct Term {
     Dims dims;
     for (const char label : among(labels, needed, false))
       dims.push_back(static_cast<std::int64_t>(labels.find(label)));
-    if (!dims.empty()) tensor = sum(tensor, dims);
+    if (!dims.empty()) tensor = sum(in_arithmetic_type(tensor), dims);
     labels = among(labels, needed);
   }
 
@@ -151,6 +151,10 @@ Subscripts output_labels(const Op& op, std::string_view left, std::optional<std:
 Term contract(Term a, Term b, const Subscripts& needed) {
   a.keep_only(needed + b.labels);
   b.keep_only(needed + a.labels);
+  if (a.tensor.dtype() != b.tensor.dtype()) {  // A sum is kept wide.
+    a.tensor = in_arithmetic_type(a.tensor);
+    b.tensor = in_arithmetic_type(b.tensor);
+  }
   const Subscripts batch = among(among(a.labels, b.labels), needed);
   const Subscripts inner = among(a.labels, needed, false);
   const Subscripts rows = among(a.labels, b.labels, false);

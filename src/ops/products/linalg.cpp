@@ -105,9 +105,7 @@ struct Linear {
   }
 
   Tensors batch(Batch& batch) const {
-    if (!batch.maps_only_first()) return batch.compose(*this);
-    batch.fold(0, 0);
-    return batch.apply(*this);
+    return batch.maps_only_first() ? batch.merge(*this) : batch.compose(*this);
   }
 };
 

@@ -62,17 +62,14 @@ struct Conv {
     if (step.wants(2)) step.give(2, sum(g, {0, 2, 3}));
     Tensor dx = allocate(x.shape(), g.dtype(), g.device(), channels_last(4));
     Tensor dw = room_for_weight(conv, x, g);
-    launch(kernel::ConvGradients{conv, x, step.input(1), g, dx, dw});
+    launch(g.device(), kernel::ConvGradients{conv, x, step.input(1), g, dx, dw});
     step.give(0, std::move(dx));
     step.give(1, std::move(dw));
     return true;
   }
 
   Tensors batch(Batch& batch) const {
-    if (batch.maps_only_first()) {
-      batch.fold(0, 0);
-      return batch.apply(*this);
-    }
+    if (batch.maps_only_first()) return batch.merge(*this);
     batch.fold(0, 1);
     batch.fold(1, 0);
     batch.fold(2, 0);
@@ -168,10 +165,7 @@ struct FoldDepth {
     step.give(0, std::move(total));
   }
 
-  Tensors batch(Batch& batch) const {
-    batch.merge_all();
-    return batch.apply(*this);
-  }
+  Tensors batch(Batch& batch) const { return batch.merge(*this); }
 
   Sliding s;
   std::int64_t depth;

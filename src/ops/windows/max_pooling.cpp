@@ -35,10 +35,7 @@ struct Taps {
     step.give(0, op.apply(*this));
   }
 
-  Tensors batch(Batch& batch) const {
-    batch.merge_all();
-    return batch.apply(*this);
-  }
+  Tensors batch(Batch& batch) const { return batch.merge(*this, 2); }
 
   Window window;
   Pair size;  ///< Of the output.
@@ -61,10 +58,7 @@ struct MaxPool {
     Taps{window, planes_of(step.shape_of(0)), true}.give(step, step.output(1));
   }
 
-  Tensors batch(Batch& batch) const {
-    batch.merge_all();
-    return batch.apply(*this);
-  }
+  Tensors batch(Batch& batch) const { return batch.merge(*this); }
 
   [[nodiscard]] std::string attributes() const { return describe(window); }
 
