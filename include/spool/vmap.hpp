@@ -12,6 +12,10 @@
 #pragma GCC visibility push(default)
 namespace spool {
 
+namespace detail {
+struct MappedDimsAccess;
+}
+
 /// In options: one dim for all tensors, or a list with one for each, such as `{std::nullopt, 0}`.
 class MappedDims {
  public:
@@ -19,30 +23,27 @@ class MappedDims {
   MappedDims() = default;
   /// The same dim of all.
   template <detail::Integer I>
-  MappedDims(I dim) : each_{static_cast<std::int64_t>(dim)} {}
+  MappedDims(I dim) : all_(static_cast<std::int64_t>(dim)) {}
   /// One for each.
-  MappedDims(std::initializer_list<std::optional<std::int64_t>> dims)
-      : each_(dims), is_for_all_(false) {}
+  MappedDims(std::initializer_list<std::optional<std::int64_t>> dims);
   /// One for each.
-  MappedDims(std::vector<std::optional<std::int64_t>> dims)
-      : each_(std::move(dims)), is_for_all_(false) {}
-
-  /// What was given.
-  [[nodiscard]] const std::vector<std::optional<std::int64_t>>& each() const { return each_; }
-  /// Whether that was one number, and not a list.
-  [[nodiscard]] bool is_for_all() const { return is_for_all_; }
+  MappedDims(const std::vector<std::optional<std::int64_t>>& dims);
 
  private:
-  std::vector<std::optional<std::int64_t>> each_ = {0};
-  bool is_for_all_ = true;
+  friend struct detail::MappedDimsAccess;
+
+  std::int64_t all_ = 0;
+  bool is_list_ = false;
+  std::vector<std::int64_t> each_;  ///< `std::nullopt` is the least integer.
 };
 
 /// The options of `vmap`.
 struct VmapOptions {
-  /// The dim of each input that holds the samples, or `std::nullopt` for one that they share.
-  MappedDims in_dims = 0;
+  /// The dim of each input that holds the samples, or `std::nullopt` for one that they share. By
+  /// default it is 0, as is the next.
+  MappedDims in_dims = {};
   /// Where the samples go in each output.
-  MappedDims out_dims = 0;
+  MappedDims out_dims = {};
   /// The most samples to compute at once, which bounds the memory. By default, all.
   std::optional<std::int64_t> chunk_size = std::nullopt;
 };

@@ -32,6 +32,13 @@ Ref<Storage> make_storage(std::int64_t numel, DType dtype, Device device) {
 
 }  // namespace
 
+void Counted::release() noexcept {
+  // The only holder need not count down, which is slow.
+  if (holders_.load(std::memory_order_acquire) == 1 ||
+      holders_.fetch_sub(1, std::memory_order_acq_rel) == 1)
+    delete this;
+}
+
 View::View(Ref<Storage> storage, std::byte* data, const Shape& shape, const Shape& strides,
            DType dtype)
     : storage(std::move(storage)),

@@ -53,8 +53,14 @@ std::shared_ptr<const std::decay_t<F>> keep_function(F&& f) {
 using Function = std::function<Tensor(const Tensors&)>;
 using ListToList = std::function<Tensors(const Tensors&)>;
 
-inline Tensors as_list(Tensors tensors) { return tensors; }
-inline Tensors as_list(Tensor tensor) { return {std::move(tensor)}; }
+template <class Result>
+Tensors as_list(Result result) {
+  if constexpr (std::is_same_v<Result, Tensors>) {
+    return result;
+  } else {
+    return {std::move(result)};
+  }
+}
 
 }  // namespace spool::detail
 

@@ -18,6 +18,10 @@ class Counted {
  private:
   template <class T>
   friend class Ref;
+
+  /// Out of line, or a program would compile it for every tensor that it names.
+  void release() noexcept;
+
   std::atomic<std::int64_t> holders_ = 1;
 };
 
@@ -36,10 +40,7 @@ class Ref {
     return *this;
   }
   ~Ref() {
-    if (object_ == nullptr) return;
-    // The only holder need not count down, which is slow.
-    if (holders() == 1 || object_->holders_.fetch_sub(1, std::memory_order_acq_rel) == 1)
-      delete object_;
+    if (object_ != nullptr) object_->release();
   }
 
   template <class... Args>

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <functional>
-#include <tuple>
 #include <type_traits>
 
 #include "spool/nn/module.hpp"
@@ -16,30 +15,33 @@
 #pragma GCC visibility push(default)
 namespace spool::detail {
 
-/// The layer that calls `Op(input, options...)`. Errors cite the line that called the layer.
-template <auto Op, class... Options>
+struct Nothing {};
+
+/// The layer that calls `Op(input, first, second)`, without those that are `Nothing`. Errors cite
+/// the line that called the layer.
+template <auto Op, class First = Nothing, class Second = Nothing>
 class OpLayer : public nn::Layer {
  public:
-  explicit OpLayer(const Options&... options)
-    requires(sizeof...(Options) > 0)
-      : options_(options...) {}
-  OpLayer()
-    requires(sizeof...(Options) == 0)
-  = default;
+  OpLayer() = default;
+  explicit OpLayer(const First& first, const Second& second = {})
+      : first_(first), second_(second) {}
 
   Tensor forward(Tensor input) const override {
-    const auto call = [&](const Options&... options) {
-      if constexpr (std::is_invocable_v<decltype(Op), const Tensor&, const Options&..., Location>) {
-        return std::invoke(Op, input, options..., Location::unknown());
-      } else {
-        return Op({std::move(input), Location::unknown()}, options...);
-      }
-    };
-    return std::apply(call, options_);
+    constexpr Location none = Location::unknown();
+    if constexpr (std::is_same_v<First, Nothing>) {
+      return Op({std::move(input), none});
+    } else if constexpr (!std::is_same_v<Second, Nothing>) {
+      return std::invoke(Op, input, first_, second_, none);
+    } else if constexpr (requires { Op(input, first_, none); }) {
+      return Op(input, first_, none);
+    } else {
+      return Op({std::move(input), none}, first_);
+    }
   }
 
  private:
-  std::tuple<Options...> options_;
+  First first_;
+  Second second_;
 };
 
 }  // namespace spool::detail
