@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "cpu/moves/walk.hpp"
+#include "cpu/products/folded_panel.hpp"
 #include "cpu/products/pack.hpp"
-#include "cpu/products/panel.hpp"
 #include "cpu/runtime/memory.hpp"
 #include "cpu/runtime/parallel.hpp"
 #include "cpu/windows/slide.hpp"
@@ -65,6 +65,8 @@ constexpr std::int64_t few_rows = 6 * tile_rows;
 /// A larger B is then taken so few rows at a time that the processor foresees each.
 constexpr std::int64_t cached_size = 128L * 1024;
 constexpr std::int64_t streams = 32;
+/// Folding B takes longer than it saves with fewer rows.
+constexpr std::int64_t least_rows_to_fold = 12;
 constexpr std::int64_t row_block = 96;
 constexpr std::int64_t column_block = 512;
 /// Rows of C this long are written in pieces too far apart for the processor to foresee.
@@ -83,9 +85,12 @@ class Part {
     const std::int64_t height = rows.size();
     const std::int64_t length = depth.size();
     const std::int64_t breadth = columns.size();
+    if (std::is_same_v<T, float> && length >= 16 && height >= least_rows_to_fold &&
+        height * length >= 512)
+      folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
     const bool is_plain = length > 0 && b_.rows.is_even() && b_.columns.run() == b_.columns.size();
     const bool is_large = is_plain && breadth > panel_width<T> && length * breadth > cached_size;
-    reads_in_place_ = is_plain && height <= few_rows;
+    reads_in_place_ = is_plain && (height <= few_rows || folding_.folds());
     is_streamed_ = is_large && reads_in_place_;
     fetches_b_ = is_large && !reads_in_place_ && prefetch_ == nullptr;
     // Even blocks, so that the last is not a sliver. A depth of 0 still has one, to write the bias.
@@ -99,6 +104,7 @@ class Part {
     Block<T> nearby;  // A small product would notice the allocator.
     std::optional<Scratch<T>> allocated;
     panels_ = room <= block_size ? nearby.data() : allocated.emplace(room).data();
+    if (folding_.folds()) folded_.emplace(folding_.room(step));
     for (std::int64_t column = columns.begin; column < columns.end; column += column_block) {
       const Interval band = {column, std::min(column + column_block, columns.end)};
       b_.columns.offsets(band.begin, band.size(), b_columns_.data());
@@ -151,7 +157,7 @@ class Part {
         }
         if (fetches_b_ && row == rows.begin)
           p.prefetch = panel_at(band.begin + column + p.width, depth);
-        multiply(p);
+        multiply_panel(p, row == rows.begin);
       }
     }
   }
@@ -161,6 +167,17 @@ class Part {
     next_panel_.clear();
     next_panel_.add(b_.data, b_rows_[0] + column, depth, b_.rows.stride(), panel_width<T>);
     return &next_panel_;
+  }
+
+  void multiply_panel(const PanelProduct<T>& p, bool is_new) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (folded_) {
+        if (is_new) fold_panel(p, folding_, folded_->data());
+        multiply_folded(p, folding_, folded_->data());
+        return;
+      }
+    }
+    multiply(p);
   }
 
   /// A block of a transposed A is short runs far apart, which would crowd a few sets of the cache.
@@ -192,6 +209,8 @@ class Part {
   bool reads_in_place_ = false;
   bool is_streamed_ = false;
   bool fetches_b_ = false;
+  Folding folding_;
+  std::optional<Scratch<float>> folded_;
   std::optional<Scratch<T>> gathered_;
   std::optional<Offsets> gathered_columns_;
   std::array<std::int64_t, row_block> a_rows_;
@@ -210,7 +229,9 @@ void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, co
   const std::int64_t depth = a.columns.size();
   const Scratch<T> partial(parts * m * n);
   const Axis partial_rows(m, n);
-  const auto start = [&](std::int64_t part) { return part_begin(depth, parts, part); };
+  const auto start = [&](std::int64_t part) {
+    return std::min(round_up(part_begin(depth, parts, part), largest_fold), depth);
+  };
   parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
       Part<T>(a, b, part == 0 ? bias : nullptr, &partial[part * m * n], partial_rows)
@@ -248,7 +269,7 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axi
   if (depth_parts > 1) {
     split_depth(a, b, bias, c, c_rows, depth_parts);
   } else if (m >= 2 * n || n <= 2 * lanes<T>) {
-    constexpr std::int64_t height = 2 * tile_rows;
+    constexpr std::int64_t height = std::lcm(tile_rows, largest_fold);
     parallel_for(ceil_div(m, height), grain_for(height * padded_n * depth, products_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
                    Part<T>(a, b, bias, c, c_rows)
