@@ -57,7 +57,15 @@ if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
   if(NOT architectures)
     set(architectures $ENV{CUDAARCHS})
   endif()
-  if(NOT architectures)
+  if(NOT architectures AND NOT SPOOL_NATIVE)
+    # Code for the first GPU of a generation runs on the rest, and the last one's PTX on those to come.
+    execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "(75|[89]0|1[0-9]0)\n" architectures "${known}")
+    list(TRANSFORM architectures REPLACE "\n" "-real")
+    list(REMOVE_DUPLICATES architectures)
+    list(SORT architectures COMPARE NATURAL)
+    list(TRANSFORM architectures REPLACE "-real" "" AT -1)
+  elseif(NOT architectures)
     # This machine's GPUs; or with none, the H100, whose PTX later ones can run too.
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
       OUTPUT_VARIABLE capabilities ERROR_QUIET)
@@ -70,7 +78,7 @@ if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
   endif()
 
   separate_arguments(own_flags NATIVE_COMMAND "${CMAKE_CUDA_FLAGS}")
-  set(SPOOL_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${host_compiler} -std=c++20
+  set(SPOOL_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${host_compiler} -std=c++20 --threads=0
     -forward-unknown-to-host-compiler ${own_flags})
   foreach(architecture IN LISTS architectures)
     if(NOT architecture MATCHES "^([0-9]+[a-z]?)(-real|-virtual)?$")
@@ -86,10 +94,12 @@ if(SPOOL_CUDA AND SPOOL_HAS_CUDA_TOOLKIT AND CUDAToolkit_NVCC_EXECUTABLE)
   endforeach()
 
   # A toolkit may refuse this compiler or this GPU. The rest of Spool should then still build.
-  execute_process(COMMAND ${SPOOL_NVCC} -x cu -c /dev/null -o ${PROJECT_BINARY_DIR}/nvcc-probe.o
+  # The probe has what the kernels need of a GPU, which those before sm_70 lack.
+  file(WRITE ${PROJECT_BINARY_DIR}/nvcc-probe.cu "__global__ void probe(const __grid_constant__ int) {}\n")
+  execute_process(COMMAND ${SPOOL_NVCC} -c ${PROJECT_BINARY_DIR}/nvcc-probe.cu -o ${PROJECT_BINARY_DIR}/nvcc-probe.o
     RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE complaint)
   if(refused)
-    message(WARNING "nvcc does not work here, so Spool is built without CUDA:\n${complaint}")
+    message(WARNING "nvcc cannot compile the kernels for ${architectures}, so Spool is built without CUDA:\n${complaint}")
   else()
     set(SPOOL_HAS_CUDA ON)
   endif()

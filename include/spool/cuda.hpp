@@ -18,6 +18,12 @@ namespace spool::cuda {
 [[nodiscard]] bool is_available();
 /// How many GPUs there are, or 0 if CUDA is not available.
 [[nodiscard]] int device_count();
+/// Why a GPU cannot be used, in one line; or nothing if it can. One that is available may still be
+/// full, or be one that this build has no kernels for.
+[[nodiscard]] std::string problem(Device device = Device::cuda());
+/// Whether a GPU multiplies bfloat16 as it is, as they do from the A100 on. Others widen it first.
+[[nodiscard]] bool has_bfloat16(Device device = Device::cuda(),
+                                Location where = Location::current());
 /// A GPU's model, such as "NVIDIA H100 80GB HBM3".
 [[nodiscard]] std::string device_name(Device device = Device::cuda(),
                                       Location where = Location::current());
@@ -35,6 +41,14 @@ void synchronize(Device device, Location where = Location::current());
 /// The state of a GPU's allocator.
 [[nodiscard]] MemoryStats memory_stats(Device device = Device::cuda(),
                                        Location where = Location::current());
+/// A GPU's memory as its driver sees it, so with other processes' and with Spool's cache.
+struct MemoryInfo {
+  std::size_t free_bytes = 0;   ///< What nothing has taken.
+  std::size_t total_bytes = 0;  ///< All that it has.
+};
+/// Asks the driver for it.
+[[nodiscard]] MemoryInfo memory_info(Device device = Device::cuda(),
+                                     Location where = Location::current());
 /// Gives the cached memory of every GPU back to the driver.
 void empty_cache();
 

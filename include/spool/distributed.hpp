@@ -18,6 +18,7 @@
 #include "spool/gradients.hpp"
 #include "spool/io.hpp"
 #include "spool/nn/module.hpp"
+#include "spool/tape.hpp"
 
 namespace spool::detail {
 struct GroupState;
@@ -56,7 +57,8 @@ enum class ReduceOp : std::uint8_t {
   max    ///< NaN if any is.
 };
 
-/// The ranks of one job. Every rank must make the same calls, in the same order, on one thread.
+/// The ranks of one job. Every rank must make the same calls, in the same order, on one thread:
+/// the one that started MPI, if the program did so with less than `MPI_THREAD_SERIALIZED`.
 ///
 /// Each call starts by comparing notes, so that a mistake on one rank throws on all: its own error
 /// there, and a `GroupError` with that text elsewhere. The group is then still usable, unless a
@@ -80,7 +82,8 @@ class Group {
   [[nodiscard]] int size() const;
   /// This process's number among those on its machine.
   [[nodiscard]] int local_rank() const;
-  /// The GPU for this rank, taking those of its machine in turn; or with none, the CPU.
+  /// The GPU for this rank, taking those of its machine in turn; or the CPU if, as for
+  /// `Device::best`, it cannot be used.
   [[nodiscard]] Device device() const;
   /// This rank's part of the data, for `DataLoaderOptions::shard`.
   [[nodiscard]] data::Shard shard() const { return {rank(), size()}; }
@@ -103,6 +106,12 @@ class Group {
   /// call for a set of parameters also checks that the ranks hold the same values of them.
   Gradients average(Gradients gradients, const AverageOptions& options = {},
                     Location where = Location::current());
+
+  /// `average(tape.backward(loss), options)`, but each gradient sets off as soon as the sweep has
+  /// finished it. By default it averages the parameters that the tape has read, which must be the
+  /// same on every rank. A rank that has no gradient for one gives zeros.
+  Gradients backward(Tape& tape, const Tensor& loss, const AverageOptions& options = {},
+                     Location where = Location::current());
 
   /// Calls `work`, which may use this group. If it throws on one rank, all throw, with its text.
   void run(const std::function<void()>& work, Location where = Location::current());

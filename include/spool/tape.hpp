@@ -46,6 +46,7 @@ struct EntryInfo {
   Location where = Location::unknown();  ///< The line of the forward call.
   std::string module;                    ///< The path of the module that made the call.
   Tensor gradient;                       ///< The gradient of the loss with respect to its output.
+  Parameter parameter = {};              ///< If the entry is a parameter's, that parameter.
 };
 
 /// In an option: pass a vector of parameters or `{w, b}`, or leave it out for all. An empty vector
@@ -140,6 +141,7 @@ class Tape {
 
  private:
   friend std::string to_string(const Tape& tape);
+  friend class distributed::Group;
 
   std::vector<Tensor> grad_each(const Tensor& output, const std::vector<Watched>& inputs,
                                 const GradOptions& options, Location where);

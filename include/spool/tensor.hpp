@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -46,6 +47,7 @@ struct View final : Counted {
   DType dtype;
   bool is_row_major;
   bool is_dense;  ///< It has no gaps or repeats, in some order of dims.
+  mutable std::atomic<std::uint8_t> checked = 0;  ///< See core/known_values.hpp.
   Stamp stamp;
   Shape shape;
   Shape strides;

@@ -5,9 +5,11 @@
 #include <set>
 
 #include "autograd/lineage.hpp"
+#include "core/backend.hpp"
 #include "core/cell.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
+#include "core/known_values.hpp"
 #include "core/storage.hpp"
 #include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
@@ -20,28 +22,49 @@ using namespace detail;
 
 namespace {
 
-/// The joint L2 norm, as `unit` times that of the tensors in this unit.
-double norm_in_units(const Tensors& tensors, DType least, double unit) {
+/// The sum of their squares, as one float64 on `device`.
+Tensor squares_of(const Tensors& tensors, Device device) {
   Tensor total;
-  for (const Tensor& t : tensors) {
-    const Tensor x = t.to(promote_types(t.dtype(), least));
-    const Tensor part = sum(square(unit == 1 ? x : x / unit)).to(DType::float64);
-    total = total.defined() ? total + part.to(total.device()) : part;
+  for (auto begin = tensors.begin(), end = begin; begin != tensors.end(); begin = end) {
+    end = std::find_if(begin, tensors.end(),
+                       [&](const Tensor& t) { return t.device() != begin->device(); });
+    std::for_each(begin, end, require_values);
+    const Tensor part = allocate({1}, DType::float64, begin->device());
+    launch(kernel::SumOfSquares{{begin, end}, part});
+    total = total.defined() ? total + part.to(device) : part.to(device);
   }
-  return total.defined() ? unit * std::sqrt(total.item<double>()) : 0;
+  return total;
 }
 
-double joint_norm(const Tensors& tensors) {
-  constexpr double least_sound = 1e-12;
+/// A finite norm shows that no value is beyond it, which spares `step` a wait for a GPU.
+void note_norm(const Tensors& tensors, double norm) {
+  const double most = std::max(2 * norm, 1.0);
+  for (const Tensor& t : tensors) {
+    if (std::isfinite(most)) note_checked(t, {-most, most});
+  }
+}
+
+/// The joint L2 norm of `tensors`. The same wait shows how large `others` are.
+double joint_norm(Tensors tensors, const Tensors& others) {
+  constexpr double least_sound = 1e-140;
+  if (tensors.empty()) return 0;
   const NoGrad unrecorded;
-  const double norm = norm_in_units(tensors, DType::float32, 1);
-  if (std::isnan(norm) || (norm > least_sound && std::isfinite(norm))) return norm;
+  const Device device = tensors.front().device();
+  Tensor squares = squares_of(tensors, device);
+  if (!others.empty()) squares = cat({squares, squares_of(others, device)});
+  const std::vector<double> sums = squares.to_vector<double>();
+  note_norm(others, std::sqrt(sums.back()));
+  const double norm = std::sqrt(sums.front());
+  const bool has_doubles =
+      std::ranges::any_of(tensors, [](const Tensor& t) { return t.dtype() == DType::float64; });
+  if (!has_doubles || std::isnan(norm) || (norm > least_sound && std::isfinite(norm))) return norm;
   // Perhaps only the squares were out of range.
   double largest = 0;
   for (const Tensor& t : tensors)
     largest = t.numel() > 0 ? std::max(largest, amax(abs(t)).item<double>()) : largest;
-  return largest == 0 || std::isinf(largest) ? largest
-                                             : norm_in_units(tensors, DType::float64, largest);
+  if (largest == 0 || std::isinf(largest)) return largest;
+  for (Tensor& t : tensors) t = t.to(DType::float64) / largest;
+  return largest * std::sqrt(squares_of(tensors, device).item<double>());
 }
 
 Tensor converted(const Tensor& gradient, DType dtype) {
@@ -222,12 +245,20 @@ double Gradients::clip_norm(double max_norm, const std::vector<Parameter>& param
   places.erase(std::ranges::unique(places).begin(), places.end());
   Tensors gradients;
   gradients.reserve(places.size());
-  for (const std::size_t place : places) gradients.push_back(items_[place].gradient);
+  Tensors values;
+  for (const std::size_t place : places) {
+    gradients.push_back(items_[place].gradient);
+    const Cell& cell = cell_of(items_[place].parameter);
+    if (cell.is_checked_by_step && gradients.back().device().type() == Device::Type::cuda)
+      values.push_back(cell.read());
+  }
 
-  const double norm = joint_norm(gradients);
+  const double norm = joint_norm(gradients, values);
   const double scale = max_norm / (norm + 1e-6);
-  if (!std::isfinite(norm) || scale >= 1) return norm;
-  for (Tensor& gradient : gradients) gradient = times(gradient, scale);
+  if (std::isfinite(norm) && scale < 1) {
+    for (Tensor& gradient : gradients) gradient = times(gradient, scale);
+  }
+  note_norm(gradients, norm);
   for (std::size_t i = 0; i < places.size(); ++i)
     items_[places[i]].gradient = std::move(gradients[i]);
   return norm;

@@ -102,7 +102,8 @@ class Sweep final : Step {
     const Node& current = finished(at);
     if (request_.on_entry && current.gradient.defined()) {
       request_.on_entry({static_cast<std::size_t>(at), entry_->op, entry_->where,
-                         entry_->module ? entry_->module->text : "", current.gradient});
+                         entry_->module ? entry_->module->text : "", current.gradient,
+                         entry_->parameter});
     }
     if (!current.has_wanted_input || !entry_->rule) return;
     // Errors in the rule are reported at the forward call.

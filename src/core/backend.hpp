@@ -13,8 +13,8 @@ class Backend {
   virtual void release(Device device, void* data, std::size_t bytes) noexcept = 0;
   /// Whether the kernels of `device` can read a user's memory.
   virtual bool can_read(Device device, const void* data) = 0;
-  /// The order in which it wants a convolution's weight [out, in, kH, kW].
-  [[nodiscard]] virtual Dims filter_order() const = 0;
+  /// The order in which it wants a convolution's weight [out, in, kH, kW], or with a kD too.
+  [[nodiscard]] virtual Dims filter_order(std::size_t rank) const = 0;
 
   /// Only `launch` calls this.
   virtual void run(const kernel::Any& kernel) = 0;
@@ -50,6 +50,12 @@ void launch(Device device, const Kernel& kernel) {
 template <class Kernel>
 void launch(const Kernel& kernel) {
   launch(kernel.out.device(), kernel);
+}
+
+/// Adds `part` in place.
+inline void add_into(const Tensor& total, const Tensor& part) {
+  const std::array inputs = {Input{&total, {}}, Input{&part, {}}};
+  launch(kernel::Map{formula::Add(), total.dtype(), inputs, total});
 }
 
 inline Outliers find_outliers(const Tensor& input, const Range& range) {

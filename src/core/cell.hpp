@@ -34,6 +34,7 @@ struct Cell : Counted {
   bool accumulates = false;  ///< Whether it takes steps too small for 16 bits, so stays wider.
   std::atomic<bool> frozen = false;
   std::atomic<bool> thawed = false;  ///< It was unfrozen by itself, and not with its module.
+  std::atomic<bool> is_checked_by_step = false;  ///< Its optimiser squares it, and so looks first.
   /// The sum of the marks of the live optimisers that hold it: 0 for none, and the same for two
   /// cells that have the same ones.
   std::atomic<std::uint64_t> optimizers = 0;

@@ -8,15 +8,18 @@
 
 namespace spool {
 
-Device Device::best() {
-  if (!cuda::is_available()) return cpu();
+std::string cuda::problem(Device device) {
   try {
-    detail::cuda_backend(cuda());
-  } catch (const Error&) {
-    return cpu();  // The GPU is there, but full, or too old for this build.
+    static_cast<void>(device_name(device, Location::unknown()));
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    const std::size_t start = text.find(": ") + 2;  // After the name of the call.
+    return std::string(text.substr(start, text.find('\n') - start));
   }
-  return cuda();
+  return {};
 }
+
+Device Device::best() { return cuda::problem().empty() ? cuda() : cpu(); }
 
 Device Device::parse(std::string_view text, Location where) {
   const detail::Call call("Device::parse", where);

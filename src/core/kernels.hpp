@@ -71,8 +71,20 @@ struct Outliers {
 /// {height, width}.
 using Pair = std::array<std::int64_t, 2>;
 
+/// How a window slides along one axis.
+struct Axis {
+  std::int64_t kernel = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+};
+
 /// A window that slides over an image.
 struct Window {
+  [[nodiscard]] Axis axis(std::size_t i) const {
+    return {kernel[i], stride[i], padding[i], dilation[i]};
+  }
+
   Pair kernel;
   Pair stride;
   Pair padding;
@@ -80,7 +92,11 @@ struct Window {
 };
 
 struct Convolution : Window {
+  /// 0 is the width, and 2 the depth.
+  [[nodiscard]] Axis from_last(std::size_t i) const { return i == 2 ? depth : axis(1 - i); }
+
   std::int64_t groups;
+  Axis depth = {};  ///< For volumes.
 };
 
 /// Batch norm's vectors, each with one value for each channel. Any may be undefined.
@@ -115,14 +131,15 @@ struct GroupNorm {
   Tensor bias = {};
 };
 
-/// `softmax(scale * query key' + mask) value`. All tensors are float32 or float64, are not empty,
-/// and have the same leading dims. A key that is not seen has a weight of exactly 0, and every
-/// product with weights or gradients is absorbing, so nothing of that key gets through.
+/// `softmax(scale * query key' + mask) value`. The tensors are not empty, and have the same leading
+/// dims and, but for the mask, one dtype. A key that is not seen has a weight of exactly 0, and
+/// every product with weights or gradients is absorbing, so nothing of that key gets through.
 struct Attention {
   Tensor query;
   Tensor key;
   Tensor value;
-  /// [..., queries, keys], or undefined. Where it is minus infinity, a key is not seen.
+  /// [..., queries, keys] in their arithmetic type, or undefined. Where it is minus infinity, a key
+  /// is not seen.
   Tensor mask;
   double scale;
   std::int64_t diagonal;  ///< Query `i` sees the keys up to `i + diagonal`. The last sees all.
@@ -200,6 +217,8 @@ struct Reduce { Reducer reducer; In input; const Dims& dims; Out out; };
 /// Likewise, the sum of floats over `divisor`, even where the sum itself would not fit. There is at
 /// least one value.
 struct Average { In input; const Dims& dims; double divisor; Out out; };
+/// Over all of some floating tensors, as one float64.
+struct SumOfSquares { std::span<const Tensor> tensors; Out out; };
 
 // Indexing. Tensors differ in size only along `dim`, and outputs are row-major.
 
@@ -236,9 +255,11 @@ struct AddChecksum { In input; std::uint64_t first; Out out; };
 /// `a` [..., M, K] times `b` [..., K, N], plus `bias` [N] if defined, which an absorbing product lacks.
 /// `out` is row-major.
 struct Matmul { In a; In b; In bias; Out out; Mending mending = Mending::overflow; };
+/// The two absorbing products that are the gradients of `x weight'`. No matrix is empty.
+struct LinearGradients { In x; In weight; In dy; Out dx; Out dweight; };
 
-// The three passes of one convolution from x to y. Images come out channels-last, and the weight's
-// gradient in the backend's `filter_order`. A bias is added if it is defined. A pixel that is huge or
+// The three passes of one convolution from x to y, which are images or volumes. They come out
+// channels-last, and the weight's gradient in the backend's `filter_order`. A bias is added if it is defined. A pixel that is huge or
 // not finite reaches only the sums that read it, and the weight's gradient is absorbing.
 
 struct Conv { const Convolution& conv; In x; In weight; In bias; Out out; };
@@ -246,6 +267,8 @@ struct ConvTranspose { const Convolution& conv; In y; In weight; In bias; Out ou
 struct ConvWeightGradient { const Convolution& conv; In x; In y; Out out; };
 /// The last two at once, since they may share work.
 struct ConvGradients { const Convolution& conv; In x; In weight; In dy; Out dx; Out dweight; };
+/// Likewise for the gradients of a transposed convolution.
+struct ConvTransposeGradients { const Convolution& conv; In y; In weight; In dx; Out dy; Out dweight; };
 
 // Pooling. Outputs are channels-last. `taps` (int32, like y) numbers a position in each window, of
 // which there are at most 2^24.
@@ -266,9 +289,10 @@ struct BatchNorm { In x; const detail::BatchNorm& norm; const BatchStatistics* s
 /// be undefined, or may be `g` itself.
 struct BatchNormGradient { In g; In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; Out dx; Out dweight; Out dbias; };
 
-/// Here and in the gradient, images are float32 or float64 [N, C, S] in one order: row-major or, if
+/// Here and in the gradient, images are [N, C, S] in one order: row-major or, if
 /// the norm is centred, channels-last. `statistics` [N, groups, 3] gets each group's mean, less its
-/// first value, its inverse deviation, and the unit that it was multiplied by for both.
+/// first value, its inverse deviation, and the unit that it was multiplied by for both. They and the
+/// vectors are in the arithmetic type.
 struct GroupNorm { const detail::GroupNorm& norm; In x; Out statistics; Out out; };
 /// `daffine` [2, C] gets the gradients of the weight and the bias, if it is defined.
 struct GroupNormGradient { const detail::GroupNorm& norm; In g; In x; In statistics; Out out; Out daffine; };
@@ -288,7 +312,7 @@ struct CrossEntropyGradient { In g; In logits; In labels; std::optional<std::int
 /// Here and in the gradient, outputs are in any order.
 struct Attention { const detail::Attention& attention; Out out; };
 struct AttentionGradient { const detail::Attention& attention; In g; const AttentionGradients& gradients; };
-/// Only the softmax, as row-major [..., queries, keys]. There may be no features, and no `value`.
+/// Only the softmax, as row-major [..., queries, keys] of float32 or float64. There may be no features, and no `value`.
 struct AttentionWeights { const detail::Attention& attention; Out out; };
 
 /// Fills `history` from its first state and the input's part of the gates. `weight` is [size, 4 * size].

@@ -26,7 +26,9 @@ class MetaBackend final : public Backend {
     stats.allocated_bytes -= bytes;
   }
   bool can_read(Device, const void*) override { return false; }
-  [[nodiscard]] Dims filter_order() const override { return cpu_backend().filter_order(); }
+  [[nodiscard]] Dims filter_order(std::size_t rank) const override {
+    return cpu_backend().filter_order(rank);
+  }
   void run(const kernel::Any&) override {}
 
   std::mutex mutex;

@@ -117,7 +117,18 @@ Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides, std
   const bool empty = view.data == nullptr || std::ranges::find(shape, 0) != shape.end();
   const std::int64_t bytes =
       empty ? 0 : offset * static_cast<std::int64_t>(element_size(view.dtype));
-  return make_tensor(view.storage, view.data + bytes, shape, strides, view.dtype);
+  Tensor window = make_tensor(view.storage, view.data + bytes, shape, strides, view.dtype);
+  TensorAccess::view(window)->checked.store(view.checked.load(std::memory_order_relaxed),
+                                            std::memory_order_relaxed);
+  return window;
+}
+
+Tensor flipped(const Tensor& t) {
+  Shape shape = t.shape();
+  Shape strides = t.strides();
+  std::swap(shape[-1], shape[-2]);
+  std::swap(strides[-1], strides[-2]);
+  return view_of(t, shape, strides);
 }
 
 Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::int64_t count,
@@ -176,6 +187,14 @@ Tensor widened(const Tensor& t) {
 
 Tensor widened(const Tensor& t, const Dims& order) {
   return t.defined() ? packed(t, order, arithmetic_type(t.dtype())) : t;
+}
+
+Tensor wide_for(const Tensor& out) {
+  return element_size(out.dtype()) == 2 ? allocate_like(out, DType::float32) : out;
+}
+
+void round_into(const Tensor& wide, const Tensor& out) {
+  if (wide.dtype() != out.dtype()) launch(kernel::Copy{wide, out});
 }
 
 Tensor transferred(const Tensor& t, Device device) {

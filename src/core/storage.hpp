@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/bounds.hpp"
 #include "core/recycled.hpp"
 #include "spool/tensor.hpp"
 
@@ -26,9 +27,10 @@ struct Storage final : Counted {
   void* data = nullptr;
   std::size_t bytes = 0;
   Device device;
-  Backend* allocator = nullptr;       ///< Null for a user's memory.
-  std::shared_ptr<const void> owner;  ///< Keeps a user's memory alive.
-  bool borrowed = false;              ///< The user may change it, and Spool may not.
+  Backend* allocator = nullptr;          ///< Null for a user's memory.
+  std::shared_ptr<const void> owner;     ///< Keeps a user's memory alive.
+  bool borrowed = false;                 ///< The user may change it, and Spool may not.
+  std::unique_ptr<Knowledge> knowledge;  ///< Only on a GPU.
 
   // A view keeps all of this alive, and stops it from being overwritten. See `set_apart`.
   std::uint64_t run = present_run;
@@ -69,12 +71,14 @@ Tensor allocate_like(const Tensor& model, DType dtype);
 Tensor wrap(const void* data, const Shape& shape, const Shape& strides, DType dtype, Device device,
             std::shared_ptr<const void> owner, bool borrowed);
 
-/// Another window on the storage of `base`, starting `offset` elements further on.
+/// Another window on the elements of `base`, starting `offset` elements further on.
 Tensor view_of(const Tensor& base, const Shape& shape, const Shape& strides,
                std::int64_t offset = 0);
 /// `count` positions along `dim`, from `start` and `step` apart.
 Tensor narrowed(const Tensor& base, std::int64_t dim, std::int64_t start, std::int64_t count,
                 std::int64_t step = 1);
+/// `t` with its last two dims swapped.
+Tensor flipped(const Tensor& t);
 
 /// Whether `t` has no gaps or repeats, in any order.
 inline bool is_dense(const Tensor& t) { return TensorAccess::view(t)->is_dense; }
@@ -105,6 +109,9 @@ Tensor packed(const Tensor& t, const Dims& order, DType dtype);
 Tensor widened(const Tensor& t);
 /// The same with no gaps, and its dims in `order`.
 Tensor widened(const Tensor& t, const Dims& order);
+/// Where to compute an output: `out` itself, or for 16 bits a float32 stand-in to `round_into` it.
+Tensor wide_for(const Tensor& out);
+void round_into(const Tensor& wide, const Tensor& out);
 /// A copy of `t` on another device.
 Tensor transferred(const Tensor& t, Device device);
 /// The values of `t` with the dtype, device and layout of `model`, in memory that is not borrowed.

@@ -5,6 +5,7 @@
 
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
+#include "core/known_values.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
 
@@ -84,6 +85,7 @@ const void* Tensor::device_address(DType dtype, Location where) const {
         fmt::format("the tensor is not contiguous: its strides are {}", strides()),
         {.tensors = {{"input", *this}}, .fix = "keep the result of .contiguous(), and read that"});
   }
+  note_exposed(*this, false);  // `build` writes there.
   return view_->data;
 }
 

@@ -48,6 +48,10 @@ CUstream_st* stream(Device device, Location where) { refuse("cuda::stream", devi
 MemoryStats memory_stats(Device device, Location where) {
   refuse("cuda::memory_stats", device, where);
 }
+MemoryInfo memory_info(Device device, Location where) {
+  refuse("cuda::memory_info", device, where);
+}
+bool has_bfloat16(Device device, Location where) { refuse("cuda::has_bfloat16", device, where); }
 void empty_cache() {}
 
 void set_allow_tf32(bool allow) { tf32_allowed = allow; }

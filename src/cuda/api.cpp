@@ -3,13 +3,16 @@
 #include <atomic>
 
 #include "core/fail.hpp"
+#include "core/known_values.hpp"
 #include "cuda/convolution.hpp"
 #include "spool/cuda.hpp"
 
 namespace spool {
 
 void cuda::CudaBackend::run(const kernel::Any& kernel) {
-  std::visit([](const auto* call) -> void { compute(*call); }, kernel);
+  follow_values(kernel, [](const kernel::Any& any) {
+    std::visit([](const auto* call) -> void { compute(*call); }, any);
+  });
 }
 
 detail::Backend& detail::cuda_backend(Device device) {
@@ -58,6 +61,19 @@ CUstream_st* stream(Device device, Location where) {
 MemoryStats memory_stats(Device device, Location where) {
   const Call call("cuda::memory_stats", where);
   return checked_gpu(device).cache.stats();
+}
+
+MemoryInfo memory_info(Device device, Location where) {
+  const Call call("cuda::memory_info", where);
+  const CurrentGpu current(checked_gpu(device).index);
+  MemoryInfo info;
+  check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "measuring memory");
+  return info;
+}
+
+bool has_bfloat16(Device device, Location where) {
+  const Call call("cuda::has_bfloat16", where);
+  return checked_gpu(device).has_bfloat16;
 }
 
 void empty_cache() {

@@ -1,11 +1,12 @@
 // Kernels that look for bad values. They only count them and note the first, and the op waits for
 // that before it queues any kernel that would use one. So no kernel needs an assert.
 
-#include <cfloat>
 #include <vector>
 
 #include "core/checksum.hpp"
+#include "core/known_values.hpp"
 #include "cuda/strides.hpp"
+#include "cuda/team.hpp"
 #include "cuda/tensor_list.hpp"
 
 namespace spool::cuda {
@@ -30,20 +31,55 @@ __global__ void scan_range(const __grid_constant__ Sequence input, T least, T mo
 }
 
 struct Numbered {
-  Array array;
+  Array arrays[1];
   std::int64_t size = 0;
   std::int64_t number = 0;
 };
 
-template <class T>
+/// Tensors with no gaps, numbered in order. Those that had gaps are in `copies`.
+std::vector<Numbered> numbered(std::span<const Tensor> tensors, Tensors& copies) {
+  std::vector<Numbered> entries;
+  entries.reserve(tensors.size());
+  for (const Tensor& t : tensors) {
+    entries.push_back({{Array(is_dense(t) ? t : copies.emplace_back(copy_of(t)))},
+                       t.numel(),
+                       std::ssize(entries)});
+  }
+  return entries;
+}
+
+/// Calls `visit(value, number)` for this thread's share of a list.
+template <class Best, class Visit>
+__device__ void for_each_value(const TensorList<Numbered>& list, const Visit& visit) {
+  list.share<Best>([&]<class Access>(Access, const Numbered& entry, Steps offsets) {
+    in_flight(
+        offsets, [&](std::int64_t at) { return Access::load(entry.arrays[0], at); },
+        [&](std::int64_t /*at*/, const typename Access::Loaded& loaded) {
+          const auto values = loaded.values();
+          for (const auto value : values.lanes) visit(value, entry.number);
+        });
+  });
+}
+
+template <class Access, class T = typename Access::Real>
 __global__ void scan_magnitudes(const __grid_constant__ TensorList<Numbered> list, T most,
                                 Findings* findings) {
-  const auto place = list.place();
-  if (place.count <= 0) return;
-  const Pack<T> values = place.entry.array.load<T>(place.start, place.count);
-  bool within = true;
-  for (int i = 0; i < pack_size; ++i) within = within && values[i] >= -most && values[i] <= most;
-  if (!within) report(findings, 1, place.entry.number);
+  std::int64_t beyond = -1;
+  for_each_value<Access>(list, [&](T value, std::int64_t number) {
+    beyond = value >= -most && value <= most ? beyond : number;
+  });
+  if (beyond >= 0) report(findings, 1, beyond);
+}
+
+/// Writes a sum for each block.
+template <class Access>
+__global__ void add_squares(const __grid_constant__ TensorList<Numbered> list, Teams block,
+                            double* sums) {
+  double sum = 0;
+  for_each_value<Access>(list,
+                         [&](double value, std::int64_t /*number*/) { sum += value * value; });
+  sum = block.combine(sum, formula::Add());
+  if (block.leads()) sums[blockIdx.x] = sum;
 }
 
 template <class Bits>
@@ -79,7 +115,7 @@ Outliers wait_for(Device device, const Scan& scan) {
 template <>
 void compute(const kernel::FindOutliers& call) {
   const auto& [input, range, found] = call;
-  if (input.numel() == 0) return;
+  if (is_known(input, range)) return;
   const auto scan_in = [&](const Dims& order) {
     return wait_for(input.device(), [&](Findings* findings) {
       with_number(input.dtype(), [&]<class T>(T) {
@@ -92,25 +128,45 @@ void compute(const kernel::FindOutliers& call) {
   };
   // Memory order is the fast one. Only a failure needs positions in row-major order.
   if (scan_in(memory_order(input)).count > 0) found = scan_in(row_major(input.shape().size()));
+  if (found.count == 0) note_checked(input, range);
 }
 
 template <>
 void compute(const kernel::FindBeyond& call) {
   const auto& [tensors, most, first] = call;
-  std::vector<Tensor> copies;
-  std::vector<Numbered> floats;
-  std::vector<Numbered> doubles;
-  for (std::int64_t i = 0; i < std::ssize(tensors); ++i) {
-    const Tensor& t = is_dense(tensors[i]) ? tensors[i] : copies.emplace_back(copy_of(tensors[i]));
-    (t.dtype() == DType::float64 ? doubles : floats).push_back({Array(t), t.numel(), i});
-  }
+  Tensors copies;
+  std::vector<Numbered> entries = numbered(tensors, copies);
+  std::erase_if(entries, [&](const Numbered& entry) {
+    const Tensor& t = tensors[entry.number];
+    const double bound = std::min(most, largest_finite(arithmetic_type(t.dtype())));
+    return is_known(t, {-bound, bound});
+  });
+  if (entries.empty()) return;
   const Device device = tensors.front().device();
   const Outliers found = wait_for(device, [&](Findings* findings) {
-    enqueue_over(device, scan_magnitudes<float>, floats,
-                 static_cast<float>(std::min<double>(most, FLT_MAX)), findings);
-    enqueue_over(device, scan_magnitudes<double>, doubles, std::min(most, DBL_MAX), findings);
+    in_lists(entries, [&]<class Access>(Access, const TensorList<Numbered>& list, Grid grid) {
+      using T = typename Access::Real;
+      enqueue(device, scan_magnitudes<Access>, grid, list,
+              static_cast<T>(std::min(most, largest_finite(dtype_of<T>))), findings);
+    });
   });
   if (found.count > 0) first = found.first;
+}
+
+template <>
+void compute(const kernel::SumOfSquares& call) {
+  const auto& [tensors, out] = call;
+  std::int64_t blocks = 0;
+  for (const Tensor& t : tensors) blocks += ceil_div(t.numel(), TensorList<Numbered>::per_block);
+  const Tensor sums = allocate({blocks}, DType::float64, out.device());
+  auto* next = address<double>(sums);
+  Tensors copies;
+  in_lists(numbered(tensors, copies),
+           [&]<class Access>(Access, const TensorList<Numbered>& list, Grid grid) {
+             enqueue(out.device(), add_squares<Access>, grid, list, Teams(list.per_block), next);
+             next += grid.blocks;
+           });
+  launch(kernel::Reduce{Reducer::sum, sums, {0}, out});
 }
 
 template <>

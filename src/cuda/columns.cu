@@ -6,8 +6,8 @@
 //     w[out, (tap, in)]    = y' * columns
 
 #include "cuda/convolution.hpp"
-#include "cuda/cublas.hpp"
 #include "cuda/image.hpp"
+#include "cuda/products.hpp"
 
 namespace spool::cuda {
 namespace {
@@ -16,72 +16,45 @@ namespace {
 constexpr std::int64_t most_column_bytes = std::int64_t{128} << 20;
 
 struct Patches {
-  /// The spot of `pack` within one group's channels. Packs never cross into the next group.
-  [[nodiscard]] __device__ Spot in_group(Spot pixel, std::int64_t group, std::int64_t pack) const {
-    pixel.channel = (group * channels) + (pack * pack_size);
-    pixel.count = lanes_from(pack * pack_size, channels);
-    return pixel;
-  }
-
-  /// Where a spot's channels are in the columns of the window `out`.
-  [[nodiscard]] __device__ std::int64_t offset(const Spot& out, std::int64_t group,
-                                               std::int64_t tap) const {
-    const std::int64_t pixel = (((out.image * y.height) + out.y) * y.width) + out.x;
-    return (((((pixel * groups) + group) * window.taps()) + tap - group) * channels) + out.channel;
-  }
-
   Slides window;
   Images x;
   Images y;
-  std::int64_t groups;
-  std::int64_t channels;  ///< Of x, in each group.
-  std::int64_t packs;     ///< Of those channels.
+  Divisor groups;
+  Divisor taps;
+  Divisor channels;  ///< Of x, in each group.
   Array columns;
 };
 
-/// Pixel number `pixel` of `images`.
-__device__ Spot pixel_of(const Images& images, std::int64_t pixel) {
-  const std::int64_t row = pixel / images.width;
-  return {row / images.height, row % images.height, pixel % images.width, 0, 0};
-}
-
-template <class T>
+template <class Access>
 __global__ void unfold(Patches p, std::int64_t count) {
-  for (const std::int64_t item : items(count)) {
-    const std::int64_t run = item / p.packs;
-    const std::int64_t patch = run / p.window.taps();
-    const std::int64_t tap = run % p.window.taps();
-    const std::int64_t group = patch % p.groups;
-    const Spot out = p.in_group(pixel_of(p.y, patch / p.groups), group, item % p.packs);
-    const Spot in = p.window.source(out, tap);
-    p.columns.store(p.offset(out, group, tap),
-                    p.x.contains(in.y, in.x) ? p.x.load<T>(in) : Pack<T>{}, out.count);
+  for (const std::int64_t at : items(count / Access::width).times(Access::width)) {
+    const std::int64_t run = at / p.channels;
+    const std::int64_t patch = run / p.taps;
+    Spot in = p.window.source(p.y.spot(patch / p.groups * p.y.channels), run % p.taps);
+    in.channel = (patch % p.groups * p.channels) + (at % p.channels);
+    Access::store(p.columns, at,
+                  p.x.contains(in) ? Access::load(p.x.array, p.x.offset(in)).values()
+                                   : typename Access::Values{});
   }
 }
 
-template <class T>
-__global__ void fold(Patches p, std::int64_t count) {
-  for (const std::int64_t item : items(count)) {
-    const std::int64_t run = item / p.packs;
-    const std::int64_t group = run % p.groups;
-    const Spot in = p.in_group(pixel_of(p.x, run / p.groups), group, item % p.packs);
-    Pack<T> sums{};
-    p.window.for_each_reader(in, p.y, [&](const Spot& out, std::int64_t tap) {
-      const Pack<T> values = p.columns.load<T>(p.offset(out, group, tap), out.count);
-      for (int i = 0; i < pack_size; ++i) sums[i] += values[i];
+template <class Access>
+__global__ void fold(Patches p) {
+  for (const std::int64_t at : items(p.x.count / Access::width).times(Access::width)) {
+    typename Access::Values sums = {};
+    p.window.for_each_reader(p.x.spot(at), p.y, [&](const Spot& out, std::int64_t tap) {
+      const std::int64_t pixel = (((out.image * p.y.height) + out.y) * p.y.width) + out.x;
+      const std::int64_t run = (((pixel * p.groups) + (out.channel / p.channels)) * p.taps) + tap;
+      const auto values =
+          Access::load(p.columns, (run * p.channels) + (out.channel % p.channels)).values();
+      for (int i = 0; i < Access::width; ++i) sums[i] += values[i];
     });
-    p.x.store(in, sums);
+    Access::store(p.x.array, at, sums);
   }
-}
-
-Tensor transposed(const Tensor& matrices) {
-  const Shape& shape = matrices.shape();
-  const Shape& strides = matrices.strides();
-  return view_of(matrices, {shape[0], shape[2], shape[1]}, {strides[0], strides[2], strides[1]});
 }
 
 /// Runs the pass on some of the images. The weight's gradient is added to, if `accumulate`.
-template <class T>
+template <class Access>
 void run_images(const Pass& pass, const Tensor& x, const Tensor& y, bool accumulate) {
   const Device device = x.device();
   const std::int64_t groups = pass.conv.groups;
@@ -92,20 +65,15 @@ void run_images(const Pass& pass, const Tensor& x, const Tensor& y, bool accumul
   const Tensor columns = allocate({groups, pixels, depth}, x.dtype(), device, {1, 0, 2});
   const Tensor filters = view_of(pass.w, {groups, outs, depth}, {outs * depth, depth, 1});
   const Tensor outputs = view_of(y, {groups, pixels, outs}, {outs, groups * outs, 1});
-  const Patches p = {Slides(pass.conv),        Images(x),     Images(y), groups, ins,
-                     ceil_div(ins, pack_size), Array(columns)};
+  const Patches p = {Slides(pass.conv), Images(x), Images(y),     groups,
+                     depth / ins,       ins,       Array(columns)};
   if (pass.writes == Pass::Writes::x) {
-    multiply(outputs, filters, columns, false);
-    const std::int64_t count = x.numel() / ins * p.packs;
-    return enqueue(device, fold<T>, grid_for(count), p, count);
+    multiply({outputs, filters, columns});
+    return enqueue(device, fold<Access>, grid_for(x.numel() / Access::width), p);
   }
-  const std::int64_t count = columns.numel() / ins * p.packs;
-  enqueue(device, unfold<T>, grid_for(count), p, count);
-  if (pass.writes == Pass::Writes::y) {
-    multiply(columns, transposed(filters), outputs, false);
-    return;
-  }
-  multiply(transposed(outputs), columns, filters, accumulate);
+  enqueue(device, unfold<Access>, grid_for(columns.numel() / Access::width), p, columns.numel());
+  pass.writes == Pass::Writes::y ? multiply({columns, flipped(filters), outputs})
+                                 : multiply({flipped(outputs), columns, filters}, accumulate);
 }
 
 }  // namespace
@@ -118,9 +86,9 @@ void run_with_columns(const Pass& pass) {
   const std::int64_t at_once = std::max<std::int64_t>(most_column_bytes / bytes_per_image, 1);
   for (std::int64_t first = 0; first < y[0]; first += at_once) {
     const std::int64_t count = std::min(at_once, y[0] - first);
-    with_real(pass.x.dtype(), [&]<class T>(T) {
-      run_images<T>(pass, narrowed(pass.x, 0, first, count), narrowed(pass.y, 0, first, count),
-                    first > 0);
+    with_access(pass.w.shape()[1], arrays_of(pass.x), [&]<class Access>(Access) {
+      run_images<Access>(pass, narrowed(pass.x, 0, first, count), narrowed(pass.y, 0, first, count),
+                         first > 0);
     });
   }
 }

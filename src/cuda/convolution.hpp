@@ -4,6 +4,7 @@
 // gaps and with channels innermost.
 
 #include <cstdint>
+#include <span>
 
 #include "cuda/cuda_backend.hpp"
 
@@ -26,10 +27,14 @@ struct Pass {
 
 /// Loads cuDNN, and returns whether that worked.
 bool has_cudnn();
-/// Returns false if cuDNN has no exact and repeatable sum of products for this pass.
-bool run_with_cudnn(const Pass& pass);
+/// Adds to the result if `accumulate`. Returns false if cuDNN has no exact and repeatable sum of
+/// products for this pass, on this GPU.
+bool run_with_cudnn(const Pass& pass, bool accumulate);
 
-/// Needs float32 or float64.
+/// Needs images of float32 or float64.
 void run_with_columns(const Pass& pass);
+
+/// Adds a contiguous `bias` if it is defined, and mends up to three passes: see mending.cu.
+void finish(std::span<const Pass> passes, const Tensor& bias);
 
 }  // namespace spool::cuda

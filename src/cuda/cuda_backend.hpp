@@ -23,13 +23,18 @@ class CudaBackend final : public Backend {
   void release(Device device, void* data, std::size_t bytes) noexcept override;
   bool can_read(Device device, const void* data) override;
 
-  [[nodiscard]] Dims filter_order() const override { return channels_last(4); }
+  [[nodiscard]] Dims filter_order(std::size_t rank) const override { return channels_last(rank); }
   void run(const kernel::Any& kernel) override;
 };
 
 /// `t` with no gaps and its dims in `order`, in its own dtype. An undefined tensor stays so.
 inline Tensor laid_out(const Tensor& t, const Dims& order) {
   return t.defined() ? packed(t, order, t.dtype()) : t;
+}
+
+/// Whether 16 bytes can be loaded from there at once.
+SPOOL_SHARED inline bool is_aligned(const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) % 16 == 0;
 }
 
 /// Working memory for `count` values of `T`. It may be dropped as soon as its kernels are queued.

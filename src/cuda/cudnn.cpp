@@ -10,7 +10,6 @@
 #include <array>
 #include <climits>
 #include <map>
-#include <memory>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -32,20 +31,22 @@ struct Cudnn {
   /// The main library loads these when it is first called, and aborts if it cannot.
   std::array<Library, 3> parts = {open_part("_graph"), open_part("_ops"), open_part("_cnn")};
   Library library = open_part("");
+  SPOOL_LOADED(cudnnGetVersion);
+  SPOOL_LOADED(cudnnGetCudartVersion);
   SPOOL_LOADED(cudnnCreate);
   SPOOL_LOADED(cudnnSetStream);
   SPOOL_LOADED(cudnnGetErrorString);
   SPOOL_LOADED(cudnnCreateTensorDescriptor);
-  SPOOL_LOADED(cudnnSetTensor4dDescriptor);
+  SPOOL_LOADED(cudnnSetTensorNdDescriptorEx);
   SPOOL_LOADED(cudnnDestroyTensorDescriptor);
   SPOOL_LOADED(cudnnCreateFilterDescriptor);
-  SPOOL_LOADED(cudnnSetFilter4dDescriptor);
+  SPOOL_LOADED(cudnnSetFilterNdDescriptor);
   SPOOL_LOADED(cudnnDestroyFilterDescriptor);
   SPOOL_LOADED(cudnnCreateConvolutionDescriptor);
-  SPOOL_LOADED(cudnnSetConvolution2dDescriptor);
+  SPOOL_LOADED(cudnnSetConvolutionNdDescriptor);
   SPOOL_LOADED(cudnnSetConvolutionGroupCount);
   SPOOL_LOADED(cudnnSetConvolutionMathType);
-  SPOOL_LOADED(cudnnGetConvolution2dForwardOutputDim);
+  SPOOL_LOADED(cudnnGetConvolutionNdForwardOutputDim);
   SPOOL_LOADED(cudnnDestroyConvolutionDescriptor);
   SPOOL_LOADED(cudnnGetConvolutionForwardAlgorithm_v7);
   SPOOL_LOADED(cudnnGetConvolutionForwardWorkspaceSize);
@@ -67,28 +68,29 @@ bool succeeds(cudnnStatus_t status) { return status == CUDNN_STATUS_SUCCESS; }
 
 void check_cudnn(cudnnStatus_t status, const char* doing) {
   if (succeeds(status)) return;
-  cudaGetLastError();
-  const std::string message =
-      fmt::format("cuDNN failed while {}: {}", doing, cudnn().cudnnGetErrorString(status));
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
-    fail<MemoryError>(message, {.fix = "free some tensors, and call cuda::empty_cache()"});
-  fail<DeviceError>(message, {.fix = "cuda::set_cudnn_enabled(false) does without it"});
+  fail_in("cuDNN", doing, cudnn().cudnnGetErrorString(status),
+          status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
+          "cuda::set_cudnn_enabled(false) does without it");
 }
 
-/// Whether cuDNN declined the request. Any other failure throws: it might not happen in another
-/// run, and working around it would then change the bits.
-bool declines(cudnnStatus_t status, const char* doing) {
+/// Whether cuDNN neither did what was asked nor declined it.
+bool is_fault(cudnnStatus_t status) {
   const int category = CUDNN_STATUS_CATEGORY(status);
-  if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM) return true;
-  check_cudnn(status, doing);
-  return false;
+  return !succeeds(status) && category != CUDNN_STATUS_NOT_SUPPORTED &&
+         category != CUDNN_STATUS_BAD_PARAM;
+}
+
+/// A fault throws: it might not happen in another run, and working around it would change the bits.
+bool declines(cudnnStatus_t status, const char* doing) {
+  if (is_fault(status)) check_cudnn(status, doing);
+  return !succeeds(status);
 }
 
 template <class T>
-using Descriptor = std::unique_ptr<T, cudnnStatus_t (*)(T*)>;
+using Described = Descriptor<T, cudnnStatus_t>;
 
 template <class T>
-Descriptor<T> make(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
+Described<T> make(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
   T* made = nullptr;
   check_cudnn(create(&made), "making a descriptor");
   return {made, destroy};
@@ -102,13 +104,13 @@ struct Candidate {
 
 /// How one pass of one shape is run.
 struct Plan {
-  Descriptor<cudnnTensorStruct> x =
+  Described<cudnnTensorStruct> x =
       make(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
-  Descriptor<cudnnTensorStruct> y =
+  Described<cudnnTensorStruct> y =
       make(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
-  Descriptor<cudnnFilterStruct> w =
+  Described<cudnnFilterStruct> w =
       make(cudnn().cudnnCreateFilterDescriptor, cudnn().cudnnDestroyFilterDescriptor);
-  Descriptor<cudnnConvolutionStruct> conv =
+  Described<cudnnConvolutionStruct> conv =
       make(cudnn().cudnnCreateConvolutionDescriptor, cudnn().cudnnDestroyConvolutionDescriptor);
   cudnnMathType_t math = CUDNN_DEFAULT_MATH;
   /// Best first. The heuristics can offer what the kernel then declines, which is then dropped.
@@ -119,20 +121,6 @@ struct Plan {
                 "choosing an algorithm");
   }
 };
-
-/// All that a plan depends on.
-using Key = std::array<std::int64_t, 19>;
-
-Key key_of(const Pass& pass, cudnnMathType_t math) {
-  const Shape& x = pass.x.shape();
-  const Shape& y = pass.y.shape();
-  const Convolution& c = pass.conv;
-  // clang-format off
-  return {static_cast<int>(pass.writes), static_cast<int>(pass.x.dtype()), math,
-          x[0], x[1], x[2], x[3], y[1], y[2], y[3], c.kernel[0], c.kernel[1], c.groups,
-          c.stride[0], c.stride[1], c.padding[0], c.padding[1], c.dilation[0], c.dilation[1]};
-  // clang-format on
-}
 
 cudnnDataType_t cudnn_type(DType dtype) {
   switch (dtype) {
@@ -149,36 +137,61 @@ cudnnMathType_t math_type(DType dtype) {
   return dtype == DType::float32 && !allow_tf32() ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
 }
 
+/// All that a plan depends on, as cuDNN is told of it.
+struct Key {
+  explicit Key(const Pass& pass)
+      : writes(pass.writes),
+        dtype(pass.x.dtype()),
+        math(math_type(dtype)),
+        rank(static_cast<int>(pass.x.dim())),
+        groups(fitted(pass.conv.groups)) {
+    fitted(std::max({pass.x.numel(), pass.w.numel(), pass.y.numel()}));
+    for (int d = 0; d < rank; ++d) {
+      x[d] = fitted(pass.x.shape()[d]);
+      w[d] = fitted(pass.w.shape()[d]);
+      y[d] = fitted(pass.y.shape()[d]);
+      if (d < 2) continue;
+      const Axis axis = pass.conv.from_last(rank - 1 - d);
+      padding[d - 2] = fitted(axis.padding);
+      stride[d - 2] = fitted(axis.stride);
+      dilation[d - 2] = fitted(axis.dilation);
+    }
+  }
+
+  int fitted(std::int64_t n) {
+    fits = fits && n < INT_MAX;
+    return static_cast<int>(n);
+  }
+  auto operator<=>(const Key&) const = default;
+
+  bool fits = true;
+  Pass::Writes writes;
+  DType dtype;
+  cudnnMathType_t math;
+  int rank;
+  int groups;
+  std::array<int, 5> x{}, w{}, y{}, padding{}, stride{}, dilation{};
+};
+
 /// Returns false for a pass that cuDNN's descriptors cannot express.
-bool describe(const Pass& pass, const Plan& plan) {
-  const auto fits = [](std::int64_t n) { return n < INT_MAX; };
-  if (!std::ranges::all_of(key_of(pass, plan.math), fits) ||
-      !fits(std::max({pass.x.numel(), pass.w.numel(), pass.y.numel()})))
-    return false;
+bool describe(const Key& k, const Plan& plan) {
   const Cudnn& api = cudnn();
-  const Convolution& c = pass.conv;
-  const cudnnDataType_t type = cudnn_type(pass.x.dtype());
-  const Shape& x = pass.x.shape();
-  const Shape& w = pass.w.shape();
-  const Shape& y = pass.y.shape();
+  const cudnnDataType_t type = cudnn_type(k.dtype);
   constexpr cudnnTensorFormat_t nhwc = CUDNN_TENSOR_NHWC;
-  std::array<int, 4> out{};
-  return succeeds(
-             api.cudnnSetTensor4dDescriptor(plan.x.get(), nhwc, type, x[0], x[1], x[2], x[3])) &&
-         succeeds(
-             api.cudnnSetTensor4dDescriptor(plan.y.get(), nhwc, type, y[0], y[1], y[2], y[3])) &&
-         succeeds(
-             api.cudnnSetFilter4dDescriptor(plan.w.get(), type, nhwc, w[0], w[1], w[2], w[3])) &&
-         succeeds(api.cudnnSetConvolution2dDescriptor(
-             plan.conv.get(), c.padding[0], c.padding[1], c.stride[0], c.stride[1], c.dilation[0],
-             c.dilation[1], CUDNN_CROSS_CORRELATION,
-             cudnn_type(arithmetic_type(pass.x.dtype())))) &&
-         succeeds(api.cudnnSetConvolutionGroupCount(plan.conv.get(), c.groups)) &&
-         succeeds(api.cudnnSetConvolutionMathType(plan.conv.get(), plan.math)) &&
+  std::array<int, 5> out{};
+  return k.fits &&
+         succeeds(api.cudnnSetTensorNdDescriptorEx(plan.x.get(), nhwc, type, k.rank, k.x.data())) &&
+         succeeds(api.cudnnSetTensorNdDescriptorEx(plan.y.get(), nhwc, type, k.rank, k.y.data())) &&
+         succeeds(api.cudnnSetFilterNdDescriptor(plan.w.get(), type, nhwc, k.rank, k.w.data())) &&
+         succeeds(api.cudnnSetConvolutionNdDescriptor(
+             plan.conv.get(), k.rank - 2, k.padding.data(), k.stride.data(), k.dilation.data(),
+             CUDNN_CROSS_CORRELATION, cudnn_type(arithmetic_type(k.dtype)))) &&
+         succeeds(api.cudnnSetConvolutionGroupCount(plan.conv.get(), k.groups)) &&
+         succeeds(api.cudnnSetConvolutionMathType(plan.conv.get(), k.math)) &&
          // A transposed convolution's output padding can make x too large for its y.
-         succeeds(api.cudnnGetConvolution2dForwardOutputDim(
-             plan.conv.get(), plan.x.get(), plan.w.get(), out.data(), &out[1], &out[2], &out[3])) &&
-         std::ranges::equal(out, y);
+         succeeds(api.cudnnGetConvolutionNdForwardOutputDim(plan.conv.get(), plan.x.get(),
+                                                            plan.w.get(), k.rank, out.data())) &&
+         out == k.y;
 }
 
 // The algorithms that add plain products. The others go through Winograd's transform or an FFT,
@@ -242,18 +255,21 @@ struct Family {
     }
   }
 
-  bool execute(cudnnHandle_t handle, Plan& plan) const {
+  bool execute(Gpu& gpu, cudnnHandle_t handle, Plan& plan, bool accumulate) const {
     const Tensor& written = *out.second;
+    const Factor alpha(1, written.dtype());
+    const Factor beta(accumulate ? 1 : 0, written.dtype());
     for (; !plan.candidates.empty(); plan.candidates.erase(plan.candidates.begin())) {
       const Candidate& best = plan.candidates.front();
       const Tensor workspace = scratch<std::byte>(best.workspace, written.device());
       plan.use(best);
-      const cudnnStatus_t status =
-          run(handle, scale_factor(true, written.dtype()), a.first, address(*a.second), b.first,
-              address(*b.second), plan.conv.get(),
-              static_cast<decltype(blank.algo)>(best.algorithm), address(workspace), best.workspace,
-              scale_factor(false, written.dtype()), out.first, address(written));
-      if (!declines(status, "convolving")) return true;
+      const auto attempt = [&] {
+        return run(handle, &alpha, a.first, address(*a.second), b.first, address(*b.second),
+                   plan.conv.get(), static_cast<decltype(blank.algo)>(best.algorithm),
+                   address(workspace), best.workspace, &beta, out.first, address(written));
+      };
+      if (!declines(accumulate ? attempt() : gpu.with_room(attempt, is_fault), "convolving"))
+        return true;
     }
     return false;
   }
@@ -286,23 +302,27 @@ void with_family(const Pass& pass, const Plan& plan, const Visit& visit) {
 }  // namespace
 
 struct CudnnState {
-  explicit CudnnState(const Stream& stream) {
-    if (!succeeds(cudnn().cudnnCreate(&handle))) {
-      cudaGetLastError();
-      stream.gpu().cache.empty();  // It needs device memory of its own.
-      check_cudnn(cudnn().cudnnCreate(&handle), "starting");
-    }
-    check_cudnn(cudnn().cudnnSetStream(handle, stream.get()), "starting");
+  /// Leaves `handle` null if this cuDNN cannot serve this GPU.
+  explicit CudnnState(Gpu& gpu) {
+    // From 9.11 on it starts on Volta, and then has no kernels to run.
+    if (gpu.capability < 75 && cudnn().cudnnGetVersion() >= 91100) return;
+    cudnnHandle_t made = nullptr;
+    const cudnnStatus_t status =
+        gpu.with_room([&] { return cudnn().cudnnCreate(&made); }, is_fault);
+    const bool is_mismatched = status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
+                               status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
+    if (is_mismatched || declines(status, "starting")) return;
+    check_cudnn(cudnn().cudnnSetStream(made, gpu.stream), "starting");
+    handle = made;
   }
 
   Plan& plan_for(const Pass& pass) {
-    const cudnnMathType_t math = math_type(pass.x.dtype());
-    const Key key = key_of(pass, math);
+    const Key key(pass);
     if (const auto found = plans.find(key); found != plans.end()) return found->second;
     if (plans.size() == most_plans) plans.clear();
     Plan plan;
-    plan.math = math;
-    if (describe(pass, plan))
+    plan.math = key.math;
+    if (describe(key, plan))
       with_family(pass, plan, [&](const auto& family) { family.choose(handle, plan); });
     return plans.emplace(key, std::move(plan)).first->second;
   }
@@ -313,18 +333,25 @@ struct CudnnState {
 
 bool has_cudnn() {
   const auto is_whole = [](const Library& library) { return library.problem().empty(); };
-  return is_whole(cudnn().library) && std::ranges::all_of(cudnn().parts, is_whole);
+  // Its files have the same names for every version of CUDA. It aborts if its own cuBLAS is
+  // missing.
+  static const bool is_usable = is_whole(cudnn().library) &&
+                                std::ranges::all_of(cudnn().parts, is_whole) &&
+                                cudnn().cudnnGetCudartVersion() / 1000 == CUDART_VERSION / 1000;
+  return is_usable;
 }
 
-bool run_with_cudnn(const Pass& pass) {
+bool run_with_cudnn(const Pass& pass, bool accumulate) {
   const Stream stream(pass.x.device());
   Gpu& gpu = stream.gpu();
   if (pass.x.dtype() == DType::bfloat16 && !gpu.has_bfloat16) return false;
-  if (gpu.cudnn == nullptr) gpu.cudnn = new CudnnState(stream);
+  if (gpu.cudnn == nullptr) gpu.cudnn = new CudnnState(gpu);
+  if (gpu.cudnn->handle == nullptr) return false;
   Plan& plan = gpu.cudnn->plan_for(pass);
   bool done = false;
-  with_family(pass, plan,
-              [&](const auto& family) { done = family.execute(gpu.cudnn->handle, plan); });
+  with_family(pass, plan, [&](const auto& family) {
+    done = family.execute(gpu, gpu.cudnn->handle, plan, accumulate);
+  });
   return done;
 }
 

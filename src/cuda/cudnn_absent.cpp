@@ -5,6 +5,6 @@
 namespace spool::cuda {
 
 bool has_cudnn() { return false; }
-bool run_with_cudnn(const Pass& /*pass*/) { return false; }
+bool run_with_cudnn(const Pass& /*pass*/, bool /*accumulate*/) { return false; }
 
 }  // namespace spool::cuda

@@ -15,10 +15,11 @@ __global__ void draw_integers(Draw draw, Array out, std::int64_t size) {
 }
 
 __global__ void draw_reals(Draw draw, Array out, std::int64_t size) {
-  for (const std::int64_t pack : items(ceil_div(size, pack_size))) {
-    Pack<double> values;
-    for (int i = 0; i < pack_size; i += 2) draw.reals(((pack * pack_size) + i) / 2, &values[i]);
-    out.store(pack * pack_size, values, lanes_from(pack * pack_size, size));
+  for (const std::int64_t pair : items((size + 1) / 2)) {
+    double values[2];
+    draw.reals(pair, values);
+    out.set(2 * pair, values[0]);
+    if ((2 * pair) + 1 < size) out.set((2 * pair) + 1, values[1]);
   }
 }
 
@@ -45,7 +46,7 @@ void compute(const kernel::Random& call) {
   if (draw.kind == Draw::Kind::integer) {
     enqueue(out.device(), draw_integers, grid_for(size), draw, Array(out), size);
   } else {
-    enqueue(out.device(), draw_reals, grid_for(ceil_div(size, pack_size)), draw, Array(out), size);
+    enqueue(out.device(), draw_reals, grid_for(ceil_div(size, 2)), draw, Array(out), size);
   }
 }
 

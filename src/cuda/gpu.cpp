@@ -9,8 +9,8 @@
 #include <atomic>
 
 #include "core/fail.hpp"
-#include "cuda/cublas.hpp"
 #include "cuda/library.hpp"
+#include "cuda/products.hpp"
 #include "spool/cuda.hpp"
 
 namespace spool::cuda {
@@ -113,6 +113,16 @@ void require_kernels(Device device, const cudaDeviceProp& properties) {
   check(status, "loading kernels");
 }
 
+/// After one of these, every call of CUDA in the process fails.
+constexpr std::array fatal_errors = {cudaErrorIllegalAddress,     cudaErrorLaunchFailure,
+                                     cudaErrorLaunchTimeout,      cudaErrorAssert,
+                                     cudaErrorHardwareStackError, cudaErrorIllegalInstruction,
+                                     cudaErrorMisalignedAddress,  cudaErrorInvalidAddressSpace,
+                                     cudaErrorInvalidPc,          cudaErrorECCUncorrectable,
+                                     cudaErrorExternalDevice,     cudaErrorMpsClientTerminated};
+
+constexpr const char* fix_for_memory = "free some tensors, and call cuda::empty_cache()";
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing) {
@@ -120,9 +130,25 @@ void check(cudaError_t status, const char* doing) {
   const std::string message =
       fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
   cudaGetLastError();  // Otherwise a host program that checks its own launch would find it.
-  if (status == cudaErrorMemoryAllocation)
-    fail<MemoryError>(message, {.fix = "free some tensors, and call cuda::empty_cache()"});
-  fail<DeviceError>(message);
+  if (status == cudaErrorMemoryAllocation) fail<MemoryError>(message, {.fix = fix_for_memory});
+  if (std::ranges::count(fatal_errors, status) == 0) fail<DeviceError>(message);
+  fail<DeviceError>(message, {.fix = "restart the process, which cannot use a GPU again; with "
+                                     "CUDA_LAUNCH_BLOCKING=1, the call that caused it will throw"});
+}
+
+void fail_in(const char* library, const char* doing, const char* reason, bool lacks_memory,
+             const char* fix) {
+  check(cudaDeviceSynchronize(), doing);
+  cudaGetLastError();
+  const std::string message = fmt::format("{} failed while {}: {}", library, doing, reason);
+  if (lacks_memory) fail<MemoryError>(message, {.fix = fix_for_memory});
+  fail<DeviceError>(message, {.fix = fix});
+}
+
+cudaEvent_t make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  return event;
 }
 
 CurrentGpu::CurrentGpu(int index) : index_(index) {
@@ -141,11 +167,15 @@ CurrentGpu::~CurrentGpu() {
 Gpu::Gpu(int index, const cudaDeviceProp& properties)
     : index(index),
       name(properties.name),
+      capability((10 * properties.major) + properties.minor),
       has_bfloat16(properties.major >= 8),
       cache(memory_system(*this, properties.totalGlobalMem)) {
   // A blocking stream, so that it sees what a host program has done on the default one.
   check(cudaStreamCreate(&stream), "making a stream");
   check(cudaMalloc(reinterpret_cast<void**>(&findings), sizeof(Findings)), "opening the GPU");
+  constexpr std::size_t bytes = most_meetings * sizeof(unsigned);
+  check(cudaMalloc(reinterpret_cast<void**>(&arrivals), bytes), "opening the GPU");
+  check(cudaMemsetAsync(arrivals, 0, bytes, stream), "opening the GPU");
   check(cudaMallocHost(reinterpret_cast<void**>(&host_findings), sizeof(Findings)),
         "pinning host memory");
 }

@@ -2,158 +2,230 @@
 // between its passes.
 
 #include "core/norm_unit.hpp"
-#include "cuda/cuda_backend.hpp"
 #include "cuda/team.hpp"
 
 namespace spool::cuda {
-
 namespace {
 
-/// The groups of all samples, numbered in order, and the teams for them.
+/// What makes the values of a group normal. They are taken around its first, so that a large mean
+/// cancels nothing.
 template <class T>
+struct Normal {
+  [[nodiscard]] __device__ T offset(T x) const { return (x * unit) - (first * unit); }
+  __device__ T operator()(T x) const { return (offset(x) - mean) * scale; }
+
+  T first, mean, scale, unit;
+};
+
+/// The groups of all samples, numbered in order. A group is runs of neighbours: the channels of
+/// each position if those lie `across`, or else the positions of each channel.
+template <class Access, class T = typename Access::Real>
 struct NormGroups {
-  NormGroups(const GroupNorm& norm, const Tensor& x, const Tensor& statistics)
+  using Values = typename Access::Values;
+
+  NormGroups(const GroupNorm& norm, const Tensor& x, const Tensor& g, const Tensor& statistics)
       : groups(norm.groups),
-        count(x.shape()[0] * groups),
-        channels(x.shape()[1] / groups),
+        channels(x.shape()[1] / norm.groups),
         positions(x.shape()[2]),
-        is_row_major(x.is_contiguous()),
+        count(x.shape()[0] * groups),
+        across(positions == 1 || !x.is_contiguous()),
         centred(norm.centred),
-        eps(norm.eps),
-        x(address<T>(x)),
-        weight(norm.weight.defined() ? address<T>(norm.weight) : nullptr),
-        bias(norm.bias.defined() ? address<T>(norm.bias) : nullptr),
+        x(x),
+        g(g),
+        weight(norm.weight),
+        bias(norm.bias),
         statistics(address<T>(statistics)),
-        teams(channels * positions) {}
+        teams(channels * positions / Access::width) {}
 
-  /// 0 for a team that has no group.
-  [[nodiscard]] __device__ std::int64_t size_of(std::int64_t group) const {
-    return group < count ? channels * positions : 0;
-  }
-
-  /// The channel of a group's element number `i`, and its offset.
-  [[nodiscard]] __device__ std::int64_t channel(std::int64_t group, std::int64_t i) const {
-    return (group % groups * channels) + (is_row_major ? i / positions : i % channels);
-  }
   [[nodiscard]] __device__ std::int64_t at(std::int64_t group, std::int64_t i) const {
-    if (is_row_major) return (group * channels * positions) + i;
+    if (!across) return (group * channels * positions) + i;
     return (((group / groups * positions) + (i / channels)) * groups * channels) +
            channel(group, i);
   }
-
-  /// Values are taken around the group's first, so that a large mean cancels nothing.
-  [[nodiscard]] __device__ T offset(std::int64_t group, std::int64_t i, T unit) const {
-    return (x[at(group, i)] * unit) - (centred ? x[at(group, 0)] * unit : 0);
-  }
-  [[nodiscard]] __device__ T weight_of(std::int64_t group, std::int64_t i) const {
-    return weight != nullptr ? weight[channel(group, i)] : 1;
+  [[nodiscard]] __device__ std::int64_t channel(std::int64_t group, std::int64_t i) const {
+    return (group % groups * channels) + (across ? i % channels : i / positions);
   }
 
-  /// The mean of `term(i)` over a group. The whole block must call it.
-  template <class Term>
-  __device__ T mean(std::int64_t group, const Term& term) const {
-    return teams.sum<T>(size_of(group), term) / static_cast<T>(channels * positions);
+  /// The weight or the bias for the pack at element `i` of a group.
+  [[nodiscard]] __device__ Values pack_of(const Array& vector, std::int64_t group, std::int64_t i,
+                                          T otherwise) const {
+    if (!vector.present()) return Values::of(otherwise);
+    const T* const first = static_cast<const T*>(vector.data) + channel(group, i);
+    return across ? *reinterpret_cast<const Values*>(first) : Values::of(*first);
   }
 
-  struct Moments {
-    T mean;
-    T variance;
-  };
-
-  /// Those of a group's offsets. The whole block must call it.
-  [[nodiscard]] __device__ Moments moments(std::int64_t group, T unit) const {
-    const T centre =
-        centred ? mean(group, [&](std::int64_t i) { return offset(group, i, unit); }) : 0;
-    return {centre, mean(group, [&](std::int64_t i) {
-              return formula::Square()(offset(group, i, unit) - centre);
-            })};
+  [[nodiscard]] __device__ T first_of(std::int64_t group) const {
+    return group < count ? Access::get(x, at(group, 0)) : 0;
+  }
+  [[nodiscard]] __device__ Normal<T> kept_normal(std::int64_t group) const {
+    const T* const own = statistics + (group < count ? 3 * group : 0);
+    return {centred ? first_of(group) : 0, own[0], own[1], own[2]};
   }
 
-  std::int64_t groups;  ///< Of one sample.
+  /// Calls `visit(i, x, g)` for this thread's packs of a group, if there is such a group.
+  template <class Visit>
+  __device__ void each(std::int64_t group, const Visit& visit) const {
+    const std::int64_t packs = group < count ? channels * positions / Access::width : 0;
+    in_flight(
+        teams.share(0, packs).times(Access::width),
+        [&](std::int64_t i) { return Both<Access>::load(x, g, at(group, i)); },
+        [&](std::int64_t i, const Both<Access>& loaded) {
+          visit(i, loaded.first.values(), loaded.second.values());
+        });
+  }
+
+  /// The mean over a group of what each thread has summed. The whole block must call it.
+  [[nodiscard]] __device__ T mean(const Total<T>& own) const {
+    return teams.sum(own) / static_cast<T>(channels * positions);
+  }
+
+  Divisor groups;    ///< Of one sample.
+  Divisor channels;  ///< Of one group.
+  Divisor positions;
   std::int64_t count;
-  std::int64_t channels;  ///< Of one group.
-  std::int64_t positions;
-  bool is_row_major;
+  bool across;
   bool centred;
-  double eps;
-  const T* x;
-  const T* weight;
-  const T* bias;
+  Array x, g, weight, bias;
   T* statistics;
   Teams teams;
 };
 
-template <class T>
-__global__ void normalize_groups(NormGroups<T> all, T* y) {
+template <class Access, class T = typename Access::Real>
+__global__ void normalize_groups(const __grid_constant__ NormGroups<Access> all, double eps,
+                                 Array y) {
+  using Values = typename Access::Values;
   for (const std::int64_t group : all.teams.results(all.count)) {
-    const auto plain = all.moments(group, 1);
-    const T unit =
-        group < all.count ? norm_unit<T>(plain.variance + all.eps, all.x[all.at(group, 0)]) : 1;
+    const T first = all.first_of(group);
+    Normal<T> own = {all.centred ? first : 0, 0, 1, 1};
     // A team that needs no second look keeps step with its block as one that has no group.
-    const auto scaled = all.moments(unit != 1 ? group : all.count, unit);
-    const auto own = unit != 1 ? scaled : plain;
-    const T mean = own.mean;
-    const auto scale = static_cast<T>(inverse_deviation_of(own.variance, all.eps, unit));
-    for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
-      y[all.at(group, i)] =
-          ((all.offset(group, i, unit) - mean) * scale * all.weight_of(group, i)) +
-          (all.bias != nullptr ? all.bias[all.channel(group, i)] : 0);
+#pragma unroll 1
+    for (int look = 0; look < 2; ++look) {
+      const bool looks = look == 0 || own.unit != 1;
+      const auto mean_of = [&](const auto& term) {
+        Total<T> total{};
+        all.each(looks ? group : all.count, [&](std::int64_t, const Values& x, const Values&) {
+          for (const T value : x.lanes) total += term(own.offset(value));
+        });
+        return all.mean(total);
+      };
+      const T centre = all.centred ? mean_of([](T offset) { return offset; }) : 0;
+      const T variance = mean_of([&](T offset) { return formula::Square()(offset - centre); });
+      if (!looks) continue;
+      own.mean = centre;
+      own.scale = static_cast<T>(inverse_deviation_of(variance, eps, own.unit));
+      if (look == 0) own.unit = norm_unit<T>(variance + eps, first);
     }
+    all.each(group, [&](std::int64_t i, Values x, const Values&) {
+      const Values weight = all.pack_of(all.weight, group, i, 1);
+      const Values bias = all.pack_of(all.bias, group, i, 0);
+      for (int k = 0; k < Access::width; ++k) x[k] = (own(x[k]) * weight[k]) + bias[k];
+      Access::store(y, all.at(group, i), x);
+    });
     if (group >= all.count || !all.teams.leads()) continue;
-    all.statistics[3 * group] = mean;
-    all.statistics[(3 * group) + 1] = scale;
-    all.statistics[(3 * group) + 2] = unit;
+    all.statistics[3 * group] = own.mean;
+    all.statistics[(3 * group) + 1] = own.scale;
+    all.statistics[(3 * group) + 2] = own.unit;
   }
 }
 
-/// Also writes the terms of the weight's gradient, unless `terms` is null.
-template <class T>
-__global__ void gradient_of_groups(NormGroups<T> all, const T* g, T* dx, T* terms) {
+template <class Access, class T = typename Access::Real>
+__global__ void gradient_of_groups(const __grid_constant__ NormGroups<Access> all, Array dx) {
+  using Values = typename Access::Values;
   const formula::AbsorbingMultiply times;
   for (const std::int64_t group : all.teams.results(all.count)) {
-    const T scale = group < all.count ? all.statistics[(3 * group) + 1] : 0;
-    const T unit = group < all.count ? all.statistics[(3 * group) + 2] : 1;
-    const auto normal = [&](std::int64_t i) {
-      return (all.offset(group, i, unit) - all.statistics[3 * group]) * scale;
-    };
-    const auto weighted = [&](std::int64_t i) {
-      return times(g[all.at(group, i)], all.weight_of(group, i));
-    };
-    const T level = all.centred ? all.mean(group, weighted) : 0;
-    const T along = all.mean(group, [&](std::int64_t i) { return times(weighted(i), normal(i)); });
-    for (const std::int64_t i : all.teams.share(0, all.size_of(group))) {
-      dx[all.at(group, i)] = times(weighted(i) - level - times(along, normal(i)), scale) * unit;
-      if (terms != nullptr) terms[all.at(group, i)] = times(g[all.at(group, i)], normal(i));
-    }
+    const Normal<T> normal = all.kept_normal(group);
+    Total<T> plain{};
+    Total<T> weighted{};
+    all.each(group, [&](std::int64_t i, const Values& x, const Values& g) {
+      const Values weight = all.pack_of(all.weight, group, i, 1);
+      for (int k = 0; k < Access::width; ++k) {
+        plain += times(g[k], weight[k]);
+        weighted += times(times(g[k], weight[k]), normal(x[k]));
+      }
+    });
+    const T level = all.centred ? all.mean(plain) : 0;
+    const T along = all.mean(weighted);
+    all.each(group, [&](std::int64_t i, const Values& x, Values g) {
+      const Values weight = all.pack_of(all.weight, group, i, 1);
+      for (int k = 0; k < Access::width; ++k) {
+        const T rest = times(g[k], weight[k]) - level - times(along, normal(x[k]));
+        g[k] = times(rest, normal.scale) * normal.unit;
+      }
+      Access::store(dx, all.at(group, i), g);
+    });
   }
+}
+
+/// Sums each channel over all positions of all samples.
+template <class Access, class T = typename Access::Real>
+__global__ void gradient_of_affine(const __grid_constant__ NormGroups<Access> all, Split split,
+                                   T* daffine) {
+  struct Loaded {
+    Both<Access> packs;
+    Normal<T> normal;
+  };
+  const std::int64_t channels = all.groups * all.channels;
+  for (const std::int64_t result : split.results()) {
+    const std::int64_t c = all.across ? result * Access::width : result;
+    const auto load = [&](std::int64_t i) {
+      const std::int64_t sample = i / all.positions;
+      const std::int64_t at =
+          all.across ? (i * channels) + c : (((sample * (channels - 1)) + c) * all.positions) + i;
+      return Loaded{Both<Access>::load(all.x, all.g, at),
+                    all.kept_normal((sample * all.groups) + (c / all.channels))};
+    };
+    Pack<Sums, Access::width> sums = {};
+    in_flight<2>(split.share(result).times(all.across ? 1 : Access::width), load,
+                 [&](std::int64_t /*i*/, const Loaded& loaded) {
+                   const auto x = loaded.packs.first.values();
+                   const auto g = loaded.packs.second.values();
+                   for (int k = 0; k < Access::width; ++k) {
+                     const T term = formula::AbsorbingMultiply()(g[k], loaded.normal(x[k]));
+                     sums[k] = AddSums()(sums[k], {g[k], term});
+                   }
+                 });
+    split.join(result, sums, all.across, AddSums(), [&](int lane, Sums total) {
+      daffine[c + lane] = static_cast<T>(total.weighted);
+      daffine[channels + c + lane] = static_cast<T>(total.plain);
+    });
+  }
+}
+
+/// Calls `run(groups)`. `g` may be undefined.
+template <class Run>
+void with_groups(const GroupNorm& norm, const Tensor& x, const Tensor& g, const Tensor& statistics,
+                 const Run& run) {
+  const bool across = x.shape()[2] == 1 || !x.is_contiguous();
+  const bool are_aligned = is_aligned(Array(norm.weight).data) && is_aligned(Array(norm.bias).data);
+  with_access(!across ? x.shape()[2] : (are_aligned ? x.shape()[1] / norm.groups : 1),
+              arrays_of(x, g),
+              [&]<class Access>(Access) { run(NormGroups<Access>(norm, x, g, statistics)); });
 }
 
 }  // namespace
 
 template <>
 void compute(const kernel::GroupNorm& call) {
-  const auto& [norm, x, statistics, y] = call;
-  with_real(x.dtype(), [&]<class T>(T) {
-    const NormGroups<T> all(norm, x, statistics);
-    enqueue(x.device(), normalize_groups<T>, all.teams.grid_for(all.count), all, address<T>(y));
-  });
+  with_groups(call.norm, call.x, {}, call.statistics,
+              [&]<class Access>(const NormGroups<Access>& all) {
+                enqueue(call.x.device(), normalize_groups<Access>, all.teams.grid_for(all.count),
+                        all, call.norm.eps, Array(call.out));
+              });
 }
 
 template <>
 void compute(const kernel::GroupNormGradient& call) {
   const auto& [norm, g, x, statistics, dx, daffine] = call;
-  const Tensor terms = daffine.defined() ? allocate_like(x, x.dtype()) : Tensor();
-  with_real(x.dtype(), [&]<class T>(T) {
-    const NormGroups<T> all(norm, x, statistics);
-    enqueue(x.device(), gradient_of_groups<T>, all.teams.grid_for(all.count), all, address<T>(g),
-            address<T>(dx), terms.defined() ? address<T>(terms) : nullptr);
+  with_groups(norm, x, g, statistics, [&]<class Access>(const NormGroups<Access>& all) {
+    enqueue(x.device(), gradient_of_groups<Access>, all.teams.grid_for(all.count), all, Array(dx));
+    if (!daffine.defined()) return;
+    const int lanes = all.across ? Access::width : 1;
+    const std::int64_t results = x.shape()[1] / lanes;
+    Split split(results, x.numel() / results / Access::width, all.across ? results : 1, lanes);
+    const Tensor room = split.room<Pack<Sums, Access::width>>(x.device());
+    enqueue(x.device(), gradient_of_affine<Access>, split.grid, all, split,
+            address<typename Access::Real>(daffine));
   });
-  if (!daffine.defined()) return;
-  const std::int64_t channels = x.shape()[1];
-  launch(kernel::Reduce{
-      Reducer::sum, terms, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1})});
-  launch(kernel::Reduce{
-      Reducer::sum, g, {0, 2}, view_of(daffine, {1, channels, 1}, {channels, 1, 1}, channels)});
 }
 
 }  // namespace spool::cuda

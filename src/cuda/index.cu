@@ -22,7 +22,10 @@ __global__ void gather_elements(const __grid_constant__ Strides<2> strides, Arra
 }
 
 struct Scattering {
-  Lines out;
+  Divisor inner;
+  Divisor each;         ///< The items along each line.
+  std::int64_t count;   ///< Of items.
+  std::int64_t places;  ///< The length of the output's lines.
   std::int64_t length;  ///< Of the lines of the next three.
   Array values;
   Array index;
@@ -30,19 +33,17 @@ struct Scattering {
   Strides<3> lines;  ///< Where their lines start.
   std::int64_t steps[3];
   Collision collision;
-  Array base;  ///< Row-major, if it is present.
-  bool
-      by_index;  ///< Whether there is an item for each element of the index, or else of the output.
+  Array base;     ///< Row-major, if it is present.
+  bool by_index;  ///< Whether each element of the index is an item, or else each of the output.
 };
 
 template <class T>
 __global__ void collect_elements(const __grid_constant__ Scattering s, Array out) {
-  const std::int64_t each = s.by_index ? s.length : s.out.length;
-  for (const std::int64_t item : items(s.out.outer * each * s.out.inner)) {
-    const std::int64_t outer = item / s.out.inner / each;
-    const std::int64_t along = item / s.out.inner % each;
-    const std::int64_t inner = item % s.out.inner;
-    const auto line = s.lines.offsets((outer * s.out.inner) + inner);
+  for (const std::int64_t item : items(s.count)) {
+    const std::int64_t outer = item / s.inner / s.each;
+    const std::int64_t along = item / s.inner % s.each;
+    const std::int64_t inner = item % s.inner;
+    const auto line = s.lines.offsets((outer * s.inner) + inner);
     const auto source = [&](std::int64_t k) {
       return s.order.present() ? s.order.get<std::int64_t>(line.of[2] + (k * s.steps[2])) : k;
     };
@@ -59,7 +60,7 @@ __global__ void collect_elements(const __grid_constant__ Scattering s, Array out
     // Of the items for one position, the last does the work.
     if (s.by_index && source(found.end - 1) != along) continue;
     if (s.collision == Collision::last && found.begin < found.end) found.begin = found.end - 1;
-    const std::int64_t at = (((outer * s.out.length) + place) * s.out.inner) + inner;
+    const std::int64_t at = (((outer * s.places) + place) * s.inner) + inner;
     T last = s.base.present() ? s.base.get<T>(at) : 0;
     auto total = WideTotal<T>::of(last);
     for (std::int64_t k = found.begin; k < found.end; ++k) {
@@ -114,7 +115,12 @@ void compute(const kernel::Scatter& call) {
     return std::array{values.strides()[d], index.strides()[d],
                       order.defined() ? order.strides()[d] : 0};
   };
-  Scattering s = {lines_along(out.shape(), dim),
+  const bool by_index = in_place && values.numel() < out.numel();
+  const Tensor& model = by_index ? values : out;
+  Scattering s = {lines_along(out.shape(), dim).inner,
+                  model.shape()[dim],
+                  model.numel(),
+                  out.shape()[dim],
                   length,
                   Array(values),
                   Array(index),
@@ -123,14 +129,13 @@ void compute(const kernel::Scatter& call) {
                   {},
                   collision,
                   Array(start),
-                  in_place && values.numel() < out.numel()};
+                  by_index};
   std::ranges::copy(strides(dim), s.steps);
   for (std::int64_t d = out.dim() - 1; d >= 0; --d) {
     if (d != dim) s.lines.add(out.shape()[d], strides(d));
   }
   with_number(out.dtype(), [&]<class T>(T) {
-    enqueue(out.device(), collect_elements<T>, grid_for(s.by_index ? values.numel() : out.numel()),
-            s, Array(out));
+    enqueue(out.device(), collect_elements<T>, grid_for(s.count), s, Array(out));
   });
 }
 

@@ -3,6 +3,7 @@
 // cuBLAS and cuDNN are loaded at first use. Linking them would cost every program over 100 ms at
 // its start, and stop it from starting at all where they are not installed.
 
+#include <memory>
 #include <string>
 
 #include "spool/dtype.hpp"
@@ -25,13 +26,18 @@ class Library {
   std::string problem_;
 };
 
-/// 1 or 0, as both libraries take a factor: a double for float64 data, and otherwise a float.
-inline const void* scale_factor(bool one, DType dtype) {
-  static constexpr double doubles[] = {0, 1};
-  static constexpr float floats[] = {0, 1};
-  if (dtype == DType::float64) return &doubles[one ? 1 : 0];
-  return &floats[one ? 1 : 0];
-}
+/// A factor as both libraries take it: a double for float64 data, and otherwise a float.
+union Factor {
+  Factor(double value, DType dtype) : wide(value) {
+    if (dtype != DType::float64) narrow = static_cast<float>(value);
+  }
+
+  double wide;
+  float narrow;
+};
+
+template <class T, class Status>
+using Descriptor = std::unique_ptr<T, Status (*)(T*)>;
 
 }  // namespace spool::cuda
 

@@ -32,7 +32,7 @@ struct Units {
   }
 
   std::int64_t count;
-  std::int64_t size;
+  Divisor size;
   T* gates;
   const T* cell;
   T* next_cell;

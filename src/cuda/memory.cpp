@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "cuda/cuda_backend.hpp"
+#include "spool/cuda.hpp"
 
 namespace spool::cuda {
 namespace {
@@ -45,12 +46,18 @@ void order_after(Device first, Device waiter) {
   std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event(nullptr, cudaEventDestroy);
   {
     const Stream stream(first);
-    cudaEvent_t made = nullptr;
-    check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), "making an event");
-    event.reset(made);
-    check(cudaEventRecord(made, stream.get()), "copying between GPUs");
+    event.reset(make_event());
+    check(cudaEventRecord(event.get(), stream.get()), "copying between GPUs");
   }
   check(cudaStreamWaitEvent(Stream(waiter).get(), event.get(), 0), "copying between GPUs");
+}
+
+/// Lets `device` reach the memory of `other`. Where it cannot, copies go through the host.
+void reach(Device device, Device other) {
+  const Stream stream(device);
+  if (stream.gpu().peers[other.index()]) return;
+  stream.gpu().peers[other.index()] = true;
+  if (cudaDeviceEnablePeerAccess(other.index(), 0) != cudaSuccess) cudaGetLastError();
 }
 
 }  // namespace
@@ -66,10 +73,7 @@ BlockCache::System memory_system(const Gpu& gpu, std::size_t total_bytes) {
 void* CudaBackend::allocate(Device device, std::size_t bytes) {
   Gpu& gpu = Gpu::of(device);
   if (void* data = gpu.cache.take(bytes)) return data;
-  const CurrentGpu current(gpu.index);
-  std::size_t free = 0;
-  std::size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "allocating memory");
+  const auto [free, total] = memory_info(device, Location::unknown());
   const auto text = [](std::size_t size) { return describe_bytes(static_cast<double>(size)); };
   fail<MemoryError>(
       fmt::format("{} has no room for {}, with {} in use by tensors and {} free of {}", device,
@@ -95,14 +99,17 @@ void compute(const kernel::Transfer& call) {
   const std::size_t bytes = static_cast<std::size_t>(to.numel()) * element_size(to.dtype());
   if (bytes == 0) return;
   if (from.device().type() != Device::Type::cuda) {
-    const Stream stream(to.device());
-    stream.gpu().staging.upload(address(to), address(from), bytes, stream.get());
+    Gpu& gpu = Gpu::of(to.device());  // Without its lock, so that other threads go on launching.
+    const CurrentGpu current(gpu.index);
+    gpu.staging.upload(address(to), address(from), bytes, gpu.stream);
   } else if (to.device().type() != Device::Type::cuda) {
     const Stream stream(from.device());
     check(cudaMemcpyAsync(address(to), address(from), bytes, cudaMemcpyDeviceToHost, stream.get()),
           "copying from the GPU");
     stream.wait();
   } else {
+    reach(to.device(), from.device());
+    reach(from.device(), to.device());
     order_after(from.device(), to.device());
     check(cudaMemcpyPeerAsync(address(to), to.device().index(), address(from),
                               from.device().index(), bytes, Stream(to.device()).get()),

@@ -10,53 +10,57 @@ namespace {
 /// The tap of a window that lies wholly in the padding.
 constexpr std::int32_t no_tap = -1;
 
-template <class T>
-__global__ void find_largest(Slides window, Images x, Images y, Images taps) {
-  for (const std::int64_t pack : items(y.packs)) {
-    const Spot out = y.spot(pack);
-    Pack<T> best = pack_of(static_cast<T>(-HUGE_VAL));
-    Pack<std::int32_t> chosen = pack_of(std::int32_t{no_tap});
-    for (std::int32_t tap = 0; tap < window.taps(); ++tap) {
+template <class Access>
+using Taps = Pack<std::int32_t, Access::width>;
+
+template <class Access>
+__global__ void find_largest(Slides window, Images x, Images y, std::int32_t* taps) {
+  struct Tap {
+    typename Access::Loaded pack;
+    bool is_inside;
+  };
+  for (const std::int64_t at : items(y.count / Access::width).times(Access::width)) {
+    const Spot out = y.spot(at);
+    auto best = Access::Values::of(-HUGE_VALF);
+    auto chosen = Taps<Access>::of(std::int32_t{no_tap});
+    const auto load = [&](std::int64_t tap) {
       const Spot in = window.source(out, tap);
-      if (!x.contains(in.y, in.x)) continue;
-      const Pack<T> values = x.load<T>(in);
-      for (int i = 0; i < pack_size; ++i) {
+      return x.contains(in) ? Tap{Access::load(x.array, x.offset(in)), true} : Tap{};
+    };
+    in_flight({0, window.taps(), 1}, load, [&](std::int64_t tap, const Tap& loaded) {
+      if (!loaded.is_inside) return;
+      const auto values = loaded.pack.values();
+      for (int i = 0; i < Access::width; ++i) {
         if (!(values[i] > best[i] || values[i] != values[i] || chosen[i] == no_tap)) continue;
         best[i] = values[i];
-        chosen[i] = tap;
+        chosen[i] = static_cast<std::int32_t>(tap);
       }
-    }
-    y.store(out, best);
-    if (taps.array.present()) taps.store(out, chosen);
-  }
-}
-
-template <class T>
-__global__ void read_chosen(Slides window, Images x, Images taps, Images y) {
-  for (const std::int64_t pack : items(y.packs)) {
-    const Spot out = y.spot(pack);
-    const Pack<std::int32_t> chosen = taps.load<std::int32_t>(out);
-    Pack<T> values{};
-#pragma unroll
-    for (int i = 0; i < pack_size; ++i) {
-      if (i < out.count && chosen[i] != no_tap)
-        values[i] = x.array.get<T>(x.offset(window.source(out, chosen[i])) + (i * x.strides[1]));
-    }
-    y.store(out, values);
-  }
-}
-
-template <class T>
-__global__ void sum_choosers(Slides window, Images y, Images taps, Images x) {
-  for (const std::int64_t pack : items(x.packs)) {
-    const Spot in = x.spot(pack);
-    Pack<T> sums{};
-    window.for_each_reader(in, y, [&](const Spot& out, std::int64_t tap) {
-      const Pack<std::int32_t> chosen = taps.load<std::int32_t>(out);
-      const Pack<T> values = y.load<T>(out);
-      for (int i = 0; i < pack_size; ++i) sums[i] += chosen[i] == tap ? values[i] : 0;
     });
-    x.store(in, sums);
+    Access::store(y.array, at, best);
+    if (taps != nullptr) *reinterpret_cast<Taps<Access>*>(taps + at) = chosen;
+  }
+}
+
+template <class T>
+__global__ void read_chosen(Slides window, Images x, Images taps, Array y) {
+  for (const std::int64_t at : items(taps.count)) {
+    const Spot out = taps.spot(at);
+    const auto chosen = taps.array.get<std::int32_t>(taps.offset(out));
+    y.set(at, chosen != no_tap ? x.array.get<T>(x.offset(window.source(out, chosen))) : 0);
+  }
+}
+
+template <class Access>
+__global__ void sum_choosers(Slides window, Images y, Images taps, Images x) {
+  for (const std::int64_t at : items(x.count / Access::width).times(Access::width)) {
+    typename Access::Values sums = {};
+    window.for_each_reader(x.spot(at), y, [&](const Spot& out, std::int64_t tap) {
+      const auto chosen = *reinterpret_cast<const Taps<Access>*>(
+          static_cast<const std::int32_t*>(taps.array.data) + taps.offset(out));
+      const auto values = Access::load(y.array, y.offset(out)).values();
+      for (int i = 0; i < Access::width; ++i) sums[i] += chosen[i] == tap ? values[i] : 0;
+    });
+    Access::store(x.array, at, sums);
   }
 }
 
@@ -65,9 +69,9 @@ __global__ void sum_choosers(Slides window, Images y, Images taps, Images x) {
 template <>
 void compute(const kernel::MaxPool& call) {
   const auto& [window, x, y, taps] = call;
-  with_real(y.dtype(), [&]<class T>(T) {
-    enqueue(y.device(), find_largest<T>, grid_for(Images(y).packs), Slides(window), Images(x),
-            Images(y), taps.defined() ? Images(taps) : Images());
+  with_access(Images(x).run(), arrays_of(x, y), [&]<class Access>(Access) {
+    enqueue(y.device(), find_largest<Access>, grid_for(y.numel() / Access::width), Slides(window),
+            Images(x), Images(y), static_cast<std::int32_t*>(Array(taps).data));
   });
 }
 
@@ -75,17 +79,18 @@ template <>
 void compute(const kernel::GatherTaps& call) {
   const auto& [window, x, taps, y] = call;
   with_real(y.dtype(), [&]<class T>(T) {
-    enqueue(y.device(), read_chosen<T>, grid_for(Images(y).packs), Slides(window), Images(x),
-            Images(taps), Images(y));
+    enqueue(y.device(), read_chosen<T>, grid_for(y.numel()), Slides(window), Images(x),
+            Images(taps), Array(y));
   });
 }
 
 template <>
 void compute(const kernel::ScatterTaps& call) {
   const auto& [window, y, taps, x] = call;
-  with_real(x.dtype(), [&]<class T>(T) {
-    enqueue(x.device(), sum_choosers<T>, grid_for(Images(x).packs), Slides(window), Images(y),
-            Images(taps), Images(x));
+  const std::int64_t run = is_aligned(address(taps)) ? Images(taps).run() : 1;
+  with_access(std::gcd(run, Images(y).run()), arrays_of(y, x), [&]<class Access>(Access) {
+    enqueue(x.device(), sum_choosers<Access>, grid_for(x.numel() / Access::width), Slides(window),
+            Images(y), Images(taps), Images(x));
   });
 }
 

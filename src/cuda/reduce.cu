@@ -1,6 +1,5 @@
-// A team of threads makes each result. With few results, their values are cut into pieces, and a
-// second kernel combines the pieces. There are no atomics, so the order is fixed. Floats are summed
-// in double, and float64 with its rounding errors kept.
+// A team of threads makes each result, in a fixed order. Floats are summed in double, and float64
+// with its rounding errors kept.
 
 #include <algorithm>
 
@@ -11,15 +10,10 @@
 namespace spool::cuda {
 namespace {
 
-/// Enough that a short reduction is one launch.
-constexpr std::int64_t reduced_per_thread = 16;
-
 template <class T>
 struct Summing {
-  using Number = T;
   using State = WideTotal<T>;
 
-  [[nodiscard]] __device__ State none() const { return {}; }
   [[nodiscard]] __device__ State one(T value, std::int64_t /*position*/) const {
     return State::of(value);
   }
@@ -38,25 +32,23 @@ struct Summing {
 /// Finds the first NaN, or else the first extreme value.
 template <class T>
 struct Searching {
-  using Number = T;
   struct State {
     T value;
-    std::int64_t position;
+    std::int64_t place;  ///< Counted from 1, so that 0 is no value.
   };
 
-  [[nodiscard]] __device__ State none() const { return {0, -1}; }
   [[nodiscard]] __device__ State one(T value, std::int64_t position) const {
-    return {value, position};
+    return {value, position + 1};
   }
   __device__ State operator()(State a, State b) const {
-    if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
-    const State early = a.position < b.position ? a : b;
-    const State late = a.position < b.position ? b : a;
+    if (a.place == 0 || b.place == 0) return a.place == 0 ? b : a;
+    const State early = a.place < b.place ? a : b;
+    const State late = a.place < b.place ? b : a;
     const bool holds = largest ? late.value <= early.value : late.value >= early.value;
     return holds || early.value != early.value ? early : late;
   }
   __device__ void write(const Array& out, std::int64_t at, State best) const {
-    gives_position ? out.set(at, best.position) : out.set(at, best.value);
+    gives_position ? out.set(at, best.place - 1) : out.set(at, best.value);
   }
 
   bool largest;
@@ -71,56 +63,46 @@ struct Problem {
   std::int64_t side_by_side = 1;  ///< The kept elements that lie inside every reduced dim.
 };
 
-/// Writes the results or, if it is not null, `partial` [results, pieces].
-template <class Method>
-__global__ void reduce_values(const __grid_constant__ Problem p, Teams teams, Method method,
-                              typename Method::State* partial) {
-  for (const std::int64_t result : teams.results(p.kept.count)) {
-    const bool exists = result < p.kept.count;
-    const auto at = p.kept.offsets(exists ? result : 0);
-    auto state = method.none();
-    for (const std::int64_t i : teams.share_of_piece(exists ? p.reduced.count : 0)) {
-      const auto value =
-          p.input.get<typename Method::Number>(at.of[0] + p.reduced.offsets(i).of[0]);
-      state = method(state, method.one(value, i));
-    }
-    state = teams.combine(state, method);
-    if (!exists || !teams.leads()) continue;
-    if (partial != nullptr) {
-      partial[(result * gridDim.y) + blockIdx.y] = state;
-    } else {
-      method.write(p.out, at.of[1], state);
-    }
+/// A pack's lanes are neighbouring results if those lie side by side, and else values of one
+/// result.
+template <class Access, class Method>
+__global__ void reduce_values(const __grid_constant__ Problem p, Split split, Method method) {
+  const bool apart = p.side_by_side > 1;
+  for (const std::int64_t result : split.results()) {
+    const std::int64_t first = apart ? result * Access::width : result;
+    const std::int64_t start = p.kept.offsets(first).of[0];
+    Pack<typename Method::State, Access::width> states = {};
+    in_flight(
+        split.share(result).times(apart ? 1 : Access::width),
+        [&](std::int64_t i) { return Access::load(p.input, start + p.reduced.offsets(i).of[0]); },
+        [&](std::int64_t i, const typename Access::Loaded& loaded) {
+          const auto values = loaded.values();
+          for (int k = 0; k < Access::width; ++k)
+            states[k] = method(states[k], method.one(values[k], apart ? i : i + k));
+        });
+    split.join(result, states, apart, method, [&](int lane, const typename Method::State& total) {
+      method.write(p.out, p.kept.offsets(first + lane).of[1], total);
+    });
   }
 }
 
-template <class Method>
-__global__ void reduce_pieces(const __grid_constant__ Problem p, Teams teams, Method method,
-                              const typename Method::State* partial, int pieces) {
-  for (const std::int64_t result : teams.results(p.kept.count)) {
-    const bool exists = result < p.kept.count;
-    auto state = method.none();
-    for (const std::int64_t piece : teams.share(0, exists ? pieces : 0))
-      state = method(state, partial[(result * pieces) + piece]);
-    state = teams.combine(state, method);
-    if (exists && teams.leads()) method.write(p.out, p.kept.offsets(result).of[1], state);
-  }
-}
-
-template <class Method>
-void run(Device device, const Problem& p, Method method) {
-  using State = typename Method::State;
-  const Teams teams(p.reduced.count, p.side_by_side);
-  Grid grid = teams.grid_for(p.kept.count);
-  grid.pieces = pieces_for(p.reduced.count, teams, grid, reduced_per_thread);
-  if (grid.pieces == 1)
-    return enqueue(device, reduce_values<Method>, grid, p, teams, method, nullptr);
-
-  const Tensor partial = scratch<State>(p.kept.count * grid.pieces, device);
-  enqueue(device, reduce_values<Method>, grid, p, teams, method, address<State>(partial));
-  const Teams finishers(grid.pieces);
-  enqueue(device, reduce_pieces<Method>, finishers.grid_for(p.kept.count), p, finishers, method,
-          address<State>(partial), grid.pieces);
+/// Runs the method that `method_for(T())` gives.
+template <class MethodFor>
+void run(Device device, const Problem& p, const MethodFor& method_for) {
+  const bool apart = p.side_by_side > 1;
+  const auto reduce_by = [&]<class Access>(Access) {
+    const auto method = method_for(typename Access::Real());
+    using Method = std::remove_const_t<decltype(method)>;
+    const int across = apart ? Access::width : 1;
+    Split split(p.kept.count / across, p.reduced.count * across / Access::width,
+                p.side_by_side / across, across);
+    const Tensor room = split.room<Pack<typename Method::State, Access::width>>(device);
+    enqueue(device, reduce_values<Access, Method>, split.grid, p, split, method);
+  };
+  if (!is_floating_point(p.input.dtype)) return reduce_by(Untyped<std::int64_t>());
+  with_access(apart ? std::gcd(p.kept.run(0), p.reduced.common_step(0))
+                    : std::gcd(p.reduced.run(0), p.kept.common_step(0)),
+              {&p.input, 1}, reduce_by);
 }
 
 /// Positions are counted in row-major order. Other reductions may read in the order of memory.
@@ -156,22 +138,19 @@ void compute(const kernel::Reduce& call) {
   }
   const bool gives_position = reducer == Reducer::argmax || reducer == Reducer::argmin;
   const Problem p = arrange(input, dims, out, gives_position);
+  const bool largest = reducer == Reducer::max || reducer == Reducer::argmax;
   if (reducer == Reducer::sum) {
-    with_number(input.dtype(), [&]<class T>(T) { run(out.device(), p, Summing<T>()); });
-    return;
+    run(out.device(), p, []<class T>(T) { return Summing<T>(); });
+  } else {
+    run(out.device(), p, [&]<class T>(T) { return Searching<T>{largest, gives_position}; });
   }
-  const auto search_in = [&]<class T>(T) {
-    run(out.device(), p,
-        Searching<T>{reducer == Reducer::max || reducer == Reducer::argmax, gives_position});
-  };
-  is_floating_point(input.dtype()) ? search_in(0.0) : search_in(std::int64_t{0});
 }
 
 template <>
 void compute(const kernel::Average& call) {
   const auto& [input, dims, divisor, out] = call;
-  const Problem p = arrange(input, dims, out, false);
-  with_real(input.dtype(), [&]<class T>(T) { run(out.device(), p, Summing<T>{divisor}); });
+  run(out.device(), arrange(input, dims, out, false),
+      [&]<class T>(T) { return Summing<T>{divisor}; });
 }
 
 }  // namespace spool::cuda

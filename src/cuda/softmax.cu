@@ -1,5 +1,5 @@
-// Softmax and cross-entropy, each in one kernel. A team takes one row of classes, which
-// stays in the cache between its passes. With few classes the team is one thread.
+// Softmax and cross-entropy, each in one kernel. A team takes one row of classes, which stays in
+// the cache between its passes. With few classes the team is one thread.
 
 #include <cmath>
 
@@ -9,56 +9,67 @@
 namespace spool::cuda {
 namespace {
 
-/// One row, with its largest value and its total of `exp(x - largest)`.
-template <class T>
-struct Row {
-  [[nodiscard]] __device__ std::int64_t at(std::int64_t c) const { return first + (c * step); }
-  [[nodiscard]] __device__ T shifted(std::int64_t c) const { return x.get<T>(at(c)) - largest; }
-
-  Array x;
-  std::int64_t first;
-  std::int64_t step;
-  std::int64_t classes;  ///< 0 for a team that has no row.
-  T largest;
-  T total;
-};
-
+/// The rows of x, and of a gradient `g` and a result `out` if those are present. A row need not
+/// start or end with a pack: its neighbours' lanes are loaded too, and left alone.
+template <class Access, class T = typename Access::Real>
 struct Rows {
-  Rows(const Tensor& dense, const Lines& lines)
-      : x(dense),
-        classes(lines.length),
-        inner(lines.inner),
-        count(lines.outer * inner),
-        teams(classes, inner) {}
+  static constexpr int width = Access::width;
 
-  template <class T>
-  [[nodiscard]] __device__ Row<T> row_at(std::int64_t r) const {
-    return {x,
-            (r / inner * classes * inner) + (r % inner),
-            inner,
-            r < count ? classes : 0,
-            static_cast<T>(-HUGE_VAL),
-            0};
+  /// A row's largest value, and its total of `exp(x - largest)`.
+  struct Summary {
+    T largest;
+    T total;
+  };
+
+  [[nodiscard]] __device__ std::int64_t first_of(std::int64_t r) const {
+    return (r / inner * classes * inner) + (r % inner);
+  }
+
+  /// Calls `visit(class, x, g)` for this thread's share of a row, and writes any results to `out`.
+  template <class Visit>
+  __device__ void each(std::int64_t r, const Visit& visit) const {
+    constexpr bool writes = !std::is_void_v<decltype(visit(0, T(), T()))>;
+    const std::int64_t first = first_of(r);
+    const std::int64_t before = first % width;
+    const auto at = [&](std::int64_t c) { return first + (c * inner); };
+    const std::int64_t packs = r < count ? (before + classes + width - 1) / width : 0;
+    const auto use = [&](std::int64_t c, const Both<Access>& loaded) {
+      auto values = loaded.first.values();
+      const auto slopes = loaded.second.values();
+      const bool is_whole = c >= 0 && c + width <= classes;
+#pragma unroll
+      for (int i = 0; i < width; ++i) {
+        if (!is_whole && (c + i < 0 || c + i >= classes)) continue;
+        if constexpr (writes) {
+          values[i] = visit(c + i, values[i], slopes[i]);
+          if (!is_whole) Access::set(out, at(c + i), values[i]);
+        } else {
+          visit(c + i, values[i], slopes[i]);
+        }
+      }
+      if (writes && is_whole) Access::store(out, at(c), values);
+    };
+    in_flight(
+        teams.share(0, packs).times(width, -before),
+        [&](std::int64_t c) { return Both<Access>::load(x, g, at(c)); }, use);
   }
 
   /// The whole block must call it. A NaN that the maximum drops still reaches the total.
-  template <class T>
-  [[nodiscard]] __device__ Row<T> summarize(std::int64_t r) const {
+  [[nodiscard]] __device__ Summary summarize(std::int64_t r) const {
     const auto larger = [](T a, T b) { return a > b ? a : b; };
-    Row<T> row = row_at<T>(r);
-    for (const std::int64_t c : teams.share(0, row.classes))
-      row.largest = larger(x.get<T>(row.at(c)), row.largest);
-    row.largest = teams.combine(row.largest, larger);
-    row.total =
-        teams.sum<T>(row.classes, [&](std::int64_t c) { return Math<T>::exp(row.shifted(c)); });
-    return row;
+    auto largest = static_cast<T>(-HUGE_VAL);
+    each(r, [&](std::int64_t, T value, T) { largest = larger(value, largest); });
+    largest = teams.combine(largest, larger);
+    Total<T> total{};
+    each(r, [&](std::int64_t, T value, T) { total += Math<T>::exp(value - largest); });
+    return {largest, teams.sum(total)};
   }
 
   [[nodiscard]] Grid grid() const { return teams.grid_for(count); }
 
-  Array x;
+  Array x, g, out;
   std::int64_t classes;
-  std::int64_t inner;
+  Divisor inner;
   std::int64_t count;
   Teams teams;
 };
@@ -78,113 +89,108 @@ struct Labels {
   std::int64_t ignored;
 };
 
-template <class T>
-__global__ void softmax_rows(Rows rows, bool logarithm, Array y) {
+template <class Access, class T = typename Access::Real>
+__global__ void softmax_rows(const __grid_constant__ Rows<Access> rows, bool logarithm) {
   for (const std::int64_t r : rows.teams.results(rows.count)) {
-    const Row<T> row = rows.summarize<T>(r);
+    const auto row = rows.summarize(r);
     const T scale = logarithm ? Math<T>::log(row.total) : 1 / row.total;
-    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
-      const T shifted = row.shifted(c);
-      y.set(row.at(c), logarithm ? shifted - scale : Math<T>::exp(shifted) * scale);
-    }
+    rows.each(r, [&](std::int64_t, T x, T) {
+      return logarithm ? x - row.largest - scale : Math<T>::exp(x - row.largest) * scale;
+    });
   }
 }
 
 /// The rows are those of the output.
-template <class T>
-__global__ void softmax_gradient_rows(Rows rows, bool logarithm, Array g, Array dx) {
+template <class Access, class T = typename Access::Real>
+__global__ void softmax_gradient_rows(const __grid_constant__ Rows<Access> rows, bool logarithm) {
   const formula::AbsorbingMultiply times;
   for (const std::int64_t r : rows.teams.results(rows.count)) {
-    const Row<T> row = rows.row_at<T>(r);
-    const T total = rows.teams.sum<T>(row.classes, [&](std::int64_t c) {
-      return times(g.get<T>(row.at(c)), logarithm ? T{1} : rows.x.get<T>(row.at(c)));
+    Total<T> own{};
+    rows.each(r, [&](std::int64_t, T y, T dy) { own += times(dy, logarithm ? T{1} : y); });
+    const T total = rows.teams.sum(own);
+    rows.each(r, [&](std::int64_t, T y, T dy) {
+      return logarithm ? dy - times(total, Math<T>::exp(y)) : times(dy - total, y);
     });
-    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
-      const T y = rows.x.get<T>(row.at(c));
-      const T dy = g.get<T>(row.at(c));
-      dx.set(row.at(c), logarithm ? dy - times(total, Math<T>::exp(y)) : times(dy - total, y));
-    }
   }
 }
 
-template <class T>
-__global__ void cross_entropy_rows(Rows rows, const __grid_constant__ Labels labels, T unit,
-                                   Array losses) {
+template <class Access, class T = typename Access::Real>
+__global__ void cross_entropy_rows(const __grid_constant__ Rows<Access> rows,
+                                   const __grid_constant__ Labels labels, T unit, T* losses) {
   for (const std::int64_t r : rows.teams.results(rows.count)) {
-    const Row<T> row = rows.summarize<T>(r);
-    if (row.classes == 0 || !rows.teams.leads()) continue;
+    const auto row = rows.summarize(r);
+    if (r >= rows.count || !rows.teams.leads()) continue;
     const std::int64_t label = labels.of(r);
-    losses.set(r, label < 0
-                      ? T{0}
-                      : (Math<T>::log(row.total) * unit) -
-                            ((row.x.template get<T>(row.at(label)) * unit) - (row.largest * unit)));
+    const T chosen = label < 0 ? 0 : Access::get(rows.x, rows.first_of(r) + label);
+    losses[r] =
+        label < 0 ? 0 : (Math<T>::log(row.total) * unit) - ((chosen * unit) - (row.largest * unit));
   }
 }
 
-template <class T>
-__global__ void cross_entropy_gradient_rows(Rows rows, const __grid_constant__ Labels labels,
-                                            const __grid_constant__ Sequence g, Array out) {
+template <class Access, class T = typename Access::Real>
+__global__ void cross_entropy_gradient_rows(const __grid_constant__ Rows<Access> rows,
+                                            const __grid_constant__ Labels labels,
+                                            const __grid_constant__ Sequence g) {
   for (const std::int64_t r : rows.teams.results(rows.count)) {
-    const Row<T> row = rows.summarize<T>(r);
-    if (row.classes == 0) continue;
+    const auto row = rows.summarize(r);
+    if (r >= rows.count) continue;
     const std::int64_t label = labels.of(r);
     const T weight = label < 0 ? 0 : g.get<T>(r);
     const T scale = weight / row.total;
-    for (const std::int64_t c : rows.teams.share(0, row.classes)) {
-      const T slope = (Math<T>::exp(row.shifted(c)) * scale) - (c == label ? weight : 0);
-      out.set(row.at(c), weight == 0 ? T{0} : slope);
-    }
+    rows.each(r, [&](std::int64_t c, T x, T) {
+      const T slope = (Math<T>::exp(x - row.largest) * scale) - (c == label ? weight : 0);
+      return weight == 0 ? T{0} : slope;
+    });
   }
 }
 
-/// Calls `run(T(), rows)`, unless there are no logits.
+/// Calls `run(rows)`, unless there are none. `g` and `out` may be undefined.
 template <class Run>
-void with_rows(const Tensor& logits, const Run& run) {
-  if (logits.numel() == 0) return;
-  const Tensor dense = laid_out(logits, channels_last(logits.shape().size()));
-  const std::int64_t classes = logits.shape()[1];
-  with_real(logits.dtype(),
-            [&](auto zero) { run(zero, Rows(dense, {logits.numel() / classes, classes, 1})); });
+void with_rows(const Tensor& x, const Tensor& g, const Tensor& out, Lines lines, const Run& run) {
+  if (x.numel() == 0) return;
+  with_access(lines.inner == 1 ? x.numel() : 1, arrays_of(x, g, out), [&]<class Access>(Access) {
+    run(Rows<Access>{Array(x), Array(g), Array(out), lines.length, lines.inner,
+                     lines.outer * lines.inner,
+                     Teams(ceil_div(lines.length, Access::width), lines.inner)});
+  });
+}
+
+template <class Run>
+void with_logits(const Tensor& logits, const Tensor& out, const Run& run) {
+  const Dims order = channels_last(logits.shape().size());
+  with_rows(laid_out(logits, order), {}, out, lines_along(logits.shape(), 1, order), run);
 }
 
 }  // namespace
 
 template <>
 void compute(const kernel::Softmax& call) {
-  const auto& [x, lines, logarithm, y] = call;
-  if (x.numel() == 0) return;
-  const Rows rows(x, lines);
-  with_real(x.dtype(), [&]<class T>(T) {
-    enqueue(x.device(), softmax_rows<T>, rows.grid(), rows, logarithm, Array(y));
+  with_rows(call.x, {}, call.out, call.lines, [&]<class Access>(const Rows<Access>& rows) {
+    enqueue(call.out.device(), softmax_rows<Access>, rows.grid(), rows, call.logarithm);
   });
 }
 
 template <>
 void compute(const kernel::SoftmaxGradient& call) {
-  const auto& [g, y, lines, logarithm, dx] = call;
-  if (y.numel() == 0) return;
-  const Rows rows(y, lines);
-  with_real(y.dtype(), [&]<class T>(T) {
-    enqueue(y.device(), softmax_gradient_rows<T>, rows.grid(), rows, logarithm, Array(g),
-            Array(dx));
+  with_rows(call.y, call.g, call.out, call.lines, [&]<class Access>(const Rows<Access>& rows) {
+    enqueue(call.out.device(), softmax_gradient_rows<Access>, rows.grid(), rows, call.logarithm);
   });
 }
 
 template <>
 void compute(const kernel::CrossEntropy& call) {
-  const auto& [logits, labels, ignored, unit, losses] = call;
-  with_rows(logits, [&]<class T>(T, const Rows& rows) {
-    enqueue(logits.device(), cross_entropy_rows<T>, rows.grid(), rows, Labels(labels, ignored),
-            static_cast<T>(unit), Array(losses));
+  with_logits(call.logits, {}, [&]<class Access>(const Rows<Access>& rows) {
+    using T = typename Access::Real;
+    enqueue(call.out.device(), cross_entropy_rows<Access>, rows.grid(), rows,
+            Labels(call.labels, call.ignored), static_cast<T>(call.unit), address<T>(call.out));
   });
 }
 
 template <>
 void compute(const kernel::CrossEntropyGradient& call) {
-  const auto& [g, logits, labels, ignored, dlogits] = call;
-  with_rows(logits, [&]<class T>(T, const Rows& rows) {
-    enqueue(logits.device(), cross_entropy_gradient_rows<T>, rows.grid(), rows,
-            Labels(labels, ignored), Sequence(g), Array(dlogits));
+  with_logits(call.logits, call.out, [&]<class Access>(const Rows<Access>& rows) {
+    enqueue(call.out.device(), cross_entropy_gradient_rows<Access>, rows.grid(), rows,
+            Labels(call.labels, call.ignored), Sequence(call.g));
   });
 }
 

@@ -24,11 +24,11 @@ struct alignas(16) SortItem {
 /// `count` elements, in lines of `length` that follow one another.
 struct SortLines {
   std::int64_t count;
-  std::int64_t length;
+  Divisor length;
 
   /// Where the run that starts at `begin` ends.
   [[nodiscard]] __device__ std::int64_t end_of(std::int64_t begin, std::int64_t run) const {
-    return begin + run < length ? begin + run : length;
+    return begin + run < length ? begin + run : std::int64_t{length};
   }
 };
 
@@ -51,7 +51,7 @@ __global__ void sort_short_runs(const SortItem* from, SortLines lines, SortItem*
   }
 }
 
-__global__ void merge_runs(const SortItem* from, SortLines lines, std::int64_t run, SortItem* to) {
+__global__ void merge_runs(const SortItem* from, SortLines lines, Divisor run, SortItem* to) {
   for (const std::int64_t at : items(lines.count)) {
     const std::int64_t line = at - (at % lines.length);
     const std::int64_t number = (at - line) / run;

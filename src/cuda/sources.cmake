@@ -22,9 +22,10 @@ file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
 
 # nvcc is called by hand: enabling CMake's CUDA language would settle it for a host project too.
 # The host compiler's warnings come from the emulator's build. Here they would fire in CUDA's headers.
+# nvcc takes an assignment to a Tensor for a discarded result (2810).
 add_custom_command(OUTPUT kernels.cu.o DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu DEPFILE kernels.cu.d
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${SPOOL_NVCC} -O3 -DNDEBUG -DSPOOL_BUILDING_LIBRARY
-    -Xcompiler=-fPIC,-fvisibility=hidden -Werror=cross-execution-space-call
+    -Xcompiler=-fPIC,-fvisibility=hidden -Werror=cross-execution-space-call -diag-suppress=2810
     $<$<BOOL:${SPOOL_WERROR}>:-Werror=all-warnings> -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
     -I${PROJECT_BINARY_DIR}/src/generated
     -MD -MF kernels.cu.d -c kernels.cu -o kernels.cu.o

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 
 #include "cuda/array.hpp"
 
@@ -24,17 +25,16 @@ struct Strides {
       merges = merges && steps[n] == strides[n][rank - 1] * sizes[rank - 1];
     if (!merges) {
       if (count > 1) ++rank;
-      sizes[rank - 1] = 1;
       for (int n = 0; n < N; ++n) strides[n][rank - 1] = steps[n];
     }
-    sizes[rank - 1] *= size;
+    sizes[rank - 1] = sizes[rank - 1] * size;
     count *= size;
   }
 
-  /// `position` counts over the dims from `first_dim` outwards.
-  [[nodiscard]] __device__ Offsets offsets(std::int64_t position, int first_dim = 0) const {
+  [[nodiscard]] __device__ Offsets offsets(std::int64_t position) const {
     Offsets at{};
-    for (int d = first_dim; d < rank; ++d) {
+#pragma unroll 1
+    for (int d = 0; d < rank; ++d) {
       const std::int64_t outer = d + 1 < rank ? position / sizes[d] : 0;
       for (int n = 0; n < N; ++n) at.of[n] += (position - (outer * sizes[d])) * strides[n][d];
       position = outer;
@@ -42,14 +42,26 @@ struct Strides {
     return at;
   }
 
+  /// What the strides of tensor `n` are all multiples of, from `first_dim` outwards.
+  [[nodiscard]] std::int64_t common_step(int n, int first_dim = 0) const {
+    return std::reduce(strides[n] + first_dim, strides[n] + rank, std::int64_t{0},
+                       std::gcd<std::int64_t, std::int64_t>);
+  }
+  /// What the length and the starts of its contiguous runs are all multiples of.
+  [[nodiscard]] std::int64_t run(int n) const {
+    return strides[n][0] == 1 ? std::gcd<std::int64_t>(std::int64_t{sizes[0]}, common_step(n, 1))
+                              : 1;
+  }
+
   std::int64_t count = 1;
   int rank = 1;
-  std::int64_t sizes[Shape::max_rank] = {1};
+  Divisor sizes[Shape::max_rank] = {};
   std::int64_t strides[N][Shape::max_rank] = {};
 };
 
 /// The elements of a tensor that is not empty, as one sequence.
 struct Sequence {
+  Sequence() = default;
   /// The last dim of `order` changes fastest.
   Sequence(const Tensor& t, const Dims& order) : array(t) {
     for (std::size_t i = order.size(); i-- > 0;)

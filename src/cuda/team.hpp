@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "core/total.hpp"
-#include "cuda/launch.hpp"
+#include "cuda/array.hpp"
 
 namespace spool::cuda {
 
@@ -35,6 +35,9 @@ class Teams {
         size_(power_of_two(ceil_div(length, least_for_each), block_size / stride_)) {}
 
   [[nodiscard]] SPOOL_SHARED int size() const { return size_; }
+  [[nodiscard]] __device__ int member() const {
+    return static_cast<int>(threadIdx.x) / stride_ % size_;
+  }
 
   /// A grid for `count` results.
   [[nodiscard]] Grid grid_for(std::int64_t count) const {
@@ -48,18 +51,13 @@ class Teams {
   [[nodiscard]] __device__ Steps results(std::int64_t count) const {
     const std::int64_t per_block = blockDim.x / size_;
     const std::int64_t team = (threadIdx.x / (stride_ * size_) * stride_) + (threadIdx.x % stride_);
-    return {(blockIdx.x * per_block) + team, round_up(count, per_block), gridDim.x * per_block};
+    return {(blockIdx.x * per_block) + team, (count + per_block - 1) & -per_block,
+            gridDim.x * per_block};
   }
 
   /// This thread's share of its team's values from `begin` up to `end`.
   [[nodiscard]] __device__ Steps share(std::int64_t begin, std::int64_t end) const {
     return {begin + member(), end, size_};
-  }
-
-  /// The same within this block's piece of `length` values, in a grid that has several pieces.
-  [[nodiscard]] __device__ Steps share_of_piece(std::int64_t length) const {
-    return share(part_begin(length, gridDim.y, blockIdx.y),
-                 part_begin(length, gridDim.y, blockIdx.y + 1));
   }
 
   [[nodiscard]] __device__ bool leads() const { return member() == 0; }
@@ -82,12 +80,9 @@ class Teams {
     return value;
   }
 
-  /// Gives every member the sum of `term(i)` for `i` below `count`. The whole block must call it.
-  template <class T, class Term>
-  __device__ T sum(std::int64_t count, const Term& term) const {
-    Total<T> total{};
-    for (const std::int64_t i : share(0, count)) total += term(i);
-    return combine(total.value(), formula::Add());
+  template <class T>
+  __device__ T sum(Total<T> own) const {
+    return combine(own.value(), formula::Add());
   }
 
  private:
@@ -98,20 +93,111 @@ class Teams {
     return static_cast<int>(
         std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(at_least, at_most))));
   }
-  [[nodiscard]] __device__ int member() const {
-    return static_cast<int>(threadIdx.x) / stride_ % size_;
-  }
 
   int stride_;
   int size_;
 };
 
-/// Into how many pieces to cut each result's `length` values, so that few results still fill a GPU.
-inline int pieces_for(std::int64_t length, const Teams& teams, const Grid& grid,
-                      std::int64_t values_per_thread) {
-  constexpr std::int64_t enough_blocks = 1024;
-  return static_cast<int>(std::max<std::int64_t>(
-      std::min(length / teams.size() / values_per_thread, enough_blocks / grid.blocks), 1));
-}
+/// Teams for `count` results of `length` values each. With too few results to fill a GPU, the
+/// values are dealt out to several pieces of the grid, and the block that ends last joins the
+/// pieces.
+struct Split {
+  /// Each result is a pack `width` wide.
+  Split(std::int64_t count, std::int64_t length, std::int64_t side_by_side, int width)
+      : count(count),
+        length(length),
+        teams(length, std::min<std::int64_t>(side_by_side, warp_size / width)),
+        grid(teams.grid_for(count)) {
+    constexpr std::int64_t values_per_thread = 8;
+    grid.pieces = static_cast<int>(std::max<std::int64_t>(
+        std::min(length / teams.size() / values_per_thread, enough_blocks / grid.blocks), 1));
+  }
+
+  /// Memory for `join`, which must be kept until the kernel is queued.
+  template <class Values>
+  [[nodiscard]] Tensor room(Device device) {
+    static_assert(enough_blocks <= Gpu::most_meetings);
+    if (grid.pieces == 1) return {};
+    Tensor held = scratch<Values>(count * grid.pieces, device);
+    partial = address(held);
+    arrivals = Gpu::of(device).arrivals;
+    return held;
+  }
+
+  [[nodiscard]] __device__ Steps results() const { return teams.results(count); }
+  /// This thread's share of a result's values.
+  [[nodiscard]] __device__ Steps share(std::int64_t result) const {
+    const std::int64_t size = teams.size();
+    return {(blockIdx.y * size) + teams.member(), result < count ? length : 0, gridDim.y * size};
+  }
+
+  /// Joins all threads' `own` in a fixed order, and calls `finish(lane, total)` once for each lane;
+  /// or unless the lanes are kept `apart`, once for them all. `Value{}` must stand for no values.
+  /// The whole block must call it.
+  template <class Value, int Width, class Join, class Finish>
+  __device__ void join(std::int64_t result, Pack<Value, Width> own, bool apart, Join join,
+                       const Finish& finish) const {
+    const int lanes = apart ? Width : 1;
+    for (int i = 1; i < Width; ++i) own[0] = apart ? own[0] : join(own[0], own[i]);
+    auto* const pieces = static_cast<Pack<Value, Width>*>(partial) + (partial ? result : 0);
+    for (bool is_whole = gridDim.y == 1;; is_whole = true) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) {
+        if (i < lanes) own[i] = teams.combine(own[i], join);
+      }
+      if (is_whole) break;
+      if (result < count && teams.leads()) pieces[blockIdx.y * count] = own;
+      if (!arrives_last()) return;
+      own = {};
+      in_flight<2>(
+          teams.share(0, result < count ? gridDim.y : 0),
+          [&](std::int64_t piece) { return pieces[piece * count]; },
+          [&](std::int64_t /*piece*/, const Pack<Value, Width>& other) {
+            for (int i = 0; i < Width; ++i) own[i] = join(own[i], other[i]);
+          });
+    }
+    // The lanes move down, since to pick one by its number would take them out of registers.
+    for (int lane = teams.member(), front = 0; lane < lanes && result < count;
+         lane += teams.size()) {
+#pragma unroll 1
+      for (; front < lane; ++front) {
+        for (int i = 1; i < Width; ++i) own[i - 1] = own[i];
+      }
+      finish(lane, own[0]);
+    }
+  }
+
+  std::int64_t count;
+  std::int64_t length;
+  Teams teams;
+  Grid grid;
+  void* partial = nullptr;
+  unsigned* arrivals = nullptr;
+
+ private:
+  /// The fences make what the other pieces wrote visible. The count goes back to 0 by itself.
+  [[nodiscard]] __device__ bool arrives_last() const {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0)
+      is_last = atomicInc(&arrivals[blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
+    __syncthreads();
+    __threadfence();
+    return is_last;
+  }
+};
+
+/// Two sums that are taken together.
+struct Sums {
+  double plain;
+  double weighted;
+};
+
+struct AddSums {
+  __device__ Sums operator()(Sums a, Sums b) const {
+    return {a.plain + b.plain, a.weighted + b.weighted};
+  }
+};
 
 }  // namespace spool::cuda

@@ -1,7 +1,5 @@
 // The optimisers' step: one pass over every parameter, its gradient and its buffers.
 
-#include <vector>
-
 #include "cuda/tensor_list.hpp"
 
 namespace spool::cuda {
@@ -10,63 +8,56 @@ namespace {
 template <class Rule>
 struct Entry {
   Rule rule = {};
-  void* value = nullptr;
-  void* gradient = nullptr;
-  void* first = nullptr;
-  void* second = nullptr;
+  Array arrays[4];  ///< The value, the gradient, and the two buffers.
   std::int64_t size = 0;
-  DType dtype = DType::float32;
 };
 
-template <class T, class Rule>
+template <class Best, class Rule>
 __global__ void update_packs(const __grid_constant__ TensorList<Entry<Rule>> list) {
-  const auto place = list.place();
-  if (place.count <= 0) return;
-  const Entry<Rule>& entry = place.entry;
-  const auto load = [&](void* data) {
-    return data != nullptr ? Array(data, entry.dtype).load<T>(place.start, place.count) : Pack<T>{};
-  };
-  const auto store = [&](void* data, const Pack<T>& values) {
-    if (data != nullptr) Array(data, entry.dtype).store(place.start, values, place.count);
-  };
-  const Pack<T> gradient = load(entry.gradient);
-  Pack<T> value = load(entry.value);
-  Pack<T> first = load(entry.first);
-  Pack<T> second = load(entry.second);
-  const Rule rule = entry.rule;
-  for (int i = 0; i < pack_size; ++i)
-    rule.template apply<T>(value[i], gradient[i], first[i], second[i]);
-  store(entry.value, value);
-  store(entry.first, first);
-  store(entry.second, second);
+  list.template share<Best>([]<class Access>(Access, const Entry<Rule>& entry, Steps offsets) {
+    const Array* const arrays = entry.arrays;
+    for (const std::int64_t at : offsets) {
+      typename Access::Loaded loaded[4] = {};
+      for (int k = 0; k < 4; ++k) {
+        if (arrays[k].present()) loaded[k] = Access::load(arrays[k], at);
+      }
+      typename Access::Values v[4];
+      for (int k = 0; k < 4; ++k) v[k] = loaded[k].values();
+      for (int i = 0; i < Access::width; ++i)
+        entry.rule.template apply<typename Access::Real>(v[0][i], v[1][i], v[2][i], v[3][i]);
+      for (int k = 0; k < 4; ++k) {
+        if (k != 1 && arrays[k].present()) Access::store(arrays[k], at, v[k]);
+      }
+    }
+  });
 }
 
-/// Applies those updates that have this rule and compute in `T`.
-template <class T, class Rule>
-void update_kind(std::span<const ParameterUpdate> updates) {
+/// Applies those updates that have this rule.
+template <class Rule>
+void update_by(std::span<const ParameterUpdate> updates) {
   std::vector<Entry<Rule>> entries;
   for (const ParameterUpdate& u : updates) {
-    const Rule* rule = std::get_if<Rule>(&u.rule);
-    if (rule == nullptr || arithmetic_type(u.value.dtype()) != dtype_of<T>) continue;
-    entries.push_back({*rule, address(u.value), address(u.gradient), Array(u.first).data,
-                       Array(u.second).data, u.value.numel(), u.value.dtype()});
+    if (const Rule* rule = std::get_if<Rule>(&u.rule)) {
+      entries.push_back({*rule,
+                         {Array(u.value), Array(u.gradient), Array(u.first), Array(u.second)},
+                         u.value.numel()});
+    }
   }
-  enqueue_over(updates.front().value.device(), update_packs<T, Rule>, entries);
-}
-
-template <class... Rules>
-void update_each_kind(std::span<const ParameterUpdate> updates,
-                      const std::variant<Rules...>& /*any*/) {
-  (update_kind<float, Rules>(updates), ...);
-  (update_kind<double, Rules>(updates), ...);
+  in_lists(std::move(entries), [&]<class Access>(Access, const auto& list, Grid grid) {
+    // Updates are never in 16 bits.
+    using Wide =
+        std::conditional_t<std::is_same_v<typename Access::Real, float>, Typed<float>, Access>;
+    enqueue(updates.front().value.device(), update_packs<Wide, Rule>, grid, list);
+  });
 }
 
 }  // namespace
 
 template <>
 void compute(const kernel::Update& call) {
-  const auto& [updates] = call;
-  if (!updates.empty()) update_each_kind(updates, updates.front().rule);
+  [&]<class... Rules>(const std::variant<Rules...>*) {
+    (update_by<Rules>(call.updates), ...);
+  }(static_cast<const UpdateRule*>(nullptr));
 }
 
 }  // namespace spool::cuda

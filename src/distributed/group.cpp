@@ -39,6 +39,7 @@ Group::Group(MPI_Comm communicator, const GroupOptions& options, Location where)
     fail<ValueError>("a communicator was given, but MPI is not running",
                      {.fix = "call MPI_Init first, or leave the communicator out"});
   }
+  Session::require_thread();
   if (communicator == MPI_COMM_NULL) fail<ValueError>("the communicator is MPI_COMM_NULL");
   int joins_two_groups = 0;
   MPI_Comm_test_inter(communicator, &joins_two_groups);
@@ -53,7 +54,8 @@ int Group::size() const { return state_->link.size(); }
 int Group::local_rank() const { return state_->link.local_rank(); }
 
 Device Group::device() const {
-  return cuda::is_available() ? Device::cuda(local_rank() % cuda::device_count()) : Device::cpu();
+  const Device own = Device::cuda(local_rank() % std::max(cuda::device_count(), 1));
+  return cuda::problem(own).empty() ? own : Device::cpu();
 }
 
 void Group::barrier(Location where) {

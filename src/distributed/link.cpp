@@ -100,6 +100,7 @@ Link::Link(MPI_Comm communicator, Seconds timeout) : timeout_(timeout) {
       },
       handle, timeout_);
   communicator_ = *address<MPI_Comm>(handle);
+  std::unique_lock lock(Session::calls());
   MPI_Comm machine = MPI_COMM_NULL;
   MPI_Comm_split_type(communicator_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
   MPI_Comm_rank(machine, &local_rank_);
@@ -107,27 +108,45 @@ Link::Link(MPI_Comm communicator, Seconds timeout) : timeout_(timeout) {
   MPI_Comm_rank(communicator_, &rank_);
   MPI_Comm_size(communicator_, &size_);
   MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
+  lock.unlock();
   Session::get().add(this);
 }
 
-void Link::complete(const std::function<int(MPI_Request*)>& start, const Tensor& buffer,
+void Link::start(const std::function<int(MPI_Request*)>& call, const Tensors& buffers) {
+  buffers_.insert(buffers_.end(), buffers.begin(), buffers.end());
+  const std::scoped_lock lock(Session::calls());
+  if (code_ == MPI_SUCCESS) code_ = call(&requests_.emplace_back(MPI_REQUEST_NULL));
+}
+
+bool Link::advance() {
+  if (code_ == MPI_SUCCESS && !requests_.empty()) {
+    const std::scoped_lock lock(Session::calls());
+    int are_done = 0;
+    code_ = MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &are_done,
+                        MPI_STATUSES_IGNORE);
+    if (are_done != 0) requests_.clear();
+  }
+  return code_ != MPI_SUCCESS || requests_.empty();
+}
+
+void Link::complete(const std::function<int(MPI_Request*)>& call, const Tensor& buffer,
                     Seconds limit) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  int code = start(&request);
-  int is_done = 0;
-  const auto has_ended = [&] {
-    if (code == MPI_SUCCESS) code = MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
-    return code != MPI_SUCCESS || is_done != 0;
-  };
-  if (wait_until(has_ended, limit) && code == MPI_SUCCESS) return;
-  Session::get().abandon(buffer);
-  if (code == MPI_SUCCESS) {
+  start(call, {buffer});
+  finish(limit);
+}
+
+void Link::finish(Seconds limit) {
+  const bool has_ended = wait_until([&] { return advance(); }, limit);
+  const Tensors buffers = std::exchange(buffers_, {});
+  if (has_ended && code_ == MPI_SUCCESS) return;
+  for (const Tensor& buffer : buffers) Session::get().abandon(buffer);
+  if (code_ == MPI_SUCCESS) {
     give_up(fmt::format("another rank has not answered in {:g} s", limit.count()),
             "look for a rank that is stuck; if it is only slow, give the Group a longer timeout");
   }
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
-  MPI_Error_string(code, text.data(), &length);
+  MPI_Error_string(code_, text.data(), &length);
   give_up(fmt::format("MPI failed: {}", text.data()));
 }
 
@@ -137,12 +156,10 @@ void Link::give_up(const std::string& reason, const char* fix) {
 }
 
 void Link::require_usable() const {
-  if (is_preparing_) {
-    fail<ValueError>("the other ranks cannot join a call that only the root makes",
-                     {.fix = "move it out of on_root"});
-  }
+  if (alone_ != nullptr) fail<ValueError>(alone_->complaint_, {.fix = alone_->fix_});
   if (!breakage_.empty()) fail<GroupError>("the group has broken up: " + breakage_);
   if (Session::has_ended()) fail<GroupError>("MPI has been finalised");
+  Session::require_thread();
 }
 
 std::vector<Link::Report> Link::gather(const Report& own, Seconds limit) {
@@ -195,7 +212,7 @@ void Link::finish_round(const std::vector<Report>& reports, const std::string& o
 
 void Link::share_failure() {
   const std::exception_ptr error = std::current_exception();
-  if (error != known_ && breakage_.empty() && !is_preparing_ && !Session::has_ended()) {
+  if (error != known_ && breakage_.empty() && alone_ == nullptr && !Session::has_ended()) {
     known_ = error;
     const std::string text = text_of_current_exception();
     const Report own = {.status = Status::failed, .length = static_cast<int>(text.size())};
@@ -212,12 +229,11 @@ std::vector<double> Link::agree(const std::function<Plan()>& prepare) {
   Plan plan;
   std::string text;
   try {
-    is_preparing_ = true;
+    const Alone alone(*this, "the other ranks cannot join a call that only the root makes",
+                      "move it out of on_root");
     plan = prepare();
     for (const std::string& line : plan.lines) text += one_line(line) + '\n';
-    is_preparing_ = false;
   } catch (...) {
-    is_preparing_ = false;
     share_failure();
   }
   const std::vector<Report> reports =
@@ -233,30 +249,29 @@ std::vector<double> Link::agree(const std::function<Plan()>& prepare) {
   return numbers;
 }
 
-void Link::all_reduce(const Tensor& buffer, ReduceOp op) {
-  require_values(buffer);
+void Link::start_all_reduce(const Tensor& buffer, const Tensor& result, ReduceOp op) {
   for (std::int64_t done = 0; done < buffer.numel(); done += longest_message) {
     const auto count = static_cast<int>(std::min(longest_message, buffer.numel() - done));
-    complete(
+    std::byte* const from = address(buffer) + (done * element_size(buffer.dtype()));
+    std::byte* const to = address(result) + (done * element_size(buffer.dtype()));
+    start(
         [&](MPI_Request* request) {
-          return MPI_Iallreduce(MPI_IN_PLACE,
-                                address(buffer) + (done * element_size(buffer.dtype())), count,
+          return MPI_Iallreduce(from == to ? MPI_IN_PLACE : from, to, count,
                                 mpi_type(buffer.dtype()), mpi_op(op), communicator_, request);
         },
-        buffer, timeout_);
+        {buffer, result});
   }
 }
 
-void Link::broadcast(const Tensor& buffer) {
-  require_values(buffer);
+void Link::start_broadcast(const Tensor& buffer) {
   const auto bytes = buffer.numel() * static_cast<std::int64_t>(element_size(buffer.dtype()));
   for (std::int64_t done = 0; done < bytes; done += longest_message) {
     const auto count = static_cast<int>(std::min(longest_message, bytes - done));
-    complete(
+    start(
         [&](MPI_Request* request) {
           return MPI_Ibcast(address(buffer) + done, count, MPI_BYTE, 0, communicator_, request);
         },
-        buffer, timeout_);
+        {buffer});
   }
 }
 
@@ -268,7 +283,9 @@ void Link::leave(bool is_failing) noexcept {
       gather({.status = is_failing ? Status::unwinding : Status::left}, patience);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nobody left to tell.
   }
-  if (!Session::get().is_stuck()) MPI_Comm_free(&communicator_);
+  if (Session::get().is_stuck()) return;
+  const std::scoped_lock lock(Session::calls());
+  MPI_Comm_free(&communicator_);
 }
 
 }  // namespace spool::detail

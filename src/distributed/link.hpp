@@ -44,7 +44,24 @@ bool wait_until(const std::function<bool()>& is_done, Seconds limit);
 class Link : Pinned {
  public:
   Link(MPI_Comm communicator, Seconds timeout);
-  ~Link() { leave(std::uncaught_exceptions() > exceptions_at_start_); }
+  ~Link() { leave(); }
+
+  /// For a scope in which this rank works by itself, any use of the link is refused.
+  class Alone : Pinned {
+   public:
+    Alone(Link& link, const char* complaint, const char* fix)
+        : link_(link), complaint_(complaint), fix_(fix) {
+      link.alone_ = this;
+    }
+    ~Alone() { link_.alone_ = nullptr; }
+
+   private:
+    friend class Link;
+
+    Link& link_;
+    const char* complaint_;
+    const char* fix_;
+  };
 
   /// One round, for the plan that `prepare` returns. It gives each rank's `number`, or throws on
   /// all. `prepare` may not use the link.
@@ -52,13 +69,20 @@ class Link : Pinned {
   /// Tells the others of the exception that is being handled, unless they know, and rethrows it.
   [[noreturn]] void share_failure();
 
-  /// These two write over a host tensor that has no gaps.
-  void all_reduce(const Tensor& buffer, distributed::ReduceOp op);
-  void broadcast(const Tensor& buffer);
+  /// These two start to move host tensors that have no gaps. `result` may be `buffer`.
+  void start_all_reduce(const Tensor& buffer, const Tensor& result, distributed::ReduceOp op);
+  void start_broadcast(const Tensor& buffer);
+  /// MPI moves data only while it is called. Returns whether all that was started has ended.
+  bool advance();
+  /// Waits for that.
+  void finish() { finish(timeout_); }
 
   /// The last round. A rank that is failing gives the others only a few seconds to come to it.
   void leave(bool is_failing) noexcept;
-  /// Makes this and every later call throw.
+  void leave() noexcept { leave(std::uncaught_exceptions() > exceptions_at_start_); }
+  /// Makes every later call throw.
+  void break_up(const std::string& reason) { breakage_ = reason; }
+  /// Makes this one throw too.
   [[noreturn]] void give_up(const std::string& reason, const char* fix = "");
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -80,7 +104,9 @@ class Link : Pinned {
   std::vector<Report> gather(const Report& own, Seconds limit);
   std::string text_of(int rank, const std::vector<Report>& reports, const std::string& own);
   void finish_round(const std::vector<Report>& reports, const std::string& own, const char* fix);
-  void complete(const std::function<int(MPI_Request*)>& start, const Tensor& buffer, Seconds limit);
+  void start(const std::function<int(MPI_Request*)>& call, const Tensors& buffers);
+  void finish(Seconds limit);
+  void complete(const std::function<int(MPI_Request*)>& call, const Tensor& buffer, Seconds limit);
 
   MPI_Comm communicator_ = MPI_COMM_NULL;
   Seconds timeout_;
@@ -88,7 +114,10 @@ class Link : Pinned {
   int size_ = 1;
   int local_rank_ = 0;
   int exceptions_at_start_ = std::uncaught_exceptions();
-  bool is_preparing_ = false;
+  const Alone* alone_ = nullptr;
+  std::vector<MPI_Request> requests_;  ///< Under way, in the memory of the next.
+  Tensors buffers_;
+  int code_ = MPI_SUCCESS;
   std::string breakage_;      ///< Why no more rounds can be held.
   std::exception_ptr known_;  ///< The last error that every rank has heard of.
 };

@@ -35,6 +35,7 @@ void Session::start() {
       fail<GroupError>("MPI could not start");
     std::atexit(end);
   }
+  require_thread();
 
   // Under another MPI's launcher, each process thinks that it is alone, and would train alone.
   int size = 0;
@@ -47,6 +48,22 @@ void Session::start() {
                      {.fix = "use the mpirun of the MPI that the program was built with, or pass "
                              "srun its --mpi"});
   }
+}
+
+void Session::require_thread() {
+  int level = 0;
+  int is_main = 0;
+  MPI_Query_thread(&level);
+  MPI_Is_thread_main(&is_main);
+  if (level >= MPI_THREAD_SERIALIZED || is_main != 0) return;
+  fail<ValueError>("MPI lets only the thread that started it call it, and this is another",
+                   {.fix = "use the group on that thread, or start MPI with MPI_Init_thread and "
+                           "MPI_THREAD_SERIALIZED"});
+}
+
+std::mutex& Session::calls() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
 }
 
 void Session::end() {

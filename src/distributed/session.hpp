@@ -20,6 +20,11 @@ class Session {
   /// Initialises MPI, unless the program has. Spool then finalises it at exit.
   static void start();
 
+  /// Refuses a thread that MPI, as it was started, does not allow to call it.
+  static void require_thread();
+  /// Holding it for each call keeps groups on several threads to `MPI_THREAD_SERIALIZED`.
+  static std::mutex& calls();
+
   /// Links that are still here at exit leave then.
   void add(Link* link);
   /// Returns false if it has gone already.

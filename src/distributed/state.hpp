@@ -10,6 +10,10 @@ namespace spool::detail {
 struct GroupState {
   GroupState(MPI_Comm communicator, const distributed::GroupOptions& options)
       : link(communicator, options.timeout), bucket_bytes(options.bucket_bytes) {}
+  GroupState(const GroupState&) = delete;
+  GroupState& operator=(const GroupState&) = delete;
+  /// The others hear of it first, since NCCL's end may wait for theirs.
+  ~GroupState() { link.leave(); }
 
   /// A plan's first line for a call that fills buckets.
   [[nodiscard]] std::string with_buckets(const std::string& call) const {

@@ -3,12 +3,17 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/storage.hpp"
+#include "spool/ops/creation.hpp"
 
 namespace spool::detail {
 
 namespace {
 
 bool is_on_gpu(const Tensor& t) { return t.device().type() == Device::Type::cuda; }
+
+/// Open MPI reduces by a ring from this size on, but by a tree, which moves far more, if in place.
+bool repays_ring(const Tensor& t) { return t.numel() * element_size(t.dtype()) >= 65536; }
 
 }  // namespace
 
@@ -27,33 +32,62 @@ std::string Transport::line_for(const std::string& name, const Tensor& t) {
                      device.substr(0, device.find(':')));
 }
 
-void Transport::exchange(Tensors& buffers, std::optional<distributed::ReduceOp> op) {
+void Transport::open_for(const Tensors& buffers) {
   const auto first_on_gpu = std::ranges::find_if(buffers, is_on_gpu);
-  if (first_on_gpu != buffers.end() && !has_tried_nccl_) {
-    nccl_ = Nccl::open(link_, first_on_gpu->device());
-    has_tried_nccl_ = true;
-  }
-  const auto goes_by_nccl = [&](const Tensor& t) { return nccl_ && is_on_gpu(t); };
-  const auto needs_copy = [&](const Tensor& t) {
-    return t.device() != Device::cpu() && !goes_by_nccl(t);
-  };
+  if (first_on_gpu == buffers.end() || has_tried_nccl_) return;
+  nccl_ = Nccl::open(link_, first_on_gpu->device());
+  has_tried_nccl_ = true;
+}
 
+bool Transport::is_direct(const Tensor& buffer) const {
+  return buffer.device() == Device::cpu() || (nccl_ && is_on_gpu(buffer));
+}
+
+Tensor Transport::room_for(const Tensor& buffer) {
+  return buffer.device() == Device::cpu() && repays_ring(buffer) ? zeros_like(buffer) : Tensor();
+}
+
+Tensor Transport::start(const Tensor& buffer, const Tensor& room,
+                        std::optional<distributed::ReduceOp> op) {
+  const Tensor& result = room.defined() ? room : buffer;
+  if (is_on_gpu(buffer)) {
+    TensorAccess::view(buffer)->storage->knowledge.reset();
+    nccl_->start(buffer, op);
+  } else {
+    op ? link_.start_all_reduce(buffer, result, *op) : link_.start_broadcast(buffer);
+  }
+  return result;
+}
+
+void Transport::advance() {
+  link_.advance();
+  if (nccl_) nccl_->advance();
+}
+
+void Transport::finish() {
+  link_.finish();
+  if (nccl_) nccl_->finish();
+}
+
+void Transport::exchange(Tensors& buffers, std::optional<distributed::ReduceOp> op) {
+  std::ranges::for_each(buffers, require_values);
+  open_for(buffers);
   Tensors sent = buffers;
-  if (std::ranges::any_of(buffers, needs_copy)) {
+  Tensors rooms(buffers.size());
+  const auto needs_memory = [&](const Tensor& t) {
+    return !is_direct(t) || (op && !is_on_gpu(t) && repays_ring(t));
+  };
+  if (std::ranges::any_of(buffers, needs_memory)) {
     link_.agree([&] {
-      for (Tensor& t : sent) t = needs_copy(t) ? t.to(Device::cpu()) : t;
-      return Plan{{"a copy to the host"}};
+      for (std::size_t i = 0; i < sent.size(); ++i) {
+        if (!is_direct(sent[i])) sent[i] = sent[i].to(Device::cpu());
+        if (op) rooms[i] = room_for(sent[i]);
+      }
+      return Plan{{"an exchange on the host"}};
     });
   }
-  Tensors by_nccl;
-  for (const Tensor& t : sent) {
-    if (goes_by_nccl(t)) {
-      by_nccl.push_back(t);
-    } else {
-      op ? link_.all_reduce(t, *op) : link_.broadcast(t);
-    }
-  }
-  if (!by_nccl.empty()) nccl_->exchange(by_nccl, op);
+  for (std::size_t i = 0; i < sent.size(); ++i) sent[i] = start(sent[i], rooms[i], op);
+  finish();
   for (std::size_t i = 0; i < sent.size(); ++i) buffers[i] = sent[i].to(buffers[i].device());
 }
 

@@ -21,6 +21,19 @@ class Transport {
   /// them. It follows a round that agreed on them.
   void exchange(Tensors& buffers, std::optional<distributed::ReduceOp> op);
 
+  // The same in steps, for sums that travel while other work goes on.
+
+  /// Every rank calls this together, before it starts any of `buffers`.
+  void open_for(const Tensors& buffers);
+  /// Whether a buffer can travel as it is, with no copy to the host.
+  [[nodiscard]] bool is_direct(const Tensor& buffer) const;
+  /// The memory that `start` needs for the result of a direct buffer, if it needs any.
+  [[nodiscard]] static Tensor room_for(const Tensor& buffer);
+  /// Returns where the result will be after `finish`. It neither waits nor throws.
+  Tensor start(const Tensor& buffer, const Tensor& room, std::optional<distributed::ReduceOp> op);
+  void advance();
+  void finish();
+
  private:
   Link& link_;
   std::optional<Device> gpu_;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "core/known_values.hpp"
 #include "core/storage.hpp"
 #include "spool/cuda.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -15,7 +16,12 @@ namespace spool::detail {
 namespace {
 
 // DLPack's numbers.
-enum : std::uint8_t { host_device = 1, cuda_device = 2, pinned_host_device = 3 };
+enum : std::uint8_t {
+  host_device = 1,
+  cuda_device = 2,
+  pinned_host_device = 3,
+  managed_device = 13
+};
 enum : std::uint8_t { int_code = 0, uint_code = 1, float_code = 2, bfloat_code = 4, bool_code = 6 };
 
 constexpr std::array<std::pair<DType, int>, 8> codes = {{{DType::boolean, bool_code},
@@ -42,7 +48,8 @@ DType dtype_in(const Exchanged& source) {
 }
 
 Device device_in(const Exchanged& source) {
-  if (source.device_type == cuda_device) return Device::cuda(source.device_id);
+  if (source.device_type == cuda_device || source.device_type == managed_device)
+    return Device::cuda(source.device_id);
   if (source.device_type == host_device || source.device_type == pinned_host_device) return {};
   fail<DeviceError>(fmt::format("the array is on DLPack's device type {}, which is not cpu or cuda",
                                 source.device_type));
@@ -117,6 +124,7 @@ Exchanged export_tensor(Tensor& held, bool copy, Location where) {
   }
   require_values(held);
   held = copy ? copy_of(held) : held.detach();
+  note_exposed(held, true);
   cuda::synchronize(device);
   return {.data = held.numel() == 0 ? nullptr : address(held),
           .device_type = device == Device::cpu() ? host_device : cuda_device,

@@ -30,7 +30,8 @@ Tensor initial_filters(std::int64_t axes, std::int64_t in, std::int64_t out,
   for (const std::int64_t size : checked_option("kernel_size", kernel_size, axes, 1))
     shape.push_back(size);
   const Tensor values = initial(shape, checked_numel(without(shape, 0)));
-  return axes == 2 ? packed(values, backend_for(values.device()).filter_order(), DType::float32)
+  return axes >= 2 ? packed(values, backend_for(values.device()).filter_order(shape.size()),
+                            DType::float32)
                    : values;
 }
 

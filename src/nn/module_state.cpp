@@ -161,9 +161,11 @@ void Module::to(Device device, Location where) {
     const Tensor value = cell.read();
     const Tensor moved = value.to(device);
     // Filters that lay as one backend wants them are laid as the other does.
-    const bool is_filters =
-        value.dim() == 4 && has_order(value, backend_for(value.device()).filter_order());
-    return is_filters ? packed(moved, backend_for(device).filter_order(), moved.dtype()) : moved;
+    const std::size_t rank = value.shape().size();
+    const bool is_filters = (rank == 4 || rank == 5) &&
+                            has_order(value, backend_for(value.device()).filter_order(rank));
+    return is_filters ? packed(moved, backend_for(device).filter_order(rank), moved.dtype())
+                      : moved;
   });
 }
 

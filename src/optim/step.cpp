@@ -52,17 +52,17 @@ void require_owners(const Gradients& gradients) {
 
 bool is_beyond(const Tensor& t, double most) { return find_beyond({&t, 1}, most).has_value(); }
 
-/// The positions of the tensors that hold a NaN or are too large for float32 arithmetic. Usually
+/// The positions of the tensors that hold a NaN or a magnitude above `most`. Usually
 /// there are none, and it takes one wait for each run of tensors on one device.
-std::vector<std::size_t> find_huge(const Tensors& tensors) {
+std::vector<std::size_t> find_huge(const Tensors& tensors, double most) {
   std::vector<std::size_t> found;
   for (auto begin = tensors.begin(); begin != tensors.end();) {
     const Device device = begin->device();
     const auto end =
         std::find_if(begin, tensors.end(), [&](const Tensor& t) { return t.device() != device; });
-    if (const auto first = find_beyond({begin, end}, most_for_float32)) {
+    if (const auto first = find_beyond({begin, end}, most)) {
       for (auto t = begin + static_cast<std::ptrdiff_t>(*first); t != end; ++t) {
-        if (!is_beyond(*t, most_for_float32)) continue;
+        if (!is_beyond(*t, most)) continue;
         found.push_back(t - tensors.begin());
         if (is_beyond(*t, HUGE_VAL)) return found;
       }
@@ -128,12 +128,20 @@ void take_value(const Cell& cell, Update& update) {
 /// Whether rounding could take the parameter from a finite value that a step gives to infinity.
 bool can_overflow(const Pending& step) { return step.value.dtype() == DType::float16; }
 
-void require_held(const Pending& step, const Tensor& value) {
+void require_held(std::span<const Pending> steps, std::span<const Update> updates) {
   constexpr double most_for_float16 = 65519.996;
-  if (step.rounded.dtype() != DType::float16 || !is_beyond(value, most_for_float16)) return;
+  Tensors values;
+  std::vector<const Trainee*> owners;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (!steps[i].rounded.defined() || steps[i].rounded.dtype() != DType::float16) continue;
+    values.push_back(updates[i].value);
+    owners.push_back(steps[i].trainee);
+  }
+  const std::vector<std::size_t> beyond = find_huge(values, most_for_float16);
+  if (beyond.empty()) return;
   fail<ValueError>(
       fmt::format("this step would take {} beyond float16, so nothing was updated",
-                  step.trainee->name),
+                  owners[beyond.front()]->name),
       {.fix = "lower the learning rate, or keep the model in float32 and use Autocast"});
 }
 
@@ -188,11 +196,12 @@ bool Optimizer::choose_dtypes(std::span<Pending> steps, bool may_skip) const {
         (precise.defined() && precise.dtype() == DType::float64))
       step.dtype = DType::float64;
     if (!needs.squares_value) continue;
+    cell_of(step.trainee->parameter).is_checked_by_step = true;
     checked.push_back(step.value);
     owners.push_back(&step);
   }
 
-  for (const std::size_t i : find_huge(checked)) {
+  for (const std::size_t i : find_huge(checked, most_for_float32)) {
     const char* const what = i < steps.size() ? "gradient" : "value";
     const Trainee& trainee = *owners[i]->trainee;
     const Arithmetic needs = arithmetic(trainee.group);
@@ -228,9 +237,7 @@ void Optimizer::commit(std::span<Pending> steps, std::span<Update> updates) {
   }
 
   finish(updates);
-  for (std::size_t i = 0; may_refuse && i < steps.size(); ++i) {
-    if (steps[i].rounded.defined()) require_held(steps[i], updates[i].value);
-  }
+  if (may_refuse) require_held(steps, updates);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     Trainee& trainee = *steps[i].trainee;
     Tensor& value = updates[i].value;

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 #include <spool/distributed.hpp>
 #include <spool/spool.hpp>
 #include <thread>
@@ -39,6 +40,11 @@ int main(int argc, char** argv) {
       distributed::Group group(MPI_COMM_WORLD);
       train(group, fault);
       return MPI_Finalize();
+    }
+    if (fault == "thread") {
+      MPI_Init(&argc, &argv);
+      distributed::Group group(MPI_COMM_WORLD);
+      std::async(std::launch::async, [&] { train(group, fault); }).get();
     }
     distributed::Group group({.timeout = std::chrono::seconds(fault == "stuck" ? 5 : 600)});
     train(group, fault);

@@ -15,6 +15,7 @@ endfunction()
 
 check_job(none TRUE "trained")
 check_job(host TRUE "trained")
+check_job(thread FALSE "only the thread that started it")
 check_job(label FALSE "target.0. is 255" "rank 1 has left the group with an exception")
 check_job(early FALSE "rank 1 has left the group" "take as many steps")
 check_job(exit FALSE "rank 1 has left the group")

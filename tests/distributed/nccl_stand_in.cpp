@@ -3,15 +3,16 @@
 #include <mpi.h>
 #include <nccl.h>
 
-#include <algorithm>
 #include <cstring>
+#include <thread>
+#include <utility>
 
 #include "emulator/libraries.hpp"
 
 struct ncclComm {
-  MPI_Comm mpi = MPI_COMM_NULL;
   int device = emulator::current_device;
   ncclResult_t error = ncclSuccess;
+  bool is_busy = true;  ///< Until it has been asked once, after each call.
 };
 
 namespace emulator {
@@ -30,33 +31,31 @@ ncclResult_t get_unique_id(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t init_rank(ncclComm_t* made, int ranks, ncclUniqueId id, int rank) {
-  int size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (ranks != size || std::strcmp(id.internal, id_text) != 0) return ncclInvalidArgument;
-  std::vector<int> devices(size);
-  MPI_Allgather(&current_device, 1, MPI_INT, devices.data(), 1, MPI_INT, MPI_COMM_WORLD);
-  if (std::ranges::count(devices, current_device) > 1) return ncclInvalidUsage;
+ncclResult_t init_rank(ncclComm_t* made, int /*ranks*/, ncclUniqueId id, int /*rank*/,
+                       ncclConfig_t* config) {
+  if (config->blocking != 0 || std::strcmp(id.internal, id_text) != 0) return ncclInvalidArgument;
   *made = new ncclComm;
-  MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &(*made)->mpi);
+  if (nccl().start_fails) (*made)->error = ncclSystemError;
   ++nccl().open_communicators;
-  return ncclSuccess;
+  return ncclInProgress;
 }
 
 ncclResult_t abort_communicator(ncclComm_t communicator) {
-  MPI_Comm_free(&communicator->mpi);
+  while (nccl().abort_hangs) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   delete communicator;
   --nccl().open_communicators;
   return ncclSuccess;
 }
 
 ncclResult_t get_async_error(ncclComm_t communicator, ncclResult_t* error) {
-  *error = communicator->error;
+  const bool is_busy = std::exchange(communicator->is_busy, false) || nccl().is_stalled;
+  *error = is_busy && communicator->error == ncclSuccess ? ncclInProgress : communicator->error;
   return ncclSuccess;
 }
 
 ncclResult_t queue(const void* from, void* to, std::size_t bytes, ncclComm_t communicator,
                    cudaStream_t stream, const std::function<void()>& in_place) {
+  if (std::exchange(communicator->is_busy, true)) return ncclInvalidUsage;
   ++nccl().collectives;
   if (nccl().link_is_down) {
     communicator->error = ncclRemoteError;
@@ -74,7 +73,7 @@ ncclResult_t queue(const void* from, void* to, std::size_t bytes, ncclComm_t com
                              machine.memory.holding(to, bytes, device)}});
     return cudaSuccess;
   });
-  return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+  return status == cudaSuccess ? ncclInProgress : ncclUnhandledCudaError;
 }
 
 ncclResult_t all_reduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
@@ -85,7 +84,7 @@ ncclResult_t all_reduce(const void* from, void* to, std::size_t count, ncclDataT
   if (!types.contains(type) || !ops.contains(op)) return ncclInvalidArgument;
   return queue(from, to, count * (type == ncclFloat32 ? 4 : 8), communicator, stream, [=] {
     MPI_Allreduce(MPI_IN_PLACE, to, static_cast<int>(count), types.at(type), ops.at(op),
-                  communicator->mpi);
+                  MPI_COMM_WORLD);
   });
 }
 
@@ -93,12 +92,12 @@ ncclResult_t broadcast(const void* from, void* to, std::size_t count, ncclDataTy
                        ncclComm_t communicator, cudaStream_t stream) {
   if (type != ncclUint8) return ncclInvalidArgument;
   return queue(from, to, count, communicator, stream,
-               [=] { MPI_Bcast(to, static_cast<int>(count), MPI_BYTE, root, communicator->mpi); });
+               [=] { MPI_Bcast(to, static_cast<int>(count), MPI_BYTE, root, MPI_COMM_WORLD); });
 }
 
 const bool is_registered = [] {
   more_stand_ins() = {
-      STAND_IN(ncclGetUniqueId, get_unique_id),    STAND_IN(ncclCommInitRank, init_rank),
+      STAND_IN(ncclGetUniqueId, get_unique_id),    STAND_IN(ncclCommInitRankConfig, init_rank),
       STAND_IN(ncclCommAbort, abort_communicator), STAND_IN(ncclCommGetAsyncError, get_async_error),
       STAND_IN(ncclAllReduce, all_reduce),         STAND_IN(ncclBroadcast, broadcast)};
   return true;

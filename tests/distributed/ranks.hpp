@@ -36,3 +36,12 @@ inline Gradients gradients_of(const SmallNet& net, const Tensor& images, const T
   Tape tape;
   return tape.backward(cross_entropy(net(images), labels));
 }
+
+/// `x`, whose backward rule calls `hook`.
+inline Tensor with_hook(const Tensor& x, const std::function<void()>& hook) {
+  const auto backward = [hook](const Tensors& gradients) {
+    hook();
+    return gradients;
+  };
+  return custom_op("hook", {x}, [&](const Tensors& in) { return CustomResult{in, backward}; })[0];
+}

@@ -89,4 +89,53 @@ TEST_CASE("an overflow on one rank makes every rank's scaler skip the step") {
   CHECK(reals(w) == Reals{0.75, 0.75});
 }
 
+TEST_CASE("averaging during backward gives what averaging after it does") {
+  for (const std::int64_t bucket_bytes : {64, 1 << 20}) {
+    Group group({patient.timeout, bucket_bytes});
+    for (const Device device : devices_of(group)) {
+      SmallNet net(5000);
+      net.to(device);
+      group.broadcast(net);
+      const Parameter rare("rare", ones({3}, {DType::float64, device}));
+      const Parameter unused("unused", ones({2}, {.device = device}));
+      std::vector<Parameter> all = net.parameters();
+      all.insert(all.end(), {rare, unused});
+      const auto loss = [&] {
+        const Tensor images = noise({2, 2, 4, 4}, group.rank()).to(DType::float32).to(device);
+        const Tensor plain =
+            cross_entropy(net(images), full({2}, group.rank(), {.device = device}));
+        return group.rank() == 1 ? plain + sum(rare) : plain;
+      };
+      const distributed::AverageOptions options = {.weight = 1.5 * group.rank(), .parameters = all};
+      Tape first;
+      const Gradients expected = group.average(first.backward(loss()), options);
+      Tape second;
+      const Gradients actual = group.backward(second, loss(), options);
+      CHECK_FALSE(actual.contains(unused));
+      all.pop_back();
+      for (const Parameter& p : all) CHECK(error_of(actual[p], expected[p]) < 1e-6);
+      Tape third;
+      REFUSES(GroupError, "rank 1 has rare as", group.backward(third, loss()));
+    }
+  }
+}
+
+TEST_CASE("a sweep that fails on one rank throws on all, and the group goes on") {
+  Group group({patient.timeout, 16});
+  const Parameter early("early", ones({4}));
+  const Parameter late("late", ones({4}));
+  const auto gradients_with = [&](const std::function<void()>& midway) {
+    Tape tape;
+    const Tensor x = with_hook(early, [&] {
+      if (group.rank() == 1) midway();
+    });
+    return group.backward(tape, sum(x * late) * group.rank());
+  };
+  CHECK_THROWS_WITH(gradients_with([] { throw std::runtime_error("broken rule"); }),
+                    doctest::Contains("broken rule"));
+  CHECK_THROWS_WITH(gradients_with([&] { group.barrier(); }),
+                    doctest::Contains("from inside backward"));
+  CHECK(reals(gradients_with([] {})[early]) == Reals(4, (group.size() - 1) / 2.0));
+}
+
 TEST_SUITE_END();

@@ -2,6 +2,11 @@
 
 #include <cuda_runtime_api.h>
 
+#include <future>
+#include <spool/detail/foreign.hpp>
+
+#include "cuda/gpu.hpp"
+#include "cuda/probes.hpp"
 #include "emulator/emulator.hpp"
 #include "ops/op_table.hpp"
 #include "unet/unet.hpp"
@@ -11,27 +16,12 @@ TEST_SUITE_BEGIN("emulated");
 namespace {
 
 using emulator::Counts;
+using emulator::during;
 
 constexpr Device gpu = Device::cuda();
 constexpr std::int64_t mib = 1 << 20;
 /// What a check on values reads back.
 constexpr std::int64_t findings_bytes = 16;
-
-/// How much each count grows during `action`.
-Counts during(const std::function<void()>& action) {
-  const Counts a = emulator::counts();
-  action();
-  const Counts b = emulator::counts();
-  return {b.runtime_calls - a.runtime_calls,
-          b.launches - a.launches,
-          b.waits - a.waits,
-          b.allocations - a.allocations,
-          b.bytes_downloaded - a.bytes_downloaded,
-          b.bytes_uploaded - a.bytes_uploaded,
-          b.products - a.products,
-          b.convolutions - a.convolutions,
-          b.algorithm_searches - a.algorithm_searches};
-}
 
 Tensor mebibytes(std::int64_t count, Device device) {
   return zeros({count * mib / 4}, {.device = device});
@@ -39,7 +29,7 @@ Tensor mebibytes(std::int64_t count, Device device) {
 
 }  // namespace
 
-TEST_CASE("a steady step allocates nothing, and waits only for its labels and once in step") {
+TEST_CASE("a steady step allocates nothing, and waits once") {
   for (const bool cudnn : {false, true}) {
     cuda::set_cudnn_enabled(cudnn);
     unet::UNet net(1, 2, 8, 2);
@@ -55,8 +45,8 @@ TEST_CASE("a steady step allocates nothing, and waits only for its labels and on
     step();
     const Counts steady = during(step);
     CHECK(steady.allocations == 0);
-    CHECK(steady.waits == 2);
-    CHECK(steady.bytes_downloaded == 2 * findings_bytes);
+    CHECK(steady.waits == 1);
+    CHECK(steady.bytes_downloaded == findings_bytes);
     CHECK(steady.bytes_uploaded == 2 * 16 * 16 * (4 + 8));
     CHECK(steady.algorithm_searches == 0);
     // 13 layers in three passes, but the first needs no gradient for its input.
@@ -148,6 +138,109 @@ TEST_CASE("a full GPU empties its cache and tries again, and then says how much 
   static_cast<void>(mebibytes(2, second));
   CHECK(conv2d(small, small).item<double>() == 4);
   emulator::set_capacity(capacity);
+}
+
+TEST_CASE("a first launch that finds no room for its code empties the cache") {
+  const Tensor x = ones({1, 1, 2, 2}, {.device = gpu});
+  const Tensor row = ones({1, 2}, {.device = gpu});
+  const Tensor bias = zeros({2}, {.device = gpu});
+  const std::vector<std::function<Tensor()>> calls = {
+      [&] { return x + 1; }, [&] { return matmul(x, x); }, [&] { return conv2d(x, x) / 2; },
+      [&] { return linear(row, x.reshape({2, 2}), bias); }};
+  for (const auto& call : calls) {
+    static_cast<void>(call());
+    static_cast<void>(mebibytes(64, gpu));
+    const cuda::MemoryInfo info = cuda::memory_info(gpu);
+    const std::size_t capacity = emulator::set_capacity(info.total_bytes - info.free_bytes + mib);
+    emulator::load_next_lazily(32 * mib);
+    CHECK(all(call() == 2).item<bool>());
+    CHECK(cuda::memory_stats(gpu).cached_bytes < mib);
+    emulator::set_capacity(capacity);
+  }
+}
+
+TEST_CASE("borrowed memory goes back only when no queued kernel can read it") {
+  for (const bool has_owner : {true, false}) {
+    float* data = nullptr;
+    cudaMalloc(reinterpret_cast<void**>(&data), 4 * sizeof(float));
+    cudaMemsetAsync(data, 0, 4 * sizeof(float), cuda::stream(gpu));
+    std::shared_ptr<const void> owner =
+        has_owner ? std::shared_ptr<float>(data, cudaFree) : nullptr;
+    const Tensor sum =
+        borrow(std::span(data, 4), {4}, {.device = gpu, .owner = std::move(owner)}) + 1;
+    if (!has_owner) cudaFree(data);
+    CHECK(reals(sum) == Reals(4, 1));
+  }
+}
+
+TEST_CASE("DLPack's managed memory is a GPU's") {
+  const Tensor owner = arange(3, {DType::float32, gpu});
+  const std::int64_t size = 3;
+  const detail::Exchanged managed = {.data = const_cast<float*>(owner.device_data<float>()),
+                                     .device_type = 13,
+                                     .device_id = 0,
+                                     .rank = 1,
+                                     .code = 2,
+                                     .bits = 32,
+                                     .shape = &size};
+  const Tensor seen = detail::import_tensor(&managed, 1, nullptr, Location::current());
+  CHECK(seen.device() == gpu);
+  CHECK(reals(seen) == Reals{0, 1, 2});
+}
+
+TEST_CASE("an error that ends the use of the GPU says so") {
+  cudaFree(cuda::stream(gpu));
+  REFUSES(DeviceError, "restart the process", ones({1}, {.device = gpu}));
+  CHECK(has(emulator::take_fault(), "bad pointer"));
+}
+
+TEST_CASE("a large upload travels beside the kernels, and waits for none") {
+  const Tensor host = arange(3 * mib / 4, {DType::float32});
+  static_cast<void>(host.to(gpu).to(Device::cpu()));
+  const Tensor queued = ones({1}, {.device = gpu}) + 1;
+  Tensor there;
+  const Counts counts = during([&] { there = host.to(gpu); });
+  CHECK(counts.waits == 0);
+  CHECK(counts.bytes_overlapped >= 3 * mib - (mib / 8));
+  CHECK(error_of(there, host) == 0);
+}
+
+TEST_CASE("an upload needs no turn among the launches") {
+  const Tensor host = ones({mib});
+  const std::scoped_lock launching(cuda::Gpu::of(gpu).mutex);
+  std::future<Tensor> there = std::async(std::launch::async, [&] { return host.to(gpu); });
+  REQUIRE(there.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
+  CHECK(error_of(there.get(), host) == 0);
+}
+
+TEST_CASE("copies between GPUs do not go through the host") {
+  CHECK(during([] {
+          CHECK(reals(ones({2}, {.device = gpu}).to(Device::cuda(1)).to(gpu)) == Reals{1, 1});
+        }).bytes_by_host == 0);
+}
+
+TEST_CASE("a bias goes into its product, and attention stays in 16 bits with no copies") {
+  const TensorOptions options = {DType::bfloat16, gpu};
+  const Tensor x = ones({2, 8, 3, 2, 16}, options);
+  const Tensor weight = ones({4, 16}, options);
+  const Tensor bias = ones({4}, options);
+  CHECK(during([&] { static_cast<void>(linear(x, weight, bias)); }).launches == 1);  // It mends.
+  const Tensors heads = unbind(x.permute({2, 0, 3, 1, 4}));
+  // Two tables of addresses, the softmax, and the mending.
+  CHECK(during([&] {
+          static_cast<void>(scaled_dot_product_attention(heads[0], heads[1], heads[2]));
+        }).launches == 4);
+}
+
+TEST_CASE("a volume's passes are one call of cuDNN each") {
+  Tape tape;
+  const Tensor x = tape.watch(ones({1, 2, 4, 4, 4}, {.device = gpu}));
+  const Tensor w = tape.watch(ones({2, 2, 3, 3, 3}, {.device = gpu}));
+  const std::int64_t before = cuda::passes_without_cudnn;
+  const Counts counts =
+      during([&] { static_cast<void>(tape.backward(sum(conv3d(x, w, {.padding = 1})))); });
+  CHECK(counts.convolutions == (cuda::cudnn_enabled() ? 3 : 0));
+  CHECK((cuda::passes_without_cudnn == before) == cuda::cudnn_enabled());
 }
 
 TEST_CASE("the host program's current device is left as it was") {

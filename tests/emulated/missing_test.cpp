@@ -23,6 +23,7 @@ TEST_CASE("what is missing is named, and what does not need it works" *
     CHECK(has(REFUSES(DeviceError, refusals.at(part), ones({1}).to(Device::cuda())),
               "to: cuda:0 is not available: "));
     CHECK(Device::best() == Device::cpu());
+    CHECK(cuda::problem().starts_with("cuda:0 is not available: "));
     CHECK(cuda::is_available() == (part == "kernels"));
     return;
   }
@@ -37,8 +38,13 @@ TEST_CASE("what is missing is named, and what does not need it works" *
   CHECK(reals(conv2d(ones({1, 2, 3, 4}, options), ones({1, 2, 3, 3}, options))) == Reals{18, 18});
   CHECK(reals(linear(ones({1, 3}, options), ones({2, 3}, options), ones({2}, options))) ==
         Reals{4, 4});
-  CHECK(emulator::counts().convolutions == 0);
-  if (part == "cudnn") CHECK_FALSE(cuda::cudnn_enabled());
+  const Tensor heads = ones({2, 4, 2, 8}, options).transpose(1, 2);
+  CHECK(reals(scaled_dot_product_attention(heads, heads, heads)) == Reals(128, 1));
+  CHECK(reals(heads.to(Device::cuda(1))) == Reals(128, 1));
+  CHECK((emulator::counts().bytes_by_host > 0) == (part == "peers"));
+  CHECK((emulator::counts().convolutions > 0) == (part == "peers" && cuda::cudnn_enabled()));
+  CHECK(cuda::has_bfloat16() == (part != "bfloat16" && part != "volta"));
+  if (part.ends_with("cudnn")) CHECK_FALSE(cuda::cudnn_enabled());
 }
 
 TEST_SUITE_END();

@@ -8,15 +8,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
-
-#define REAL(name) reinterpret_cast<decltype(&::name)>(real_function(#name))
 
 namespace emulator {
 namespace {
 
 using Size = std::int64_t;
-using Four = std::array<int, 4>;
+using Three = std::array<int, 3>;
+using Five = std::array<int, 5>;
 
 enum class Pass : std::uint8_t { forward, backward_data, backward_filter };
 
@@ -52,27 +52,34 @@ void require(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS) throw Fault("cuDNN cannot read a descriptor");
 }
 
-/// An image [n, c, h, w] or filters [k, c, r, s].
+/// Volumes [n, c, d, h, w] or filters [k, c, t, r, s]. Images have a depth of 1.
 struct Described {
   explicit Described(cudnnTensorDescriptor_t descriptor) {
-    require(REAL(cudnnGetTensor4dDescriptor)(descriptor, &type, sizes.data(), &sizes[1], &sizes[2],
-                                             &sizes[3], strides.data(), &strides[1], &strides[2],
-                                             &strides[3]));
+    require(REAL(cudnnGetTensorNdDescriptor)(descriptor, 5, &type, &rank, sizes.data(),
+                                             strides.data()));
+    add_depth();
   }
   explicit Described(cudnnFilterDescriptor_t descriptor) {
     cudnnTensorFormat_t format{};
-    auto& [k, c, r, s] = sizes;
-    require(REAL(cudnnGetFilter4dDescriptor)(descriptor, &type, &format, &k, &c, &r, &s));
-    strides =
-        format == CUDNN_TENSOR_NHWC ? Four{r * s * c, 1, s * c, c} : Four{c * r * s, r * s, s, 1};
+    require(REAL(cudnnGetFilterNdDescriptor)(descriptor, 5, &type, &format, &rank, sizes.data()));
+    if (format != CUDNN_TENSOR_NHWC) throw Fault("filters are not channels-last");
+    add_depth();
+    const auto [k, c, t, r, s] = sizes;
+    strides = {t * r * s * c, 1, r * s * c, s * c, c};
   }
 
-  [[nodiscard]] Size count() const { return Size{sizes[0]} * sizes[1] * sizes[2] * sizes[3]; }
+  void add_depth() {
+    if (rank == 5) return;
+    sizes = {sizes[0], sizes[1], 1, sizes[2], sizes[3]};
+    strides = {strides[0], strides[1], 0, strides[2], strides[3]};
+  }
+
+  [[nodiscard]] Size count() const { return start(sizes[0], {}); }
 
   /// The offset of element `at`, counted with dim 1 innermost.
   [[nodiscard]] Size offset(Size at) const {
     Size result = 0;
-    for (const int dim : {1, 3, 2, 0}) {
+    for (const int dim : {1, 4, 3, 2, 0}) {
       result += at % sizes[dim] * strides[dim];
       at /= sizes[dim];
     }
@@ -80,8 +87,14 @@ struct Described {
   }
 
   /// Where dim 1 starts in that count.
-  [[nodiscard]] Size start(Size n, Size h, Size w) const {
-    return ((((n * sizes[2]) + h) * sizes[3]) + w) * sizes[1];
+  [[nodiscard]] Size start(Size n, const Three& at) const {
+    return ((((((n * sizes[2]) + at[0]) * sizes[3]) + at[1]) * sizes[4]) + at[2]) * sizes[1];
+  }
+
+  /// The position of pixel number `pixel` within its volume.
+  [[nodiscard]] Three position(Size pixel) const {
+    return {static_cast<int>(pixel / sizes[4] / sizes[3] % sizes[2]),
+            static_cast<int>(pixel / sizes[4] % sizes[3]), static_cast<int>(pixel % sizes[4])};
   }
 
   [[nodiscard]] Values values() const {
@@ -91,8 +104,9 @@ struct Described {
   }
 
   cudnnDataType_t type{};
-  Four sizes{};
-  Four strides{};
+  int rank = 0;
+  Five sizes{};
+  Five strides{};
   const void* data = nullptr;
 };
 
@@ -100,35 +114,44 @@ struct Convolution {
   Convolution(cudnnTensorDescriptor_t xd, cudnnFilterDescriptor_t wd, cudnnTensorDescriptor_t yd,
               cudnnConvolutionDescriptor_t descriptor)
       : x(xd), w(wd), y(yd) {
-    require(REAL(cudnnGetConvolution2dDescriptor)(descriptor, &pad_h, &pad_w, &stride_h, &stride_w,
-                                                  &dilation_h, &dilation_w, &mode, &compute));
+    int axes = 0;
+    const int first = 5 - x.rank;
+    require(REAL(cudnnGetConvolutionNdDescriptor)(descriptor, x.rank - 2, &axes, &padding.at(first),
+                                                  &stride.at(first), &dilation.at(first), &mode,
+                                                  &compute));
     require(REAL(cudnnGetConvolutionGroupCount)(descriptor, &groups));
     require(REAL(cudnnGetConvolutionMathType)(descriptor, &math));
-    Four out{};
-    require(REAL(cudnnGetConvolution2dForwardOutputDim)(descriptor, xd, wd, out.data(), &out[1],
-                                                        &out[2], &out[3]));
+    Five out = {x.sizes[0], w.sizes[0]};
+    for (int a = 0; a < 3; ++a)
+      out[a + 2] = ((x.sizes[a + 2] + (2 * padding[a]) - (dilation[a] * (w.sizes[a + 2] - 1)) - 1) /
+                    stride[a]) +
+                   1;
     const cudnnDataType_t wanted =
         x.type == CUDNN_DATA_DOUBLE ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
     if (out != y.sizes || x.sizes[1] != w.sizes[1] * groups || x.type != w.type ||
-        x.type != y.type || compute != wanted)
+        x.type != y.type || compute != wanted || axes != x.rank - 2 ||
+        mode != CUDNN_CROSS_CORRELATION)
       throw Fault("a convolution's descriptors do not agree");
   }
 
   /// Calls `visit(start in x, start in w, position in y)` for each run of input channels.
   template <class Visit>
-  void for_each_run(Size n, Size row, Size column, const Visit& visit) const {
-    const auto [outs, ins, kernel_h, kernel_w] = w.sizes;
-    for (Size tap = 0; tap < Size{kernel_h} * kernel_w; ++tap) {
-      const Size r = tap / kernel_w;
-      const Size s = tap % kernel_w;
-      const Size h = (row * stride_h) - pad_h + (r * dilation_h);
-      const Size v = (column * stride_w) - pad_w + (s * dilation_w);
-      if (h < 0 || h >= x.sizes[2] || v < 0 || v >= x.sizes[3]) continue;
-      const Size in_w = mode == CUDNN_CONVOLUTION ? w.start(0, kernel_h - 1 - r, kernel_w - 1 - s)
-                                                  : w.start(0, r, s);
-      const Size in_x = x.start(n, h, v);
-      const Size in_y = y.start(n, row, column);
-      const Size filter = w.start(1, 0, 0);
+  void for_each_run(Size pixel, const Visit& visit) const {
+    const int outs = w.sizes[0];
+    const int ins = w.sizes[1];
+    const Size filter = w.start(1, {});
+    const Three out = y.position(pixel);
+    for (Size tap = 0; tap < filter / ins; ++tap) {
+      Three in = w.position(tap);
+      bool is_inside = true;
+      for (int a = 0; a < 3; ++a) {
+        in[a] = (out[a] * stride[a]) - padding[a] + (in[a] * dilation[a]);
+        is_inside = is_inside && in[a] >= 0 && in[a] < x.sizes[a + 2];
+      }
+      if (!is_inside) continue;
+      const Size in_w = tap * ins;
+      const Size in_x = x.start(pixel * outs / y.start(1, {}), in);
+      const Size in_y = pixel * outs;
       const int per_group = outs / groups;
       for (int k = 0; k < outs; ++k)
         visit(in_x + (Size{k / per_group} * ins), in_w + (k * filter), in_y + k);
@@ -137,6 +160,11 @@ struct Convolution {
 
   void run(Pass pass, double alpha, double beta) const {
     const Described& written = pass == Pass::forward ? y : (pass == Pass::backward_data ? x : w);
+    if (Machine::get().skipping != Skipping::nothing) {
+      std::memset(const_cast<void*>(written.data), 0,
+                  written.count() * written.values().element_bytes());
+      return;
+    }
     const auto read = [&](const Described& t) {
       std::vector<double> dense(t.count());
       const Values values = t.values();
@@ -149,13 +177,11 @@ struct Convolution {
     std::vector<double> ys = read(y);
     const Size ins = w.sizes[1];
     for (Size pixel = 0; pixel < y.count() / y.sizes[1]; ++pixel) {
-      const Size row = pixel / y.sizes[3];
-      for_each_run(row / y.sizes[2], row % y.sizes[2], pixel % y.sizes[3],
-                   [&](Size i, Size j, Size k) {
-                     if (pass == Pass::forward) ys[k] += dot(&xs[i], &ws[j], ins);
-                     if (pass == Pass::backward_data) add_scaled(&xs[i], &ws[j], ys[k], ins);
-                     if (pass == Pass::backward_filter) add_scaled(&ws[j], &xs[i], ys[k], ins);
-                   });
+      for_each_run(pixel, [&](Size i, Size j, Size k) {
+        if (pass == Pass::forward) ys[k] += dot(&xs[i], &ws[j], ins);
+        if (pass == Pass::backward_data) add_scaled(&xs[i], &ws[j], ys[k], ins);
+        if (pass == Pass::backward_filter) add_scaled(&ws[j], &xs[i], ys[k], ins);
+      });
     }
     const std::vector<double>& results = &written == &y ? ys : (&written == &x ? xs : ws);
     for (Size at = 0; at < written.count(); ++at)
@@ -163,7 +189,8 @@ struct Convolution {
   }
 
   Described x, w, y;
-  int pad_h = 0, pad_w = 0, stride_h = 0, stride_w = 0, dilation_h = 0, dilation_w = 0, groups = 0;
+  Three padding = {0, 0, 0}, stride = {1, 1, 1}, dilation = {1, 1, 1};
+  int groups = 0;
   cudnnConvolutionMode_t mode{};
   cudnnDataType_t compute{};
   cudnnMathType_t math{};
@@ -191,7 +218,7 @@ struct Family {
       if (c.x.type == CUDNN_DATA_BFLOAT16 && missing() == "bfloat16")
         throw Fault("this GPU lacks bfloat16");
       // So that a pass with no repeatable algorithm is met.
-      const bool has_good = P != Pass::backward_data || c.dilation_h == 1;
+      const bool has_good = P != Pass::backward_data || c.dilation[1] == 1;
       *count = 0;
       for (const Offer& offer : offers) {
         if (*count == room || (offer.algorithm == good && !has_good)) break;
@@ -222,6 +249,7 @@ struct Family {
     const bool queued = unwrap(handle).queue([&](Machine& machine) {
       if (algorithm != good)
         throw Fault("a cuDNN algorithm was used that should have been passed over");
+      if (missing() == "volta") throw Fault("cuDNN has no kernels for Volta");
       if (bytes < workspace_bytes) throw Fault("cuDNN's workspace is too small");
       Convolution c = describe(a, b, out, conv);
       if (c.math == CUDNN_TENSOR_OP_MATH)
@@ -255,7 +283,13 @@ using BackwardData =
 using BackwardFilter =
     Family<Pass::backward_filter, cudnnConvolutionBwdFilterAlgoPerf_t, Image, Image, Filters>;
 
+std::size_t cudart_version() {
+  return missing() == "matching-cudnn" ? CUDART_VERSION - 1000 : REAL(cudnnGetCudartVersion)();
+}
+
 cudnnStatus_t create(cudnnHandle_t* handle) {
+  if (missing() == "matching-cudnn") std::abort();  // As it does when it cannot open its cuBLAS.
+  if (missing() == "new-gpu") return CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH;
   *handle = reinterpret_cast<cudnnHandle_t>(Handle::make());
   return *handle != nullptr ? CUDNN_STATUS_SUCCESS
                             : CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
@@ -270,6 +304,7 @@ cudnnStatus_t set_stream(cudnnHandle_t handle, cudaStream_t stream) {
 
 Functions cudnn_stand_ins() {
   return {STAND_IN(cudnnCreate, create),
+          STAND_IN(cudnnGetCudartVersion, cudart_version),
           STAND_IN(cudnnSetStream, set_stream),
           STAND_IN(cudnnGetConvolutionForwardAlgorithm_v7, Forward::list),
           STAND_IN(cudnnGetConvolutionForwardWorkspaceSize, Forward::measure),

@@ -36,6 +36,8 @@ struct Launch {
   std::size_t parameter_bytes = 0;
   /// The parameters in words of 8 bytes, among which the pointers are found.
   std::vector<std::uintptr_t> words = {};
+  /// Words of which some may be padding, and so hold anything.
+  std::vector<std::uintptr_t> doubtful_words = {};
 };
 cudaError_t enqueue(Launch launch, cudaStream_t stream);
 
@@ -51,14 +53,16 @@ void add_parameter(Launch& launch, Parameter parameter) {
   static_assert(std::is_trivially_copyable_v<Parameter>, "a GPU gets its parameters as bytes");
   constexpr std::size_t bytes = sizeof(Parameter);  // NOLINT(bugprone-sizeof-expression)
   launch.parameter_bytes += (bytes + 7) / 8 * 8;
-  if constexpr (alignof(Parameter) >= 8 &&
-                (sees_pointers_in_structs || std::is_pointer_v<Parameter>)) {
+  if constexpr (alignof(Parameter) >= 8) {
+    // g++ 12 clears the wrong bytes after a long array, which only large structs have.
+    constexpr bool is_clear =
+        std::is_pointer_v<Parameter> || (sees_pointers_in_structs && bytes <= 256);
 #if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&parameter);
+    if constexpr (is_clear) __builtin_clear_padding(&parameter);
 #endif
-    const std::size_t before = launch.words.size();
-    launch.words.resize(before + (bytes / 8));
-    std::memcpy(&launch.words[before], static_cast<const void*>(&parameter), bytes);
+    std::vector<std::uintptr_t>& words = is_clear ? launch.words : launch.doubtful_words;
+    words.resize(words.size() + (bytes / 8));
+    std::memcpy(&words[words.size() - (bytes / 8)], static_cast<const void*>(&parameter), bytes);
   }
 }
 
@@ -88,6 +92,12 @@ Word __shfl_xor_sync(unsigned lanes, Word value, int lane_mask) {
 
 inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
   return std::exchange(*at, *at + value);
+}
+
+inline void __threadfence() {}
+
+inline unsigned atomicInc(unsigned* at, unsigned most) {
+  return std::exchange(*at, *at >= most ? 0 : *at + 1);
 }
 
 inline unsigned long long atomicMax(unsigned long long* at, unsigned long long value) {

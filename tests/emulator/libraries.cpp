@@ -90,6 +90,7 @@ bool Handle::queue(const std::function<Task(Machine&)>& task) const {
              throw Fault("a handle was used while another device was current");
            if (stream == nullptr || stream->device != device)
              throw Fault("a handle lacks a stream of its device");
+           if (!machine.can_load()) return cudaErrorMemoryAllocation;
            machine.queue(*stream, task(machine));
            return cudaSuccess;
          }) == cudaSuccess;

@@ -23,6 +23,8 @@ Functions& more_stand_ins();
 /// An installed library's own function.
 void* real_function(const char* name);
 
+#define REAL(name) reinterpret_cast<decltype(&::name)>(real_function(#name))
+
 /// An entry of `Functions`. It compiles only if `function` has the type that the header declares.
 #define STAND_IN(name, function) \
   {#name, reinterpret_cast<void*>(static_cast<decltype(&::name)>(function))}

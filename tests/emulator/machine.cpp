@@ -1,5 +1,6 @@
 #include "emulator/machine.hpp"
 
+#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -12,9 +13,19 @@ Machine& Machine::get() {
 
 void Machine::queue(CUstream_st& stream, Task task) {
   constexpr std::size_t longest_queue = 4096;
+  stream.only_uploads = false;
   stream.tasks.push_back(std::move(task));
   if (stream.tasks.size() == longest_queue) run(stream, stream.queued());
 }
+
+bool Machine::can_load() {
+  if (bytes_to_load > 0 && memory.used[current_device] + bytes_to_load > memory.capacity)
+    return false;
+  bytes_to_load = 0;
+  return true;
+}
+
+void load_next_lazily(std::size_t bytes) { Machine::get().bytes_to_load = bytes; }
 
 void Machine::run(CUstream_st& stream, std::int64_t count) {
   if (stream.finished >= count) return;
@@ -57,6 +68,17 @@ Counts counts() {
   const std::scoped_lock lock(Machine::get().mutex);
   return Machine::get().counts;
 }
+
+Counts during(const std::function<void()>& action) {
+  using Each = std::array<std::int64_t, sizeof(Counts) / sizeof(std::int64_t)>;
+  const auto before = std::bit_cast<Each>(counts());
+  action();
+  auto grown = std::bit_cast<Each>(counts());
+  for (std::size_t i = 0; i < grown.size(); ++i) grown[i] -= before[i];
+  return std::bit_cast<Counts>(grown);
+}
+
+void set_skipping(Skipping skipping) { Machine::get().skipping = skipping; }
 
 std::string take_fault() {
   Machine& machine = Machine::get();

@@ -25,6 +25,7 @@ struct CUstream_st {
   int device = 0;
   std::deque<emulator::Task> tasks = {};
   std::int64_t finished = 0;
+  bool only_uploads = true;
 
   [[nodiscard]] std::int64_t queued() const { return finished + std::ssize(tasks); }
 };
@@ -38,6 +39,8 @@ struct Machine {
   static Machine& get();
 
   void queue(CUstream_st& stream, Task task);
+  /// Whether the current device has room for the code of a launch.
+  bool can_load();
   /// Runs the tasks of `stream` until `count` of them have finished.
   void run(CUstream_st& stream, std::int64_t count);
 
@@ -46,7 +49,10 @@ struct Machine {
   std::map<const std::byte*, std::size_t> pinned;
   std::deque<CUstream_st> streams;
   std::array<bool, device_count> has_context{};
+  std::array<bool, device_count> has_peer{};
+  std::size_t bytes_to_load = 0;
   Counts counts;
+  Skipping skipping = Skipping::nothing;
   std::string fault;
   bool is_open = false;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -45,6 +46,9 @@ class Memory {
   /// The block that a word of a kernel's parameters points to, or null if it is not a pointer.
   /// Throws `Fault` if it points to memory that `device` may not use.
   [[nodiscard]] std::shared_ptr<Block> pointed_to(std::uintptr_t word, int device) const;
+
+  /// All that has ever been allocated.
+  [[nodiscard]] std::span<const std::byte> extent() const { return {base_, extent_}; }
 
   void open();
   void close();

@@ -30,7 +30,10 @@ bool is_pinned(const Machine& machine, const void* data, std::size_t bytes) {
 void upload(Machine& machine, void* to, const void* from, std::size_t bytes, CUstream_st& stream) {
   const Blocks blocks = {machine.memory.holding(to, bytes, stream.device)};
   machine.counts.bytes_uploaded += static_cast<std::int64_t>(bytes);
+  const bool is_free = stream.only_uploads;
   machine.queue(stream, {[=] { std::memcpy(to, from, bytes); }, blocks});
+  stream.only_uploads = is_free;
+  if (is_free) machine.counts.bytes_overlapped += static_cast<std::int64_t>(bytes);
   if (is_pinned(machine, from, bytes)) return;
   ++machine.counts.waits;  // A copy from pageable memory may block.
   machine.run(stream, stream.queued());
@@ -72,7 +75,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     if (!is_device(device)) return cudaErrorInvalidDevice;
     *properties = {};
     std::snprintf(properties->name, sizeof(properties->name), "emulator");
-    properties->major = missing() == "bfloat16" ? 7 : 9;
+    properties->major = missing() == "bfloat16" || missing() == "volta" ? 7 : 9;
+    properties->minor = missing() == "bfloat16" ? 5 : 0;
     properties->totalGlobalMem = machine.memory.capacity;
     return cudaSuccess;
   });
@@ -96,6 +100,25 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
+  return runtime_call([&](Machine& machine) {
+    if (!is_device(peer) || peer == current_device || missing() == "peers")
+      return cudaErrorInvalidDevice;
+    return std::exchange(machine.has_peer[current_device], true) ? cudaErrorPeerAccessAlreadyEnabled
+                                                                 : cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return runtime_call([&](Machine& machine) {
+    ++machine.counts.waits;
+    for (CUstream_st& stream : machine.streams) {
+      if (stream.device == current_device) machine.run(stream, stream.queued());
+    }
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
   return runtime_call([](Machine&) {
     return missing() == "kernels" ? cudaErrorNoKernelImageForDevice : cudaSuccess;
@@ -110,6 +133,12 @@ cudaError_t cudaStreamCreate(cudaStream_t* stream) {
     return cudaSuccess;
   });
 }
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  return cudaStreamCreate(stream);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return runtime_call([&](Machine& machine) {
@@ -219,6 +248,12 @@ cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return runtime_call([&](Machine& machine) {
+    if (kind == cudaMemcpyDeviceToDevice) {
+      machine.queue(*stream, {[=] { std::memcpy(to, from, bytes); },
+                              {machine.memory.holding(to, bytes, stream->device),
+                               machine.memory.holding(from, bytes, stream->device)}});
+      return cudaSuccess;
+    }
     if (kind != cudaMemcpyHostToDevice && kind != cudaMemcpyDeviceToHost)
       return cudaErrorNotSupported;
     if (machine.memory.find(kind == cudaMemcpyHostToDevice ? from : to) != nullptr)
@@ -237,6 +272,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device,
                                 std::size_t bytes, cudaStream_t stream) {
   return runtime_call([&](Machine& machine) {
+    if (!machine.has_peer[stream->device])
+      machine.counts.bytes_by_host += static_cast<std::int64_t>(bytes);
     machine.queue(*stream, {[=] { std::memcpy(to, from, bytes); },
                             {machine.memory.holding(to, bytes, to_device),
                              machine.memory.holding(from, bytes, from_device)}});

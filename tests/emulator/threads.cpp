@@ -2,6 +2,7 @@
 // starts, and a lane as far as it can before the next, so that a missing barrier shows.
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <memory>
 #include <numeric>
@@ -10,6 +11,7 @@
 #include "emulator/device_code.hpp"
 #include "emulator/fiber.hpp"
 #include "emulator/machine.hpp"
+#include "emulator/traffic.hpp"
 
 namespace emulator {
 namespace {
@@ -132,6 +134,9 @@ class BlockRunner {
 };
 
 void run_grid(const Launch& launch) {
+  Machine& machine = Machine::get();
+  if (machine.skipping == Skipping::kernels_too) return;
+  if (traffic != nullptr) traffic->start(machine.memory.extent());
   gridDim = launch.grid;
   blockDim = launch.block;
   BlockRunner runner(launch);
@@ -139,6 +144,7 @@ void run_grid(const Launch& launch) {
     blockIdx = position_in(gridDim, block);
     runner.run();
   }
+  if (traffic != nullptr) machine.counts.bytes_moved += traffic->stop();
 }
 
 bool is_within_limits(dim3 grid, dim3 block) {
@@ -171,11 +177,16 @@ cudaError_t enqueue(Launch launch, cudaStream_t stream) {
     if (launch.parameter_bytes > 4096) return cudaErrorInvalidValue;
     if (stream == nullptr || stream->device != current_device)
       return cudaErrorInvalidResourceHandle;
+    if (!machine.can_load()) return cudaErrorMemoryAllocation;
     ++machine.counts.launches;
     Blocks blocks;
     for (const std::uintptr_t word : launch.words) {
       if (auto block = machine.memory.pointed_to(word, stream->device))
         blocks.push_back(std::move(block));
+    }
+    for (const std::uintptr_t word : launch.doubtful_words) {
+      auto block = machine.memory.find(std::bit_cast<const void*>(word));
+      if (block != nullptr && block->device == stream->device) blocks.push_back(std::move(block));
     }
     machine.queue(*stream, {[launch = std::move(launch)] { run_grid(launch); }, std::move(blocks)});
     return cudaSuccess;

@@ -14,7 +14,7 @@ constexpr Device gpu = Device::cuda();
 }  // namespace
 
 TEST_CASE("an upload may be larger than the staging ring, and its source may change at once") {
-  std::vector<std::int32_t> values(10'000'019);
+  std::vector<std::int32_t> values(17'000'019);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::int32_t>(i);
   const Tensor there = borrow(std::span(values), {values.size()}).to(gpu);
   const std::vector<std::int32_t> expected = values;

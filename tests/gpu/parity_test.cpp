@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuda/tally.hpp"
+#include "cuda/probes.hpp"
 #include "support.hpp"
 #include "unet/unet.hpp"
 
@@ -100,11 +100,11 @@ TEST_CASE("an ordinary convolution uses cuDNN in all three passes, and repeats i
         std::pair(DType::bfloat16, 3e-2)}) {
     INFO(to_string(dtype));
     const auto convolved = [type = dtype](Device d) { return wide_convolution(d, type); };
-    const std::int64_t before = cuda::passes_with_columns;
+    const std::int64_t before = cuda::passes_without_cudnn;
     CHECK(difference(convolved) < tolerance);
     // GPUs before the A100 have no bfloat16.
     if (dtype != DType::bfloat16)
-      CHECK(cuda::passes_with_columns - before == (cuda::cudnn_enabled() ? 0 : 3));
+      CHECK(cuda::passes_without_cudnn - before == (cuda::cudnn_enabled() ? 0 : 3));
     manual_seed(1);
     const Reals first = reals(convolved(gpu));
     manual_seed(1);
@@ -172,6 +172,150 @@ TEST_CASE("tensors larger than one grid") {
         doctest::Approx(std::log(2)));
   CHECK(has(REFUSES(ValueError, "labels[4000000] is 4000000", one_hot(counted, 4'000'000)),
             "300003 of"));
+}
+
+TEST_CASE("dense tensors, which are read in packs, give what those with odd starts do") {
+  using Call = Tensor (*)(const Tensor&, const Tensor&);
+  const std::vector<Call> calls = {
+      [](const Tensor& x, const Tensor& w) {
+        return gelu(x * w) + where(x > 0, x, x.to(DType::float32) * 2);
+      },
+      [](const Tensor& x, const Tensor&) { return tanh(x.flatten().slice(0, 0, 5003)); },
+      [](const Tensor& x, const Tensor&) {
+        return cat({sum(x, {0, 1, 2}), mean(x, -1).flatten(), sum(x).flatten()});
+      },
+      [](const Tensor& x, const Tensor&) {
+        return cat({amax(x, 1).flatten(), amin(x, -1).flatten()});
+      },
+      [](const Tensor& x, const Tensor&) {
+        return cat({gather(x, 3, argmax(x, 3, {.keepdim = true})).flatten(),
+                    gather(x, 1, argmin(x, 1, {.keepdim = true})).flatten()});
+      },
+      [](const Tensor& x, const Tensor& w) { return layer_norm(x, 32, w, w); },
+      [](const Tensor& x, const Tensor& w) { return rms_norm(x, 32, w); },
+      [](const Tensor& x, const Tensor& w) { return group_norm(x.permute({0, 3, 1, 2}), 2, w, w); },
+      [](const Tensor& x, const Tensor& w) { return group_norm(x.reshape({6, 32, -1}), 8, w, w); },
+      [](const Tensor& x, const Tensor& w) {
+        return batch_norm(x.permute({0, 3, 1, 2}), {}, {}, w, w, {.training = true});
+      },
+      [](const Tensor& x, const Tensor&) {
+        return max_pool2d(x.permute({0, 3, 1, 2}), 3, {.stride = 2, .padding = 1});
+      },
+      [](const Tensor& x, const Tensor&) { return avg_pool2d(x.permute({0, 3, 1, 2}), 5); },
+      [](const Tensor& x, const Tensor&) {
+        return cat({softmax(x, -1).flatten(), log_softmax(x.reshape({-1, 21}), -1).flatten(),
+                    softmax(x.reshape({-1, 3}), 1).flatten()});
+      },
+      [](const Tensor& x, const Tensor&) {
+        return cross_entropy(x.reshape({-1, 21}),
+                             arange(x.numel() / 21, {.device = x.device()}) % 21,
+                             {.reduction = Reduction::none});
+      }};
+  for (const auto& [dtype, tolerance] :
+       {std::pair(DType::float32, 2e-5), std::pair(DType::float16, 4e-3),
+        std::pair(DType::bfloat16, 3e-2)}) {
+    for (std::size_t i = 0; i < 2 * calls.size(); ++i) {
+      const std::int64_t start = i % 2 == 0 ? 0 : 1;
+      INFO(fmt::format("call {} in {} from {}", i / 2, dtype, start));
+      const auto results = [&, type = dtype](Device d) {
+        constexpr std::int64_t count = std::int64_t{3} * 14 * 28 * 32;
+        Tape tape;
+        const Tensor x = tape.watch(((rand({count + 1}, {type, d}) - 0.5) * 4)
+                                        .slice(0, start, start + count)
+                                        .reshape({3, 14, 28, 32}));
+        const Tensor w = tape.watch(rand({32}, {type, d}));
+        const Tensor y = calls[i / 2](x, w);
+        const Gradients g = tape.backward(y, {.seed = rand(y.shape(), {type, d}) - 0.5});
+        return Tensors{y, g[x], g[w]};
+      };
+      manual_seed(5);
+      const Tensors expected = results(Device::cpu());
+      manual_seed(5);
+      const Tensors actual = results(gpu);
+      for (std::size_t k = 0; k < expected.size(); ++k)
+        CHECK(error_of(actual[k], expected[k]) < tolerance);
+    }
+  }
+}
+
+TEST_CASE(
+    "long attention is taken some queries at a time, in memory that is linear in the length") {
+  const std::int64_t usual = cuda::most_scores.exchange(1);
+  for (const auto& [dtype, tolerance] :
+       {std::pair(DType::float64, 1e-13), std::pair(DType::float16, 4e-3),
+        std::pair(DType::bfloat16, 3e-2)}) {
+    for (const bool is_causal : {false, true}) {
+      CHECK(difference([&, type = dtype](Device d) {
+              Tape tape;
+              const Tensor x = tape.watch(randn({2, 45, 3, 2, 8}).to(type).to(d));
+              const Tensors heads = unbind(x.permute({2, 0, 3, 1, 4}));
+              const Tensor y = scaled_dot_product_attention(heads[0].slice(2, 6), heads[1],
+                                                            heads[2], rand({39, 45}).to(d) < 0.8,
+                                                            {.is_causal = is_causal});
+              return cat({y.flatten(), tape.backward(sum(square(y)))[x].flatten()});
+            }) < tolerance);
+    }
+  }
+  const auto peak_for = [](std::int64_t length) {
+    cuda::empty_cache();
+    Tape tape;
+    const Tensor x = tape.watch(ones({1, length, 2}, {.device = gpu}));
+    static_cast<void>(tape.backward(sum(scaled_dot_product_attention(x, x, x))));
+    return cuda::memory_stats().peak_bytes - cuda::memory_stats().allocated_bytes;
+  };
+  CHECK(peak_for(512) < 5 * peak_for(128));
+  cuda::most_scores = usual;
+}
+
+TEST_CASE("float16 attention keeps weights and slopes that float16 could not hold") {
+  const TensorOptions options = {DType::float16, gpu};
+  const Tensor keys = zeros({200'000, 1}, options);
+  CHECK(reals(scaled_dot_product_attention(zeros({4, 1}, options), keys, keys + 1)) ==
+        reals(ones({4, 1})));
+  CHECK(difference([](Device d) {
+          Tape tape;
+          const Tensor q = tape.watch(zeros({4, 1}, {DType::float16, d}));
+          const Tensor signs = tensor({1, -1}).reshape({2, 1}).to(DType::float16).to(d);
+          return tape.backward(scaled_dot_product_attention(q, signs / 1024, signs * 1024),
+                               {.seed = full_like(q, 1024)})[q];
+        }) == 0);
+}
+
+TEST_CASE("a batch that is too large for cuDNN to count is split") {
+  const std::int64_t usual = cuda::most_for_cudnn.exchange(500);
+  const std::int64_t before = cuda::passes_without_cudnn;
+  for (const Shape& shape : {Shape{5, 4, 6, 8}, Shape{21, 1, 3, 3, 3}}) {
+    CHECK(difference([&](Device d) {
+            Tape tape;
+            const Tensor x = tape.watch(rand(shape, {.device = d}));
+            const Tensor w = tape.watch(
+                rand(x.dim() == 4 ? Shape{4, 4, 3, 3} : Shape{1, 1, 2, 2, 2}, {.device = d}));
+            const Tensor y = x.dim() == 4 ? conv2d(x, w, {.padding = 1}) : conv3d(x, w);
+            const Gradients g = tape.backward(mean(square(y)));
+            return cat({y.flatten(), g[x].flatten(), g[w].flatten()});
+          }) < 1e-5);
+  }
+  CHECK((cuda::passes_without_cudnn == before) == cuda::cudnn_enabled());
+  cuda::most_for_cudnn = usual;
+}
+
+TEST_CASE("a volume's sums are mended in every pass") {
+  with_and_without_cudnn([] {
+    for (const bool transposes : {false, true}) {
+      CHECK(difference([&](Device d) {
+              Tape tape;
+              const Tensor plain = rand({2, 4, 4, 5, 6}, {.device = d});
+              const Tensor x = tape.watch(where(plain < 0.02, NAN, plain));
+              const Tensor w = tape.watch(rand({4, 2, 2, 3, 2}, {.device = d}));
+              const Tensor y =
+                  transposes
+                      ? conv_transpose3d(x, w, {.stride = {2, 1, 3}, .padding = 1, .groups = 2})
+                      : conv3d(x, w, {.stride = {2, 1, 3}, .padding = 1, .groups = 2});
+              const Gradients g = tape.backward(sum(square(where(isnan(y), 0, y))));
+              return cat({y.flatten(), g[x].flatten(), g[w].flatten()});
+            }) < 1e-5);
+    }
+  });
 }
 
 TEST_CASE("more parameters than one launch holds, of mixed dtypes") {

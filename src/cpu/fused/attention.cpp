@@ -378,12 +378,16 @@ void gradient_of_heads(const Attention& attention, const Tensor& g, const Attent
   }
 }
 
+Attention all_widened(const Attention& a) {
+  return {widened(a.query), widened(a.key), widened(a.value), a.mask, a.scale, a.diagonal};
+}
+
 }  // namespace
 
 template <>
 void compute(const kernel::Attention& call) {
-  const auto& [attention, out] = call;
-  with_real(out.dtype(), [&]<class T>(T) {
+  const Attention attention = all_widened(call.attention);
+  produce(call.out, [&]<class T>(T, const Tensor& out) {
     const Plan<T> plan(attention);
     parallel_for(plan.heads * plan.blocks, plan.grain(1),
                  [&](std::int64_t begin, std::int64_t end) {
@@ -404,24 +408,25 @@ void compute(const kernel::Attention& call) {
 
 template <>
 void compute(const kernel::AttentionGradient& call) {
-  const auto& [attention, g, out] = call;
+  const Attention attention = all_widened(call.attention);
+  const Tensor g = widened(call.g);
+  const AttentionGradients& own = call.gradients;
+  const AttentionGradients out = {wide_for(own.query), wide_for(own.key), wide_for(own.value)};
   with_real(g.dtype(), [&]<class T>(T) {
     const Plan<T> plan(attention);
     parallel_for(plan.heads, plan.grain(plan.blocks), [&](std::int64_t begin, std::int64_t end) {
       gradient_of_heads(attention, g, out, plan, begin, end);
     });
   });
+  round_into(out.query, own.query);
+  round_into(out.key, own.key);
+  round_into(out.value, own.value);
 }
 
 template <>
 void compute(const kernel::AttentionWeights& call) {
   const auto& [attention, out] = call;
-  const Tensor& key = attention.key;
-  Shape shape = key.shape();
-  Shape strides = key.strides();
-  std::swap(shape[-1], shape[-2]);
-  std::swap(strides[-1], strides[-2]);
-  launch(kernel::Matmul{attention.query, view_of(key, shape, strides), {}, out, Mending::none});
+  launch(kernel::Matmul{attention.query, flipped(attention.key), {}, out, Mending::none});
   with_real(out.dtype(), [&]<class T>(T) {
     const std::int64_t queries = out.shape()[-2];
     const std::int64_t keys = out.shape()[-1];

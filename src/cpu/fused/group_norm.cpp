@@ -275,9 +275,9 @@ void piece_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t la
 
 template <>
 void compute(const kernel::GroupNorm& call) {
-  const auto& [norm, x, statistics, y] = call;
-  with_real(x.dtype(), [&]<class T>(T) {
-    const NormProblem<T> p(norm, x, statistics);
+  const Tensor x = widened(call.x);
+  produce(call.out, [&]<class T>(T, const Tensor& y) {
+    const NormProblem<T> p(call.norm, x, call.statistics);
     if (!x.is_contiguous())
       return for_each_sample(p, [&](std::int64_t sample) {
         normalize_table(p, sample, address<T>(y));
@@ -296,9 +296,11 @@ void compute(const kernel::GroupNorm& call) {
 
 template <>
 void compute(const kernel::GroupNormGradient& call) {
-  const auto& [norm, g, x, statistics, dx, daffine] = call;
-  with_real(x.dtype(), [&]<class T>(T) {
-    NormProblem<T> p(norm, x, statistics);
+  const Tensor g = widened(call.g);
+  const Tensor x = widened(call.x);
+  const Tensor& daffine = call.daffine;
+  produce(call.out, [&]<class T>(T, const Tensor& dx) {
+    NormProblem<T> p(call.norm, x, call.statistics);
     const bool has_units = std::any_of(p.statistics, p.statistics + (p.samples * p.groups),
                                        [](const GroupStatistics<T>& own) { return own.unit != 1; });
     const Tensor scaled = has_units ? allocate_like(x, x.dtype()) : Tensor();

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <limits>
 #include <mutex>
+#include <numeric>
 
 #include "core/checksum.hpp"
+#include "core/total.hpp"
 #include "cpu/moves/walk.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/parallel.hpp"
@@ -85,6 +87,30 @@ void compute(const kernel::FindBeyond& call) {
     });
     if (found.count > 0) first = i;
   }
+}
+
+template <>
+void compute(const kernel::SumOfSquares& call) {
+  constexpr std::int64_t ways = 32;
+  constexpr std::int64_t block = 64 * ways;
+  Total<double> total{};
+  for (const Tensor& t : call.tensors) {
+    const Tensor wide = widened(t, memory_order(t));
+    with_real(t.dtype(), [&]<class T>(T) {
+      for (std::int64_t first = 0; first < t.numel(); first += block) {
+        const T* const x = address<T>(wide) + first;
+        const std::int64_t count = std::min(block, t.numel() - first);
+        std::array<double, ways> sums{};
+        std::int64_t i = 0;
+        for (; i + ways <= count; i += ways) {
+          for (std::int64_t k = 0; k < ways; ++k) sums[k] += double{x[i + k]} * x[i + k];
+        }
+        for (; i < count; ++i) sums[i % ways] += double{x[i]} * x[i];
+        total += std::reduce(sums.begin(), sums.end());
+      }
+    });
+  }
+  *address<double>(call.out) = total.value();
 }
 
 template <>

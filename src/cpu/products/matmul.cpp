@@ -122,4 +122,10 @@ void compute(const kernel::Matmul& call) {
   if (mending != Mending::none) mend_product(call);
 }
 
+template <>
+void compute(const kernel::LinearGradients& call) {
+  launch(kernel::Matmul{call.dy, call.weight, {}, call.dx, Mending::absorbing});
+  launch(kernel::Matmul{flipped(call.dy), call.x, {}, call.dweight, Mending::absorbing});
+}
+
 }  // namespace spool::cpu

@@ -20,7 +20,9 @@ class CpuBackend final : public detail::Backend {
     cpu::release_bytes(data, bytes);
   }
   bool can_read(Device /*device*/, const void* /*data*/) override { return true; }
-  [[nodiscard]] Dims filter_order() const override { return cpu::filter_order(); }
+  [[nodiscard]] Dims filter_order(std::size_t rank) const override {
+    return rank == 5 ? Dims{3, 4, 2, 1, 0} : cpu::filter_order();
+  }
   void run(const detail::kernel::Any& kernel) override {
     std::visit([](const auto* call) { cpu::compute(*call); }, kernel);
   }

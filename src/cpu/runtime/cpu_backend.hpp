@@ -21,10 +21,9 @@ inline Dims filter_order() { return {2, 3, 1, 0}; }
 template <class Write>
 void produce(const Tensor& out, const Write& write) {
   if (out.numel() == 0) return;
-  const bool is_narrow = element_size(out.dtype()) == 2;
-  const Tensor wide = is_narrow ? allocate_like(out, DType::float32) : out;
+  const Tensor wide = wide_for(out);
   with_real(out.dtype(), [&](auto zero) { write(zero, wide); });
-  if (is_narrow) launch(kernel::Copy{wide, out});
+  round_into(wide, out);
 }
 
 /// The first element, or null for an undefined tensor.

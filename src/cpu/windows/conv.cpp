@@ -13,6 +13,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/volumes.hpp"
 #include "cpu/products/mending.hpp"
 #include "cpu/windows/depthwise.hpp"
 #include "cpu/windows/direct_conv.hpp"
@@ -227,6 +228,10 @@ Tensor without_narrow_gaps(const Tensor& g) {
 template <>
 void compute(const kernel::Conv& call) {
   const auto& [conv, x, weight, bias, y] = call;
+  if (x.dim() == 5) {
+    convolve_by_planes(conv, x, weight, bias, y);
+    return;
+  }
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
@@ -252,6 +257,10 @@ void compute(const kernel::Conv& call) {
 template <>
 void compute(const kernel::ConvTranspose& call) {
   const auto& [conv, y, weight, bias, x] = call;
+  if (x.dim() == 5) {
+    transpose_by_planes(conv, x, weight, y, bias, x, {});
+    return;
+  }
   produce(x, [&]<class T>(T, const Tensor& out) {
     const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
     const Tensor shift = widened(bias, row_major(1));
@@ -275,6 +284,10 @@ void compute(const kernel::ConvTranspose& call) {
 template <>
 void compute(const kernel::ConvWeightGradient& call) {
   const auto& [conv, x, y, weight] = call;
+  if (x.dim() == 5) {
+    transpose_by_planes(conv, x, weight, y, {}, {}, weight);
+    return;
+  }
   if (y.numel() == 0) {
     launch(kernel::Fill{0, weight});
     return;
@@ -302,6 +315,10 @@ void compute(const kernel::ConvGradients& call) {
   const Tensor& weight = call.weight;
   const Tensor& dx = call.dx;
   const Tensor& dweight = call.dweight;
+  if (x.dim() == 5) {
+    transpose_by_planes(conv, x, weight, call.dy, {}, dx, dweight);
+    return;
+  }
   const Tensor dy = without_narrow_gaps(call.dy);
   const auto in_turn = [&] {
     launch(kernel::ConvTranspose{conv, dy, weight, {}, dx});
@@ -314,15 +331,20 @@ void compute(const kernel::ConvGradients& call) {
   bool is_done = false;
   produce(dx, [&]<class T>(T, const Tensor& out) {
     const Tensor w = widened(weight);
-    const Tensor wide =
-        dweight.dtype() == dtype_of<T> ? dweight : allocate_like(dweight, dtype_of<T>);
+    const Tensor wide = wide_for(dweight);
     const bool alarm = winograd::Passes<T>::both_gradients(
         Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
         conv.dilation, Images<T>(out), address<T>(wide));
     is_done = !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
-    if (dweight.dtype() != dtype_of<T>) launch(kernel::Copy{wide, dweight});
+    round_into(wide, dweight);
   });
   if (!is_done) in_turn();
+}
+
+template <>
+void compute(const kernel::ConvTransposeGradients& call) {
+  launch(kernel::Conv{call.conv, call.dx, call.weight, {}, call.dy});
+  launch(kernel::ConvWeightGradient{call.conv, call.dx, call.y, call.dweight});
 }
 
 }  // namespace spool::cpu

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <future>
+#include <thread>
 
 #include "core/fail.hpp"
 #include "core/storage.hpp"
@@ -21,7 +23,7 @@ namespace {
 struct Api {
   cuda::Library library{"libnccl.so.2", SPOOL_NCCL_FOLDER};
   SPOOL_LOADED(ncclGetUniqueId);
-  SPOOL_LOADED(ncclCommInitRank);
+  SPOOL_LOADED(ncclCommInitRankConfig);
   SPOOL_LOADED(ncclCommAbort);
   SPOOL_LOADED(ncclCommGetAsyncError);
   SPOOL_LOADED(ncclGetErrorString);
@@ -56,63 +58,151 @@ ncclRedOp_t nccl_op(ReduceOp op) {
   return op == ReduceOp::max ? ncclMax : ncclSum;
 }
 
+/// What it is doing: `ncclInProgress` until a call that returned so has ended.
+ncclResult_t state_of(ncclComm_t handle) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = api().ncclCommGetAsyncError(handle, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
+/// No call on it blocks, since only then can a rank give up on one.
 class Communicator final : public Nccl {
  public:
-  Communicator(Link& link, Device device, const ncclUniqueId& id)
-      : link_(link), stream_(cuda::stream(device)) {
-    // NCCL takes the current GPU. On a thread of its own, the caller's stays as it is.
-    const auto join = [&] {
-      if (cudaSetDevice(device.index()) != cudaSuccess) return ncclUnhandledCudaError;
-      return api().ncclCommInitRank(&handle_, link.size(), id, link.rank());
-    };
-    check(std::async(std::launch::async, join).get());
-  }
+  Communicator(Link& link, Device device) : link_(link), device_(device) {}
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator() override { close(); }
 
-  void exchange(const Tensors& buffers, std::optional<ReduceOp> op) override {
-    for (const Tensor& buffer : buffers) {
-      require_values(buffer);
+  void join(const ncclUniqueId& id) {
+    kernels_ = cuda::stream(device_);
+    // NCCL takes the current GPU. On a thread of its own, the caller's stays as it is.
+    joining_ = std::async(std::launch::async, [this, id] {
+      if (!succeeds(cudaSetDevice(device_.index())) ||
+          !succeeds(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)) ||
+          !succeeds(cudaEventCreateWithFlags(&ready_, cudaEventDisableTiming)))
+        return;
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      if (succeeds(api().ncclCommInitRankConfig(&handle_, link_.size(), id, link_.rank(), &config)))
+        wait_until([&] { return is_closing_ || state_of(handle_) != ncclInProgress; },
+                   Seconds::max());
+    });
+    wait_together([&] {
+      return joining_.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready &&
+             has_ended();
+    });
+  }
+
+  void start(const Tensor& buffer, std::optional<ReduceOp> op) override {
+    if (buffer.numel() == 0) return;
+    if (succeeds(cudaEventRecord(ready_, kernels_)))
+      succeeds(cudaStreamWaitEvent(stream_, ready_, 0));
+    parcels_.emplace_back(buffer, op);
+    advance();
+  }
+
+  void advance() override {
+    for (; sent_ < parcels_.size() && is_ready(); ++sent_) {
+      const auto& [buffer, op] = parcels_[sent_];
       void* const data = address(buffer);
       const auto count = static_cast<std::size_t>(buffer.numel());
-      if (count == 0) continue;
-      check(op ? api().ncclAllReduce(data, data, count, nccl_type(buffer.dtype()), nccl_op(*op),
-                                     handle_, stream_)
-               : api().ncclBroadcast(data, data, count * element_size(buffer.dtype()), ncclUint8, 0,
-                                     handle_, stream_));
+      succeeds(op ? api().ncclAllReduce(data, data, count, nccl_type(buffer.dtype()), nccl_op(*op),
+                                        handle_, stream_)
+                  : api().ncclBroadcast(data, data, count * element_size(buffer.dtype()), ncclUint8,
+                                        0, handle_, stream_));
     }
-    // A wait on the stream would never end if another rank had died.
-    const auto has_ended = [&] {
-      ncclResult_t state = ncclSuccess;
-      check(api().ncclCommGetAsyncError(handle_, &state));
-      check(state);
-      const cudaError_t status = cudaStreamQuery(stream_);
-      if (status != cudaSuccess && status != cudaErrorNotReady) give_up(cudaGetErrorString(status));
-      return status == cudaSuccess;
-    };
-    if (!wait_until(has_ended, link_.timeout()))
-      give_up(fmt::format("another rank has not answered in {:g} s", link_.timeout().count()));
+  }
+
+  void finish() override {
+    if (parcels_.empty()) return;
+    wait_together([&] { return has_ended(); });
+    parcels_.clear();
+    sent_ = 0;
   }
 
  private:
-  /// Unlike ncclCommDestroy, this waits for no other rank, and it frees the stream of stuck work.
-  void close() {
-    if (handle_ != nullptr) api().ncclCommAbort(std::exchange(handle_, nullptr));
+  // The first problem is kept, to be thrown when the ranks next meet.
+
+  bool succeeds(ncclResult_t result) {
+    if (problem_.empty() && result != ncclSuccess && result != ncclInProgress)
+      problem_ = api().ncclGetErrorString(result);
+    return problem_.empty();
+  }
+  bool succeeds(cudaError_t status) {
+    if (problem_.empty() && status != cudaSuccess && status != cudaErrorNotReady)
+      problem_ = cudaGetErrorString(status);
+    return problem_.empty();
   }
 
-  [[noreturn]] void give_up(const std::string& reason) {
-    close();
-    link_.give_up("NCCL failed: " + reason, "run with NCCL_DEBUG=WARN to see more");
+  bool is_ready() {
+    if (!problem_.empty()) return false;
+    const ncclResult_t state = state_of(handle_);
+    return succeeds(state) && state == ncclSuccess;
   }
 
-  void check(ncclResult_t result) {
-    if (result != ncclSuccess) give_up(api().ncclGetErrorString(result));
+  /// A wait on the stream would never end if another rank had died.
+  bool has_ended() {
+    advance();
+    const cudaError_t status =
+        sent_ == parcels_.size() && is_ready() ? cudaStreamQuery(stream_) : cudaErrorNotReady;
+    if (!succeeds(status))
+      fail<distributed::GroupError>("NCCL failed: " + problem_,
+                                    {.fix = "run with NCCL_DEBUG=WARN to see more"});
+    return status == cudaSuccess;
+  }
+
+  /// Polls until every rank `is_done`. Between polls they meet, so that one rank's failure or lack
+  /// of time stops all: each must abort its own end, or the others' would wait for it.
+  void wait_together(const std::function<bool()>& is_done) {
+    constexpr Seconds between_rounds(0.2);
+    const auto start = std::chrono::steady_clock::now();
+    const auto poll = [&] {
+      const bool has_finished = wait_until(is_done, between_rounds);
+      if (!has_finished && std::chrono::steady_clock::now() - start > link_.timeout()) {
+        fail<distributed::GroupError>(
+            fmt::format("NCCL has not finished in {:g} s", link_.timeout().count()),
+            {.fix = "run with NCCL_DEBUG=INFO to see where it waits"});
+      }
+      return Plan{{"a wait for NCCL"}, has_finished ? 1.0 : 0.0};
+    };
+    try {
+      while (std::ranges::min(link_.agree(poll)) == 0) {
+      }
+    } catch (const std::exception& error) {
+      link_.break_up(error.what());
+      close();
+      throw;
+    }
+  }
+
+  /// An abort frees the stream of stuck work, but may itself wait for a rank that is stuck. So it
+  /// has a thread of its own, which is left behind if need be.
+  void close() noexcept {
+    is_closing_ = true;
+    if (joining_.valid()) joining_.wait();
+    if (handle_ == nullptr) return;
+    std::packaged_task abort([handle = std::exchange(handle_, nullptr), stream = stream_,
+                              event = ready_, held = std::exchange(parcels_, {})] {
+      api().ncclCommAbort(handle);
+      cudaEventDestroy(event);
+      cudaStreamDestroy(stream);
+    });
+    const std::future<void> aborted = abort.get_future();
+    std::thread(std::move(abort)).detach();
+    aborted.wait_for(std::min(link_.timeout(), Seconds(10)));
   }
 
   Link& link_;
-  cudaStream_t stream_;
+  Device device_;
+  cudaStream_t kernels_ = nullptr;  ///< Spool's.
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t ready_ = nullptr;
   ncclComm_t handle_ = nullptr;
+  std::vector<std::pair<Tensor, std::optional<ReduceOp>>> parcels_;
+  std::size_t sent_ = 0;
+  std::string problem_;
+  std::atomic<bool> is_closing_ = false;
+  std::future<void> joining_;
 };
 
 }  // namespace
@@ -131,8 +221,11 @@ std::unique_ptr<Nccl> Nccl::open(Link& link, Device device) {
   });
   std::ranges::sort(gpus);
   if (gpus.front() < 0 || std::ranges::adjacent_find(gpus) != gpus.end()) return nullptr;
-  link.broadcast(id);
-  return std::make_unique<Communicator>(link, device, *address<ncclUniqueId>(id));
+  link.start_broadcast(id);
+  link.finish();
+  auto communicator = std::make_unique<Communicator>(link, device);
+  communicator->join(*address<ncclUniqueId>(id));
+  return communicator;
 }
 
 }  // namespace spool::detail

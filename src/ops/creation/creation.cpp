@@ -10,6 +10,7 @@
 #include "core/layout.hpp"
 #include "core/storage.hpp"
 #include "ops/creation/like.hpp"
+#include "spool/cuda.hpp"
 
 namespace spool {
 
@@ -209,6 +210,22 @@ Tensor detail::adopt_memory(Memory memory, const Shape& shape, const TensorOptio
       .to(options.device);
 }
 
+namespace {
+
+/// A GPU's queued kernels may read the memory after its last tensor has gone, so that waits for
+/// them before it lets go of the owner.
+std::shared_ptr<const void> owner_for(const BorrowOptions& options) {
+  if (options.device.type() != Device::Type::cuda) return options.owner;
+  return {nullptr, [device = options.device, owner = options.owner](const void* /*nothing*/) {
+            try {
+              cuda::synchronize(device);
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then no kernel will run.
+            }
+          }};
+}
+
+}  // namespace
+
 Tensor detail::borrow_memory(Memory memory, const Shape& shape, const BorrowOptions& options,
                              Location where) {
   const Call call("borrow", where);
@@ -220,10 +237,10 @@ Tensor detail::borrow_memory(Memory memory, const Shape& shape, const BorrowOpti
         {.fix =
              ".device says where the memory already is; borrow it there, and move it with .to()"});
   }
+  const std::shared_ptr<const void> owner = owner_for(options);
   if (options.strides.empty()) {
     const Tensor host = wrap_values(memory, shape, nullptr);
-    return wrap(memory.data, shape, host.strides(), memory.dtype, options.device, options.owner,
-                true);
+    return wrap(memory.data, shape, host.strides(), memory.dtype, options.device, owner, true);
   }
   if (options.strides.size() != shape.size() || std::ranges::min(options.strides) < 0) {
     fail<ShapeError>(fmt::format("strides {} do not fit shape {}: each dim needs one, of 0 or more",
@@ -240,7 +257,7 @@ Tensor detail::borrow_memory(Memory memory, const Shape& shape, const BorrowOpti
         fmt::format("shape {} with strides {} needs {:.0f} values, but the span has {}", shape,
                     options.strides, last + 1, memory.count));
   }
-  return wrap(memory.data, shape, strides, memory.dtype, options.device, options.owner, true);
+  return wrap(memory.data, shape, strides, memory.dtype, options.device, owner, true);
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/known_values.hpp"
 #include "core/sizes.hpp"
 #include "ops/primitive.hpp"
 #include "spool/ops/rearrange.hpp"
@@ -18,6 +19,7 @@ struct Cat {
     const Tensor& largest = *std::ranges::max_element(op.args(), {}, count)->tensor;
     Tensor out =
         op.allocate(with_size(largest.shape(), dim, starts.back()), dtype, memory_order(largest));
+    note_unwritten(out);
     for (std::size_t i = 0; i < op.args().size(); ++i)
       launch(kernel::Copy{op[i], narrowed(out, dim, starts[i], op[i].shape()[dim])});
     return out;

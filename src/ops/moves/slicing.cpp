@@ -64,8 +64,7 @@ struct Patch {
     Tensor out = op.is_spare(0) ? op.take(0) : copy_of(op[0]);
     const Tensor window = part.of(out);
     if (adds) {
-      const std::array<Input, 2> both = {{{&window, {}}, {&op[1], {}}}};
-      launch(kernel::Map{formula::Add(), out.dtype(), both, window});
+      add_into(window, op[1]);
     } else {
       launch(kernel::Copy{op[1], window});
       mark_patched(out);

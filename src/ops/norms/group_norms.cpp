@@ -33,7 +33,7 @@ struct GroupNormalization {
   std::array<Tensor, 2> run(const Op& op) const {
     const Tensor x = laid_out(op[0]);
     const Tensor y = allocate_like(x, x.dtype());
-    const Tensor statistics = op.allocate({x.size(0), groups, 3}, x.dtype());
+    const Tensor statistics = op.allocate({x.size(0), groups, 3}, arithmetic_type(x.dtype()));
     launch(kernel::GroupNorm{
         {groups, centred, eps, laid_out(op[1]), laid_out(op[2])}, x, statistics, y});
     return {y, statistics};
@@ -42,11 +42,11 @@ struct GroupNormalization {
   static Slots needs(std::size_t /*input*/) { return all_args | results(1, 2); }
 
   [[nodiscard]] Tensors composed(const Tensors& inputs) const {
-    const Tensor& x = inputs[0];
+    const Tensor x = in_arithmetic_type(inputs[0]);
     Tensor y =
         Standardized(x.reshape({x.size(0), groups, -1}), 2, centred, eps).values.reshape(x.shape());
     if (inputs[1].defined()) y *= inputs[1].unsqueeze(1);
-    return {inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y};
+    return {(inputs[2].defined() ? y + inputs[2].unsqueeze(1) : y).to(inputs[0].dtype())};
   }
 
   bool fused_vjp(Step& step) const {
@@ -57,10 +57,11 @@ struct GroupNormalization {
       return false;
     const Tensor x = laid_out(step.input(0));
     Tensor dx = allocate_like(x, x.dtype());
-    const Tensor daffine =
-        step.wants(1) || step.wants(2) ? allocate({2, x.size(1)}, x.dtype(), x.device()) : Tensor();
+    const Tensor daffine = step.wants(1) || step.wants(2)
+                               ? allocate({2, x.size(1)}, inverses.dtype(), x.device())
+                               : Tensor();
     launch(kernel::GroupNormGradient{{groups, centred, eps, laid_out(step.input(1))},
-                                     widened(step.gradient, memory_order(x)),
+                                     packed(step.gradient, memory_order(x), x.dtype()),
                                      x,
                                      step.output(1),
                                      dx,
@@ -89,7 +90,7 @@ Tensor normalized(const char* name, const Tensor& input, const Shape& shape, Gro
   const auto flat = [](const Tensor& t) {
     return t.defined() ? in_arithmetic_type(t).reshape({t.numel()}) : t;
   };
-  Tensor x = in_arithmetic_type(input).reshape(shape);
+  Tensor x = input.reshape(shape);
   norm.weight = flat(norm.weight);
   norm.bias = flat(norm.bias);
   if (x.numel() == 0) {
@@ -101,7 +102,7 @@ Tensor normalized(const char* name, const Tensor& input, const Shape& shape, Gro
   const Op op(name, Location::unknown(),
               {{"input", x}, optional_arg("weight", norm.weight), optional_arg("bias", norm.bias)});
   const Tensor y = op.apply(GroupNormalization{norm.groups, norm.centred, norm.eps})[0];
-  return y.reshape(input.shape()).to(input.dtype());
+  return y.reshape(input.shape());
 }
 
 void require_eps(const Op& op, double eps) {

@@ -85,8 +85,10 @@ struct ScaledDotProductAttention : Scores {
   static Slots needs(std::size_t /*input*/) { return all_args; }
 
   [[nodiscard]] Tensors composed(const Tensors& x) const {
-    return {
-        absorbing_matmul(attention_weights({x[0], x[1], {}, x[3], scale, diagonal}, shape), x[2])};
+    const Attention wide = {
+        in_arithmetic_type(x[0]), in_arithmetic_type(x[1]), {}, x[3], scale, diagonal};
+    return {absorbing_matmul(attention_weights(wide, shape), in_arithmetic_type(x[2]))
+                .to(x[0].dtype())};
   }
 
   bool fused_vjp(Step& step) const {

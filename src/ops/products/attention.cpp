@@ -97,10 +97,10 @@ Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const
 
   const auto for_each_head = [&](const Tensor& t) {
     const bool shared = options.enable_gqa && t.size(-3) != query.size(-3);
-    return in_arithmetic_type(shared ? repeat_interleave(t, query.size(-3) / t.size(-3), -3) : t);
+    return shared ? repeat_interleave(t, query.size(-3) / t.size(-3), -3) : t;
   };
-  const Attention a = {
-      in_arithmetic_type(query),
+  Attention a = {
+      query,
       for_each_head(key),
       for_each_head(value),
       additive(attn_mask, arithmetic_type(query.dtype()), shape),
@@ -111,8 +111,9 @@ Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const
   const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
                         shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
                         value.numel() > 0;
-  if (can_fuse) return fused_attention(a, shape).to(query.dtype());
+  if (can_fuse) return fused_attention(a, shape);
 
+  for (Tensor* t : {&a.query, &a.key, &a.value}) *t = in_arithmetic_type(*t);
   const Tensor shares =
       dropout(attention_weights(a, shape),
               {.p = options.dropout_p, .training = true, .generator = options.generator});

@@ -83,10 +83,7 @@ struct Matmul {
 struct Linear {
   static Tensor run(const Op& op) {
     Tensor out = op.allocate({op[0].shape()[0], op[1].shape()[0]}, op[0].dtype());
-    const Tensor& w = op[1];
-    const Tensor transposed =
-        view_of(w, {w.shape()[1], w.shape()[0]}, {w.strides()[1], w.strides()[0]});
-    launch(kernel::Matmul{op[0], transposed, op[2], out});
+    launch(kernel::Matmul{op[0], flipped(op[1]), op[2], out});
     return out;
   }
 
@@ -97,6 +94,19 @@ struct Linear {
     if (step.wants(0)) step.give(0, absorbing_matmul(g, step.input(1)));
     if (step.wants(1)) step.give(1, absorbing_matmul(g.transpose(0, 1), step.input(0)));
     if (step.wants(2)) step.give(2, sum(g, 0));
+  }
+
+  static bool fused_vjp(Step& step) {
+    const Tensor& g = step.gradient;
+    if (!step.wants(0) || !step.wants(1) || g.numel() == 0 || step.shape_of(0)[1] == 0)
+      return false;
+    Tensor dx = allocate(step.shape_of(0), g.dtype(), g.device());
+    Tensor dweight = allocate(step.shape_of(1), g.dtype(), g.device());
+    launch(g.device(), kernel::LinearGradients{step.input(0), step.input(1), g, dx, dweight});
+    step.give(0, std::move(dx));
+    step.give(1, std::move(dweight));
+    if (step.wants(2)) step.give(2, sum(g, 0));
+    return true;
   }
 
   static Tensors composed(const Tensors& x) {
