@@ -42,9 +42,9 @@ struct Set {
     }
   }
 
-  [[nodiscard]] Plan plan(const Choices& choices = {}) const {
+  [[nodiscard]] Plan plan(const Choices& choices = {}, const Machine& machine = {}) const {
     return make_plan(data, Fingerprint(data), common_input(data.samples, {}), choices,
-                     Start("", ""), {});
+                     Start("", ""), {}, machine);
   }
 
   /// The flips, the turns and the positions.
@@ -53,12 +53,13 @@ struct Set {
     return set.flip + " " + set.rotate + " " + set.position;
   }
 
-  std::pair<Tensor, Tensor> batch(const Choices& choices, std::int64_t count) {
+  std::pair<Tensor, Tensor> batch(const Choices& choices, std::int64_t count, int threads = 1) {
     const Fingerprint print(data);
     const Plan chosen = plan(choices);
     const Input input = describe(chosen, data, print, common_input(data.samples, {})).input;
     data.scale_for(input);
-    return Sampler(data, print, chosen, input).batch(0, 0, count).to_tensors(Device::cpu());
+    const Batch cut = Sampler(data, print, chosen, input).batch(0, 0, count, {}, threads);
+    return {cut.images, cut.labels};
   }
 
   TempDir dir;
@@ -87,6 +88,33 @@ TEST_CASE("patches are flipped and turned only where the labels allow") {
     return abs(rows() - columns() + draw(-9, 9)) < 3 && block(draw(0, 40), 0, 24, 64);
   };
   CHECK(Set(2, leaning).symmetries().starts_with("none none"));
+}
+
+TEST_CASE("a plan for a GPU uses its speed and its bfloat16, within its memory") {
+  const Set set(2, disc);
+  const Settings usual = set.plan().settings;
+  CHECK(json_of(set.plan({}, {.power = 8}).settings) == json_of(usual));
+  const Settings roomy = set.plan({}, {20, 80e9, true}).settings;
+  CHECK(roomy.precision == "bfloat16");
+  CHECK(roomy.batch > usual.batch);
+  const Plan tight = set.plan({}, {20, 200e6, false});
+  CHECK(tight.settings.precision == "float32");
+  CHECK(tight.settings.batch < roomy.batch);
+  CHECK(tight.settings.patch == roomy.patch);
+  CHECK(tight.reasons.at("batch") == "what fits the GPU's 0.2 GB");
+  const Settings given =
+      set.plan({.batch = 40, .precision = "float32"}, {20, 200e6, true}).settings;
+  CHECK(given.batch == 40);
+  CHECK(given.precision == "float32");
+  CHECK(given.patch[0] < roomy.patch[0]);
+}
+
+TEST_CASE("a batch is the same however many threads cut it") {
+  Set set(2, disc);
+  const auto [images, labels] = set.batch({}, 7);
+  const auto [same_images, same_labels] = set.batch({}, 7, 3);
+  CHECK(error_of(same_images, images) == 0);
+  CHECK(error_of(same_labels, labels) == 0);
 }
 
 TEST_CASE("thin lines are learned at full size") {

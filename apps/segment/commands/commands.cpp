@@ -2,6 +2,8 @@
 
 #include "commands/commands.hpp"
 
+#include <filesystem>
+#include <spool/cuda.hpp>
 #include <spool/error.hpp>
 #include <spool/ops/creation.hpp>
 #include <sstream>
@@ -21,8 +23,16 @@ std::string message_of(const std::exception& error) {
   return message;
 }
 
-Device chosen_device(const std::string& name) {
-  const Device device = name.empty() ? Device::best() : Device::parse(name);
+Device chosen_device(const std::string& name, Device gpu) {
+  const std::string problem = name.empty() ? cuda::problem(gpu) : "";
+  if (!problem.empty()) {
+    // NVIDIA's driver makes one of these, so a machine with no GPU is told nothing.
+    if (cuda::is_available() || std::filesystem::exists("/dev/nvidiactl") ||
+        std::filesystem::exists("/dev/dxg"))
+      fmt::print(stderr, "Running on the CPU, since {}.\n", problem);
+    return Device::cpu();
+  }
+  const Device device = name.empty() || name == "cuda" ? gpu : Device::parse(name);
   try {
     static_cast<void>(zeros({}, {.device = device}).item<double>());
     return device;

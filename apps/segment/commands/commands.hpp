@@ -51,7 +51,7 @@ int predict(const PredictOptions& options);
 /// An error's text without its op and line, which mean nothing to someone who runs the program.
 std::string message_of(const std::exception& error);
 
-/// Refuses an unusable one before any work.
-Device chosen_device(const std::string& name);
+/// Refuses an unusable one before any work. With no name it is `gpu` or, saying why, the CPU.
+Device chosen_device(const std::string& name, Device gpu = Device::cuda());
 
 }  // namespace spool::segment

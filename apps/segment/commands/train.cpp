@@ -1,4 +1,5 @@
 #include <spool/cpu.hpp>
+#include <spool/cuda.hpp>
 
 #include "commands/results.hpp"
 #include "data/split.hpp"
@@ -89,15 +90,17 @@ Input input_for(const Dataset& data, const TrainOptions& options,
   return input;
 }
 
+/// What every rank has.
+Machine machine_of(Device device, Team& team) {
+  if (device.type() != Device::Type::cuda) return {std::pow(get_num_threads() / 2.0, 0.8)};
+  return {20, team.least(static_cast<double>(cuda::memory_info(device).free_bytes)),
+          team.least(cuda::has_bfloat16(device) ? 1 : 0) > 0};
+}
+
 Record new_record(const Dataset& data, const Fingerprint& print, const Input& input,
-                  const TrainOptions& options, const Start& start, Device device) {
-  std::optional<double> seconds;
-  // As a number of times two cores: more of them help less and less, and a GPU is worth many.
-  const double power =
-      device.type() == Device::Type::cuda ? 20 : std::pow(get_num_threads() / 2.0, 0.8);
-  if (options.minutes) seconds = 60 * *options.minutes * power;
-  Record record = {make_plan(data, print, input, options.choices, start, seconds), options.minutes,
-                   data.hash(), start.hash};
+                  const TrainOptions& options, const Start& start, const Machine& machine) {
+  Record record = {make_plan(data, print, input, options.choices, start, options.minutes, machine),
+                   options.minutes, data.hash(), start.hash};
   if (!options.encoder.empty()) record.start_flags = {"--encoder", options.encoder};
   if (!options.init.empty()) record.start_flags = {"--init", options.init};
   record.bands = input.bands;
@@ -111,7 +114,7 @@ Record new_record(const Dataset& data, const Fingerprint& print, const Input& in
 int train(const TrainOptions& options) {
   FitOptions fitting = {options.save_every, {}, {}};
   Team team;
-  const Device device = chosen_device(team.device_name(options.device));
+  const Device device = chosen_device(options.device, team.gpu());
   const fs::path out = options.out;
   std::optional<FolderLock> lock;
   team.on_root([&] { lock.emplace(out); });
@@ -140,7 +143,8 @@ int train(const TrainOptions& options) {
   if (resumed) require_same_data(out / run_file, *resumed, data);
   const Fingerprint print(data);
   const Input input = input_for(data, options, resumed, start);
-  Record record = resumed ? *resumed : new_record(data, print, input, options, start, device);
+  Record record =
+      resumed ? *resumed : new_record(data, print, input, options, start, machine_of(device, team));
   record.replaces = finished;
   record.data_hash = data.hash();
   Run run(record, describe(record.plan, data, print, input), device);

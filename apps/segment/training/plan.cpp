@@ -1,5 +1,7 @@
 #include "training/plan.hpp"
 
+#include <spool/spool.hpp>
+
 #include "model/names.hpp"
 #include "model/text.hpp"
 #include "training/symmetry.hpp"
@@ -36,18 +38,19 @@ double seconds_per_step(const Architecture& a, std::int64_t pixels, std::int64_t
 class Planner {
  public:
   Planner(const Dataset& data, const Fingerprint& print, const Input& input, const Choices& given,
-          const Start& start, std::optional<double> seconds)
+          const Start& start, std::optional<double> minutes, const Machine& machine)
       : data_(data),
         print_(print),
         input_(input),
         given_(given),
         start_(start),
         axes_(print.median_size.size()),
-        is_timed_(seconds.has_value()) {
+        is_timed_(minutes.has_value()) {
     // More pixels and more classes repay more training, up to what a laptop does in minutes.
     const double worth = 7 * std::sqrt(static_cast<double>(print.labelled) / 1e6) *
                          static_cast<double>(print.classes.size());
-    effort_ = seconds.value_or(std::clamp(worth, 30.0, 240.0));
+    effort_ = minutes ? 60 * *minutes : std::clamp(worth, 30.0, 240.0);
+    if (minutes || machine.gpu_bytes) effort_ *= machine.power;
     for (std::size_t k = 0; k < print.classes.size(); ++k) {
       if (k == print.background) continue;
       edge_ = std::max(edge_, print.classes[k].edge);
@@ -60,6 +63,9 @@ class Planner {
     start.earlier ? keep_network(start.earlier->architecture) : choose_levels();
     choose_patches();
     if (!start.earlier) choose_width();
+    set.precision = given.precision.value_or(machine.has_bfloat16 ? "bfloat16" : "float32");
+    if (machine.has_bfloat16) plan.reasons["precision"] = "the GPU multiplies it fastest";
+    if (machine.gpu_bytes) fit_into(*machine.gpu_bytes);
     choose_sampling();
     choose_schedule();
     const Json flags = json_of(given);
@@ -223,6 +229,47 @@ class Planner {
              "raise --batch or --patch");
   }
 
+  /// The most memory that a step takes, from a run that computes nothing.
+  [[nodiscard]] double step_bytes(const Network& net, std::int64_t channels) const {
+    Shape shape = {set.batch, channels};
+    for (const std::int64_t side : plan.patch()) shape.push_back(side);
+    meta::reset_peak_memory_stats();
+    Tape tape({.training = true});
+    const Tensor logits = [&] {
+      const Autocast precision(dtype_named(set.precision));
+      return net(zeros(shape, {.device = Device::meta()}));
+    }();
+    constexpr double held_by_the_loss = 8 * sizeof(float);  // For each logit.
+    static_cast<void>(tape.backward(sum(logits)));
+    return static_cast<double>(meta::memory_stats().peak_bytes) +
+           (held_by_the_loss * static_cast<double>(logits.numel()));
+  }
+
+  /// Gives up patches while there are enough for batch norm, then their size, and then the rest.
+  /// Half of the memory is left for the cache, the optimisers and cuDNN's workspace.
+  void fit_into(double bytes) {
+    constexpr std::int64_t enough_patches = 6;
+    const Architecture architecture = plan.architecture(axes_);
+    const std::int64_t unit = architecture.unit();
+    const std::int64_t channels = input_.channels + std::ssize(axes_in(set.position, axes_));
+    const auto net = make_network(architecture, {channels, data_.classes.count()});
+    net->to(Device::meta());
+    const std::string why = fmt::format("what fits the GPU's {:.1f} GB", bytes / 1e9);
+    while (step_bytes(*net, channels) > bytes / 2) {
+      std::int64_t& longest = *std::ranges::max_element(set.patch);
+      const bool can_shrink = !given_.patch && longest > 2 * unit;
+      if (!given_.batch && set.batch > (can_shrink ? enough_patches : 2)) {
+        set.batch -= (set.batch + 7) / 8;
+        plan.reasons["batch"] = why;
+      } else if (can_shrink) {
+        longest = std::min(longest - unit, rounded_up(longest * 3 / 4, unit));
+        plan.reasons["patch"] = why;
+      } else {
+        return;
+      }
+    }
+  }
+
   void choose_sampling() {
     const double rarest = std::ranges::min(print_.classes, {}, &ClassPrint::share).share;
     set.rare = given_.rare.value_or(rarest < 0.002 ? 0.5 : 0.33);
@@ -261,7 +308,6 @@ class Planner {
         given_.validate_every.value_or(std::max<std::int64_t>((set.steps + 7) / 8, 10));
     set.optimizer = given_.optimizer.value_or("muon");
     set.lr = given_.lr.value_or(start_.weights.empty() ? 3e-3 : 2e-3);
-    set.precision = given_.precision.value_or("float32");
     set.seed = given_.seed.value_or(0);
   }
 
@@ -292,8 +338,9 @@ void Plan::print() const {
 }
 
 Plan make_plan(const Dataset& data, const Fingerprint& print, const Input& input,
-               const Choices& choices, const Start& start, std::optional<double> seconds) {
-  return Planner(data, print, input, choices, start, seconds).plan;
+               const Choices& choices, const Start& start, std::optional<double> minutes,
+               const Machine& machine) {
+  return Planner(data, print, input, choices, start, minutes, machine).plan;
 }
 
 Description describe(const Plan& plan, const Dataset& data, const Fingerprint& print, Input input) {

@@ -34,10 +34,20 @@ struct Plan {
   std::int64_t widest = 0;
 };
 
-/// It depends only on its arguments, and not on the machine. `seconds` is the time that the user
-/// will give it on two cores, if they have said. `input` is what the samples have in common.
+/// What a plan is for.
+struct Machine {
+  /// Its speed, as a number of times two cores: more of them help less and less, and a GPU is worth
+  /// many.
+  double power = 1;
+  std::optional<double> gpu_bytes = std::nullopt;  ///< The free memory of its GPU, if it uses one.
+  bool has_bfloat16 = false;
+};
+
+/// `minutes` is the time that the user will give it, if they have said. If not, all CPUs get the
+/// same plan. `input` is what the samples have in common.
 Plan make_plan(const Dataset& data, const Fingerprint& print, const Input& input,
-               const Choices& choices, const Start& start, std::optional<double> seconds);
+               const Choices& choices, const Start& start, std::optional<double> minutes,
+               const Machine& machine);
 
 /// The model that a plan trains.
 Description describe(const Plan& plan, const Dataset& data, const Fingerprint& print, Input input);

@@ -1,5 +1,7 @@
 #include "training/sampler.hpp"
 
+#include <atomic>
+#include <future>
 #include <spool/ops/creation.hpp>
 
 namespace spool::segment {
@@ -100,15 +102,6 @@ void resample(const Store::Window& window, const Grid& grid, const Shape& patch,
 
 }  // namespace
 
-std::pair<Tensor, Tensor> Batch::to_tensors(Device device) && {
-  Shape with_channels = shape;
-  with_channels.push_back(std::ssize(images) / volume_of(shape));
-  Dims order = {0, shape.size()};
-  for (std::size_t a = 1; a < shape.size(); ++a) order.push_back(static_cast<std::int64_t>(a));
-  return {tensor(std::move(images), with_channels).to(device).permute(order),
-          tensor(std::move(labels), shape).to(device)};
-}
-
 Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, Input input)
     : data_(data),
       print_(print),
@@ -193,16 +186,32 @@ void Sampler::cut_patch(Random& random, float* image, std::uint8_t* labels) cons
   resample(window, grid, patch_, input_, image, labels);
 }
 
-Batch Sampler::batch(std::int64_t step, std::int64_t first, std::int64_t count) const {
+Batch Sampler::batch(std::int64_t step, std::int64_t first, std::int64_t count, Device device,
+                     int threads) const {
   const std::int64_t pixels = volume_of(patch_);
-  Batch batch = {count, std::vector<float>(count * pixels * input_.width()),
-                 std::vector<std::uint8_t>(count * pixels)};
-  for (const std::int64_t length : patch_) batch.shape.push_back(length);
-  for (std::int64_t i = 0; i < count; ++i) {
-    Random random(settings_.seed, (step << 20) + first + i);
-    cut_patch(random, &batch.images[i * pixels * input_.width()], &batch.labels[i * pixels]);
+  std::vector<float> images(count * pixels * input_.width());
+  std::vector<std::uint8_t> labels(count * pixels);
+  std::atomic<std::int64_t> next = 0;
+  const auto cut = [&] {
+    for (std::int64_t i = next++; i < count; i = next++) {
+      Random random(settings_.seed, (step << 20) + first + i);
+      cut_patch(random, &images[i * pixels * input_.width()], &labels[i * pixels]);
+    }
+  };
+  std::vector<std::future<void>> helpers(std::min<std::int64_t>(threads, count) - 1);
+  for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, cut);
+  cut();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  Shape shape = {count};
+  Dims order = {0, patch_.size() + 1};
+  for (const std::int64_t length : patch_) {
+    order.push_back(std::ssize(shape));
+    shape.push_back(length);
   }
-  return batch;
+  const Tensor classes = tensor(std::move(labels), shape).to(device);
+  shape.push_back(input_.width());
+  return {tensor(std::move(images), shape).to(device).permute(order), classes};
 }
 
 }  // namespace spool::segment

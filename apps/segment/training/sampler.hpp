@@ -7,22 +7,19 @@
 
 namespace spool::segment {
 
-/// It is made with no op, so that another thread can make it without waking a team of its own.
 struct Batch {
-  /// [N, channels, spatial...] and [N, spatial...]. They take the vectors' memory.
-  std::pair<Tensor, Tensor> to_tensors(Device device) &&;
-
-  Shape shape;                ///< [N, spatial...]
-  std::vector<float> images;  ///< [N, spatial..., channels]
-  std::vector<std::uint8_t> labels;
+  Tensor images;  ///< [N, channels, spatial...]
+  Tensor labels;  ///< [N, spatial...]
 };
 
 class Sampler {
  public:
   Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan, Input input);
 
-  /// The patches `first` to `first + count` of a step.
-  [[nodiscard]] Batch batch(std::int64_t step, std::int64_t first, std::int64_t count) const;
+  /// The patches `first` to `first + count` of a step, cut by that many `threads`. It computes with
+  /// no op, and so takes none of the kernels' threads from the training.
+  [[nodiscard]] Batch batch(std::int64_t step, std::int64_t first, std::int64_t count,
+                            Device device = {}, int threads = 1) const;
 
  private:
   /// Where a patch is from.

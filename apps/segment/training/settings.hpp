@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <spool/dtype.hpp>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -77,6 +78,12 @@ Json json_of(const Choices& choices);
 Settings settings_from(const Json& json);
 /// A value of those as it is written after its flag.
 std::string flag_text(const Json& value);
+
+/// That of a `precision`.
+inline DType dtype_named(const std::string& precision) {
+  if (precision == "float32") return DType::float32;
+  return precision == "float16" ? DType::float16 : DType::bfloat16;
+}
 
 /// Between "xy" or "none", and the numbers of the axes in order.
 std::vector<std::int64_t> axes_in(const std::string& letters, std::size_t axes);

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <spool/cuda.hpp>
 #include <spool/ops/creation.hpp>
 #include <stdexcept>
 #ifdef SEGMENT_HAS_MPI
@@ -23,7 +24,7 @@ Team::Team() {
 #ifdef SEGMENT_HAS_MPI
   group_ = std::make_shared<distributed::Group>();
   shard_ = group_->shard();
-  best_ = group_->device();
+  gpu_ = Device::cuda(group_->local_rank() % std::max(cuda::device_count(), 1));
   if (shard_.index > 0 && std::freopen("/dev/null", "w", stdout) == nullptr)
     throw std::runtime_error("cannot open /dev/null");
 #else
@@ -33,16 +34,19 @@ Team::Team() {
 #endif
 }
 
-std::string Team::device_name(const std::string& flag) const {
-  const bool is_ours = flag.empty() || (flag == "cuda" && best_.type() == Device::Type::cuda);
-  return group_ && is_ours ? to_string(best_) : flag;
+Gradients Team::backward(Tape& tape, const Tensor& loss) {
+#ifdef SEGMENT_HAS_MPI
+  if (group_) return group_->backward(tape, loss);
+#endif
+  return tape.backward(loss);
 }
 
-Gradients Team::average(Gradients gradients) {
+double Team::least(double number) {
 #ifdef SEGMENT_HAS_MPI
-  if (group_) return group_->average(std::move(gradients));
+  if (group_)
+    return group_->all_reduce(tensor({number}), distributed::ReduceOp::min).item<double>();
 #endif
-  return gradients;
+  return number;
 }
 
 double Team::mean(double number) {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 #include <spool/data.hpp>
-#include <spool/gradients.hpp>
+#include <spool/tape.hpp>
 #include <string>
 
 namespace spool::distributed {
@@ -22,17 +22,19 @@ class Team {
   Team();
 
   [[nodiscard]] data::Shard shard() const { return shard_; }
-  /// This rank's device, given the flag: "cuda" alone means the machine's GPUs in turn.
-  [[nodiscard]] std::string device_name(const std::string& flag) const;
+  /// The GPU that "cuda" means for this rank: the machine's, in turn.
+  [[nodiscard]] Device gpu() const { return gpu_; }
 
-  Gradients average(Gradients gradients);
+  /// The mean of the ranks' gradients.
+  Gradients backward(Tape& tape, const Tensor& loss);
+  double least(double number);
   double mean(double number);
   void on_root(const std::function<void()>& work);
 
  private:
   std::shared_ptr<distributed::Group> group_;
   data::Shard shard_;
-  Device best_;
+  Device gpu_ = Device::cuda();
 };
 
 }  // namespace spool::segment

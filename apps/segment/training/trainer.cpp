@@ -39,7 +39,7 @@ double fall_at(std::int64_t step, std::int64_t steps) {
                   static_cast<double>(steps - step) / (falling_share * static_cast<double>(steps)));
 }
 
-double take_step(Run& run, Batch batch, Team& team) {
+double take_step(Run& run, const Batch& batch, Team& team) {
   const Settings& set = run.plan.settings;
   const double rise = static_cast<double>(run.done() + 1) / static_cast<double>(set.warmup);
   const double rate = set.lr * std::min(rise, 1.0) * fall_at(run.done(), set.steps);
@@ -47,19 +47,17 @@ double take_step(Run& run, Batch batch, Team& team) {
   if (run.muon) run.muon->set_lr(rate * muon_rate);
 
   const Device device = run.model.net->device();
-  const auto [images, labels] = std::move(batch).to_tensors(device);
+  const auto& [images, labels] = batch;
   const Tensor weights = tensor(set.class_weights).to(DType::float32).to(device);
   Tape tape;
   const Tensor logits = [&](const Tensor& input) {
-    const Autocast precision(set.precision == "float32"   ? DType::float32
-                             : set.precision == "float16" ? DType::float16
-                                                          : DType::bfloat16);
+    const Autocast precision(dtype_named(set.precision));
     return (*run.model.net)(input).to(DType::float32);
   }(images);
   const Tensor loss =
       cross_entropy(logits, labels, {.weight = weights, .ignore_index = unlabelled}) +
       dice_loss(softmax(logits, 1), labels, {.ignore_index = unlabelled});
-  const Gradients gradients = team.average(tape.backward(run.scaler.scale(loss)));
+  const Gradients gradients = team.backward(tape, run.scaler.scale(loss));
   if (!run.muon || run.scaler.step(*run.muon, gradients)) run.scaler.step(run.adam, gradients);
   return team.mean(loss.item<double>());
 }
@@ -144,9 +142,13 @@ int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team,
   const std::int64_t step_pixels = share * volume_of(run.plan.patch());
   const Sampler sampler(data, print, run.plan, run.model.input);
   const Validator validator(data, set.validate_every * step_pixels / 5);
+  // A GPU leaves the cores free to cut patches.
+  const Device device = run.model.net->device();
+  const int cutters = device.type() == Device::Type::cuda ? std::max(get_num_threads() - 1, 1) : 1;
   const auto prepare = [&](std::int64_t step) {
-    return std::async(std::launch::async,
-                      [&, step] { return sampler.batch(step, shard.index * share, share); });
+    return std::async(std::launch::async, [&, step] {
+      return sampler.batch(step, shard.index * share, share, device, cutters);
+    });
   };
 
   catch_stop_signals();
@@ -159,10 +161,10 @@ int fit(Run& run, const Dataset& data, const Fingerprint& print, Team& team,
   std::future<Batch> next = prepare(run.done());
   while (run.done() < set.steps) {
     const Stopwatch waiting;
-    Batch batch = next.get();
+    const Batch batch = next.get();
     next = prepare(run.done() + 1);
     run.wait_seconds += waiting.seconds();
-    run.losses.push_back(take_step(run, std::move(batch), team));
+    run.losses.push_back(take_step(run, batch, team));
     run.train_seconds = team.mean(earlier_training + training.seconds());
     run.seconds = team.mean(earlier_seconds + options.sitting.seconds());
     pacer.step_done(run.seconds);
