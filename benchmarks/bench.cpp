@@ -1,4 +1,4 @@
-// Times the workloads by the method of peer/workloads.py: float32, random data, Adam, three steps
+// Times the workloads by the method of peer/workloads.py: random data, Adam, three steps
 // to warm up, then the median. Every check is on, as it always is.
 
 #include <sys/resource.h>
@@ -18,7 +18,7 @@ struct Options {
   int threads = get_num_threads();
   std::string device = "cpu";
   double seconds = 2;
-  bool tf32 = false;
+  std::string precision = "float32";
   bool profile = false;
   std::string trace;
 };
@@ -32,19 +32,11 @@ std::int64_t page_faults() {
 void measure(const std::string& name, const Options& options) {
   const Device device = Device::parse(options.device);
   manual_seed(0);
-  benchmark::Workload workload = benchmark::make_workload(name);
-  nn::Layer& model = *workload.model;
-  model.to(device);
-  workload.input = workload.input.to(device);
-  if (workload.target.defined()) workload.target = workload.target.to(device);
-  optim::Adam adam(model, {.allow_unused = workload.has_unused_bias});
+  benchmark::Trainer trainer(name, device,
+                             options.precision == "bfloat16" ? DType::bfloat16 : DType::float32);
+  const benchmark::Workload& workload = trainer.workload;
   const auto step = [&] {
-    if (workload.target.defined()) {
-      Tape tape;
-      adam.step(tape.backward(workload.loss(tape, workload)));
-    } else {
-      const Tensor output = model(workload.input);
-    }
+    trainer.step();
     cuda::synchronize(device);
   };
   const double ms = benchmark::median_ms(options.seconds, step);
@@ -53,7 +45,7 @@ void measure(const std::string& name, const Options& options) {
   const std::int64_t faults = page_faults() - faults_before;
 
   std::int64_t parameters = 0;
-  for (const Parameter& parameter : model.parameters()) parameters += parameter.numel();
+  for (const Parameter& parameter : workload.model->parameters()) parameters += parameter.numel();
   const std::string processor =
       device.type() == Device::Type::cuda
           ? cuda::device_name(device) + (cuda::cudnn_enabled() ? " with cuDNN" : " without cuDNN")
@@ -75,24 +67,27 @@ void measure(const std::string& name, const Options& options) {
 }
 
 int run(int argc, char** argv) {
-  const std::vector<std::string> known = benchmark::workload_names();
   Options options;
   CLI::App app("Times a step of each workload, and prints one JSON line for each.", "bench");
-  app.add_option("NAME", options.names, "The workloads (default: all)")
-      ->check(CLI::IsMember(known));
+  app.add_option("NAME", options.names, "The workloads (default: all but the large ones)")
+      ->check(CLI::IsMember(benchmark::workload_names(true)));
   app.add_option("--threads", options.threads, "CPU threads")->capture_default_str();
   app.add_option("--device", options.device, "Where to run")->capture_default_str();
   app.add_option("--seconds", options.seconds, "How long to time each")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
-  app.add_flag("--tf32", options.tf32, "On a GPU, let float32 products round to TF32");
+  app.add_option("--precision", options.precision,
+                 "Of products and convolutions; tf32 is for a GPU")
+      ->check(CLI::IsMember({"float32", "tf32", "bfloat16"}))
+      ->capture_default_str();
   app.add_flag("--profile", options.profile, "Then print the profile of one step");
   app.add_option("--trace", options.trace, "Then write one step to this file, as a Chrome trace");
   CLI11_PARSE(app, argc, argv);
 
-  cuda::set_allow_tf32(options.tf32);
+  cuda::set_allow_tf32(options.precision != "float32");
   set_num_threads(options.threads);
-  for (const std::string& name : options.names.empty() ? known : options.names)
+  for (const std::string& name :
+       options.names.empty() ? benchmark::workload_names() : options.names)
     measure(name, options);
   return 0;
 }

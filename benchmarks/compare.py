@@ -2,7 +2,7 @@
 
 Each round starts one fresh process on each side, and the side that goes first alternates, so that
 a machine whose speed drifts treats both alike. Times are medians over the rounds, the range is that
-of the rounds' own ratios, and memory is the largest peak resident size of a process, on the host.
+of the rounds' own ratios, and memory is the largest peak resident size of a process.
 """
 
 import argparse
@@ -40,11 +40,10 @@ def run(command: list[str]) -> Run:
 
 
 def compare(name: str, threads: int, peer: list[str], options: argparse.Namespace) -> tuple[list[Run], list[Run]]:
-    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds), "--device", options.device]
+    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds)]
     ours: list[Run] = []
     theirs: list[Run] = []
-    bench = [options.bench, "--tf32"] if options.tf32 else [options.bench]
-    sides = [(ours, bench), (theirs, peer)]
+    sides = [(ours, [options.bench]), (theirs, peer)]
     for _ in range(options.rounds):
         for runs, program in sides:
             runs.append(run(program + arguments))
@@ -58,11 +57,11 @@ def peer_script(name: str, *arguments: str) -> list[str]:
     return [sys.executable, str(HERE / "peer" / name), *arguments]
 
 
-def row(label: str, threads: int, ours: list[Run], theirs: list[Run], ms_at_peak: float | None) -> str:
+def row(label: str, threads: int, ours: list[Run], theirs: list[Run], ms_at_peak: float) -> str:
     ours_ms, theirs_ms = (statistics.median(r.ms for r in runs) for runs in (ours, theirs))
     ours_mb, theirs_mb = (max(r.megabytes for r in runs) for runs in (ours, theirs))
     ratios = [b.ms / a.ms for a, b in zip(ours, theirs, strict=True)]
-    share = "" if ms_at_peak is None else f"{ms_at_peak / threads / ours_ms:.0%}"
+    share = f"{ms_at_peak / threads / ours_ms:.0%}"
     return (
         f"| {label} | {threads} | {ours_ms:.4g} | {theirs_ms:.4g} | {theirs_ms / ours_ms:.2f} "
         f"| {min(ratios):.2f} to {max(ratios):.2f} | {share} | {ours_mb:.0f} | {theirs_mb:.0f} |"
@@ -72,9 +71,7 @@ def row(label: str, threads: int, ours: list[Run], theirs: list[Run], ms_at_peak
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=WORKLOADS)
-    parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2; on a GPU, 1)")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tf32", action="store_true", help="let Spool use TF32, as PyTorch's convolutions do")
+    parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
     parser.add_argument("--onnxruntime", action="store_true", help="time resnet18 beside ONNX Runtime too")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0)
@@ -83,8 +80,7 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    on_cpu = options.device == "cpu"
-    peak = float(subprocess.check_output([Path(options.bench).with_name("peak")])) if on_cpu else None
+    peak = float(subprocess.check_output([Path(options.bench).with_name("peak")]))
     notes = set()
     faults = 0
     print("| Workload | Threads | Spool, ms | Peer, ms | Ratio | Range | Of peak | Spool, MB | Peer, MB |")
@@ -93,9 +89,9 @@ def main() -> None:
         peers = {f"`{name}`": peer_script("inference.py" if name == "resnet18" else "workloads.py")}
         if name == "resnet18" and options.onnxruntime:
             peers[f"`{name}` beside ONNX Runtime"] = peer_script("inference.py", "--onnxruntime")
-        ms_at_peak = peak and float(subprocess.check_output(peer_script("flops.py", name))) / peak / 1e6
+        ms_at_peak = float(subprocess.check_output(peer_script("flops.py", name))) / peak / 1e6
         for label, peer in peers.items():
-            for threads in options.threads or ([1, 2] if on_cpu else [1]):
+            for threads in options.threads or [1, 2]:
                 ours, theirs = compare(name, threads, peer, options)
                 print(row(label, threads, ours, theirs, ms_at_peak), flush=True)
                 notes |= {
@@ -103,8 +99,7 @@ def main() -> None:
                 }
                 faults = max(faults, *(r.report["page_faults"] for r in ours))
     print(f"\nSpool on {ours[0].report['processor']}, beside {' and '.join(sorted(notes))}.")
-    if on_cpu:
-        print(f"A core's peak is {peak} GFLOP/s. The most page faults in a steady step of Spool's: {faults}.")
+    print(f"A core's peak is {peak} GFLOP/s. The most page faults in a steady step of Spool's: {faults}.")
 
 
 if __name__ == "__main__":

@@ -35,12 +35,17 @@ struct Block : nn::Layer {
 
 struct Gpt : nn::Layer {
   static constexpr std::int64_t vocabulary = 96;
-  static constexpr std::int64_t width = 128;
 
+  Gpt(std::int64_t length, std::int64_t width, std::int64_t heads, int depth)
+      : length(length), width(width) {
+    for (int i = 0; i < depth; ++i) blocks.append(Block(width, heads));
+  }
+
+  std::int64_t length;
+  std::int64_t width;
   nn::Embedding& token = child("token", nn::Embedding(vocabulary, width));
-  nn::Embedding& position = child("position", nn::Embedding(64, width));
-  nn::Sequential& blocks = child(
-      "blocks", nn::Sequential(Block(width, 4), Block(width, 4), Block(width, 4), Block(width, 4)));
+  nn::Embedding& position = child("position", nn::Embedding(length, width));
+  nn::Sequential& blocks = child("blocks", nn::Sequential());
   nn::LayerNorm& norm = child("norm", nn::LayerNorm(width));
   nn::Linear& head = child("head", nn::Linear(width, vocabulary));
 
@@ -96,7 +101,18 @@ Workload mlp() {
 }
 
 Workload gpt() {
-  return {std::make_unique<Gpt>(), randint(0, 96, {16, 64}), randint(0, 96, {1024}), classify};
+  return {std::make_unique<Gpt>(64, 128, 4, 4), randint(0, 96, {16, 64}), randint(0, 96, {1024}),
+          classify};
+}
+
+Workload unet256() {
+  return {std::make_unique<unet::UNet>(3, 21, 64, 4), randn({8, 3, 256, 256}),
+          randint(0, 21, {8, 256, 256}), classify};
+}
+
+Workload gpt384() {
+  return {std::make_unique<Gpt>(256, 384, 6, 6), randint(0, 96, {64, 256}), randint(0, 96, {16384}),
+          classify};
 }
 
 Workload pinn() {
@@ -107,27 +123,54 @@ Workload pinn() {
 
 Workload resnet18() { return {std::make_unique<resnet::ResNet18>(), randn({1, 3, 224, 224}), {}}; }
 
-constexpr std::array<std::pair<const char*, Workload (*)()>, 8> makers = {{{"unet", unet},
-                                                                           {"unet64", unet64},
-                                                                           {"cnn", cnn},
-                                                                           {"lstm", lstm},
-                                                                           {"mlp", mlp},
-                                                                           {"gpt", gpt},
-                                                                           {"pinn", pinn},
-                                                                           {"resnet18", resnet18}}};
+struct Maker {
+  const char* name;
+  Workload (*make)();
+  bool is_large = false;
+};
+
+constexpr std::array makers = {
+    Maker{"unet", unet},          Maker{"unet64", unet64},     Maker{"cnn", cnn},
+    Maker{"lstm", lstm},          Maker{"mlp", mlp},           Maker{"gpt", gpt},
+    Maker{"pinn", pinn},          Maker{"resnet18", resnet18}, Maker{"unet256", unet256, true},
+    Maker{"gpt384", gpt384, true}};
+
+Workload moved(Workload workload, Device device) {
+  workload.model->to(device);
+  workload.input = workload.input.to(device);
+  if (workload.target.defined()) workload.target = workload.target.to(device);
+  return workload;
+}
 
 }  // namespace
 
-std::vector<std::string> workload_names() {
+std::vector<std::string> workload_names(bool large) {
   std::vector<std::string> names;
-  names.reserve(makers.size());
-  for (const auto& [name, make] : makers) names.emplace_back(name);
+  for (const Maker& maker : makers) {
+    if (large || !maker.is_large) names.emplace_back(maker.name);
+  }
   return names;
 }
 
 Workload make_workload(const std::string& name) {
-  return std::ranges::find_if(makers, [&](const auto& maker) { return maker.first == name; })
-      ->second();
+  const auto* const maker = std::ranges::find(makers, name, &Maker::name);
+  if (maker == makers.end()) throw std::invalid_argument("there is no workload named " + name);
+  return maker->make();
+}
+
+Trainer::Trainer(const std::string& name, Device device, DType precision)
+    : workload(moved(make_workload(name), device)),
+      adam(*workload.model, {.allow_unused = workload.has_unused_bias}),
+      precision(precision) {}
+
+void Trainer::step() {
+  const Autocast lowered(precision);
+  if (!workload.target.defined()) {
+    const Tensor output = (*workload.model)(workload.input);
+    return;
+  }
+  Tape tape;
+  adam.step(tape.backward(workload.loss(tape, workload)));
 }
 
 }  // namespace benchmark

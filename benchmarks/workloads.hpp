@@ -15,7 +15,21 @@ struct Workload {
   bool has_unused_bias = false;  ///< A derivative does not depend on the last one.
 };
 
-std::vector<std::string> workload_names();
+/// With `large`, also those that only a GPU has the speed for.
+std::vector<std::string> workload_names(bool large = false);
 Workload make_workload(const std::string& name);
+
+/// A workload on a device, with its optimiser.
+struct Trainer {
+  Trainer(const std::string& name, spool::Device device,
+          spool::DType precision = spool::DType::float32);
+
+  /// It does not wait for a GPU at its end.
+  void step();
+
+  Workload workload;
+  spool::optim::Adam adam;
+  spool::DType precision;
+};
 
 }  // namespace benchmark
