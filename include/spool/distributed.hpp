@@ -45,7 +45,8 @@ struct AverageOptions {
   /// This rank's share of the mean, such as the number of samples behind its loss. It may be 0.
   double weight = 1;
   /// What to average; a rank that has no gradient for one of them gives zeros. By default, the
-  /// parameters that have a gradient, which must then be the same on every rank.
+  /// parameters that have a gradient, which must then be the same on every rank. Other gradients
+  /// stay as they are, and are refused if they have the same optimiser.
   std::optional<std::vector<Parameter>> parameters = std::nullopt;
 };
 

@@ -48,7 +48,9 @@ std::array<Known, 2> all_known(const Tensor& t) {
   const View& view = view_in(t);
   const Knowledge* own = view.storage->knowledge.get();
   if (own == nullptr || own->is_exposed) return {};
-  return {own->whole, view.checked > 0 ? own->parts[view.checked - 1] : Known()};
+  return {own->whole, view.checked > 0 && view.checked <= own->parts.size()
+                          ? own->parts[view.checked - 1]
+                          : Known()};
 }
 
 Known integers_in(const Tensor& t) {
@@ -203,6 +205,13 @@ void note_exposed(const Tensor& t, bool for_good) {
 
 void follow_values(const kernel::Any& kernel, void (*run)(const kernel::Any&)) {
   const auto follow = [&]<class Kernel>(const Kernel* call) {
+    // An output other than `out` is a new tensor, of which nothing is known, but for these.
+    if constexpr (std::is_same_v<Kernel, kernel::BatchNormGradient>) note_written(call->dx, {});
+    if constexpr (std::is_same_v<Kernel, kernel::Update>) {
+      for (const ParameterUpdate& u : call->updates) {
+        for (const Tensor* t : {&u.value, &u.first, &u.second}) note_written(*t, {});
+      }
+    }
     if constexpr (requires { call->out; }) {
       const Tensor& out = call->out;
       const bool is_followed =
@@ -213,13 +222,6 @@ void follow_values(const kernel::Any& kernel, void (*run)(const kernel::Any&)) {
       note_written(out, written);
     } else {
       run(kernel);
-    }
-    // Any other output is a new tensor, of which nothing is known, but for these.
-    if constexpr (std::is_same_v<Kernel, kernel::BatchNormGradient>) note_written(call->dx, {});
-    if constexpr (std::is_same_v<Kernel, kernel::Update>) {
-      for (const ParameterUpdate& u : call->updates) {
-        for (const Tensor* t : {&u.value, &u.first, &u.second}) note_written(*t, {});
-      }
     }
   };
   std::visit(follow, kernel);

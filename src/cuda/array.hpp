@@ -136,6 +136,14 @@ struct Untyped {
   __device__ static void set(const Array& to, std::int64_t at, T value) { to.set(at, value); }
 };
 
+/// Calls `use(at, values)` for the pack of `array` at each of `offsets`.
+template <class Access, class Use>
+__device__ void each_pack(Steps offsets, const Array& array, const Use& use) {
+  in_flight(
+      offsets, [&](std::int64_t at) { return Access::load(array, at); },
+      [&](std::int64_t at, const typename Access::Loaded& loaded) { use(at, loaded.values()); });
+}
+
 /// The packs at one place of two arrays. The second is zeros if its array is not present.
 template <class Access>
 struct Both {
@@ -146,6 +154,16 @@ struct Both {
   typename Access::Loaded first;
   typename Access::Loaded second;
 };
+
+/// `each_pack` for two arrays: `use(at, values of a, values of b)`.
+template <class Access, class Use>
+__device__ void each_pack(Steps offsets, const Array& a, const Array& b, const Use& use) {
+  in_flight<2>(
+      offsets, [&](std::int64_t at) { return Both<Access>::load(a, b, at); },
+      [&](std::int64_t at, const Both<Access>& both) {
+        use(at, both.first.values(), both.second.values());
+      });
+}
 
 /// Calls `use(access)` with the best one for floating `arrays` that are read and written in
 /// contiguous runs, whose lengths and starts are multiples of `run`. The first sets the dtype.

@@ -142,15 +142,13 @@ __global__ void sum_values(Split split, const __grid_constant__ FinishStatistics
     const double unit = width == 1 ? element_or<double>(finish.units, c, 1) : 1;
     const auto centres = Access::load(finish.x, c).values();
     Pack<Sums, width> sums = {};
-    in_flight(
-        rows_of<Access>(split, pack), [&](std::int64_t at) { return Access::load(finish.x, at); },
-        [&](std::int64_t /*at*/, const typename Access::Loaded& loaded) {
-          const auto values = loaded.values();
-          for (int i = 0; i < width; ++i) {
-            const double d = (values[i] * unit) - (centres[i] * unit);
-            sums[i] = AddSums()(sums[i], {d, d * d});
-          }
-        });
+    each_pack<Access>(rows_of<Access>(split, pack), finish.x,
+                      [&](std::int64_t /*at*/, auto values) {
+                        for (int i = 0; i < width; ++i) {
+                          const double d = (values[i] * unit) - (centres[i] * unit);
+                          sums[i] = AddSums()(sums[i], {d, d * d});
+                        }
+                      });
     split.join(pack, sums, true, AddSums(), [&](int lane, Sums total) { finish(c + lane, total); });
   }
 }
@@ -159,16 +157,13 @@ template <class Access>
 __global__ void normalize(Split split, Array x, Line line, Array y) {
   for (const std::int64_t pack : split.results()) {
     const auto own = channels_of<Access>(line, split, pack);
-    in_flight(
-        rows_of<Access>(split, pack), [&](std::int64_t at) { return Access::load(x, at); },
-        [&](std::int64_t at, const typename Access::Loaded& loaded) {
-          auto values = loaded.values();
-          for (int i = 0; i < Access::width; ++i) {
-            const auto plain = own[i].before_relu(values[i]);
-            values[i] = line.rectifies ? formula::Relu()(plain) : plain;
-          }
-          Access::store(y, at, values);
-        });
+    each_pack<Access>(rows_of<Access>(split, pack), x, [&](std::int64_t at, auto values) {
+      for (int i = 0; i < Access::width; ++i) {
+        const auto plain = own[i].before_relu(values[i]);
+        values[i] = line.rectifies ? formula::Relu()(plain) : plain;
+      }
+      Access::store(y, at, values);
+    });
   }
 }
 
@@ -183,12 +178,8 @@ __global__ void sum_gradients(Split split, const __grid_constant__ NormGradients
   for (const std::int64_t pack : split.results()) {
     const auto own = channels_of<Access>(p.line, split, pack);
     Pack<Sums, Access::width> sums = {};
-    in_flight<2>(
-        rows_of<Access>(split, pack),
-        [&](std::int64_t at) { return Both<Access>::load(p.x, p.g, at); },
-        [&](std::int64_t /*at*/, const Both<Access>& loaded) {
-          const auto x = loaded.first.values();
-          const auto g = loaded.second.values();
+    each_pack<Access>(
+        rows_of<Access>(split, pack), p.x, p.g, [&](std::int64_t /*at*/, auto x, auto g) {
           for (int i = 0; i < Access::width; ++i) {
             const double passed = own[i].through_relu(p.line.rectifies, g[i], x[i]);
             const double normal = own[i].centred(x[i]) * own[i].spread;
@@ -218,19 +209,14 @@ __global__ void input_gradient(Split split, const __grid_constant__ NormGradient
       slope[i] = element_or<T>(p.dweight, c, 0) / static_cast<T>(split.length);
       level[i] = element_or<T>(p.dbias, c, 0) / static_cast<T>(split.length);
     }
-    in_flight<2>(
-        rows_of<Access>(split, pack),
-        [&](std::int64_t at) { return Both<Access>::load(p.x, p.g, at); },
-        [&](std::int64_t at, const Both<Access>& loaded) {
-          const auto x = loaded.first.values();
-          auto g = loaded.second.values();
-          for (int i = 0; i < Access::width; ++i) {
-            const T passed = own[i].through_relu(p.line.rectifies, g[i], x[i]);
-            const T along = times(slope[i], own[i].centred(x[i]) * own[i].spread);
-            g[i] = times(passed - level[i] - along, own[i].scale) * own[i].unit;
-          }
-          Access::store(p.dx, at, g);
-        });
+    each_pack<Access>(rows_of<Access>(split, pack), p.x, p.g, [&](std::int64_t at, auto x, auto g) {
+      for (int i = 0; i < Access::width; ++i) {
+        const T passed = own[i].through_relu(p.line.rectifies, g[i], x[i]);
+        const T along = times(slope[i], own[i].centred(x[i]) * own[i].spread);
+        g[i] = times(passed - level[i] - along, own[i].scale) * own[i].unit;
+      }
+      Access::store(p.dx, at, g);
+    });
   }
 }
 

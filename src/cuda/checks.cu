@@ -52,12 +52,9 @@ std::vector<Numbered> numbered(std::span<const Tensor> tensors, Tensors& copies)
 template <class Best, class Visit>
 __device__ void for_each_value(const TensorList<Numbered>& list, const Visit& visit) {
   list.share<Best>([&]<class Access>(Access, const Numbered& entry, Steps offsets) {
-    in_flight(
-        offsets, [&](std::int64_t at) { return Access::load(entry.arrays[0], at); },
-        [&](std::int64_t /*at*/, const typename Access::Loaded& loaded) {
-          const auto values = loaded.values();
-          for (const auto value : values.lanes) visit(value, entry.number);
-        });
+    each_pack<Access>(offsets, entry.arrays[0], [&](std::int64_t /*at*/, auto values) {
+      for (const auto value : values.lanes) visit(value, entry.number);
+    });
   });
 }
 

@@ -73,11 +73,12 @@ void check_cudnn(cudnnStatus_t status, const char* doing) {
           "cuda::set_cudnn_enabled(false) does without it");
 }
 
-/// Whether cuDNN neither did what was asked nor declined it.
+/// Whether cuDNN neither did what was asked nor declined it, as one that lacks a part does.
 bool is_fault(cudnnStatus_t status) {
   const int category = CUDNN_STATUS_CATEGORY(status);
   return !succeeds(status) && category != CUDNN_STATUS_NOT_SUPPORTED &&
-         category != CUDNN_STATUS_BAD_PARAM;
+         category != CUDNN_STATUS_BAD_PARAM && status != CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH &&
+         status != CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
 }
 
 /// A fault throws: it might not happen in another run, and working around it would change the bits.
@@ -309,9 +310,7 @@ struct CudnnState {
     cudnnHandle_t made = nullptr;
     const cudnnStatus_t status =
         gpu.with_room([&] { return cudnn().cudnnCreate(&made); }, is_fault);
-    const bool is_mismatched = status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
-                               status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
-    if (is_mismatched || declines(status, "starting")) return;
+    if (declines(status, "starting")) return;
     check_cudnn(cudnn().cudnnSetStream(made, gpu.stream), "starting");
     handle = made;
   }

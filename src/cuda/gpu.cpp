@@ -138,7 +138,8 @@ void check(cudaError_t status, const char* doing) {
 
 void fail_in(const char* library, const char* doing, const char* reason, bool lacks_memory,
              const char* fix) {
-  check(cudaDeviceSynchronize(), doing);
+  if (const cudaError_t status = cudaStreamQuery(nullptr); status != cudaErrorNotReady)
+    check(status, doing);
   cudaGetLastError();
   const std::string message = fmt::format("{} failed while {}: {}", library, doing, reason);
   if (lacks_memory) fail<MemoryError>(message, {.fix = fix_for_memory});

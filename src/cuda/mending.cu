@@ -16,10 +16,11 @@
 namespace spool::cuda {
 namespace {
 
-/// A sum of products that cannot overflow.
+/// A sum of products that cannot overflow. They are rounded, not fused, so that opposite ones
+/// cancel.
 struct Terms {
   __device__ void add(double a, double b) {
-    if (!absorbs || (a != 0 && b != 0)) sum += (a * unit) * (b * unit);
+    if (!absorbs || (a != 0 && b != 0)) sum += __dmul_rn(a * unit, b * unit);
   }
   [[nodiscard]] __device__ bool is_nan() const { return formula::IsNan()(sum); }
 
@@ -133,6 +134,7 @@ template <class Source>
 struct Job {
   Source source;
   bool absorbs = false;
+  bool trusts_infinity = false;
   Array out;
   std::int64_t count = 0;
   Array bias;
@@ -146,22 +148,20 @@ __global__ void sum_again(const __grid_constant__ Pack<Job<Source>, 3> jobs) {
   const Job<Source>& job = jobs[static_cast<int>(blockIdx.y)];
   const Steps offsets = items(job.count / Access::width).times(Access::width);
   bool are_finite = true;
-  in_flight(
-      offsets, [&](std::int64_t at) { return Access::load(job.out, at); },
-      [&](std::int64_t at, const typename Access::Loaded& loaded) {
-        auto values = loaded.values();
-        if (job.lacks_bias) {
-          const auto bias = Access::load(job.bias, at % job.channels).values();
-          for (int i = 0; i < Access::width; ++i) values[i] += bias[i];
-          Access::store(job.out, at, values);
-        }
-        for (const auto value : values.lanes) are_finite = are_finite && formula::IsFinite()(value);
-      });
+  each_pack<Access>(offsets, job.out, [&](std::int64_t at, auto values) {
+    if (job.lacks_bias) {
+      const auto bias = Access::load(job.bias, at % job.channels).values();
+      for (int i = 0; i < Access::width; ++i) values[i] += bias[i];
+      Access::store(job.out, at, values);
+    }
+    for (const auto value : values.lanes) are_finite = are_finite && formula::IsFinite()(value);
+  });
   if (are_finite) return;
   for (const std::int64_t first : offsets) {
 #pragma unroll 1
     for (std::int64_t at = first; at < first + Access::width; ++at) {
-      if (formula::IsFinite()(Access::get(job.out, at))) continue;
+      const auto value = Access::get(job.out, at);
+      if (job.trusts_infinity ? value == value : formula::IsFinite()(value)) continue;
       Terms terms = {job.absorbs, factor_unit(job.out.dtype)};
       if (job.bias.present()) terms.add(job.bias.template get<double>(at % job.channels), 1);
       job.source(at, terms);
@@ -201,8 +201,8 @@ void mend(std::span<const Product> products) {
   for (const Product& p : products) {
     const bool absorbs = p.mending == Mending::absorbing;
     if (absorbs || (p.mending == Mending::overflow && can_overflow(p.out)))
-      jobs.push_back({MatrixTerms(p), absorbs, Array(p.out), p.out.numel(), Array(p.bias), false,
-                      p.out.shape()[-1]});
+      jobs.push_back({MatrixTerms(p), absorbs, !can_overflow(p.out) && !p.exact.defined(),
+                      Array(p.out), p.out.numel(), Array(p.bias), false, p.out.shape()[-1]});
   }
   run_jobs(products.front().out.device(), jobs);
 }
@@ -213,8 +213,8 @@ void finish(std::span<const Pass> passes, const Tensor& bias) {
     const Tensor& out = pass.out();
     const bool absorbs = pass.writes == Pass::Writes::w;
     if (absorbs || bias.defined() || can_overflow(out))
-      jobs.push_back({PassTerms(pass), absorbs, Array(out), out.numel(), Array(bias),
-                      bias.defined(), out.shape()[1]});
+      jobs.push_back({PassTerms(pass), absorbs, !can_overflow(out) && !bias.defined(), Array(out),
+                      out.numel(), Array(bias), bias.defined(), out.shape()[1]});
   }
   run_jobs(passes.front().x.device(), jobs);
 }

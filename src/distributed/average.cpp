@@ -29,8 +29,10 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
   GroupState& s = *state_;
   std::vector<Parameter> parameters;
   Buckets buckets;
+  Tensors reached;
   const std::vector<double> weights = s.link.agree([&] {
     parameters = chosen(options, gradients.parameters());
+    require_listed(gradients, parameters);
     Plan plan = plan_for(s, "average", parameters, options);
     if (gradients.excess_ != 1)
       plan.lines.push_back(fmt::format("a loss scale of {}", gradients.excess_));
@@ -40,23 +42,20 @@ Gradients Group::average(Gradients gradients, const AverageOptions& options, Loc
       parts.push_back(share_of(gradients, parameter, options.weight));
       is_reached.push_back(gradients.contains(parameter) ? 1 : 0);
     }
-    if (options.parameters) parts.push_back(tensor(is_reached));
+    reached = {tensor(is_reached)};
     buckets = Buckets(parts, s.bucket_bytes);
-    if (options.weight != 1 && options.weight > 0)
-      for (Tensor& bucket : buckets.flat) bucket = std::move(bucket) * options.weight;
     return plan;
   });
 
-  const double total = agree_to_start(s, parameters, weights);
+  const double divisor = agree_to_start(s, parameters, weights);
+  for (Tensor& bucket : buckets.flat) bucket = std::move(bucket) / divisor;
   s.transport.exchange(buckets.flat, ReduceOp::sum);
 
-  const std::vector<float> reached = options.parameters
-                                         ? buckets.part(parameters.size()).to_vector<float>()
-                                         : std::vector<float>(parameters.size(), 1);
-  for (Tensor& bucket : buckets.flat) bucket = std::move(bucket) / total;
+  if (options.parameters) s.transport.exchange(reached, ReduceOp::sum);
+  const std::vector<float> counts = reached[0].to_vector<float>();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
-    if (reached[i] == 0) continue;
+    if (counts[i] == 0) continue;
     gradients.put(parameter, from_stored_order(buckets.part(i), parameter));
   }
   return gradients;

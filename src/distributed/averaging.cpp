@@ -15,6 +15,7 @@ std::vector<std::uint64_t> serials_of(const std::vector<Parameter>& parameters) 
   std::vector<std::uint64_t> serials;
   serials.reserve(parameters.size());
   for (const Parameter& parameter : parameters) serials.push_back(cell_of(parameter).serial);
+  std::ranges::sort(serials);
   return serials;
 }
 
@@ -77,6 +78,26 @@ Plan plan_for(GroupState& s, const char* call, const std::vector<Parameter>& par
   return plan;
 }
 
+void require_listed(const Gradients& gradients, const std::vector<Parameter>& parameters) {
+  const std::vector<std::uint64_t> listed = serials_of(parameters);
+  for (const Parameter& other : gradients.parameters()) {
+    const Cell& cell = cell_of(other);
+    const auto shares_optimizer = [&](const Parameter& p) {
+      return cell_of(p).optimizers == cell.optimizers;
+    };
+    if (cell.optimizers == 0 || !other.trainable() ||
+        std::ranges::binary_search(listed, cell.serial) ||
+        std::ranges::none_of(parameters, shares_optimizer))
+      continue;
+    fail<ValueError>(
+        fmt::format("{} has a gradient but is not in .parameters, so its optimiser would move it "
+                    "differently on each rank",
+                    cell.name),
+        {.fix =
+             "list it too; or, if each rank should have its own, give it an optimiser of its own"});
+  }
+}
+
 double agree_to_start(GroupState& s, const std::vector<Parameter>& parameters,
                       const std::vector<double>& weights) {
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -85,7 +106,8 @@ double agree_to_start(GroupState& s, const std::vector<Parameter>& parameters,
     s.link.agree([&] { return checksums_of(parameters); });
     s.compared.insert(serials_of(parameters));
   }
-  return total;
+  const double own = weights[s.link.rank()];
+  return own > 0 ? total / own : 1;
 }
 
 }  // namespace spool::detail

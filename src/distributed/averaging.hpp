@@ -20,8 +20,12 @@ std::vector<Parameter> chosen(const distributed::AverageOptions& options,
 Plan plan_for(GroupState& s, const char* call, const std::vector<Parameter>& parameters,
               const distributed::AverageOptions& options);
 
-/// Follows the round for that plan, which gave the ranks' `weights`, and returns their total. The
-/// first time for a set of parameters, it checks that the ranks hold the same values of them.
+/// Refuses a gradient that is left out of `parameters` although their optimiser will apply it.
+void require_listed(const Gradients& gradients, const std::vector<Parameter>& parameters);
+
+/// Follows the round for that plan, which gave the ranks' `weights`, and returns what to divide
+/// this rank's gradients by, so that their sum is the mean and cannot overflow. The first time for
+/// a set of parameters, it checks that the ranks hold the same values of them.
 double agree_to_start(GroupState& s, const std::vector<Parameter>& parameters,
                       const std::vector<double>& weights);
 

@@ -56,17 +56,18 @@ class Convoy {
     transport_.open_for(all);
   }
 
-  void add(const Parameter& parameter, const Tensor& gradient, double weight) {
+  /// With no `divisor`, it counts for nothing.
+  void add(const Parameter& parameter, const Tensor& gradient, std::optional<double> divisor) {
     const auto place = places_.find(&cell_of(parameter));
     if (place == places_.end()) return;
     const auto [number, start] = place->second;
     Bucket& bucket = buckets_[number];
-    if (weight > 0) {
+    if (divisor) {
       Tensor part = gradient.detach()
                         .to(bucket.dtype)
                         .permute(stored_order(parameter))
                         .reshape({parameter.numel()});
-      if (weight != 1) part = std::move(part) * weight;
+      part = std::move(part) / *divisor;
       bucket.flat =
           slice_scatter(std::move(bucket.flat), part, 0, start, start + parameter.numel());
     }
@@ -80,12 +81,13 @@ class Convoy {
     transport_.finish();
   }
 
-  /// Exchanges the others, and turns the sums into means.
-  void complete(double total) {
+  /// Exchanges the others.
+  void complete() {
     for (Bucket& bucket : buckets_) {
-      Tensors own = {std::move(bucket.flat)};
-      if (!transport_.is_direct(own[0])) transport_.exchange(own, ReduceOp::sum);
-      bucket.flat = own[0] / total;
+      if (transport_.is_direct(bucket.flat)) continue;
+      Tensors own = {bucket.flat};
+      transport_.exchange(own, ReduceOp::sum);
+      bucket.flat = own[0];
     }
   }
 
@@ -145,7 +147,7 @@ Gradients Group::backward(Tape& tape, const Tensor& loss, const AverageOptions& 
     made.emplace(s.transport, parameters, s.bucket_bytes);
     return plan;
   });
-  const double total = agree_to_start(s, parameters, weights);
+  const double divisor = agree_to_start(s, parameters, weights);
   Convoy& convoy = made.value();  // NOLINT(bugprone-unchecked-optional-access): the round made it.
   convoy.open();
 
@@ -154,7 +156,8 @@ Gradients Group::backward(Tape& tape, const Tensor& loss, const AverageOptions& 
   const auto on_entry = [&](const EntryInfo& entry) {
     if (entry.parameter.defined()) {
       const NoGrad unrecorded;
-      convoy.add(entry.parameter, entry.gradient, options.weight);
+      convoy.add(entry.parameter, entry.gradient,
+                 options.weight > 0 ? std::optional(divisor) : std::nullopt);
     }
     s.transport.advance();
   };
@@ -171,6 +174,7 @@ Gradients Group::backward(Tape& tape, const Tensor& loss, const AverageOptions& 
   Tensors reached;
   s.link.agree([&] {
     if (failure) std::rethrow_exception(failure);
+    require_listed(gradients, parameters);
     Plan plan = {{"the end of backward"}};
     plan.fix = "scale the loss alike on every rank";
     if (gradients.excess_ != 1)
@@ -183,7 +187,7 @@ Gradients Group::backward(Tape& tape, const Tensor& loss, const AverageOptions& 
     return plan;
   });
   s.transport.exchange(reached, ReduceOp::sum);
-  convoy.complete(total);
+  convoy.complete();
   const std::vector<float> counts = reached[0].to_vector<float>();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (counts[i] > 0) gradients.put(parameters[i], convoy.mean_for(parameters[i]));

@@ -136,7 +136,11 @@ void Link::complete(const std::function<int(MPI_Request*)>& call, const Tensor& 
 }
 
 void Link::finish(Seconds limit) {
-  const bool has_ended = wait_until([&] { return advance(); }, limit);
+  const auto poll = [&] {
+    if (while_waiting) while_waiting();
+    return advance();
+  };
+  const bool has_ended = wait_until(poll, limit);
   const Tensors buffers = std::exchange(buffers_, {});
   if (has_ended && code_ == MPI_SUCCESS) return;
   for (const Tensor& buffer : buffers) Session::get().abandon(buffer);

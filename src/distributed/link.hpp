@@ -90,6 +90,9 @@ class Link : Pinned {
   [[nodiscard]] int local_rank() const { return local_rank_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
 
+  /// If set, it is called again and again during each wait.
+  std::function<void()> while_waiting;
+
  private:
   // NOLINTNEXTLINE(performance-enum-size): a report is sent as bytes, so it has no padding.
   enum class Status : std::int32_t { ready, failed, left, unwinding };

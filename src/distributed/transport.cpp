@@ -51,7 +51,7 @@ Tensor Transport::start(const Tensor& buffer, const Tensor& room,
                         std::optional<distributed::ReduceOp> op) {
   const Tensor& result = room.defined() ? room : buffer;
   if (is_on_gpu(buffer)) {
-    TensorAccess::view(buffer)->storage->knowledge.reset();
+    TensorAccess::view(buffer)->storage->knowledge.reset();  // A bucket is new, and ours alone.
     nccl_->start(buffer, op);
   } else {
     op ? link_.start_all_reduce(buffer, result, *op) : link_.start_broadcast(buffer);

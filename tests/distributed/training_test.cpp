@@ -120,6 +120,25 @@ TEST_CASE("averaging during backward gives what averaging after it does") {
   }
 }
 
+TEST_CASE("a mean that fits is found whatever the weights, and no stepped gradient is left out") {
+  Group group(patient);
+  const Parameter a("a", ones({1}));
+  const Parameter b("b", ones({1}));
+  const optim::SGD sgd({a, b});
+  for (const bool during : {true, false}) {
+    const auto averaged = [&](double slope, const distributed::AverageOptions& options) {
+      Tape tape;
+      const Tensor loss = sum(a * slope) + sum(b);
+      return during ? group.backward(tape, loss, options)
+                    : group.average(tape.backward(loss), options);
+    };
+    for (const double weight : {1e-46, 1.0, 1e39})
+      CHECK(averaged(3e38, {.weight = weight})[a].item<double>() == doctest::Approx(3e38));
+    REFUSES(ValueError, "b has a gradient but is not in .parameters",
+            averaged(1, {.parameters = std::vector{a}}));
+  }
+}
+
 TEST_CASE("a sweep that fails on one rank throws on all, and the group goes on") {
   Group group({patient.timeout, 16});
   const Parameter early("early", ones({4}));

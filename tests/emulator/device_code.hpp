@@ -88,6 +88,8 @@ Word __shfl_xor_sync(unsigned lanes, Word value, int lane_mask) {
   return static_cast<Word>(emulator::exchange(lanes, value, lane_mask));
 }
 
+inline double __dmul_rn(double a, double b) { return a * b; }
+
 // A thread is never interrupted, so these need do nothing special.
 
 inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {

@@ -109,16 +109,6 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
   });
 }
 
-cudaError_t cudaDeviceSynchronize() {
-  return runtime_call([&](Machine& machine) {
-    ++machine.counts.waits;
-    for (CUstream_st& stream : machine.streams) {
-      if (stream.device == current_device) machine.run(stream, stream.queued());
-    }
-    return cudaSuccess;
-  });
-}
-
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
   return runtime_call([](Machine&) {
     return missing() == "kernels" ? cudaErrorNoKernelImageForDevice : cudaSuccess;
@@ -149,6 +139,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (stream == nullptr) return runtime_call([](Machine&) { return cudaSuccess; });
   if (stream->tasks.empty()) return cudaSuccess;
   const cudaError_t status = runtime_call([&](Machine& machine) {
     machine.run(*stream, stream->finished + 1);

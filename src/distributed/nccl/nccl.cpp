@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <future>
 #include <thread>
+#include <tuple>
 
 #include "core/fail.hpp"
 #include "core/storage.hpp"
@@ -73,24 +73,33 @@ class Communicator final : public Nccl {
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator() override { close(); }
 
+  /// NCCL takes the current GPU, and keeps state in the thread that started it. So that is a thread
+  /// of its own, which lasts until it aborts, and the caller's GPU stays as it is.
   void join(const ncclUniqueId& id) {
     kernels_ = cuda::stream(device_);
-    // NCCL takes the current GPU. On a thread of its own, the caller's stays as it is.
-    joining_ = std::async(std::launch::async, [this, id] {
-      if (!succeeds(cudaSetDevice(device_.index())) ||
-          !succeeds(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)) ||
-          !succeeds(cudaEventCreateWithFlags(&ready_, cudaEventDisableTiming)))
-        return;
+    std::promise<void> started;
+    const std::future<void> has_started = started.get_future();
+    std::packaged_task life([this, id, started = std::move(started),
+                             closing = closing_.get_future()]() mutable {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = 0;
-      if (succeeds(api().ncclCommInitRankConfig(&handle_, link_.size(), id, link_.rank(), &config)))
-        wait_until([&] { return is_closing_ || state_of(handle_) != ncclInProgress; },
-                   Seconds::max());
+      if (succeeds(cudaSetDevice(device_.index())) &&
+          succeeds(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)) &&
+          succeeds(cudaEventCreateWithFlags(&ready_, cudaEventDisableTiming)))
+        succeeds(api().ncclCommInitRankConfig(&handle_, link_.size(), id, link_.rank(), &config));
+      const auto [handle, stream, event] = std::tuple(handle_, stream_, ready_);
+      started.set_value();
+      const Parcels held = closing.get();  // From here on, the communicator may be gone.
+      if (handle != nullptr) api().ncclCommAbort(handle);
+      if (event != nullptr) cudaEventDestroy(event);
+      if (stream != nullptr) cudaStreamDestroy(stream);
     });
-    wait_together([&] {
-      return joining_.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready &&
-             has_ended();
-    });
+    aborted_ = life.get_future();
+    std::thread(std::move(life)).detach();
+    has_started.wait();
+    // Another rank's GPU may be waiting for a parcel that this one has yet to send.
+    link_.while_waiting = [this] { advance(); };
+    wait_together();
   }
 
   void start(const Tensor& buffer, std::optional<ReduceOp> op) override {
@@ -115,12 +124,14 @@ class Communicator final : public Nccl {
 
   void finish() override {
     if (parcels_.empty()) return;
-    wait_together([&] { return has_ended(); });
+    wait_together();
     parcels_.clear();
     sent_ = 0;
   }
 
  private:
+  using Parcels = std::vector<std::pair<Tensor, std::optional<ReduceOp>>>;
+
   // The first problem is kept, to be thrown when the ranks next meet.
 
   bool succeeds(ncclResult_t result) {
@@ -151,13 +162,13 @@ class Communicator final : public Nccl {
     return status == cudaSuccess;
   }
 
-  /// Polls until every rank `is_done`. Between polls they meet, so that one rank's failure or lack
+  /// Polls until every rank has ended. Between polls they meet, so that one rank's failure or lack
   /// of time stops all: each must abort its own end, or the others' would wait for it.
-  void wait_together(const std::function<bool()>& is_done) {
+  void wait_together() {
     constexpr Seconds between_rounds(0.2);
     const auto start = std::chrono::steady_clock::now();
     const auto poll = [&] {
-      const bool has_finished = wait_until(is_done, between_rounds);
+      const bool has_finished = wait_until([&] { return has_ended(); }, between_rounds);
       if (!has_finished && std::chrono::steady_clock::now() - start > link_.timeout()) {
         fail<distributed::GroupError>(
             fmt::format("NCCL has not finished in {:g} s", link_.timeout().count()),
@@ -175,21 +186,13 @@ class Communicator final : public Nccl {
     }
   }
 
-  /// An abort frees the stream of stuck work, but may itself wait for a rank that is stuck. So it
-  /// has a thread of its own, which is left behind if need be.
-  void close() noexcept {
-    is_closing_ = true;
-    if (joining_.valid()) joining_.wait();
-    if (handle_ == nullptr) return;
-    std::packaged_task abort([handle = std::exchange(handle_, nullptr), stream = stream_,
-                              event = ready_, held = std::exchange(parcels_, {})] {
-      api().ncclCommAbort(handle);
-      cudaEventDestroy(event);
-      cudaStreamDestroy(stream);
-    });
-    const std::future<void> aborted = abort.get_future();
-    std::thread(std::move(abort)).detach();
-    aborted.wait_for(std::min(link_.timeout(), Seconds(10)));
+  /// An abort frees the stream of stuck work, but may itself wait for a rank that is stuck. Its
+  /// thread is then left behind.
+  void close() {
+    if (!aborted_.valid()) return;
+    link_.while_waiting = nullptr;
+    closing_.set_value(std::exchange(parcels_, {}));
+    std::exchange(aborted_, {}).wait_for(std::min(link_.timeout(), Seconds(10)));
   }
 
   Link& link_;
@@ -198,11 +201,11 @@ class Communicator final : public Nccl {
   cudaStream_t stream_ = nullptr;
   cudaEvent_t ready_ = nullptr;
   ncclComm_t handle_ = nullptr;
-  std::vector<std::pair<Tensor, std::optional<ReduceOp>>> parcels_;
+  Parcels parcels_;
   std::size_t sent_ = 0;
   std::string problem_;
-  std::atomic<bool> is_closing_ = false;
-  std::future<void> joining_;
+  std::promise<Parcels> closing_;
+  std::future<void> aborted_;
 };
 
 }  // namespace
