@@ -70,37 +70,43 @@ struct Computed {
   T gain = 1;
 };
 
+/// Turns this thread's scores of a row into powers, and returns the row's total. The whole block
+/// must call it.
+template <class T>
+__device__ T into_powers(const QueryRow& row, Steps keys, T* own) {
+  const Scores& s = row.s;
+  const auto hidden = static_cast<T>(-HUGE_VAL);
+  const auto larger = [](T a, T b) { return a > b ? a : b; };
+  T largest = hidden;
+  for (const std::int64_t key : keys) {
+    const T shift = row.shift<T>(key);
+    const T score = (own[key] * static_cast<T>(s.scale)) + shift;
+    // A score that is seen, and is not finite, becomes NaN.
+    own[key] = shift == hidden ? hidden : score + (score * 0);
+    largest = larger(own[key], largest);
+  }
+  largest = s.teams.combine(largest, larger);
+  Total<T> powers{};
+  for (const std::int64_t key : keys)
+    powers += own[key] = Math<T>::exp(own[key] - (largest == hidden ? 0 : largest));
+  const T total = s.teams.sum(powers);
+  if (!formula::IsNan()(total)) return total;
+  const ExactWeights<QueryRow> weight(row, s.keys, s.features, s.scale);
+  for (const std::int64_t key : keys) own[key] = static_cast<T>(weight(key));
+  return 1;
+}
+
 /// Turns scores into weights and, if there is one, the weights' gradient into that of the products
 /// of queries and keys.
 template <class T>
 __global__ void weigh_keys(const __grid_constant__ Scores s, Computed<T> weights,
                            Computed<T> slopes) {
-  const auto hidden = static_cast<T>(-HUGE_VAL);
-  const auto larger = [](T a, T b) { return a > b ? a : b; };
   const formula::AbsorbingMultiply times;
   for (const std::int64_t r : s.teams.results(s.rows)) {
     const Steps keys = s.teams.share(0, r < s.rows ? s.keys : 0);
-    const std::int64_t first = r * s.keys;
-    T* const own = weights.plain + (r < s.rows ? first : 0);
-    const QueryRow row = {s, r};
-    T largest = hidden;
-    for (const std::int64_t key : keys) {
-      const T shift = row.shift<T>(key);
-      const T score = (own[key] * static_cast<T>(s.scale)) + shift;
-      // A score that is seen, and is not finite, becomes NaN.
-      own[key] = shift == hidden ? hidden : score + (score * 0);
-      largest = larger(own[key], largest);
-    }
-    largest = s.teams.combine(largest, larger);
-    Total<T> powers{};
-    for (const std::int64_t key : keys)
-      powers += own[key] = Math<T>::exp(own[key] - (largest == hidden ? 0 : largest));
-    T total = s.teams.sum(powers);
-    if (formula::IsNan()(total)) {
-      const ExactWeights<QueryRow> weight(row, s.keys, s.features, s.scale);
-      for (const std::int64_t key : keys) own[key] = static_cast<T>(weight(key));
-      total = 1;
-    }
+    const std::int64_t first = r < s.rows ? r * s.keys : 0;
+    T* const own = weights.plain + first;
+    const T total = into_powers({s, r}, keys, own);
     const T share = total == 0 ? 0 : 1 / total;
     if (slopes.plain != nullptr) {
       Total<T> weighted{};

@@ -160,7 +160,8 @@ void compute(const kernel::SumOfSquares& call) {
   Tensors copies;
   in_lists(numbered(tensors, copies),
            [&]<class Access>(Access, const TensorList<Numbered>& list, Grid grid) {
-             enqueue(out.device(), add_squares<Access>, grid, list, Teams(list.per_block), next);
+             enqueue(out.device(), add_squares<Access>, grid, list,
+                     Teams(TensorList<Numbered>::per_block), next);
              next += grid.blocks;
            });
   launch(kernel::Reduce{Reducer::sum, sums, {0}, out});

@@ -39,10 +39,11 @@ void multiply_plainly(const Pass& pass) {
   if (cudnn_enabled() && run_in_parts(pass)) return;
   ++passes_without_cudnn;
   if (pass.x.dim() == 5) {
-    return pass.writes == y ? convolve_by_planes(pass.conv, pass.x, pass.w, {}, pass.y)
-                            : transpose_by_planes(pass.conv, pass.x, pass.w, pass.y, {},
-                                                  pass.writes == x ? pass.x : Tensor(),
-                                                  pass.writes == w ? pass.w : Tensor());
+    pass.writes == y ? convolve_by_planes(pass.conv, pass.x, pass.w, {}, pass.y)
+                     : transpose_by_planes(pass.conv, pass.x, pass.w, pass.y, {},
+                                           pass.writes == x ? pass.x : Tensor(),
+                                           pass.writes == w ? pass.w : Tensor());
+    return;
   }
   const auto wide = [&](const Tensor& t) { return &t == &pass.out() ? wide_for(t) : widened(t); };
   const Pass widened_pass = {pass.writes, pass.conv, wide(pass.x), wide(pass.w), wide(pass.y)};

@@ -54,10 +54,12 @@ struct Mixed {
   }
 
   __device__ static void store(const Array& to, std::int64_t at, const Values& values) {
-    if (to.dtype == DType::float32) return store_words<float, uint4>(to, at, values);
-    if (to.dtype == DType::bfloat16) return store_words<__nv_bfloat16, uint4>(to, at, values);
-    to.dtype == DType::float16 ? store_words<__half, uint4>(to, at, values)
-                               : store_words<bool, uint2>(to, at, values);
+    switch (to.dtype) {
+      case DType::float32: store_words<float, uint4>(to, at, values); break;
+      case DType::bfloat16: store_words<__nv_bfloat16, uint4>(to, at, values); break;
+      case DType::float16: store_words<__half, uint4>(to, at, values); break;
+      default: store_words<bool, uint2>(to, at, values);
+    }
   }
 };
 

@@ -8,7 +8,8 @@ namespace {
 
 /// Where the matrices of a product's three tensors start, in bytes.
 struct Batches {
-  explicit Batches(const Product& p) : firsts{address(p.a), address(p.b), address(p.out)} {
+  explicit Batches(const Product& p) {
+    std::ranges::transform(std::array{p.a, p.b, p.out}, firsts, address<std::byte>);
     for (std::int64_t d = p.out.dim() - 3; d >= 0; --d) {
       const auto step = [&](const Tensor& t) {
         return t.strides()[d] * static_cast<std::int64_t>(element_size(t.dtype()));
@@ -25,7 +26,7 @@ struct Batches {
     return holds(0) && holds(1) && holds(2);
   }
 
-  std::byte* firsts[3];
+  std::byte* firsts[3] = {};
   Strides<3> strides;
 };
 
@@ -61,7 +62,8 @@ void make_plainly(Product p) {
     const Tensor table = scratch<void*>(3 * batches.strides.count, device);
     enqueue(device, list_matrices, grid_for(batches.strides.count), batches,
             address<std::byte*>(table));
-    return multiply(p, false, table);
+    multiply(p, false, table);
+    return;
   }
   const bool is_direct = !widens && p.out.is_contiguous();
   const Tensor out =
@@ -83,9 +85,11 @@ template <>
 void compute(const kernel::Matmul& call) {
   const auto& [a, b, bias, out, mending] = call;
   if (out.numel() == 0) return;
-  if (a.numel() == 0)
-    return bias.defined() ? launch(kernel::Copy{bias, out}) : launch(kernel::Fill{0, out});
-  make(std::array{Product{a, b, out, laid_out(bias, row_major(1)), mending}});
+  if (a.numel() > 0) {
+    make(std::array{Product{a, b, out, laid_out(bias, row_major(1)), mending}});
+  } else {
+    bias.defined() ? launch(kernel::Copy{bias, out}) : launch(kernel::Fill{0, out});
+  }
 }
 
 template <>

@@ -150,9 +150,10 @@ TEST_CASE("a sweep that fails on one rank throws on all, and the group goes on")
     });
     return group.backward(tape, sum(x * late) * group.rank());
   };
-  CHECK_THROWS_WITH(gradients_with([] { throw std::runtime_error("broken rule"); }),
-                    doctest::Contains("broken rule"));
-  CHECK_THROWS_WITH(gradients_with([&] { group.barrier(); }),
+  CHECK_THROWS_WITH(
+      static_cast<void>(gradients_with([] { throw std::runtime_error("broken rule"); })),
+      doctest::Contains("broken rule"));
+  CHECK_THROWS_WITH(static_cast<void>(gradients_with([&] { group.barrier(); })),
                     doctest::Contains("from inside backward"));
   CHECK(reals(gradients_with([] {})[early]) == Reals(4, (group.size() - 1) / 2.0));
 }

@@ -201,7 +201,7 @@ TEST_CASE("a large upload travels beside the kernels, and waits for none") {
   Tensor there;
   const Counts counts = during([&] { there = host.to(gpu); });
   CHECK(counts.waits == 0);
-  CHECK(counts.bytes_overlapped >= 3 * mib - (mib / 8));
+  CHECK(counts.bytes_overlapped >= (3 * mib) - (mib / 8));
   CHECK(error_of(there, host) == 0);
 }
 

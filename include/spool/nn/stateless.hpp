@@ -23,8 +23,8 @@ template <auto Op, class First = Nothing, class Second = Nothing>
 class OpLayer : public nn::Layer {
  public:
   OpLayer() = default;
-  explicit OpLayer(const First& first, const Second& second = {})
-      : first_(first), second_(second) {}
+  explicit OpLayer(First first, Second second = {})
+      : first_(std::move(first)), second_(std::move(second)) {}
 
   Tensor forward(Tensor input) const override {
     constexpr Location none = Location::unknown();

@@ -53,7 +53,7 @@ def main() -> None:
             (ours,) = reports([options.bench, *common, "--precision", precision])
             peer = {run["mode"]: run for run in theirs if run["precision"] == precision}
             if any(run.get("parameters", ours["parameters"]) != ours["parameters"] for run in peer.values()):
-                sys.exit(f"gpu: the two {name} models have different numbers of parameters")
+                sys.exit(f"gpu_ratios: the two {name} models have different numbers of parameters")
             print(row(name, precision, ours["ms"], peer), flush=True)
     print(f"\nSpool on {ours['processor']}, beside torch {theirs[0]['torch']}.")
 
