@@ -7,6 +7,7 @@
 
 #include "core/total.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
+#include "cpu/runtime/parallel.hpp"
 
 namespace spool::cpu {
 namespace {
