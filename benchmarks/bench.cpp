@@ -53,7 +53,7 @@ void measure(const std::string& name, const Options& options) {
   fmt::print(
       R"({{"workload": "{}", "ms": {:.4f}, "layout": "{}", "threads": {}, "parameters": {}, "page_faults": {}, "processor": "{}"}})"
       "\n",
-      name, ms, workload.input.dim() == 4 ? "channels_last" : "contiguous", options.threads,
+      name, ms, workload.input.dim() >= 4 ? "channels_last" : "contiguous", options.threads,
       parameters, faults, processor);
 
   if (options.profile || !options.trace.empty()) {

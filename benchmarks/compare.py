@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
-WORKLOADS = ["unet", "unet64", "cnn", "lstm", "mlp", "gpt", "pinn", "resnet18"]
+WORKLOADS = ["unet", "unet64", "unet3d", "cnn", "lstm", "mlp", "gpt", "pinn", "resnet18", "resnet18_train"]
 
 
 @dataclass

@@ -13,7 +13,7 @@ from typing import Any
 
 HERE = Path(__file__).parent
 SMALL = ["unet", "cnn", "lstm", "mlp", "gpt", "pinn"]
-LARGE = ["unet64", "unet256", "gpt384"]
+LARGE = ["unet64", "unet3d", "resnet18_train", "unet256", "gpt384"]
 
 
 def reports(command: list[str]) -> list[dict[str, Any]]:

@@ -61,6 +61,43 @@ struct Lstm : nn::Layer {
   Tensor forward(Tensor x) const override { return head(lstm(x).output.select(1, -1)); }
 };
 
+nn::Sequential volume_unit(std::int64_t in, std::int64_t out) {
+  return nn::Sequential(nn::Conv3d(in, out, 3, {.padding = 1, .bias = false}), nn::BatchNorm3d(out),
+                        nn::ReLU(), nn::Conv3d(out, out, 3, {.padding = 1, .bias = false}),
+                        nn::BatchNorm3d(out), nn::ReLU());
+}
+
+struct UNet3d : nn::Layer {
+  nn::ModuleList& down = child("down", nn::ModuleList());
+  nn::ModuleList& up = child("up", nn::ModuleList());
+  nn::ModuleList& merge = child("merge", nn::ModuleList());
+  nn::Conv3d& head = child("head", nn::Conv3d(16, 3, 1));
+
+  UNet3d() {
+    down.append(volume_unit(1, 16));
+    for (const std::int64_t width : {16, 32, 64}) down.append(volume_unit(width, 2 * width));
+    for (const std::int64_t width : {64, 32, 16}) {
+      up.append(nn::ConvTranspose3d(2 * width, width, 2, {.stride = 2}));
+      merge.append(volume_unit(2 * width, width));
+    }
+  }
+
+  Tensor forward(Tensor x) const override {
+    Tensors skips;
+    for (std::size_t level = 0; level < up.size(); ++level) {
+      skips.push_back(down[level](std::move(x)));
+      x = max_pool3d(skips.back(), 2);
+    }
+    x = down[-1](std::move(x));
+    for (std::size_t level = 0; level < up.size(); ++level) {
+      x = cat({skips.back(), up[level](x)}, 1);
+      skips.pop_back();
+      x = merge[level](std::move(x));
+    }
+    return head(x);
+  }
+};
+
 Tensor classify(Tape& /*tape*/, const Workload& w) {
   return cross_entropy((*w.model)(w.input), w.target);
 }
@@ -80,6 +117,16 @@ Workload unet() {
 Workload unet64() {
   return {std::make_unique<unet::UNet>(3, 21, 64, 4), randn({2, 3, 128, 128}),
           randint(0, 21, {2, 128, 128}), classify};
+}
+
+Workload unet3d() {
+  return {std::make_unique<UNet3d>(), randn({2, 1, 32, 48, 32}), randint(0, 3, {2, 32, 48, 32}),
+          classify};
+}
+
+Workload resnet18_training() {
+  return {std::make_unique<resnet::ResNet18>(), randn({8, 3, 224, 224}), randint(0, 1000, {8}),
+          classify};
 }
 
 Workload cnn() {
@@ -129,11 +176,18 @@ struct Maker {
   bool is_large = false;
 };
 
-constexpr std::array makers = {
-    Maker{"unet", unet},          Maker{"unet64", unet64},     Maker{"cnn", cnn},
-    Maker{"lstm", lstm},          Maker{"mlp", mlp},           Maker{"gpt", gpt},
-    Maker{"pinn", pinn},          Maker{"resnet18", resnet18}, Maker{"unet256", unet256, true},
-    Maker{"gpt384", gpt384, true}};
+constexpr std::array makers = {Maker{"unet", unet},
+                               Maker{"unet64", unet64},
+                               Maker{"unet3d", unet3d},
+                               Maker{"cnn", cnn},
+                               Maker{"lstm", lstm},
+                               Maker{"mlp", mlp},
+                               Maker{"gpt", gpt},
+                               Maker{"pinn", pinn},
+                               Maker{"resnet18", resnet18},
+                               Maker{"resnet18_train", resnet18_training},
+                               Maker{"unet256", unet256, true},
+                               Maker{"gpt384", gpt384, true}};
 
 Workload moved(Workload workload, Device device) {
   workload.model->to(device);

@@ -7,8 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from inference import resnet18
-from workloads import WORKLOADS
+from workloads import WORKLOADS, resnet18
 
 
 class Counter(TorchDispatchMode):

@@ -6,32 +6,9 @@ import json
 import warnings
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from workloads import keep_freed_memory, median_ms
-
-
-def normed_conv(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
-
-
-class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.first = normed_conv(inputs, outputs, 3, 1 if inputs == outputs else 2)
-        self.second = normed_conv(outputs, outputs, 3, 1)
-        self.downsample = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, 2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.relu_(self.second(F.relu_(self.first(x))).add_(self.downsample(x)))
-
-
-def resnet18() -> nn.Module:
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    stem = [normed_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
-    return nn.Sequential(*stem, *map(BasicBlock, widths, widths[1:]), *head).eval()
+from workloads import keep_freed_memory, median_ms, resnet18
 
 
 @torch.inference_mode()
@@ -64,7 +41,7 @@ def main() -> None:
     keep_freed_memory()
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(True)
-    model, x = resnet18().to(options.device), torch.randn(1, 3, 224, 224, device=options.device)
+    model, x = resnet18().eval().to(options.device), torch.randn(1, 3, 224, 224, device=options.device)
     report: dict[str, object] = {"workload": options.name, "parameters": sum(p.numel() for p in model.parameters())}
     if options.onnxruntime:
         report["ms"], report["onnxruntime"] = onnxruntime_ms(model, x, options)

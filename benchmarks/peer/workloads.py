@@ -23,13 +23,14 @@ from torch import Tensor, nn
 Workload = tuple[nn.Module, Tensor, Tensor, Callable[[nn.Module, Tensor, Tensor], Tensor]]
 
 
-def double_conv(inputs: int, outputs: int) -> nn.Sequential:
+def double_conv(inputs: int, outputs: int, axes: int) -> nn.Sequential:
+    conv, norm = (nn.Conv2d, nn.BatchNorm2d) if axes == 2 else (nn.Conv3d, nn.BatchNorm3d)
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
+        conv(inputs, outputs, 3, padding=1, bias=False),
+        norm(outputs),
         nn.ReLU(inplace=True),
-        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
+        conv(outputs, outputs, 3, padding=1, bias=False),
+        norm(outputs),
         nn.ReLU(inplace=True),
     )
 
@@ -37,19 +38,21 @@ def double_conv(inputs: int, outputs: int) -> nn.Sequential:
 class UNet(nn.Module):
     """`depth` poolings; widths double from `width` at each one."""
 
-    def __init__(self, channels: int, classes: int, width: int, depth: int) -> None:
+    def __init__(self, channels: int, classes: int, width: int, depth: int, axes: int = 2) -> None:
         super().__init__()
+        conv, transposed = (nn.Conv2d, nn.ConvTranspose2d) if axes == 2 else (nn.Conv3d, nn.ConvTranspose3d)
+        self.pool = nn.MaxPool2d(2) if axes == 2 else nn.MaxPool3d(2)
         widths = [width << level for level in range(depth + 1)]
-        self.down = nn.ModuleList(double_conv(a, b) for a, b in zip([channels] + widths, widths, strict=False))
-        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in widths[-2::-1])
-        self.merge = nn.ModuleList(double_conv(2 * w, w) for w in widths[-2::-1])
-        self.head = nn.Conv2d(width, classes, 1)
+        self.down = nn.ModuleList(double_conv(a, b, axes) for a, b in zip([channels] + widths, widths, strict=False))
+        self.up = nn.ModuleList(transposed(2 * w, w, 2, stride=2) for w in widths[-2::-1])
+        self.merge = nn.ModuleList(double_conv(2 * w, w, axes) for w in widths[-2::-1])
+        self.head = conv(width, classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
         for block in self.down[:-1]:
             skips.append(block(x))
-            x = F.max_pool2d(skips[-1], 2)
+            x = self.pool(skips[-1])
         x = self.down[-1](x)
         for up, merge in zip(self.up, self.merge, strict=True):
             x = merge(torch.cat([skips.pop(), up(x)], 1))
@@ -104,6 +107,28 @@ def poisson_residual(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     return F.mse_loss(ddu, y)
 
 
+def normed_conv(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = normed_conv(inputs, outputs, 3, 1 if inputs == outputs else 2)
+        self.second = normed_conv(outputs, outputs, 3, 1)
+        self.downsample = nn.Identity() if inputs == outputs else normed_conv(inputs, outputs, 1, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu_(self.second(F.relu_(self.first(x))).add_(self.downsample(x)))
+
+
+def resnet18() -> nn.Module:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    stem = [normed_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+    return nn.Sequential(*stem, *map(BasicBlock, widths, widths[1:]), *head)
+
+
 def cnn() -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(1, 32, 3, padding=1),
@@ -128,6 +153,13 @@ def mlp(sizes: list[int], activation: Callable[[], nn.Module]) -> nn.Sequential:
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "unet": lambda: (UNet(1, 2, 16, 4), torch.randn(4, 1, 128, 128), torch.randint(2, (4, 128, 128)), classify),
     "unet64": lambda: (UNet(3, 21, 64, 4), torch.randn(2, 3, 128, 128), torch.randint(21, (2, 128, 128)), classify),
+    "unet3d": lambda: (
+        UNet(1, 3, 16, 3, 3),
+        torch.randn(2, 1, 32, 48, 32),
+        torch.randint(3, (2, 32, 48, 32)),
+        classify,
+    ),
+    "resnet18_train": lambda: (resnet18(), torch.randn(8, 3, 224, 224), torch.randint(1000, (8,)), classify),
     "cnn": lambda: (cnn(), torch.randn(64, 1, 28, 28), torch.randint(10, (64,)), classify),
     "mlp": lambda: (mlp([784, 256, 128, 10], nn.ReLU), torch.randn(64, 784), torch.randint(10, (64,)), classify),
     "gpt": lambda: (Gpt(96, 64, 128, 4, 4), torch.randint(96, (16, 64)), torch.randint(96, (1024,)), classify),
@@ -154,11 +186,16 @@ def median_ms(run: Callable[[], object], on_gpu: bool, seconds: float) -> float:
     return 1e3 * statistics.median(times)
 
 
+def in_channels_last(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
+    layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    return model.to(memory_format=layout), x.to(memory_format=layout)
+
+
 def median_step_ms(workload: Workload, layout: str, options: argparse.Namespace) -> float:
     model, x, y, loss = workload
     model, x, y = model.to(options.device), x.to(options.device), y.to(options.device)
     if layout == "channels_last":
-        model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+        model, x = in_channels_last(model, x)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     if options.compile:
         loss = torch.compile(loss)
@@ -194,7 +231,7 @@ def main(workloads: dict[str, Callable[[], Workload]]) -> None:
     for name in options.names or workloads:
         torch.manual_seed(0)
         model, x, _, _ = workloads[name]()
-        layouts = ["contiguous", "channels_last"] if x.dim() == 4 else ["contiguous"]
+        layouts = ["contiguous", "channels_last"] if x.dim() >= 4 else ["contiguous"]
         ms, layout = min((median_step_ms(workloads[name](), layout, options), layout) for layout in layouts)
         print(
             json.dumps(

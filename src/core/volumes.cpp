@@ -7,13 +7,6 @@
 namespace spool::detail {
 namespace {
 
-/// A volume [N, C, D, H, W] with no gaps and channels last, as images [N * D, C, H, W].
-Tensor as_planes(const Tensor& volume) {
-  const Shape& s = volume.shape();
-  const Shape shape = {s[0] * s[2], s[1], s[3], s[4]};
-  return view_of(volume, shape, strides_for(shape, channels_last(4)));
-}
-
 /// Weights [out, in, taps, kH, kW] as [out, taps, in, kH, kW], or the reverse.
 Tensor with_taps_outside(const Tensor& w) {
   Shape shape = w.shape();
@@ -46,6 +39,7 @@ class Fold {
 
   /// `x` has no gaps and channels last.
   [[nodiscard]] Tensor images(const Tensor& x) const {
+    if (is_plain()) return as_planes(x);
     Tensor folded = room();
     const Tensor zero = allocate({}, dtype_, device_);
     launch(kernel::Fill{0, zero});
@@ -56,8 +50,29 @@ class Fold {
     return folded;
   }
 
-  void add_back(const Tensor& folded, const Tensor& x) const {
-    for_each_tap(x, folded, add_into, [](const Tensor& /*place*/) {});
+  /// Whether each slice of x has exactly one place in the images.
+  [[nodiscard]] bool is_one_to_one() const {
+    return taps == depth_.kernel && taps == depth_.stride && depth_.padding == 0 &&
+           (depth_.dilation == 1 || taps == 1) && x_[2] == taps * slices_;
+  }
+  /// Whether those places are where the slices lie already.
+  [[nodiscard]] bool is_plain() const { return taps == 1 && is_one_to_one(); }
+
+  /// Adds the images to `x` or, if they are one to one, writes them there.
+  void put_back(const Tensor& folded, const Tensor& x) const {
+    const auto put = [&](const Tensor& slices, const Tensor& place) {
+      is_one_to_one() ? launch(kernel::Copy{place, slices}) : add_into(slices, place);
+    };
+    if (!is_plain()) for_each_tap(x, folded, put, [](const Tensor& /*place*/) {});
+  }
+
+  /// A bias of x for each channel of the images.
+  [[nodiscard]] Tensor repeated(const Tensor& bias) const {
+    const std::int64_t each = x_[1] / planar.groups;
+    const std::int64_t step = bias.strides()[0];
+    const Tensor all = packed(view_of(bias, {planar.groups, taps, each}, {each * step, 0, step}),
+                              row_major(3), dtype_);
+    return view_of(all, {all.numel()}, {1});
   }
 
   /// Room for filters [out, (tap, in), kH, kW].
@@ -126,6 +141,12 @@ class Fold {
 
 }  // namespace
 
+Tensor as_planes(const Tensor& volume) {
+  const Shape& s = volume.shape();
+  const Shape shape = {s[0] * s[2], s[1], s[3], s[4]};
+  return view_of(volume, shape, strides_for(shape, channels_last(4)));
+}
+
 void convolve_by_planes(const Convolution& conv, const Tensor& x, const Tensor& weight,
                         const Tensor& bias, const Tensor& y) {
   const Tensor input = widened(x, channels_last(5));
@@ -147,24 +168,27 @@ void transpose_by_planes(const Convolution& conv, const Tensor& x, const Tensor&
   const Tensor planes = as_planes(widened(y, channels_last(5)));
   const Tensor input = weight_out.defined() ? widened(x, channels_last(5)) : Tensor();
   const Tensor total = x_out.defined() ? wide_for(x_out) : Tensor();
-  if (total.defined()) {
+  Fold fold(conv, x, y);
+  const Tensor shift = bias.defined() && fold.is_one_to_one() ? fold.repeated(bias) : Tensor();
+  if (total.defined() && !fold.is_one_to_one()) {
     bias.defined()
         ? launch(kernel::Copy{view_of(bias, {bias.numel(), 1, 1, 1}, {bias.strides()[0], 0, 0, 0}),
                               total})
         : launch(kernel::Fill{0, total});
   }
-  for (Fold fold(conv, x, y); fold.first < conv.depth.kernel; fold.first += fold.taps) {
-    const Tensor images = total.defined() ? fold.room() : Tensor();
+  for (; fold.first < conv.depth.kernel; fold.first += fold.taps) {
+    const Tensor images =
+        !total.defined() ? Tensor() : (fold.is_plain() ? as_planes(total) : fold.room());
     const Tensor filters = input.defined() ? fold.room_for_filters(weight.shape()) : Tensor();
     if (!input.defined()) {
-      launch(kernel::ConvTranspose{fold.planar, planes, fold.filters(weight), {}, images});
+      launch(kernel::ConvTranspose{fold.planar, planes, fold.filters(weight), shift, images});
     } else if (!total.defined()) {
       launch(kernel::ConvWeightGradient{fold.planar, fold.images(input), planes, filters});
     } else {
       launch(y.device(), kernel::ConvGradients{fold.planar, fold.images(input),
                                                fold.filters(weight), planes, images, filters});
     }
-    if (total.defined()) fold.add_back(images, total);
+    if (total.defined()) fold.put_back(images, total);
     if (input.defined())
       launch(kernel::Copy{fold.unfolded(filters), narrowed(weight_out, 2, fold.first, fold.taps)});
   }

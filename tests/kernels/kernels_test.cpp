@@ -122,23 +122,59 @@ TEST_CASE("depthwise convolution, in all three passes") {
   });
 }
 
-TEST_CASE("convolution of volumes gives the same with a tape as without, by another kernel") {
+TEST_CASE("convolution of volumes is a sum of those of their slices") {
   for_each_round(60, [](const Round& round) {
     const auto three = [](std::int64_t least, std::int64_t most) {
       return Dims(between(least, most), between(least, most), between(least, most));
     };
-    const ConvOptions options = {three(1, 3), three(0, 3), three(1, 2), size_to(20)};
-    const bool is_depthwise = options.groups > 4;
-    const Dims kernel = three(1, 3);
+    // Half of the rounds suit Winograd's ring on the CPU.
+    const bool is_usual = between(0, 1) == 0;
+    const std::int64_t spread = between(1, 2);
+    const ConvOptions o = is_usual
+                              ? ConvOptions{1, three(0, 2), {1, spread, spread}}
+                              : ConvOptions{three(1, 3), three(0, 3), three(1, 2), size_to(20)};
+    const bool is_depthwise = o.groups > 4;
+    const Dims kernel = is_usual ? Dims(between(1, 4), 3, 3) : three(1, 3);
+    const auto channels = [&] {
+      return is_usual ? 7 + size_to(66) : (is_depthwise ? 1 : size_to(20));
+    };
     const Tensor w =
-        round.random({options.groups * (is_depthwise ? 1 : size_to(30)),
-                      is_depthwise ? 1 : size_to(12), kernel[0], kernel[1], kernel[2]});
-    const Tensor x = round.random(
-        {between(1, 3), w.size(1) * options.groups, between(5, 9), between(5, 9), between(5, 20)});
-    const Tensor bias = between(0, 1) == 0 ? round.random({w.size(0)}) : Tensor();
-    const Tensor direct = conv3d(x, w, bias, options);
-    Tape tape;
-    CHECK(error_of(direct, conv3d(tape.watch(x), w, bias, options)) < round.tolerance);
+        round.random({o.groups * channels(), channels(), kernel[0], kernel[1], kernel[2]});
+    const Tensor x =
+        round.random({between(1, 2), w.size(1) * o.groups, between(5, 6),
+                      is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)});
+    const Tensor bias = round.random({w.size(0)});
+    const auto whole = [&](const Tensors& t) { return conv3d(t[0], t[1], t[2], o); };
+    const auto by_slices = [&](const Tensors& t) {
+      const Tensor padded = pad(t[0], {0, 0, 0, 0, o.padding[0], o.padding[0]});
+      const auto last_two = [](const Dims& d) { return d.size() == 1 ? d : Dims(d[1], d[2]); };
+      Tensors slices;
+      for (std::int64_t z = 0; z + (o.dilation[0] * (kernel[0] - 1)) < padded.size(2);
+           z += o.stride[0]) {
+        Tensor total = t[2].reshape({-1, 1, 1});
+        for (std::int64_t tap = 0; tap < kernel[0]; ++tap) {
+          total = total +
+                  conv2d(padded.select(2, z + (tap * o.dilation[0])), t[1].select(2, tap),
+                         {last_two(o.stride), last_two(o.padding), last_two(o.dilation), o.groups});
+        }
+        slices.push_back(total);
+      }
+      return stack(slices, 2);
+    };
+    const Tensor y = whole({x, w, bias});
+    const Tensor g = round.random(y.shape());
+    const auto exact = [](const Tensor& t) { return t.to(Device::cpu()).to(DType::float64); };
+    const Products expected = vjp(by_slices, {exact(x), exact(w), exact(bias)}, exact(g));
+    const Products actual = vjp(whole, {x, w, bias}, g);
+    CHECK(error_of(y, expected.output) < round.tolerance);
+    for (const int i : {0, 1}) {
+      CHECK(error_of(actual.products[i], expected.products[i]) < round.tolerance);
+      const auto of_one = [&](const Tensors& t) {
+        return whole({i == 0 ? t[0] : x, i == 1 ? t[0] : w, bias});
+      };
+      CHECK(error_of(vjp(of_one, Tensors{i == 0 ? x : w}, g).products[0], expected.products[i]) <
+            round.tolerance);
+    }
   });
 }
 

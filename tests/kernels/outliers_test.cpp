@@ -142,6 +142,7 @@ TEST_CASE("an outlier reaches only the sums that read it, in every pass of every
       {{1, 8, 34, 33}, {8, 8, 3, 3}, {}},
       {{1, 8, 15, 16}, {8, 8, 3, 3}, {.padding = 2, .dilation = 2}},
       {{1, 3, 4, 8, 8}, {8, 3, 3, 3, 3}, {.padding = 1}},
+      {{1, 8, 3, 13, 14}, {8, 8, 3, 3, 3}, {.padding = 1}},
       {{1, 3, 9, 9}, {3, 3, 3, 3}, {.padding = 1}},  // Products
       {{1, 4, 9, 11}, {24, 4, 3, 3}, {.stride = 2, .padding = 1}},
       {{1, 6, 8, 8}, {6, 3, 2, 2}, {.stride = 2, .groups = 2}},

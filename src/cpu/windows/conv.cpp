@@ -6,59 +6,21 @@
 //
 // The matrices are only strides over the tensors, once zero padding is written out or cut away.
 //
-// Winograd's transforms mix all the pixels of a tile. Where that has spread a NaN, or the rounding
-// error of a huge value, the pass is made again as a product.
+// A pass of Winograd's that is not sound is made again as a product.
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "core/volumes.hpp"
 #include "cpu/products/mending.hpp"
 #include "cpu/windows/depthwise.hpp"
 #include "cpu/windows/direct_conv.hpp"
+#include "cpu/windows/volume_conv.hpp"
+#include "cpu/winograd/suitability.hpp"
 #include "cpu/winograd/winograd.hpp"
 
 namespace spool::cpu {
 namespace {
-
-/// `summed` is the number of channels that the pass adds up; with few, the transforms cost more
-/// than they save. So do tiles that are mostly outside the image `tiled`.
-bool suits_winograd(const Convolution& conv, std::int64_t summed, const Shape& tiled) {
-  if (conv.kernel != Pair{3, 3} || conv.stride != Pair{1, 1} || conv.groups != 1 || summed < 8)
-    return false;
-  const Pair size = {tiled[-2], tiled[-1]};
-  return size[0] * size[1] > 6 * winograd::Tiling(1, size, conv.dilation).count;
-}
-
-/// Whether some pixels are beyond what is ordinary, and are that much larger than others too. The
-/// size of a pixel is that of its largest channel.
-template <class T>
-bool has_outliers(const Images<T>& images) {
-  T least = std::numeric_limits<T>::infinity();
-  T most = 0;
-  for (std::int64_t row = 0; row < images.count * images.height; ++row) {
-    for (std::int64_t column = 0; column < images.width; ++column) {
-      const T* const pixel = images.pixel(row / images.height, row % images.height, column);
-      Packet<T> sizes{};
-      for_each_packet<T>(images.channels, [&](std::int64_t c, auto count) {
-        sizes = Eigen::internal::pmax(sizes, Eigen::internal::pabs(load(pixel + c, count)));
-      });
-      const T size = Eigen::internal::predux_max(sizes);
-      least = std::min(least, size);
-      most = std::max(most, size);
-    }
-  }
-  return most > winograd::largest_ordinary * std::max<T>(least, 1);
-}
-
-/// Whether to keep what a pass of Winograd's, which has raised an alarm, made `out` from `images`.
-template <class T>
-bool is_sound(const Tensor& out, std::initializer_list<Tensor> images) {
-  return is_finite(out) && std::ranges::none_of(images, [](const Tensor& t) {
-           return has_outliers(Images<T>(as_images(t)));
-         });
-}
 
 template <class T>
 winograd::Filters<T> filters_of(const Tensor& w) {
@@ -229,7 +191,7 @@ template <>
 void compute(const kernel::Conv& call) {
   const auto& [conv, x, weight, bias, y] = call;
   if (x.dim() == 5) {
-    convolve_by_planes(conv, x, weight, bias, y);
+    convolve_volumes(conv, x, weight, bias, y);
     return;
   }
   produce(y, [&]<class T>(T, const Tensor& out) {
@@ -258,7 +220,7 @@ template <>
 void compute(const kernel::ConvTranspose& call) {
   const auto& [conv, y, weight, bias, x] = call;
   if (x.dim() == 5) {
-    transpose_by_planes(conv, x, weight, y, bias, x, {});
+    transpose_volumes(conv, x, weight, y, bias, x, {});
     return;
   }
   produce(x, [&]<class T>(T, const Tensor& out) {
@@ -285,7 +247,7 @@ template <>
 void compute(const kernel::ConvWeightGradient& call) {
   const auto& [conv, x, y, weight] = call;
   if (x.dim() == 5) {
-    transpose_by_planes(conv, x, weight, y, {}, {}, weight);
+    transpose_volumes(conv, x, weight, y, {}, {}, weight);
     return;
   }
   if (y.numel() == 0) {
@@ -316,7 +278,7 @@ void compute(const kernel::ConvGradients& call) {
   const Tensor& dx = call.dx;
   const Tensor& dweight = call.dweight;
   if (x.dim() == 5) {
-    transpose_by_planes(conv, x, weight, call.dy, {}, dx, dweight);
+    transpose_volumes(conv, x, weight, call.dy, {}, dx, dweight);
     return;
   }
   const Tensor dy = without_narrow_gaps(call.dy);

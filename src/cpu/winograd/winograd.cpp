@@ -29,11 +29,6 @@ constexpr std::int64_t cached_filters = 32L * 32;
 /// With no more than this, their gradient fits there too.
 constexpr std::int64_t shared_filters = 64L * 64;
 
-/// The padding of the convolution that goes back from the output to the input.
-Pair opposite(Pair padding, Pair dilation) {
-  return {(2 * dilation[0]) - padding[0], (2 * dilation[1]) - padding[1]};
-}
-
 Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {index * size, std::min(size, total - (index * size))};
 }
@@ -177,28 +172,10 @@ void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias
   });
 }
 
-/// Calls `sum(tiles, gradient)` for each worker's share of the tiles, with filters [3, 3, ins,
-/// outs] of its own to write, and adds those up.
-template <class T, class Sum>
-void sum_shares(std::int64_t tiles, std::int64_t workers, std::int64_t ins, std::int64_t outs,
-                T* gradient, const Sum& sum) {
-  const std::int64_t size = 9 * ins * outs;
-  const Scratch<T> partial((workers - 1) * size);
-  parallel_for(workers, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t worker = begin; worker < end; ++worker) {
-      const std::int64_t first = part_begin(tiles, workers, worker);
-      sum(Span{first, part_begin(tiles, workers, worker + 1) - first},
-          Filters<T>{worker == 0 ? gradient : &partial[(worker - 1) * size], outs, 1,
-                     3 * ins * outs, ins * outs});
-    }
-  });
-  parallel_for(workers > 1 ? size : 0, grain_for(workers),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t worker = 1; worker < workers; ++worker) {
-                   const T* part = &partial[(worker - 1) * size];
-                   for (std::int64_t i = begin; i < end; ++i) gradient[i] += part[i];
-                 }
-               });
+/// Filters [3, 3, in, out] with no gaps.
+template <class T>
+Filters<T> dense_filters(T* data, std::int64_t ins, std::int64_t outs) {
+  return {data, outs, 1, 3 * ins * outs, ins * outs};
 }
 
 /// One worker's part of `both_gradients`. Here `p` goes from the output's gradient to the input's.
@@ -327,8 +304,9 @@ bool Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair pad
   const std::int64_t workers = x.channels >= 5 * threads * channels_per_gradient_chunk
                                    ? 1
                                    : std::min(threads, ceil_div(p.tiling.count, block));
-  sum_shares(p.tiling.count, workers, x.channels, y.channels, gradient,
-             [&](Span share, const Filters<T>& own) {
+  sum_shares(p.tiling.count, workers, 9 * x.channels * y.channels, gradient,
+             [&](Span share, T* memory) {
+               const Filters<T> own = dense_filters(memory, x.channels, y.channels);
                const PlaneBuffer<T> m(block, p.width, p.panels);
                for (std::int64_t done = 0; done < share.count; done += block)
                  add_block_gradient(p, {share.begin + done, std::min(block, share.count - done)}, m,
@@ -357,8 +335,10 @@ bool Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, co
   const TransformedFilters<T> u(p, filters.turned().swapped());
   const std::int64_t workers = std::clamp<std::int64_t>(
       p.tiling.count / std::max(p.tile_grain(), tiles_per_block), 1, available_threads());
-  sum_shares(p.tiling.count, workers, x.channels, y.channels, gradient,
-             [&](Span share, const Filters<T>& own) { share_of_both(p, u, x, share, own); });
+  sum_shares(p.tiling.count, workers, 9 * x.channels * y.channels, gradient,
+             [&](Span share, T* memory) {
+               share_of_both(p, u, x, share, dense_filters(memory, x.channels, y.channels));
+             });
   return p.is_alarmed;
 }
 

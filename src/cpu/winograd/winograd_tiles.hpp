@@ -64,6 +64,33 @@ struct Filters {
   }
 };
 
+/// The padding of the convolution that goes back from the output to the input.
+inline Pair opposite(Pair padding, Pair dilation) {
+  return {(2 * dilation[0]) - padding[0], (2 * dilation[1]) - padding[1]};
+}
+
+/// Calls `sum(items, memory)` for each worker's share of `count` items, with `size` numbers of its
+/// own to write, and adds those up in `gradient`.
+template <class T, class Sum>
+void sum_shares(std::int64_t count, std::int64_t workers, std::int64_t size, T* gradient,
+                const Sum& sum) {
+  const Scratch<T> partial((workers - 1) * size);
+  parallel_for(workers, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t worker = begin; worker < end; ++worker) {
+      const std::int64_t first = part_begin(count, workers, worker);
+      sum(Span{first, part_begin(count, workers, worker + 1) - first},
+          worker == 0 ? gradient : &partial[(worker - 1) * size]);
+    }
+  });
+  parallel_for(workers > 1 ? size : 0, grain_for(workers),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t worker = 1; worker < workers; ++worker) {
+                   const T* part = &partial[(worker - 1) * size];
+                   for (std::int64_t i = begin; i < end; ++i) gradient[i] += part[i];
+                 }
+               });
+}
+
 /// Every output of a tile has the rounding error of the tile's largest pixel, even one that does
 /// not read it. That is put up with for pixels up to this size.
 constexpr double largest_ordinary = 4096;

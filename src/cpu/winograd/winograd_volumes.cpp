@@ -1,0 +1,241 @@
+// A convolution of volumes is a sum of convolutions of neighbouring slices. A block of tiles goes
+// down the depth with the last few slices in a ring, so each is transformed once, and the sum is
+// taken before the transform back:
+//
+//     M[z][tile, out] = sum over taps of V[z + tap][tile, in] * U[tap][in, out]
+//
+// The filters' gradient takes the same ring, of the output's gradient: see `both_gradients`.
+
+#include "cpu/winograd/winograd_volumes.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+namespace spool::cpu::winograd {
+namespace {
+
+constexpr std::int64_t most_tiles_per_step = 32;
+/// With no more pairs of channels than this, the filters and their sums stay in the cache beside
+/// the ring.
+constexpr std::int64_t cached_pairs = 16L * 32;
+
+/// A sweep from the volumes `from`, through which the ring goes, to volumes shaped like `to`.
+template <class T>
+struct DepthSweep {
+  DepthSweep(const Volumes<T>& from, const Volumes<T>& to, std::int64_t taps,
+             std::int64_t depth_padding, Pair padding, Pair dilation)
+      : from(from),
+        to(to),
+        taps(taps),
+        depth_padding(depth_padding),
+        padding(padding),
+        tiling(to.first.count, {to.first.height, to.first.width}, dilation),
+        per_slice(tiling.count / to.first.count),
+        blocks(ceil_div(per_slice, most_tiles_per_step)),
+        block(ceil_div(per_slice, blocks)),
+        width(std::min(most_columns<T>, outs())),
+        panels(ceil_div(outs(), width)) {}
+
+  [[nodiscard]] std::int64_t ins() const { return from.first.channels; }
+  [[nodiscard]] std::int64_t outs() const { return to.first.channels; }
+  [[nodiscard]] Span panel(std::int64_t i) const {
+    return {i * width, std::min(width, outs() - (i * width))};
+  }
+  /// A step is one block of one slice.
+  [[nodiscard]] std::int64_t steps() const { return to.count * blocks * to.first.count; }
+  [[nodiscard]] std::int64_t grain() const {
+    return std::max(taps, grain_for(planes * taps * block * ins() * outs(), products_per_thread));
+  }
+  void note(bool alarm) const {
+    if (alarm) is_alarmed = true;
+  }
+
+  const Volumes<T>& from;
+  const Volumes<T>& to;
+  std::int64_t taps;
+  std::int64_t depth_padding;
+  Pair padding;
+  Tiling tiling;
+  std::int64_t per_slice;  // of tiles, like the size of a block
+  std::int64_t blocks, block;
+  std::int64_t width, panels;  // of output channels
+  mutable std::atomic<bool> is_alarmed = false;
+};
+
+/// The transformed slices that one step reads.
+template <class T>
+class Ring {
+ public:
+  Ring(const DepthSweep<T>& sweep, std::int64_t first_step)
+      : sweep_(sweep), slots_(sweep.block, sweep.ins(), sweep.taps), first_step_(first_step) {}
+
+  /// Steps come in order. It plans to fetch the slice that the next one will transform.
+  void move_to(std::int64_t step, PrefetchQueue& prefetch) {
+    const DepthSweep<T>& s = sweep_;
+    const std::int64_t slices = s.to.first.count;
+    const std::int64_t number = step / slices % s.blocks;
+    const std::int64_t first = part_begin(s.per_slice, s.blocks, number);
+    const std::int64_t count = part_begin(s.per_slice, s.blocks, number + 1) - first;
+    const auto in_slice = [&](std::int64_t z) { return Span{(z * s.per_slice) + first, count}; };
+    const std::int64_t z = step % slices;
+    sample = step / slices / s.blocks;
+    tiles = in_slice(z);
+    top_ = z - s.depth_padding;
+    const Images<T> source = s.from[sample];
+    taps = {std::max<std::int64_t>(-top_, 0), 0};
+    taps.count = std::max<std::int64_t>(std::min(s.taps, source.count - top_) - taps.begin, 0);
+    const bool is_new = z == 0 || step == first_step_;
+    for (std::int64_t tap = is_new ? taps.begin : std::max(taps.begin, s.taps - 1);
+         tap < taps.begin + taps.count; ++tap)
+      s.note(Tiles<T>::transform_input(source, s.padding, s.tiling, in_slice(top_ + tap),
+                                       {0, s.ins()}, (*this)[tap]));
+    prefetch.clear();
+    if (top_ + s.taps >= 0 && top_ + s.taps < source.count)
+      Tiles<T>::plan_pixels(prefetch, source, s.tiling, in_slice(top_ + s.taps), {0, s.ins()}, 0);
+  }
+
+  Planes<T> operator[](std::int64_t tap) const { return slots_.get((top_ + tap) % sweep_.taps); }
+
+  std::int64_t sample = 0;
+  Span tiles = {};  ///< Of the step's own slice.
+  Span taps = {};   ///< Those that are not in the padding.
+
+ private:
+  const DepthSweep<T>& sweep_;
+  PlaneBuffer<T> slots_;
+  std::int64_t first_step_;
+  std::int64_t top_ = 0;
+};
+
+/// The filters in the transformed domain, a set of planes for each panel of each tap.
+template <class T>
+struct DeepPlanes {
+  DeepPlanes(const DepthSweep<T>& s, const DeepFilters<T>& filters)
+      : sets(s.ins(), s.width, s.taps * s.panels) {
+    parallel_for(s.taps * s.panels, grain_for(planes * s.ins() * s.width),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t i = begin; i < end; ++i)
+                     s.note(Tiles<T>::transform_filters(filters[i / s.panels], {0, s.ins()},
+                                                        s.panel(i % s.panels), sets.get(i)));
+                 });
+  }
+
+  /// Writes the tiles of a step, by way of `m`.
+  void apply(const DepthSweep<T>& s, const Ring<T>& ring, Planes<T> m, const T* bias,
+             PrefetchQueue& prefetch) const {
+    const Images<T> out = s.to[ring.sample];
+    const bool streams = s.ins() * s.outs() > cached_pairs;
+    Tiles<T>::plan_pixels(prefetch, out, s.tiling, ring.tiles, {0, s.outs()}, 0);
+    for (std::int64_t panel = 0; panel < s.panels; ++panel) {
+      for (std::int64_t i = 0; i < ring.taps.count; ++i) {
+        const std::int64_t tap = ring.taps.begin + i;
+        const Planes<T> u = sets.get((tap * s.panels) + panel);
+        multiply<T>({.a = ring[tap],
+                     .b = u,
+                     .c = m,
+                     .rows = ring.tiles.count,
+                     .depth = s.ins(),
+                     .width = s.panel(panel).count,
+                     .accumulate = i > 0,
+                     .streamed = streams ? &u : nullptr},
+                    prefetch);
+      }
+      Tiles<T>::restore_output(m, s.tiling, ring.tiles, s.panel(panel), bias, out);
+    }
+  }
+
+  PlaneBuffer<T> sets;
+};
+
+template <class T>
+void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const T* bias) {
+  const DeepPlanes<T> u(s, filters);
+  parallel_for(s.steps(), s.grain(), [&](std::int64_t begin, std::int64_t end) {
+    Ring<T> ring(s, begin);
+    const PlaneBuffer<T> m(s.block, s.width);
+    PrefetchQueue prefetch;
+    for (std::int64_t step = begin; step < end; ++step) {
+      ring.move_to(step, prefetch);
+      u.apply(s, ring, m.get(), bias, prefetch);
+    }
+  });
+}
+
+/// One worker's part of the filters' gradient, and of the input's if there is a `u`. `s` goes from
+/// the output's gradient to the input's.
+template <class T>
+void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>& x, Span steps,
+                const DeepFilters<T>& gradient) {
+  const Span ins = {0, s.outs()};
+  Ring<T> ring(s, steps.begin);
+  const PlaneBuffer<T> m(s.block, ins.count);
+  const PlaneBuffer<T> sums(ins.count, s.ins(), s.taps);
+  std::fill(sums.get().data, sums.get(s.taps).data, T{0});
+  const bool streams = s.ins() * s.outs() > cached_pairs;
+  PrefetchQueue prefetch;
+  for (std::int64_t step = steps.begin; step < steps.begin + steps.count; ++step) {
+    ring.move_to(step, prefetch);
+    const Images<T> input = x[ring.sample];
+    s.note(Tiles<T>::transform_output_gradient(input, s.tiling, ring.tiles, ins, m.get()));
+    Tiles<T>::plan_pixels(prefetch, input, s.tiling,
+                          {ring.tiles.begin + s.per_slice, ring.tiles.count}, ins, 0);
+    for (std::int64_t tap = ring.taps.begin; tap < ring.taps.begin + ring.taps.count; ++tap) {
+      for (std::int64_t out = 0; out < s.ins(); out += most_columns<T>) {
+        const Planes<T> total = sums.get(tap).from_column(out);
+        multiply<T>({.a = m.get(),
+                     .b = ring[tap].from_column(out),
+                     .c = total,
+                     .rows = ins.count,
+                     .depth = ring.tiles.count,
+                     .width = std::min(most_columns<T>, s.ins() - out),
+                     .transposes_a = true,
+                     .accumulate = true,
+                     .streamed = streams ? &total : nullptr},
+                    prefetch);
+      }
+    }
+    if (u != nullptr) u->apply(s, ring, m.get(), nullptr, prefetch);
+  }
+  for (std::int64_t tap = 0; tap < s.taps; ++tap)
+    Tiles<T>::restore_filter_gradient(sums.get(tap), ins, {0, s.ins()}, false,
+                                      gradient[s.taps - 1 - tap].turned());
+}
+
+}  // namespace
+
+template <class T>
+bool VolumePasses<T>::convolve(const Convolution& conv, const Volumes<T>& x,
+                               const DeepFilters<T>& filters, const T* bias, const Volumes<T>& y) {
+  const DepthSweep<T> s(x, y, filters.taps, conv.depth.padding, conv.padding, conv.dilation);
+  sweep_forward(s, filters, bias);
+  return s.is_alarmed;
+}
+
+template <class T>
+bool VolumePasses<T>::go_back(const Convolution& conv, const Volumes<T>& x,
+                              const DeepFilters<T>& filters, const Volumes<T>& y, const T* bias,
+                              const Volumes<T>* dx, const DeepFilters<T>* gradient) {
+  const DepthSweep<T> s(y, dx != nullptr ? *dx : x, filters.taps,
+                        filters.taps - 1 - conv.depth.padding,
+                        opposite(conv.padding, conv.dilation), conv.dilation);
+  const bool shares = dx != nullptr && gradient != nullptr && s.ins() * s.outs() <= cached_pairs;
+  if (dx != nullptr && !shares) sweep_forward(s, filters.reversed(), bias);
+  if (gradient == nullptr) return s.is_alarmed;
+  std::optional<DeepPlanes<T>> u;
+  if (shares) u.emplace(s, filters.reversed());
+  const std::int64_t workers =
+      std::clamp<std::int64_t>(s.steps() / s.grain(), 1, available_threads());
+  sum_shares(s.steps(), workers, 9 * s.taps * s.ins() * s.outs(), gradient->first.data,
+             [&](Span steps, T* memory) {
+               DeepFilters<T> own = *gradient;
+               own.first.data = memory;
+               sweep_back(s, u ? &*u : nullptr, x, steps, own);
+             });
+  return s.is_alarmed;
+}
+
+template struct VolumePasses<float>;
+template struct VolumePasses<double>;
+
+}  // namespace spool::cpu::winograd
