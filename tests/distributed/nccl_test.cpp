@@ -95,3 +95,10 @@ TEST_CASE("buckets leave while the sweep goes on") {
 }
 
 TEST_SUITE_END();
+
+TEST_CASE("a rank whose GPU cannot be used is on the CPU" * doctest::test_suite("unusable")) {
+  const Group group(patient);
+  REQUIRE(cuda::is_available());
+  CHECK(Device::best() == Device::cpu());
+  CHECK(group.device() == Device::cpu());
+}

@@ -122,13 +122,34 @@ TEST_CASE("depthwise convolution, in all three passes") {
   });
 }
 
+namespace {
+
+Tensor conv3d_by_slices(const Tensor& x, const Tensor& w, const Tensor& bias,
+                        const ConvOptions& o) {
+  const Tensor padded = pad(x, {0, 0, 0, 0, o.padding[0], o.padding[0]});
+  const auto last_two = [](const Dims& d) { return d.size() == 1 ? d : Dims(d[1], d[2]); };
+  const ConvOptions planar = {last_two(o.stride), last_two(o.padding), last_two(o.dilation),
+                              o.groups};
+  Tensors slices;
+  for (std::int64_t z = 0; z + (o.dilation[0] * (w.size(2) - 1)) < padded.size(2);
+       z += o.stride[0]) {
+    Tensor total = bias.reshape({-1, 1, 1});
+    for (std::int64_t tap = 0; tap < w.size(2); ++tap)
+      total = total + conv2d(padded.select(2, z + (tap * o.dilation[0])), w.select(2, tap), planar);
+    slices.push_back(total);
+  }
+  return stack(slices, 2);
+}
+
+}  // namespace
+
 TEST_CASE("convolution of volumes is a sum of those of their slices") {
   for_each_round(60, [](const Round& round) {
     const auto three = [](std::int64_t least, std::int64_t most) {
       return Dims(between(least, most), between(least, most), between(least, most));
     };
-    // Half of the rounds suit Winograd's ring on the CPU.
-    const bool is_usual = between(0, 1) == 0;
+    // Half of the CPU's rounds suit Winograd's ring.
+    const bool is_usual = between(0, 1) == 0 && devices().front() == Device::cpu();
     const std::int64_t spread = between(1, 2);
     const ConvOptions o = is_usual
                               ? ConvOptions{1, three(0, 2), {1, spread, spread}}
@@ -145,22 +166,7 @@ TEST_CASE("convolution of volumes is a sum of those of their slices") {
                       is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)});
     const Tensor bias = round.random({w.size(0)});
     const auto whole = [&](const Tensors& t) { return conv3d(t[0], t[1], t[2], o); };
-    const auto by_slices = [&](const Tensors& t) {
-      const Tensor padded = pad(t[0], {0, 0, 0, 0, o.padding[0], o.padding[0]});
-      const auto last_two = [](const Dims& d) { return d.size() == 1 ? d : Dims(d[1], d[2]); };
-      Tensors slices;
-      for (std::int64_t z = 0; z + (o.dilation[0] * (kernel[0] - 1)) < padded.size(2);
-           z += o.stride[0]) {
-        Tensor total = t[2].reshape({-1, 1, 1});
-        for (std::int64_t tap = 0; tap < kernel[0]; ++tap) {
-          total = total +
-                  conv2d(padded.select(2, z + (tap * o.dilation[0])), t[1].select(2, tap),
-                         {last_two(o.stride), last_two(o.padding), last_two(o.dilation), o.groups});
-        }
-        slices.push_back(total);
-      }
-      return stack(slices, 2);
-    };
+    const auto by_slices = [&](const Tensors& t) { return conv3d_by_slices(t[0], t[1], t[2], o); };
     const Tensor y = whole({x, w, bias});
     const Tensor g = round.random(y.shape());
     const auto exact = [](const Tensor& t) { return t.to(Device::cpu()).to(DType::float64); };
