@@ -155,7 +155,20 @@ TEST_CASE("a dropout layer that a forward makes follows that module's pin") {
   CHECK_FALSE(drops(net));
 }
 
-TEST_CASE("a container in the braces of another is its child") {
+namespace {
+
+/// Whether the compiler calls any constructor for `T{T()}`. clang takes it to be the inner object.
+struct Braces {
+  Braces() = default;
+  Braces(std::initializer_list<Braces> /*inner*/) : are_seen(true) {}
+
+  bool are_seen = false;
+};
+
+}  // namespace
+
+TEST_CASE("a container in the braces of another is its child" *
+          doctest::skip(!Braces{Braces()}.are_seen)) {
   const nn::Sequential nested{nn::Sequential{nn::Linear(1, 1), nn::ReLU()}};
   CHECK(nested.size() == 1);
   CHECK(nested.state_dict().contains("0.0.weight"));

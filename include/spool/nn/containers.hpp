@@ -92,7 +92,7 @@ class ModuleList : public Module, public NumberedModules {
   explicit ModuleList(M... modules) {
     (append(std::move(modules)), ...);
   }
-  /// In braces, even a single `ModuleList` becomes a child.
+  /// In braces, even a single `ModuleList` becomes a child, unless the compiler is clang.
   explicit ModuleList(std::initializer_list<detail::Nested<ModuleList>> modules) {
     for (const auto& nested : modules) append(std::move(*nested.inner));
   }
@@ -112,7 +112,7 @@ class Sequential : public Layer, public NumberedModules {
   explicit Sequential(L... layers) {
     (append(std::move(layers)), ...);
   }
-  /// In braces, even a single `Sequential` becomes a child.
+  /// In braces, even a single `Sequential` becomes a child, unless the compiler is clang.
   explicit Sequential(std::initializer_list<detail::Nested<Sequential>> layers) {
     for (const auto& nested : layers) append(std::move(*nested.inner));
   }
