@@ -99,8 +99,13 @@ if(SPOOL_VISION)
   find_package(TIFF 4.5 QUIET)
   find_package(SDL2 CONFIG QUIET)
   find_path(STB_INCLUDE_DIR stb/stb_image.h)
-  spool_choose(VISION "libpng, libjpeg, libtiff 4.5, SDL 2 and stb_image"
-    PNG_FOUND AND JPEG_FOUND AND TIFF_FOUND AND TARGET SDL2::SDL2 AND STB_INCLUDE_DIR)
+  find_package(BZip2 QUIET)
+  # Debian's CMake package for it names files that it does not install.
+  find_path(NIFTI_INCLUDE_DIR nifti2_io.h PATH_SUFFIXES nifti)
+  find_library(NIFTI_LIBRARY nifti2)
+  spool_choose(VISION "libpng, libjpeg, libtiff 4.5, SDL 2, stb_image, libbz2 and nifti_clib 3"
+    PNG_FOUND AND JPEG_FOUND AND TIFF_FOUND AND TARGET SDL2::SDL2 AND STB_INCLUDE_DIR
+    AND BZIP2_FOUND AND NIFTI_INCLUDE_DIR AND NIFTI_LIBRARY)
 endif()
 if(SPOOL_DISTRIBUTED)
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -57,10 +57,13 @@ function(spool_add_component name)
 endfunction()
 
 if(SPOOL_HAS_VISION)
-  spool_add_component(vision core/fail.cpp io/file.cpp)
-  target_link_libraries(spool_vision PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF SDL2::SDL2
+  spool_add_component(vision core/fail.cpp io/file.cpp io/stream.cpp io/raw_array.cpp io/stored_type.cpp)
+  file(GLOB volume_sources CONFIGURE_DEPENDS vision/volumes/*.cpp)
+  spool_unite(volume_sources volumes)
+  target_sources(spool_vision PRIVATE ${volume_sources})
+  target_link_libraries(spool_vision PRIVATE PNG::PNG JPEG::JPEG TIFF::TIFF SDL2::SDL2 ZLIB::ZLIB BZip2::BZip2 ${NIFTI_LIBRARY}
     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-  target_include_directories(spool_vision SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+  target_include_directories(spool_vision SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${NIFTI_INCLUDE_DIR})
 endif()
 
 if(SPOOL_HAS_DISTRIBUTED)

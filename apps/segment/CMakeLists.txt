@@ -5,7 +5,7 @@ function(segment_add_objects target)
   # Only the files that loop over pixels repay the time that it takes to optimise them.
   set(hot ${sources})
   list(FILTER hot INCLUDE REGEX
-    "/(classes|input|levels|hash|mask|regions|sample|store|sampler|symmetry|scores|predict|raster|drawing)\\.cpp$")
+    "/(classes|geometry|resampling|respacing|input|levels|hash|mask|regions|sample|store|sampler|symmetry|scores|predict|raster|drawing|slices)\\.cpp$")
   list(REMOVE_ITEM sources ${hot})
   spool_unite(hot hot)
   spool_unite(sources cold)

@@ -26,7 +26,7 @@ struct PredictorOptions {
   bool probabilities = false;  ///< Also gives `Prediction::probabilities`.
 };
 
-/// What a model finds in one image.
+/// What a model finds in one image. For a volume, [H, W] is [D, H, W] in its file's own order.
 struct Prediction {
   vision::Mask mask;     ///< In the training masks' own values: what `segment predict` writes.
   Tensor labels;         ///< uint8 [H, W]: the number of each pixel's class.
@@ -40,13 +40,20 @@ class Predictor {
   /// `model` is a model.safetensors, or its folder.
   explicit Predictor(const std::string& model, const PredictorOptions& options = {});
 
-  /// For an image file.
+  /// For an image's or a volume's file.
   [[nodiscard]] Prediction predict(const std::string& path) const;
+  /// For one that has a file for each channel, in the order of training.
+  [[nodiscard]] Prediction predict_channels(const std::vector<std::string>& paths) const;
+  /// For what `vision::load_volume` gave.
+  [[nodiscard]] Prediction predict(vision::Volume volume,
+                                   const std::string& name = "the volume") const;
   /// For what `vision::load_image` gave. `name` is what an error calls it.
   [[nodiscard]] Prediction predict(vision::Image image,
                                    const std::string& name = "the image") const;
   /// For raw values [C, H, W] or [H, W] on any device, with no alpha: uint8, int32 for 16 bits, or
-  /// floats, in which NaN means no data.
+  /// floats, in which NaN means no data. A volume, [C, D, H, W] or [D, H, W], is taken to have the
+  /// spacing and the order of axes of the training volumes, and is refused if they differed in
+  /// those.
   [[nodiscard]] Prediction predict(const Tensor& pixels) const;
 
   /// The mask value of each class.

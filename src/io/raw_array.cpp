@@ -9,6 +9,19 @@
 
 namespace spool::detail {
 
+RawType raw_type_of(DType dtype) {
+  return {stored_type_of(dtype).kind, element_size(dtype), std::endian::native == std::endian::big};
+}
+
+Tensor values_of(const Tensor& raw, RawType type, const Shape& shape) {
+  if (type.bytes > 1 && type.is_big_endian != (std::endian::native == std::endian::big)) {
+    std::byte* const end = address(raw) + (checked_numel(shape) * type.bytes);
+    for (std::byte* at = address(raw); at != end; at += type.bytes)
+      std::reverse(at, at + type.bytes);
+  }
+  return find_stored_type(type.kind, type.bytes)->values(raw, shape);
+}
+
 Tensor read_array(Stream& stream, RawType type, const std::vector<std::uint64_t>& sizes) {
   const StoredType* const known = find_stored_type(type.kind, type.bytes);
   if (known == nullptr)
@@ -27,13 +40,8 @@ Tensor read_array(Stream& stream, RawType type, const std::vector<std::uint64_t>
   const Shape shape = sizes;
   const std::int64_t count = checked_numel(shape) * static_cast<std::int64_t>(type.bytes);
   const Tensor raw = known->buffer(shape);
-  std::byte* const bytes = address(raw);
-  stream.read(bytes, count);
-  if (type.bytes > 1 && type.is_big_endian != (std::endian::native == std::endian::big)) {
-    for (std::byte* at = bytes; at != bytes + count; at += type.bytes)
-      std::reverse(at, at + type.bytes);
-  }
-  Tensor values = known->values(raw, shape);
+  stream.read(address(raw), count);
+  Tensor values = values_of(raw, type, shape);
   if (!values.defined())
     stream.decline("holds a uint64 that int64 cannot hold", "to keep its bits, save it as int64");
   return values;

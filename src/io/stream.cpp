@@ -87,6 +87,13 @@ void Stream::skip(std::uint64_t bytes) {
   read(piece.data(), bytes);
 }
 
+void Stream::skip_rest() {
+  while (coding_ != Coding::plain && !has_ended_) {
+    std::array<std::uint8_t, 4096> ignored{};
+    read_some(ignored.data(), ignored.size());
+  }
+}
+
 void Stream::require_room(double bytes) const {
   if (bytes > static_cast<double>(size_) * (coding_ == Coding::plain ? 1 : best_ratio))
     refuse(fmt::format("is cut short: its header promises {}", describe_bytes(bytes)));

@@ -33,6 +33,8 @@ class Stream : Pinned {
   void require_room(double bytes) const;
   /// Reads the next `bytes` only for their checksum.
   void skip(std::uint64_t bytes);
+  /// Reads all that is left, so that gzip's own checksum is checked.
+  void skip_rest();
   /// Refuses anything that is left over. Returns the CRC-32 of all that was read.
   std::uint32_t finish();
   [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }

@@ -13,6 +13,7 @@ enum class Format : std::uint8_t { none, png, jpeg, tiff, bmp, gif };
 Format format_of(InputFile& file) {
   using namespace std::string_view_literals;
   std::string start(std::min<std::uint64_t>(file.size(), 18), '\0');
+  file.seek(0);
   file.read(start.data(), start.size());
   file.seek(0);
   if (start.starts_with("\x89PNG\r\n\x1a\n")) return Format::png;
@@ -29,9 +30,13 @@ Format format_of(InputFile& file) {
 
 }  // namespace
 
+bool is_tiff(InputFile& file) { return format_of(file) == Format::tiff; }
+
 Raster decode(const std::string& path, bool as_colors, std::optional<std::int64_t> page) {
   InputFile file(path);
   const Format format = format_of(file);
+  if (format == Format::none && vision::is_volume(path))
+    file.refuse("is a volume, not an image", "read it with load_volume");
   if (format == Format::none)
     file.refuse(file.size() == 0 ? "is empty" : "is not a PNG, JPEG, TIFF, BMP or GIF image");
   if (format == Format::tiff) return decode_tiff(file, as_colors, page);

@@ -51,16 +51,23 @@ struct Source {
 /// Any format, by its content. With `as_colors`, a palette is looked up, transparency becomes
 /// alpha, 0 is black, and levels of under 8 bits are scaled up.
 Raster decode(const std::string& path, bool as_colors, std::optional<std::int64_t> page);
+bool is_tiff(InputFile& file);
 Raster decode_tiff(InputFile& file, bool as_colors, std::optional<std::int64_t> page);
 Raster decode_png(const Source& source, std::string_view bytes, bool as_colors);
 Raster decode_jpeg(const Source& source, std::string_view bytes);
 Raster decode_bmp(const Source& source, std::string_view bytes);
 Raster decode_gif(const Source& source, std::string_view bytes);
 
+/// The mask of the file at `path`, before it is turned.
+vision::Mask mask_of(const std::string& path, const Raster& raster);
+
 /// The samples are uint8, or int32 with 16 bits.
 std::string png_bytes(const Raster& raster);
 /// The samples are upright, and are stored as the raster's placement says.
 std::string tiff_bytes(const Raster& raster);
+/// A page for each of `pages`, which are stored as they are. `page` describes them all, and its
+/// comment is the first one's description.
+std::string stack_bytes(Raster page, const std::vector<Tensor>& pages, const std::string& name);
 /// If it fails, any file that was at `path` is still whole.
 void write_whole(const std::string& path, std::string_view bytes);
 

@@ -134,9 +134,13 @@ Tensor alpha_of(const Raster& raster) {
   });
 }
 
-/// The mask before it is turned. The samples are freed by the time that it is.
-Mask stored_mask(const std::string& path) {
-  const Raster raster = decode(path, false, std::nullopt);
+}  // namespace
+}  // namespace spool::vision
+
+namespace spool::detail {
+
+vision::Mask mask_of(const std::string& path, const Raster& raster) {
+  using namespace vision;
   Mask mask = {.values = {},
                .comment = raster.comment,
                .is_lossy = raster.is_lossy,
@@ -167,12 +171,15 @@ Mask stored_mask(const std::string& path) {
   return mask;
 }
 
-}  // namespace
+}  // namespace spool::detail
+
+namespace spool::vision {
 
 Mask read_mask(const std::string& path, Location where) {
   const Call call("read_mask", where);
   const NoGrad unrecorded;
-  Mask mask = stored_mask(path);
+  // The samples are freed before it is turned.
+  Mask mask = mask_of(path, decode(path, false, std::nullopt));
   for (Tensor* plane : {&mask.values, &mask.alpha, &mask.valid})
     *plane = upright(*plane, mask.orientation);
   return mask;

@@ -14,7 +14,7 @@
 namespace spool::detail {
 
 constexpr std::int64_t most_tiff_channels = 4096;
-/// The Software tag of the files that Spool writes.
+/// The Software tag of the images that Spool writes.
 constexpr const char* tiff_software = "Spool";
 
 /// The values of a tag that libtiff does not interpret.
@@ -81,6 +81,12 @@ class Tiff : Pinned {
   std::unique_ptr<TIFF, void (*)(TIFF*)> handle_{nullptr, TIFFClose};
 };
 
+/// An axis along which a file has planes: C for channels, Z for depth, T for time, or another.
+struct TiffAxis {
+  char name;
+  std::int64_t length;
+};
+
 /// What ImageJ, OME or tifffile says, in a description, of the planes of an image. A plane is as
 /// much as one directory describes.
 struct TiffPlanes {
@@ -88,21 +94,46 @@ struct TiffPlanes {
   bool are_channels = false;
   /// Whether they may follow each other in the file, with a directory for the first alone.
   bool may_share_directory = false;
-  /// Each channel's directory, counted from 0. If it is empty they are in order.
+  /// Each plane's directory, counted from 0. If it is empty they are in order.
   std::vector<std::int64_t> order = {};
+
+  // Only a stack needs the rest.
+  vision::VolumeFormat format = vision::VolumeFormat::tiff;
+  std::vector<TiffAxis> axes = {};     ///< The one that changes from plane to plane is first.
+  std::array<double, 3> spacing = {};  ///< Along x, y and z, or 0.
+  std::array<double, 3> origin = {};   ///< In voxels.
+  std::optional<double> unit = std::nullopt;
 };
 /// Refuses a file that has only some of its image's channels.
 TiffPlanes described_planes(const Tiff& tiff, std::string_view description);
+TiffPlanes ome_planes(const Tiff& tiff, std::string_view description);
+
+/// More planes than any file has, and few enough that a product of two counts cannot overflow.
+constexpr std::int64_t most_planes = std::int64_t{1} << 31;
+inline std::int64_t planes_times(std::int64_t a, std::int64_t b) {
+  return std::min(a * b, most_planes);
+}
+/// The number that `text` starts with, if it does. A count is kept from 0 to `most_planes`.
+std::int64_t count_in(std::string_view text, std::int64_t otherwise);
+double number_in(std::string_view text, double otherwise);
 
 /// Where one image is in a file.
 struct TiffLayout {
   std::vector<std::uint64_t> pages;  ///< The directories whose bands are its channels.
   std::int64_t planes_per_page = 1;  ///< Over 1 only for a single page.
   std::optional<std::uint64_t> validity_mask = std::nullopt;
+  bool is_stack = false;
 };
 /// Refuses a stack, unless `page` picks from it.
 TiffLayout find_image(const Tiff& tiff, std::optional<std::int64_t> page);
 
+/// Whether a file has planes that are not just the channels of one image.
+bool has_stack(const Tiff& tiff);
+/// Where they are. The first one's directory becomes the current one.
+std::pair<TiffLayout, TiffPlanes> find_stack(const Tiff& tiff);
+
+/// What the current directory says of its samples, without them or their colours.
+Raster describe_samples(const Tiff& tiff);
 /// The dtype that holds the current directory's samples.
 DType sample_dtype(const Tiff& tiff);
 /// [C, H, W] as stored, except that YCbCr becomes RGB. What a sparse file leaves out is `fill`.

@@ -17,7 +17,14 @@ Tiff::Tiff(const InputFile& file) : source{file.path(), file.size()} {
 }
 
 Tiff::Tiff(std::string& bytes, bool is_big) : source{"the image", 0}, sink_{&bytes} {
-  const auto read = [](thandle_t, void*, tmsize_t) -> tmsize_t { return 0; };
+  // To link a page to the one before, libtiff reads that back.
+  const auto read = [](thandle_t self, void* to, tmsize_t count) -> tmsize_t {
+    Sink& sink = *static_cast<Sink*>(self);
+    if (sink.position >= sink.bytes->size()) return 0;
+    const std::size_t copied = sink.bytes->copy(static_cast<char*>(to), count, sink.position);
+    sink.position += copied;
+    return static_cast<tmsize_t>(copied);
+  };
   const auto write = [](thandle_t self, void* from, tmsize_t count) -> tmsize_t {
     Sink& sink = *static_cast<Sink*>(self);
     try {

@@ -57,8 +57,8 @@ std::vector<Directory> full_size(std::vector<Directory> pages) {
 }
 
 /// A page's mask follows it. That of a file's only image may be anywhere.
-std::optional<std::uint64_t> mask_of(const Tiff& tiff, const std::vector<Directory>& list,
-                                     const Directory& page, bool is_only_image) {
+std::optional<std::uint64_t> validity_mask_of(const Tiff& tiff, const std::vector<Directory>& list,
+                                              const Directory& page, bool is_only_image) {
   auto first = list.begin();
   auto last = list.end();
   if (!is_only_image) {
@@ -72,20 +72,18 @@ std::optional<std::uint64_t> mask_of(const Tiff& tiff, const std::vector<Directo
   return mask->offset;
 }
 
-[[noreturn]] void refuse_shared_directory(const Tiff& tiff, std::int64_t planes) {
-  tiff.source.refuse(fmt::format("is a stack of {} planes in one directory", planes),
-                     "save each plane as an image of its own");
-}
-
 void require_flat(const Tiff& tiff) {
   const auto stk = tiff.foreign_tag(stk_planes_tag);
   const std::int64_t planes =
       std::max(tiff.field<std::uint32_t>(TIFFTAG_IMAGEDEPTH, 1), stk ? stk->count : 1);
-  if (planes > 1) refuse_shared_directory(tiff, planes);
+  if (planes > 1) {
+    tiff.source.refuse(fmt::format("is a stack of {} planes in one directory", planes),
+                       "save it from ImageJ, or as an OME-TIFF");
+  }
 }
 
-/// The pages of an image's channels, in their order.
-std::vector<std::uint64_t> channel_pages(const Tiff& tiff, const std::vector<Directory>& list,
+/// The pages of an image's planes, in their order.
+std::vector<std::uint64_t> ordered_pages(const Tiff& tiff, const std::vector<Directory>& list,
                                          const std::vector<Directory>& pages,
                                          const std::vector<std::int64_t>& order) {
   std::vector<std::uint64_t> offsets(pages.size());
@@ -96,11 +94,47 @@ std::vector<std::uint64_t> channel_pages(const Tiff& tiff, const std::vector<Dir
     return i >= 0 && i < std::ssize(list) ? list[i].offset : 0;
   });
   if (!std::ranges::is_permutation(ordered, offsets))
-    tiff.source.refuse("is damaged: its description puts channels on pages that it lacks");
+    tiff.source.refuse("is damaged: its description puts planes on pages that it lacks");
   return ordered;
 }
 
+/// The directories of a file, those of its pages of full size, and what it says of them.
+struct Pages {
+  explicit Pages(const Tiff& tiff) {
+    // Spool's own descriptions of images are comments.
+    const bool is_comment = tiff.text(TIFFTAG_SOFTWARE) == tiff_software;
+    const std::string description = tiff.text(TIFFTAG_IMAGEDESCRIPTION);
+    list = pages = list_directories(tiff, std::nullopt);
+    std::erase_if(pages, [](const Directory& directory) { return directory.role != Role::page; });
+    pages = full_size(std::move(pages));
+    tiff.turn_to(pages.front().offset);
+    if (!is_comment) planes = described_planes(tiff, description);
+  }
+
+  std::vector<Directory> list;
+  std::vector<Directory> pages;
+  TiffPlanes planes;
+};
+
 }  // namespace
+
+bool has_stack(const Tiff& tiff) {
+  const Pages found(tiff);
+  const std::int64_t count = std::ssize(found.pages);
+  return found.planes.are_channels ? count > found.planes.count
+                                   : count > 1 || found.planes.count > 1;
+}
+
+std::pair<TiffLayout, TiffPlanes> find_stack(const Tiff& tiff) {
+  const Pages found(tiff);
+  require_flat(tiff);
+  const bool is_run = found.pages.size() == 1 && found.planes.may_share_directory;
+  const bool is_whole = std::ssize(found.planes.order) == std::ssize(found.pages);
+  return {{ordered_pages(tiff, found.list, found.pages,
+                         is_whole ? found.planes.order : std::vector<std::int64_t>()),
+           is_run ? found.planes.count : 1, std::nullopt, true},
+          found.planes};
+}
 
 TiffLayout find_image(const Tiff& tiff, std::optional<std::int64_t> page) {
   // Spool's own descriptions are comments, which may have been copied from any file.
@@ -116,7 +150,7 @@ TiffLayout find_image(const Tiff& tiff, std::optional<std::int64_t> page) {
   }
   pages = page ? std::vector{pages[*page]} : full_size(std::move(pages));
   const Directory& first = pages.front();
-  TiffLayout layout = {{first.offset}, 1, mask_of(tiff, list, first, !picks_page)};
+  TiffLayout layout = {{first.offset}, 1, validity_mask_of(tiff, list, first, !picks_page)};
   tiff.turn_to(first.offset);
   require_flat(tiff);
   if (picks_page) return layout;
@@ -127,7 +161,10 @@ TiffLayout find_image(const Tiff& tiff, std::optional<std::int64_t> page) {
   const std::int64_t count = std::ssize(pages);
   if (count == 1 && planes.count == 1) return layout;
   if (count == 1 && planes.may_share_directory) {
-    if (!planes.are_channels) refuse_shared_directory(tiff, planes.count);
+    if (!planes.are_channels) {
+      tiff.source.refuse(fmt::format("is a stack of {} planes in one directory", planes.count),
+                         "read it with load_volume");
+    }
     layout.planes_per_page = planes.count;
     return layout;
   }
@@ -137,13 +174,13 @@ TiffLayout find_image(const Tiff& tiff, std::optional<std::int64_t> page) {
   }
   if (!planes.are_channels || count != planes.count) {
     tiff.source.refuse(fmt::format("is a stack of {} pages", std::max(count, planes.count)),
-                       "save each page as an image of its own, or read one with the option page");
+                       "read it with load_volume, or read one page with the option page");
   }
   if (count > most_tiff_channels) {
     tiff.source.refuse(
         fmt::format("has {} channels, but the limit is {}", count, most_tiff_channels));
   }
-  layout.pages = channel_pages(tiff, list, pages, planes.order);
+  layout.pages = ordered_pages(tiff, list, pages, planes.order);
   return layout;
 }
 

@@ -58,17 +58,21 @@ bool contains(const Tensor& samples, long double value) {
 
 }  // namespace
 
+Raster describe_samples(const Tiff& tiff) {
+  return {.samples = {},
+          .bits = tiff.bits(),
+          .is_signed = tiff.sample_format() != SAMPLEFORMAT_UINT,
+          .placement = read_placement(tiff),
+          .comment = tiff.text(TIFFTAG_IMAGEDESCRIPTION),
+          .is_lossy =
+              tiff.compression() == COMPRESSION_JPEG || tiff.compression() == COMPRESSION_OJPEG};
+}
+
 Raster decode_tiff(InputFile& file, bool as_colors, std::optional<std::int64_t> page) {
   const Tiff tiff(file);
   const TiffLayout layout = find_image(tiff, page);
   tiff.turn_to(layout.pages.front());
-  Raster raster = {.samples = {},
-                   .bits = tiff.bits(),
-                   .is_signed = tiff.sample_format() != SAMPLEFORMAT_UINT,
-                   .placement = read_placement(tiff),
-                   .comment = tiff.text(TIFFTAG_IMAGEDESCRIPTION),
-                   .is_lossy = tiff.compression() == COMPRESSION_JPEG ||
-                               tiff.compression() == COMPRESSION_OJPEG};
+  Raster raster = describe_samples(tiff);
   raster.orientation = raster.placement->orientation;
 
   const std::optional<long double> declared = declared_no_data(tiff);

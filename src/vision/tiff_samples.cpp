@@ -196,7 +196,7 @@ void read_run(const Tiff& tiff, InputFile& file, const Tensor& samples) {
   const Pieces pieces(tiff);
   if (tiff.compression() != COMPRESSION_NONE || pieces.are_tiles || tiff.bands() != 1 ||
       tiff.bits() % 8 != 0 || is_absent(tiff, 0))
-    file.refuse("is damaged: its description has channels for which it has no pages");
+    file.refuse("is damaged: its description has planes for which it has no pages");
   const Target target(tiff, samples, 0);
   const int size = TIFFIsByteSwapped(tiff) != 0 ? tiff.bits() / 8 : 1;
   std::vector<std::uint8_t> row(pieces.row_bytes);
@@ -238,12 +238,14 @@ Tensor read_samples(const Tiff& tiff, InputFile& file, const TiffLayout& layout,
   const auto first = kind();
   const auto [height, width, bands, coding] = first;
   const std::int64_t channels = bands * std::ssize(layout.pages) * layout.planes_per_page;
-  if (channels < 1 || channels > most_tiff_channels)
+  if (channels < 1 || (channels > most_tiff_channels && !layout.is_stack))
     file.refuse(fmt::format("has {} channels, but the limit is {}", channels, most_tiff_channels));
   double pixel_bytes = 0;
   for (const std::uint64_t page : layout.pages) {
     tiff.turn_to(page);
-    if (kind() != first) file.refuse("has channels whose pages differ in size or type");
+    if (kind() != first)
+      file.refuse(fmt::format("has {} whose pages differ in size or type",
+                              layout.is_stack ? "slices" : "channels"));
     pixel_bytes += least_bytes_per_pixel(tiff) * layout.planes_per_page;
   }
   tiff.source.require_plausible(width, height, 1 / pixel_bytes);

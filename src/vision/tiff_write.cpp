@@ -1,4 +1,4 @@
-// Writes one page of deflated strips.
+// Writes pages of deflated strips.
 
 #include <cstring>
 
@@ -65,7 +65,6 @@ void write_tags(const Tiff& tiff, const Raster& raster, const Shape& shape) {
                               extra.data()) == 1);
   }
   if (!raster.palette.empty()) write_palette(tiff, raster.palette);
-  tiff.require(TIFFSetField(tiff, TIFFTAG_SOFTWARE, tiff_software) == 1);
   if (!raster.comment.empty())
     tiff.require(TIFFSetField(tiff, TIFFTAG_IMAGEDESCRIPTION, raster.comment.c_str()) == 1);
   if (raster.placement) write_placement(tiff, *raster.placement);
@@ -97,6 +96,34 @@ void pack_row(const Raster& raster, std::int64_t plane, std::int64_t y,
   }
 }
 
+void write_page(const Tiff& tiff, const Raster& raster, const char* software) {
+  const Shape& shape = raster.samples.shape();
+  write_tags(tiff, raster, shape);
+  tiff.require(TIFFSetField(tiff, TIFFTAG_SOFTWARE, software) == 1);
+  std::vector<std::uint8_t> row(TIFFScanlineSize(tiff));
+  for (std::int64_t plane = 0; plane < (raster.is_color ? 1 : shape[0]); ++plane) {
+    for (std::int64_t y = 0; y < shape[1]; ++y) {
+      pack_row(raster, plane, y, row);
+      tiff.require(TIFFWriteScanline(tiff, row.data(), y, plane) == 1);
+    }
+  }
+  tiff.require(TIFFWriteDirectory(tiff) == 1);
+}
+
+/// The file that `write` makes of `pages` like `raster`.
+template <class Write>
+std::string written(const Raster& raster, std::uint64_t pages, const Write& write) {
+  // Noise grows a little when it is deflated, and the tags need room too.
+  const std::uint64_t raw = raster.samples.numel() * std::max(raster.bits / 8, 1);
+  const std::uint64_t most =
+      (pages * (raw + (raw / 64) + 1024)) + raster.comment.size() + (1 << 20);
+  std::string bytes;
+  // Memory that is never touched costs nothing, whereas growing would hold two copies.
+  bytes.reserve(most);
+  write(Tiff(bytes, !std::in_range<std::uint32_t>(most)));
+  return bytes;
+}
+
 }  // namespace
 
 std::string tiff_bytes(const Raster& raster) {
@@ -107,27 +134,19 @@ std::string tiff_bytes(const Raster& raster) {
   }
   Raster stored = raster;
   stored.samples = stored_samples(raster);
-  const Shape& shape = stored.samples.shape();
+  return written(stored, 1, [&](const Tiff& tiff) { write_page(tiff, stored, tiff_software); });
+}
 
-  // Noise grows a little when it is deflated, and the tags need room too.
-  const std::uint64_t raw = stored.samples.numel() * std::max(raster.bits / 8, 1);
-  const std::uint64_t most = raw + (raw / 64) + raster.comment.size() + (1 << 20);
-  std::string bytes;
-  // Pages that are never touched cost nothing, whereas growing would hold two copies.
-  bytes.reserve(most);
-  {
-    const Tiff tiff(bytes, !std::in_range<std::uint32_t>(most));
-    write_tags(tiff, stored, shape);
-    std::vector<std::uint8_t> row(TIFFScanlineSize(tiff));
-    for (std::int64_t plane = 0; plane < (raster.is_color ? 1 : shape[0]); ++plane) {
-      for (std::int64_t y = 0; y < shape[1]; ++y) {
-        pack_row(stored, plane, y, row);
-        tiff.require(TIFFWriteScanline(tiff, row.data(), y, plane) == 1);
-      }
+std::string stack_bytes(Raster page, const std::vector<Tensor>& pages, const std::string& name) {
+  page.samples = pages.front();
+  return written(page, pages.size(), [&](const Tiff& tiff) {
+    if (!name.empty()) tiff.require(TIFFSetField(tiff, TIFFTAG_DOCUMENTNAME, name.c_str()) == 1);
+    for (const Tensor& samples : pages) {
+      page.samples = samples.contiguous();
+      write_page(tiff, page, "Spool stack");
+      page.comment.clear();
     }
-    tiff.require(TIFFWriteDirectory(tiff) == 1);
-  }
-  return bytes;
+  });
 }
 
 }  // namespace spool::detail

@@ -53,6 +53,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   attempt([] { return spool::io::load_npy(path); });
   attempt([] { return spool::io::load_npz(path); });
   attempt([] { return spool::io::load_idx(path); });
+  attempt([] { return spool::vision::load_volume(path); });
+  attempt([] { return spool::vision::read_volume_mask(path); });
   static_cast<void>(spool::detail::exif_orientation({reinterpret_cast<const char*>(data), size}));
   return 0;
 }

@@ -181,11 +181,14 @@ TEST_CASE("several good pairings are refused, with the flags of each") {
             {"--image-suffix=t1", "--image-suffix=flair"});
 }
 
-TEST_CASE("one file for each channel is refused") {
+TEST_CASE("one file for each channel is read so if nnU-Net numbers them, and otherwise offered") {
   const Folders set({"i/case_{}_0000.png", "i/case_{}_0001.png", "m/case_{}.png"});
-  check_has(set.refusal(), {"one file for each channel", "--image-suffix=_0001"});
+  CHECK(set.pairs() == numbered("case_{0}_0000.png case_{0}.png"));
   CHECK(set.pairs({"", "_0001", "", ""}) == numbered("case_{0}_0001.png case_{0}.png"));
-  check_has(Folders({"i/c{}_0000.png", "i/c2_0001.png", "m/c{}.png"}).refusal(), {"each channel"});
+  check_has(Folders({"i/c{}_0000.png", "i/c2_0001.png", "m/c{}.png"}).refusal(),
+            {"no file for its channel _0001"});
+  check_has(Folders({"i/c{}_w1.png", "i/c{}_w2.png", "m/c{}.png"}).refusal(),
+            {"one file for each channel", "--channel-files=_w1,_w2", "--image-suffix=_w2"});
 }
 
 TEST_CASE("in one folder, words tell the masks from the images") {
@@ -244,7 +247,7 @@ TEST_CASE("links are followed, and no image is listed twice") {
   CHECK(set.skipped("without a mask").empty());
   CHECK(set.skipped("that link to nothing") == Names{"i/gone.png", "i/loop"});
   CHECK(set.skipped("that link to images already listed") == Names{"i/b.png"});
-  CHECK(segment::find_images(set.dir / "far/1.png").contains("1"));
+  CHECK(segment::find_images(set.dir / "far/1.png", {}).contains("1"));
 
   const Folders itself({"m/a.png"});
   itself.link("i/a.png", "../m/a.png");

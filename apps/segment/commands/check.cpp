@@ -3,6 +3,7 @@
 #include "commands/commands.hpp"
 #include "data/census.hpp"
 #include "data/dataset.hpp"
+#include "data/dataset_json.hpp"
 #include "data/labels.hpp"
 #include "data/split.hpp"
 #include "model/text.hpp"
@@ -22,8 +23,10 @@ int check(const DataOptions& given) {
     }
   };
 
-  std::vector<Sample> found = find_samples(given, 2, SIZE_MAX);
-  const DataOptions options = with_label_values(given, found, nullptr);
+  DataOptions options = with_dataset_json(given);
+  std::vector<Sample> found = find_samples(options, 2, SIZE_MAX);
+  options = with_label_values(options, found, nullptr);
+  options.layouts = survey_layouts(found, options);
   std::vector<Sample> samples;
   {
     Progress progress("reading", std::ssize(found));
@@ -52,8 +55,12 @@ int check(const DataOptions& given) {
   fmt::print("{} pairs, of which {} are held out:\n", samples.size(),
              std::ranges::count(samples, true, &Sample::is_held_out));
   for (const Sample& sample : samples) {
-    fmt::print("  {}  {}{}\n", shown(sample.pair.image), shown(sample.pair.mask),
-               sample.is_held_out ? "  (held out)" : "");
+    const std::string voxels = fmt::format("  {} voxels", size_text(sample.size)) +
+                               (options.layouts && options.layouts->have_spacing
+                                    ? " of " + spacing_text(sample.spacing) + " mm"
+                                    : "");
+    fmt::print("  {}  {}{}{}\n", shown(sample.pair.image), shown(sample.pair.mask),
+               options.layouts ? voxels : "", sample.is_held_out ? "  (held out)" : "");
   }
   for (const std::string& note : notes) fmt::print("{}\n", note);
   if (census) {

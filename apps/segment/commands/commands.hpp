@@ -37,7 +37,9 @@ struct EvaluateOptions : ModelOptions {
 
 struct PredictOptions : ModelOptions {
   std::string images;
-  std::string format;  ///< "png", "tiff", or nothing.
+  std::vector<std::string> channel_files;
+  Spacing voxel_size;
+  std::string format;  ///< "png", "tiff", "nifti", "nrrd", or nothing.
   bool probabilities = false;
   bool overlays = false;
 };

@@ -34,14 +34,29 @@ CLI::Option* add_path(CLI::App& command, const char* flag, std::string& path, co
   return command.add_option(flag, path, help)->type_name(kind)->check(named);
 }
 
+/// What files may not say of themselves.
+void add_file_options(CLI::App& command, std::vector<std::string>& channels, Spacing& voxel_size) {
+  command
+      .add_option("--channel-files", channels,
+                  "What the names of an image's files end in, if it has one for each channel, such "
+                  "as _t1,_t2")
+      ->delimiter(',');
+  command
+      .add_option("--voxel-size", voxel_size,
+                  "X,Y,Z in millimetres, for volumes that do not give their own")
+      ->delimiter(',')
+      ->expected(3)
+      ->check(between(1e-9, 1e9));
+}
+
 /// The flags of every command that reads images with their masks.
 void add_data_options(CLI::App& command, DataOptions& data, bool splits) {
   command.option_defaults()->group(data_group);
-  CLI::Option* images = add_path(command, "--images", data.images,
-                                 "PNG, JPEG, TIFF, BMP or GIF images, in any subfolders");
-  images->needs(
-      add_path(command, "--masks", data.masks, "Their masks or LabelMe files, or a COCO file")
-          ->needs(images));
+  CLI::Option* images =
+      add_path(command, "--images", data.images,
+               "Images or volumes, in any subfolders; or a folder that has a dataset.json");
+  add_path(command, "--masks", data.masks, "Their masks or LabelMe files, or a COCO file")
+      ->needs(images);
   const auto add = [&](const char* flag, auto& value, const char* help) {
     return command.add_option(flag, value, help)->needs(images);
   };
@@ -50,6 +65,8 @@ void add_data_options(CLI::App& command, DataOptions& data, bool splits) {
   add("--image-suffix", data.affixes.image_suffix, "What it has after that part, such as _sat");
   add("--mask-prefix", data.affixes.mask_prefix, "What a mask's name has before that part");
   add("--mask-suffix", data.affixes.mask_suffix, "What it has after that part, such as _mask");
+  add_file_options(command, data.affixes.channels, data.voxel_size);
+  command.get_option("--channel-files")->needs(images)->excludes("--image-suffix");
   add("--ignore", data.rules.ignore,
       "Mask values or colours that mean unlabelled, such as 255 or 9B9B9B");
   add("--merge", data.rules.merge, "Read some mask values as another, such as 1=255 or 3,4=2");
@@ -61,7 +78,7 @@ void add_data_options(CLI::App& command, DataOptions& data, bool splits) {
   add("--mask-alpha", data.rules.alpha, "Take the object from a mask's alpha channel, or drop that")
       ->check(one_of({"use", "drop"}));
   add("--mask-orientation", data.mask_orientation,
-      "Whether masks fit photographs before their EXIF turn, or after")
+      "Whether masks fit images as they are stored, whatever EXIF or an affine says, or upright")
       ->check(one_of({"stored", "upright"}));
   add("--names", data.names, "Names for the classes: all in order, or some, such as 255=cell");
   if (splits) {
@@ -124,15 +141,16 @@ void add_cache_option(CLI::App& command, DataOptions& data) {
 }
 
 void add_plan_options(CLI::App& train, TrainOptions& options) {
-  const CLI::Validator axes = one_of({"x", "y", "xy", "none"});
+  const CLI::Validator axes = one_of({"x", "y", "z", "xy", "xz", "yz", "xyz", "none"});
   const CLI::Validator count = between(1, 1e9);
   const std::map<std::string, CLI::Validator> checks = {
       {"scaling", one_of({scaling_words.begin(), scaling_words.end()})},
+      {"spacing", between(1e-9, 1e9)},
       {"position", axes},
       {"stride", one_of({"1", "2", "4"})},
       {"depth", between(1, 8)},
       {"width", between(1, 512)},
-      {"patch", between(2, 4096)},
+      {"patch", between(1, 4096)},
       {"batch", between(1, 4096)},
       {"rare", between(0, 1)},
       {"class-weights", between(0, 1e6)},
@@ -213,15 +231,17 @@ CLI::App& add_evaluate(CLI::App& app, EvaluateOptions& options) {
 void add_predict(CLI::App& app, PredictOptions& options) {
   CLI::App& predict = *app.add_subcommand("predict", "Write a mask for each image");
   add_model_options(predict, options);
-  add_path(predict, "--images", options.images, "An image, or a folder of them", "PATH")
+  add_path(predict, "--images", options.images, "An image or a volume, or a folder of them", "PATH")
       ->required();
+  add_file_options(predict, options.channel_files, options.voxel_size);
   add_path(predict, "--out", options.out, "Where the masks go")->required();
   predict
       .add_option("--format", options.format,
-                  "Of the masks (default: tiff for a TIFF, and otherwise png)")
-      ->check(one_of({"png", "tiff"}));
-  predict.add_flag("--probabilities", options.probabilities,
-                   "Also write each class's probability, as a band of a TIFF");
+                  "Of the masks (default: a volume's or a TIFF's own, and otherwise png)")
+      ->check(one_of({"png", "tiff", "nifti", "nrrd"}));
+  predict.add_flag(
+      "--probabilities", options.probabilities,
+      "Also write each class's probability, as a band of a TIFF or a channel of a volume");
   predict.add_flag("--overlays", options.overlays, "Also write each image, tinted by its classes");
 }
 

@@ -5,9 +5,12 @@
 #include "commands/commands.hpp"
 #include "data/files.hpp"
 #include "data/hash.hpp"
+#include "data/names.hpp"
 #include "model/inference.hpp"
+#include "model/reader.hpp"
 #include "model/text.hpp"
 #include "report/progress.hpp"
+#include "report/slices.hpp"
 #include "training/folder.hpp"
 
 namespace spool::segment {
@@ -17,7 +20,7 @@ namespace fs = std::filesystem;
 
 /// The files for one image. Those that are not asked for have no path.
 struct Job {
-  fs::path image;
+  Paths files;  ///< One, or one for each channel.
   fs::path mask;
   fs::path probabilities;
   fs::path overlay;
@@ -30,6 +33,10 @@ std::string seal_of(const Tensor& values) {
 
 bool is_untouched(const fs::path& path, bool is_mask) {
   try {
+    if (vision::is_volume(path)) {
+      const vision::Volume volume = vision::load_volume(path);
+      return volume.comment == seal_of(volume.voxels);
+    }
     if (is_mask) {
       const vision::Mask mask = vision::read_mask(path);
       return !mask.alpha.defined() && mask.comment == seal_of(mask.values);
@@ -41,25 +48,44 @@ bool is_untouched(const fs::path& path, bool is_mask) {
   }
 }
 
-bool starts_as_tiff(const fs::path& path) {
+bool starts_with_any(const fs::path& path, std::initializer_list<std::string_view> pairs) {
   std::string start(2, '\0');
   std::ifstream(path).read(start.data(), 2);
-  return start == "II" || start == "MM";
+  return std::ranges::count(pairs, start) > 0;
 }
 
-std::vector<Job> jobs_for(const PredictOptions& options, const Classes& classes) {
-  const bool needs_tiff = classes.format.bits > 16;
+/// That of the volume's own format, unless the user has chosen another.
+std::string volume_extension(const fs::path& file, const std::string& format) {
+  if (!format.empty()) return format == "nifti" ? ".nii.gz" : (format == "nrrd" ? ".nrrd" : ".tif");
+  const std::string own = lower(file.native().substr(stem_of(file).size()));
+  if (starts_with_any(file, {"II", "MM"})) return own == ".tiff" ? own : ".tif";
+  if (starts_with_any(file, {"NR"})) return ".nrrd";
+  return starts_with_any(file, {"\x1f\x8b"}) ? ".nii.gz" : ".nii";
+}
+
+std::vector<Job> jobs_for(const PredictOptions& options, const Model& model) {
+  const bool are_volumes = model.input.layouts.has_value();
+  const bool needs_tiff = model.classes.format.bits > 16;
+  if (are_volumes ? options.format == "png" : options.format.starts_with('n'))
+    refuse(fmt::format("the model is for {}, which --format {} is not",
+                       are_volumes ? "volumes" : "images", options.format),
+           "leave it out");
   if (needs_tiff && options.format == "png")
     refuse("a PNG cannot hold this model's mask values", "leave --format out");
   std::vector<Job> jobs;
-  for (const auto& [name, path] : find_images(options.images)) {
+  for (const auto& [name, files] :
+       find_images(options.images, options.channel_files.empty() ? model.input.channel_files
+                                                                 : options.channel_files)) {
     const std::string stem = fs::path(options.out) / name;
-    const bool is_tiff =
-        options.format.empty() ? needs_tiff || starts_as_tiff(path) : options.format == "tiff";
-    jobs.push_back({path,
-                    stem + (is_tiff ? (path.extension() == ".tiff" ? ".tiff" : ".tif") : ".png"),
-                    options.probabilities ? stem + ".probabilities.tif" : "",
-                    options.overlays ? stem + ".overlay.png" : ""});
+    const bool is_tiff = options.format.empty()
+                             ? needs_tiff || starts_with_any(files[0], {"II", "MM"})
+                             : options.format == "tiff";
+    std::string extension = is_tiff ? (files[0].extension() == ".tiff" ? ".tiff" : ".tif") : ".png";
+    if (are_volumes) extension = volume_extension(files[0], options.format);
+    jobs.push_back(
+        {files, stem + extension,
+         options.probabilities ? stem + ".probabilities" + (are_volumes ? extension : ".tif") : "",
+         options.overlays ? stem + ".overlay.png" : ""});
   }
   return jobs;
 }
@@ -75,7 +101,9 @@ void require_replaceable(const fs::path& path, bool is_mask) {
 
 void require_harmless(const std::vector<Job>& jobs, const PredictOptions& options) {
   std::set<fs::path> taken;
-  for (const Job& job : jobs) taken.insert(fs::weakly_canonical(job.image));
+  for (const Job& job : jobs) {
+    for (const fs::path& file : job.files) taken.insert(fs::weakly_canonical(file));
+  }
   for (const Job& job : jobs) {
     for (const fs::path* path : {&job.mask, &job.probabilities, &job.overlay}) {
       if (path->empty()) continue;
@@ -92,43 +120,86 @@ void require_harmless(const std::vector<Job>& jobs, const PredictOptions& option
   }
 }
 
-/// The picture, tinted with the colour of each class but the first, as 0xRRGGBB.
-Tensor overlay_of(const Picture& picture, const Tensor& labels, const Classes& classes) {
+/// Red, green and blue from 0 to 1, tinted with the colour of each class but the first, as
+/// 0xRRGGBB.
+void tint(const float* level, std::span<const std::uint8_t> labels, const Classes& classes,
+          std::int32_t* out) {
+  for (const std::uint8_t label : labels) {
+    for (const int shift : {16, 8, 0}) {
+      const auto own = static_cast<int>(255 * std::clamp(*level++, 0.0F, 1.0F));
+      *out |= ((own + (label == 0 ? own : (classes.color(label) >> shift) & 255)) / 2) << shift;
+    }
+    ++out;
+  }
+}
+
+/// For a volume, a sheet of its slices.
+Tensor overlay_of(const Picture& picture, const Tensor& labels, const Model& model) {
   const Shape size = picture.size();
-  const Scaler scaler = Scaler::for_display(picture.channels, measure(picture, false));
-  return build<std::int32_t>(size, [&](std::span<std::int32_t> out) {
-    Box::whole(size).for_each_line([&](const Shape& point) {
-      Box line = {point, filled(size.size(), 1)};
-      line.size[-1] = size[-1];
-      const Tensor scaled = scaler.apply(picture, line);
-      const float* level = scaled.data<float>().data();
-      const std::uint8_t* const label = labels.data<std::uint8_t>().data();
-      for (std::int64_t i = offset_of(point, size), end = i + size[-1]; i < end; ++i) {
-        for (const int shift : {16, 8, 0}) {
-          const auto own = static_cast<int>(255 * std::clamp(*level++, 0.0F, 1.0F));
-          const int tint = label[i] == 0 ? own : (classes.color(label[i]) >> shift) & 255;
-          out[i] |= ((own + tint) / 2) << shift;
-        }
-      }
+  const Scaler scaler = model.input.display_for(picture.channels, measure(picture, false));
+  const auto read = [&](const Box& box) { return scaler.apply(picture, box); };
+  if (picture.volume) {
+    const Sheet sheet = Sheet::through(labels, picture.spacing());
+    const Tensor shown = sheet.labels(labels);
+    return build<std::int32_t>(shown.shape(), [&](std::span<std::int32_t> out) {
+      const Tensor levels = sheet.draw(read);
+      tint(levels.data<float>().data(), shown.data<std::uint8_t>(), model.classes, out.data());
     });
+  }
+  return build<std::int32_t>(size, [&](std::span<std::int32_t> out) {
+    for (std::int64_t y = 0; y < size[0]; ++y) {
+      const Tensor levels = read({{y, 0}, {1, size[1]}});
+      tint(levels.data<float>().data(), labels.data<std::uint8_t>().subspan(y * size[1], size[1]),
+           model.classes, &out[y * size[1]]);
+    }
   });
 }
 
-void write_results(const Job& job, const Picture& picture, const Inference& found,
-                   const Classes& classes) {
+/// [C, D, H, W] in the narrowest dtype, with colours as three channels.
+Tensor mask_voxels(const Tensor& labels, const Classes& classes) {
+  const bool is_color = classes.format.kind == vision::MaskFormat::Kind::color;
+  const auto [least, most] = std::ranges::minmax(classes.values);
+  if (!is_color && (least < 0 || most > 255)) return classes.to_mask(labels).values.unsqueeze(0);
+  const Shape& size = labels.shape();
+  return build<std::uint8_t>({is_color ? 3 : 1, size[0], size[1], size[2]},
+                             [&](std::span<std::uint8_t> out) {
+                               auto next = out.begin();
+                               for (int shift = is_color ? 16 : 0; shift >= 0; shift -= 8) {
+                                 for (const std::uint8_t label : labels.data<std::uint8_t>())
+                                   *next++ = classes.values[label] >> shift;
+                               }
+                             });
+}
+
+void write_results(const Job& job, Picture picture, const Inference& found, const Model& model) {
   make_folder(job.mask.parent_path());
   const auto write = [&](const fs::path& path, vision::Mask mask) {
     mask.comment = seal_of(mask.values);
     path.extension() == ".png" ? vision::write_mask(path, mask)
                                : vision::write_tiff_mask(path, mask, {picture.file.placement});
   };
-  write(job.mask, classes.to_mask(found.labels));
   if (!job.overlay.empty())
     write(job.overlay,
-          {overlay_of(picture, found.labels, classes), {vision::MaskFormat::Kind::color}});
+          {overlay_of(picture, found.labels, model), {vision::MaskFormat::Kind::color}});
+  picture.file.pixels = {};
+  release_spare_memory();
+  if (!picture.volume) {
+    write(job.mask, model.classes.to_mask(found.labels));
+    if (!job.probabilities.empty())
+      vision::write_tiff(job.probabilities, found.probabilities,
+                         {picture.file.placement, seal_of(found.probabilities)});
+    return;
+  }
+  const Inference stored = found.as_stored(picture);
+  const Tensor mask = mask_voxels(stored.labels, model.classes);
+  vision::write_volume(job.mask, {.voxels = mask,
+                                  .grid = picture.volume->grid,
+                                  .is_color = mask.size(0) == 3,
+                                  .comment = seal_of(mask)});
   if (!job.probabilities.empty())
-    vision::write_tiff(job.probabilities, found.probabilities,
-                       {picture.file.placement, seal_of(found.probabilities)});
+    vision::write_volume(job.probabilities, {.voxels = stored.probabilities,
+                                             .grid = picture.volume->grid,
+                                             .comment = seal_of(stored.probabilities)});
 }
 
 }  // namespace
@@ -137,7 +208,7 @@ int predict(const PredictOptions& options) {
   const Device device = chosen_device(options.device);
   const Model model = Model::load(options.model);
   model.net->to(device);
-  const std::vector<Job> jobs = jobs_for(options, model.classes);
+  const std::vector<Job> jobs = jobs_for(options, model);
   require_harmless(jobs, options);
   if (!model.is_finished) fmt::print("The model is from a run that has not finished.\n");
 
@@ -149,14 +220,12 @@ int predict(const PredictOptions& options) {
     Inference found;
     // One bad file should not cost the others their masks.
     try {
-      vision::Image image = vision::load_image(job.image);
-      const std::int64_t bands = image.pixels.size(0) - (image.alpha ? 1 : 0);
-      picture.emplace(std::move(image), model.input.bands);
-      if (picture->channels.count < bands && !picture->channels.was_triple &&
-          !std::exchange(has_said_bands, true))
+      picture = PictureReader{model.input.bands, model.input.layouts, options.voxel_size}.picture(
+          job.files);
+      if (picture->channels.dropped_bands && !std::exchange(has_said_bands, true))
         fmt::print("The model was trained on grey or RGB alone, so other bands are not used.\n");
       release_spare_memory();
-      found = infer(model, *picture, shown(job.image),
+      found = infer(model, *picture, shown(job.files[0]),
                     {options.tile, options.flips, options.probabilities});
     } catch (const std::runtime_error& error) {
       progress.end_line();
@@ -164,7 +233,7 @@ int predict(const PredictOptions& options) {
       ++refused;
     }
     release_spare_memory();
-    if (picture && found.labels.defined()) write_results(job, *picture, found, model.classes);
+    if (picture && found.labels.defined()) write_results(job, std::move(*picture), found, model);
     progress.advance();
   }
   progress.end_line();

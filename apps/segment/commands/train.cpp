@@ -2,10 +2,12 @@
 #include <spool/cuda.hpp>
 
 #include "commands/results.hpp"
+#include "data/respacing.hpp"
 #include "data/split.hpp"
 #include "model/text.hpp"
 #include "training/folder.hpp"
 #include "training/trainer.hpp"
+#include "training/volume_plan.hpp"
 
 namespace spool::segment {
 namespace {
@@ -23,7 +25,10 @@ void require_same_settings(const Record& record, const TrainOptions& options, co
   Json given = json_of(options.choices);
   if (given.contains("patch") && given["patch"].size() == 1)
     given["patch"] = std::vector(record.plan.settings.patch.size(), given["patch"][0]);
+  if (given.contains("spacing") && given["spacing"].size() == 1)
+    given["spacing"] = std::vector(3, given["spacing"][0]);
   for (const auto& [flag, value] : given.items()) {
+    if (!own.contains(flag)) refuse_other("--" + flag, flag_text(value), "images");
     if (flag == "steps" && record.minutes) refuse_other("--steps", flag_text(value), "--minutes");
     if (value != own.at(flag)) refuse_other("--" + flag, flag_text(value), flag_text(own.at(flag)));
   }
@@ -70,14 +75,20 @@ Dataset training_data(const TrainOptions& options, const std::optional<Record>& 
 /// weights.
 Input input_for(const Dataset& data, const TrainOptions& options,
                 const std::optional<Record>& resumed, const Start& start) {
-  Input input = common_input(data.samples, options.data);
+  DataOptions reading = data.options;
+  reading.bands = options.data.bands;
+  Input input = common_input(data.samples, reading);
+  if (start.earlier && start.earlier->input.layouts.has_value() != input.layouts.has_value())
+    refuse(fmt::format("these are {}, but the model of --init is not for those",
+                       input.layouts ? "volumes" : "images"),
+           "leave --init out");
   if (start.earlier && !options.data.bands && start.earlier->input.bands == Bands::with_alpha)
     input.bands = Bands::with_alpha;
   if (resumed) input.bands = resumed->bands;
   const std::int64_t wanted =
       resumed ? resumed->channels
               : (start.earlier ? start.earlier->input.channels : input.channels);
-  if (input.channels == 1 && wanted == 3) {
+  if (input.channels == 1 && wanted == 3 && !input.layouts) {
     input.channels = 3;
     input.is_color = input.takes_gray = true;
   }
@@ -97,10 +108,10 @@ Machine machine_of(Device device, Team& team) {
           team.least(cuda::has_bfloat16(device) ? 1 : 0) > 0};
 }
 
-Record new_record(const Dataset& data, const Fingerprint& print, const Input& input,
-                  const TrainOptions& options, const Start& start, const Machine& machine) {
-  Record record = {make_plan(data, print, input, options.choices, start, options.minutes, machine),
-                   options.minutes, data.hash(), start.hash};
+Record new_record(Plan plan, const ChosenSpacing& chosen, const Input& input,
+                  const TrainOptions& options, const Start& start) {
+  Record record = {std::move(plan), options.minutes, 0, start.hash};
+  if (!chosen.spacing.empty()) record.plan.reasons["spacing"] = chosen.reason;
   if (!options.encoder.empty()) record.start_flags = {"--encoder", options.encoder};
   if (!options.init.empty()) record.start_flags = {"--init", options.init};
   record.bands = input.bands;
@@ -141,21 +152,31 @@ int train(const TrainOptions& options) {
 
   Dataset data = training_data(options, resumed, start);
   if (resumed) require_same_data(out / run_file, *resumed, data);
-  const Fingerprint print(data);
   const Input input = input_for(data, options, resumed, start);
-  Record record =
-      resumed ? *resumed : new_record(data, print, input, options, start, machine_of(device, team));
+  const Machine machine = machine_of(device, team);
+  const Fingerprint as_read(data);
+  const ChosenSpacing chosen = resumed
+                                   ? ChosenSpacing{resumed->plan.settings.spacing, ""}
+                                   : choose_spacing(as_read, options.choices, start,
+                                                    effort_for(as_read, options.minutes, machine));
+  // The network trains on these, but is scored on the volumes as they were read.
+  Dataset working = respaced(data, chosen.spacing);
+  const Fingerprint print(working);
+  Record record = resumed ? *resumed
+                          : new_record(make_plan(working, print, input, options.choices, start,
+                                                 options.minutes, machine),
+                                       chosen, input, options, start);
   record.replaces = finished;
   record.data_hash = data.hash();
-  Run run(record, describe(record.plan, data, print, input), device);
-  data.scale_for(run.model.input);
+  Run run(record, describe(record.plan, working, print, input), device);
+  for (Dataset* set : {&data, &working}) set->scale_for(run.model.input);
   if (resumed) run.load(out / run_file);
   if (!resumed) start.give_to(run.model, print);
 
   const int ranks = team.shard().count;
-  fmt::print("Training on {} images with {} classes, holding out {}, on {}{}.\n",
-             print.samples.size(), data.classes.count(), data.side(true).size(), device,
-             ranks > 1 ? fmt::format(" in {} ranks", ranks) : "");
+  fmt::print("Training on {} {} with {} classes, holding out {}, on {}{}.\n", print.samples.size(),
+             input.layouts ? "volumes" : "images", data.classes.count(), data.side(true).size(),
+             device, ranks > 1 ? fmt::format(" in {} ranks", ranks) : "");
   run.plan.print();
   if (resumed) fmt::print("Resuming after step {}.\n", run.done());
   std::fflush(stdout);
@@ -169,7 +190,7 @@ int train(const TrainOptions& options) {
     if (finished == 0) run.model.save(out / model_file);
     run.save(out / run_file);
   };
-  if (const int signal = fit(run, data, print, team, fitting); signal != 0) {
+  if (const int signal = fit(run, working, print, team, fitting); signal != 0) {
     fmt::print("Stopped after step {}, and saved. To go on, run the same command with --resume.\n",
                run.done());
     return 128 + signal;

@@ -164,6 +164,9 @@ void Census::name_classes() {
     for (const auto& [label, value] : options_.rules.labels)
       give(ValueList(std::to_string(value), ""), label);
   }
+  for (const auto& [value, name] : options_.declared) {
+    if (!options_.rules.threshold) give(ValueList(std::to_string(value), ""), name);
+  }
   std::vector<std::string> in_order;
   for (const std::string& word : options_.names) {
     if (word.find('=') == std::string::npos) {
@@ -204,7 +207,18 @@ void Census::print() const {
 
 Classes Census::settle() {
   if (counted_.empty()) refuse("every mask pixel is ignored");
-  if (known_ == nullptr) refuse_false_classes(counted_, samples_, classes_, options_.all_values);
+  const bool are_declared = !options_.declared.empty() && !options_.rules.threshold &&
+                            classes_.format.kind != Kind::color;
+  for (const Tally& tally : counted_) {
+    if (!are_declared || known_ != nullptr || options_.all_values ||
+        options_.declared.contains(tally.value))
+      continue;
+    refuse(fmt::format("{} has the value {}, which is not among the labels of dataset.json",
+                       shown(tally.first_file()), tally.value),
+           "pass --ignore with it, or --merge it into a class; if it is one, add it there");
+  }
+  if (known_ == nullptr)
+    refuse_false_classes(counted_, samples_, classes_, options_.all_values || are_declared);
   for (Sample& sample : samples_) {
     for (Region& region : sample.regions) {
       const auto found = std::ranges::find(classes_.values, region.value);

@@ -1,22 +1,31 @@
 #include "data/dataset.hpp"
 
+#include <fmt/ranges.h>
+#include <spool/error.hpp>
 #include <spool/ops/creation.hpp>
 
 #include "data/census.hpp"
+#include "data/dataset_json.hpp"
 #include "data/files.hpp"
 #include "data/hash.hpp"
 #include "data/labels.hpp"
+#include "model/reader.hpp"
 #include "model/text.hpp"
 #include "report/progress.hpp"
 
 namespace spool::segment {
 namespace {
 
+/// `affixes` gets the channels that the files turn out to have.
 void add_pairs(std::vector<Sample>& samples, const std::string& images, const std::string& masks,
-               const Affixes& affixes, bool held_out, std::size_t most_names) {
+               Affixes& affixes, bool held_out, std::size_t most_names) {
   const Pairing pairing = pair_files(images, masks, affixes);
   if (!pairing.inferred.empty())
     fmt::print("The files in {} are paired as by {}\n", shown(images), shown(pairing.inferred));
+  if (pairing.channels.size() > 1 && affixes.channels.empty())
+    fmt::print("The files in {} are channels, as by --channel-files={}\n", shown(images),
+               fmt::join(pairing.channels, ","));
+  if (!held_out) affixes.channels = pairing.channels;
   pairing.warn(most_names);
   for (const Pair& pair : pairing.pairs) samples.push_back({pair, held_out});
 }
@@ -25,6 +34,7 @@ void add_pairs(std::vector<Sample>& samples, const std::string& images, const st
 DataOptions as_trained(DataOptions options, const std::vector<Sample>& samples,
                        const Description& model) {
   options.bands = model.input.bands;
+  options.layouts = model.input.layouts;
   options.needs_plain_levels = model.input.scaling == Scaling::plain;
   options.rules.labels = model.rules.labels;
   if (!options.rules.threshold) options.rules.threshold = model.rules.threshold;
@@ -67,13 +77,13 @@ std::uint64_t Dataset::hash() const {
     std::string text =
         fmt::format("{} {} {}", sample.is_held_out, sample.picture_hash, sample.mask_hash);
     for (const Region& region : sample.regions) text += fmt::format(" {}", region.label);
+    for (const double side : sample.spacing) text += fmt::format(" {:.4g}", side);
     hash = hash_of(text, hash);
   }
   return hash;
 }
 
-std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
-                                 std::size_t most_names) {
+std::vector<Sample> find_samples(DataOptions& options, std::size_t needed, std::size_t most_names) {
   std::vector<Sample> samples;
   add_pairs(samples, options.images, options.masks, options.affixes, false, most_names);
   if (options.val_images.empty()) {
@@ -92,6 +102,22 @@ std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
   return samples;
 }
 
+std::optional<Layouts> survey_layouts(const std::vector<Sample>& samples,
+                                      const DataOptions& options) {
+  const auto is_volume = [](const Sample& sample) { return vision::is_volume(sample.pair.image); };
+  if (2 * std::ranges::count_if(samples, is_volume) <= std::ssize(samples)) return std::nullopt;
+  Layouts layouts;
+  for (const Sample& sample : samples) {
+    try {
+      layouts.add(PictureReader{.voxel_size = options.voxel_size}.stated(
+          vision::read_volume_grid(sample.pair.image), sample.pair.image));
+    } catch (const FileError&) {
+      continue;  // It is refused in its turn, when it is read.
+    }
+  }
+  return layouts;
+}
+
 Input common_input(const std::vector<Sample>& samples, const DataOptions& options) {
   const Sample& widest =
       *std::ranges::max_element(samples, {}, [](const Sample& s) { return s.channels.count; });
@@ -99,12 +125,22 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
                  .channels = widest.channels.count,
                  .is_color = widest.channels.count >= 3,
                  .takes_gray = false,
-                 .bits = widest.channels.bits};
+                 .bits = widest.channels.bits,
+                 .channel_files = options.affixes.channels,
+                 .layouts = options.layouts};
+  // Three modalities are no colours, for which one could stand in.
+  const bool may_take_gray =
+      widest.channels.is_color || (!options.layouts && input.channel_files.empty());
+  if (options.layouts && !options.modalities.empty() &&
+      std::ssize(options.modalities) != input.channels && !widest.channels.was_triple) {
+    refuse(fmt::format("dataset.json names {} channel(s), but {} has {}", options.modalities.size(),
+                       shown(widest.pair.image), input.channels));
+  }
   for (const Sample& sample : samples) {
     const Channels& own = sample.channels;
     if (own.count == input.channels) {
       input.is_color = input.is_color && own.is_color;
-    } else if (own.count == 1 && input.channels == 3) {
+    } else if (own.count == 1 && input.channels == 3 && (may_take_gray || own.was_triple)) {
       input.takes_gray = input.takes_gray || !own.was_triple;
     } else {
       refuse(fmt::format("{} has {} channels, but {} has {}", shown(widest.pair.image),
@@ -127,11 +163,18 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
 
 Dataset read_dataset(const DataOptions& given, const Description* model) {
   const Classes* const known = model != nullptr ? &model->classes : nullptr;
-  Dataset data = {find_samples(given, known != nullptr ? 1 : 2, 3)};
-  const DataOptions options = model != nullptr ? as_trained(given, data.samples, *model)
-                                               : with_label_values(given, data.samples, nullptr);
-  data.rules = options.rules;
-  data.store = std::make_unique<Store>(options.cache);
+  DataOptions options = with_dataset_json(given);
+  if (model != nullptr && options.affixes.channels.empty() &&
+      options.affixes.image_suffix.empty()) {
+    options.affixes.channels = model->input.channel_files;
+    options.affixes.may_lack_channels = true;
+  }
+  Dataset data = {find_samples(options, known != nullptr ? 1 : 2, 3)};
+  if (model == nullptr) options.layouts = survey_layouts(data.samples, options);
+  options = model != nullptr ? as_trained(options, data.samples, *model)
+                             : with_label_values(options, data.samples, nullptr);
+  data.options = options;
+  data.store = std::make_shared<Store>(options.cache);
   {
     Progress progress("reading", std::ssize(data.samples));
     for (Sample& sample : data.samples) {

@@ -20,14 +20,19 @@ struct Dataset {
 
   std::vector<Sample> samples;
   Classes classes = {};
-  MaskRules rules = {};  ///< With the values of labels.
-  std::unique_ptr<Store> store = nullptr;
+  DataOptions options =
+      {};  ///< With all that the files have settled, such as the values of labels.
+  std::shared_ptr<Store> store = nullptr;
 };
 
 /// Pairs the files of both folders, and warns of what is left over, with at most `most_names` for
-/// each reason. It refuses fewer than `needed` pairs.
-std::vector<Sample> find_samples(const DataOptions& options, std::size_t needed,
-                                 std::size_t most_names);
+/// each reason. It refuses fewer than `needed` pairs. The options get the channels that the files
+/// have.
+std::vector<Sample> find_samples(DataOptions& options, std::size_t needed, std::size_t most_names);
+
+/// What the headers of the samples say, if most are volumes.
+std::optional<Layouts> survey_layouts(const std::vector<Sample>& samples,
+                                      const DataOptions& options);
 
 /// What the channels of all the samples have in common. It refuses samples that disagree.
 Input common_input(const std::vector<Sample>& samples, const DataOptions& options);

@@ -78,6 +78,13 @@ bool look_alike(const Masks& masks) {
   return !differ;
 }
 
+/// As vertebrae do, which look alike.
+bool keep_their_places(const Masks& masks) {
+  return std::ranges::any_of(std::array{0, 1, 2}, [&](int axis) {
+    return values_differ_in(masks, [&](const Sample&, const Region& r) { return r.center[axis]; });
+  });
+}
+
 /// Object numbers are each one blob in a file. They count up to a number that varies from file to
 /// file, or are never used again, or are many; and a number says nothing of how its object looks.
 void refuse_object_numbers(const Masks& masks) {
@@ -105,9 +112,12 @@ void refuse_object_numbers(const Masks& masks) {
   const bool are_many =
       values >= 5 ? uses * 2 >= files * 3 || uses == values : uses == values && uses > files;
   // Two values may be a class and a rare one, so the second must be common, and never alone.
-  const bool are_two = values == 2 && in_order == uses && single == uses && uses * 4 >= files * 5;
+  // In a volume they are usually a pair of organs.
+  const bool is_volume = masks.samples[0].size.size() == 3;
+  const bool are_two =
+      !is_volume && values == 2 && in_order == uses && single == uses && uses * 4 >= files * 5;
   if ((values < 3 && !are_two) || !(always_count_up || (are_whole && (count_up || are_many))) ||
-      !look_alike(masks))
+      !look_alike(masks) || (is_volume && !count_up && keep_their_places(masks)))
     return;
   refuse(
       fmt::format("the masks seem to number their objects: in {}, as in the others, each value is "

@@ -5,7 +5,9 @@
 #include <spool/vision.hpp>
 #include <unordered_set>
 
+#include "data/channels.hpp"
 #include "data/names.hpp"
+#include "model/reader.hpp"
 #include "model/text.hpp"
 
 namespace spool::segment {
@@ -68,15 +70,19 @@ class Walk {
   }
 
   void add(const fs::path& file, const fs::path& real, bool is_regular) {
-    static const std::set<std::string> extensions = {".png",  ".jpg", ".jpeg", ".tif",
-                                                     ".tiff", ".bmp", ".gif"};
-    const std::string extension = lower(file.extension());
+    static const std::set<std::string> extensions = {".png",    ".jpg",  ".jpeg", ".tif",
+                                                     ".tiff",   ".bmp",  ".gif",  ".nii",
+                                                     ".nii.gz", ".nrrd", ".nhdr"};
+    const std::string extension = lower(file.native().substr(stem_of(file).size()));
     if (is_regular && extension == ".json") {
       listing.json.push_back(file);
-    } else if (is_regular && (extensions.contains(extension) || vision::is_image(file))) {
+    } else if (is_regular && (extensions.contains(extension) || vision::is_image(file) ||
+                              vision::is_volume(file))) {
       listing.images.push_back(file);
       if (!seen_.insert(real).second) listing.repeats.insert(file);
-    } else {
+    } else if (!fs::exists(stem_of(file) + ".nhdr") && !fs::exists(stem_of(file) + ".hdr") &&
+               !fs::exists(stem_of(file) + ".hdr.gz")) {
+      // Beside a header, it is that volume's samples.
       skipped_["that are not images"].push_back(file);
     }
   }
@@ -98,22 +104,34 @@ Listing list_files(const fs::path& folder, Leftovers& skipped, const fs::path& o
   return listing;
 }
 
-std::map<std::string, fs::path> find_images(const fs::path& place) {
-  if (fs::is_regular_file(place)) return {{place.stem(), place}};
+std::map<std::string, Paths> find_images(const fs::path& place,
+                                         const std::vector<std::string>& channel_files) {
+  const bool is_file = fs::is_regular_file(place);
+  const fs::path folder = is_file ? place.parent_path() : place;
   Leftovers skipped;
-  const Listing listing = list_files(place, skipped);
+  Listing listing =
+      is_file ? Listing{channels_beside(place, channel_files), {}, {}} : list_files(place, skipped);
   if (listing.images.empty()) refuse_no_images(place);
   for (const fs::path& file : listing.json) skipped["that are not images"].push_back(file);
-  std::map<std::string, fs::path> named;
+  const std::map<fs::path, Paths> others = take_other_channels(listing.images, channel_files);
+  std::map<std::string, Paths> named;
   for (const fs::path& file : listing.images) {
-    if (listing.repeats.contains(file)) {
-      skipped["that link to images already listed"].push_back(file);
+    if (listing.repeats.contains(file) || (!others.empty() && !others.contains(file))) {
+      skipped[listing.repeats.contains(file) ? "that link to images already listed"
+                                             : "that are none of the channels"]
+          .push_back(file);
       continue;
     }
-    const auto [first, is_new] =
-        named.emplace(file.lexically_relative(place).replace_extension(), file);
-    if (!is_new) {
-      refuse(fmt::format("{} and {} have the same name", shown(first->second), shown(file)),
+    std::string name = stem_of(is_file ? file.filename() : file.lexically_relative(folder));
+    Paths files = {file};
+    if (!others.empty()) {
+      std::ranges::copy(others.at(file), std::back_inserter(files));
+      name.resize(name.size() - channel_files[0].size());
+      // In `case/t1.nii`, the folder alone names the case.
+      if (name.empty() || name.ends_with('/')) name += "mask";
+    }
+    if (const auto [first, is_new] = named.emplace(name, files); !is_new) {
+      refuse(fmt::format("{} and {} have the same name", shown(first->second[0]), shown(file)),
              "remove or rename one");
     }
   }
@@ -144,7 +162,8 @@ void warn_of(const Leftovers& skipped, std::size_t most) {
 }
 
 void refuse_no_images(const fs::path& folder) {
-  refuse(fmt::format("there are no PNG, JPEG, TIFF, BMP or GIF files in {}", shown(folder)));
+  refuse(fmt::format("there are no PNG, JPEG, TIFF, BMP, GIF, NIfTI or NRRD files in {}",
+                     shown(folder)));
 }
 
 }  // namespace spool::segment

@@ -10,6 +10,8 @@
 
 namespace spool::segment {
 
+using Paths = std::vector<std::filesystem::path>;
+
 /// Files that are not used, by the reason: "without a mask", for example.
 using Leftovers = std::map<std::string, std::vector<std::filesystem::path>>;
 
@@ -27,9 +29,10 @@ struct Listing {
 Listing list_files(const std::filesystem::path& folder, Leftovers& skipped,
                    const std::filesystem::path& other = {});
 
-/// The images in and below a folder, by their relative paths without the extension; or one file, by
-/// its stem. It warns of other files.
-std::map<std::string, std::filesystem::path> find_images(const std::filesystem::path& place);
+/// The files of each image in and below a folder, by its relative path without the extension or the
+/// suffix of a channel; or those of one image, by its stem. It warns of other files.
+std::map<std::string, Paths> find_images(const std::filesystem::path& place,
+                                         const std::vector<std::string>& channel_files);
 
 /// Whether `inner` is `outer`, or lies somewhere below it, really or by a link on its path.
 bool is_within(const std::filesystem::path& inner, const std::filesystem::path& outer);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "data/values.hpp"
+#include "model/reader.hpp"
 #include "model/text.hpp"
 
 namespace spool::segment {
@@ -49,6 +50,24 @@ void orient(vision::Mask& mask, const Pair& pair, const Picture& picture, const 
                      shown(pair.image), own, shown(pair.mask), mask.orientation),
          "pass --mask-orientation upright if masks fit the images as a viewer shows them, or "
          "--mask-orientation stored if they fit them before the turn");
+}
+
+vision::Mask volume_mask(const Pair& pair, const Picture::Placing& image, bool is_as_stored) {
+  vision::VolumeGrid grid = vision::read_volume_grid(pair.mask);
+  if (is_as_stored) grid.has_orientation = grid.has_spacing = false;
+  if (const auto both = disagreement(image.grid, grid)) {
+    refuse(fmt::format("{} has {}, but its mask {} has {}", shown(pair.image), both->first,
+                       shown(pair.mask), both->second),
+           grid.size != image.grid.size
+               ? "resample the mask to the image's grid"
+               : "resample the mask to the image's grid; or, if only its header is wrong, pass "
+                 "--mask-orientation stored to pair the voxels as they are stored");
+  }
+  vision::Mask mask = vision::read_volume_mask(pair.mask);
+  for (Tensor* part : {&mask.values, &mask.alpha, &mask.valid}) {
+    if (part->defined()) *part = in_order_of(image, *part, grid);
+  }
+  return mask;
 }
 
 vision::Mask drawn(const Annotation& annotation, const Shape& size, const MaskRules& rules) {
@@ -173,6 +192,15 @@ void refuse_values(const fs::path& file, const std::string& problem) {
 }
 
 vision::Mask read_mask_of(const Pair& pair, const Picture& picture, const DataOptions& options) {
+  if (picture.volume.has_value() != (!pair.annotation && vision::is_volume(pair.mask)) &&
+      (pair.annotation || vision::is_image(pair.mask) || !picture.volume)) {
+    refuse(fmt::format("{} is {}, but its mask {} is {}", shown(pair.image),
+                       picture.volume ? "a volume" : "an image", shown(pair.mask),
+                       picture.volume ? "not" : "a volume"),
+           "if both are stacks, save them with their pages as slices, and not as channels");
+  }
+  if (picture.volume)
+    return volume_mask(pair, *picture.volume, options.mask_orientation == "stored");
   const bool is_stored = options.mask_orientation == "stored" && picture.file.orientation > 4;
   vision::Mask mask =
       pair.annotation

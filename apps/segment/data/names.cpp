@@ -1,12 +1,13 @@
 #include "data/names.hpp"
 
 #include <utf8proc.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+
+#include "model/reader.hpp"
 
 namespace spool::segment {
 namespace {
@@ -69,7 +70,7 @@ std::vector<std::string_view> tokens_of(std::string_view text) {
 }
 
 Name::Name(const std::string& relative)
-    : stem(composed(relative)), extension(std::filesystem::path(stem).extension()) {
+    : stem(composed(relative)), extension(stem.substr(stem_of(stem).size())) {
   stem.resize(stem.size() - extension.size());
 }
 

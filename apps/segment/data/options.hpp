@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "data/pairing.hpp"
 #include "model/classes.hpp"
+#include "model/geometry.hpp"
 #include "model/picture.hpp"
 
 namespace spool::segment {
@@ -22,6 +24,7 @@ struct DataOptions {
   bool all_values = false;
   std::string mask_orientation;  ///< "stored", "upright", or nothing.
   std::optional<Bands> bands;
+  Spacing voxel_size;  ///< Of volumes that do not give their own.
 
   std::string split;  ///< "image", "folder", or nothing.
   std::int64_t folds = 5;
@@ -30,6 +33,12 @@ struct DataOptions {
   /// The folder that holds the decoded images while the program runs.
   std::string cache;
   bool needs_plain_levels = false;
+
+  // What a dataset.json says.
+  std::map<std::int64_t, std::string> declared;  ///< Each mask value, with its name if it has one.
+  std::vector<std::string> modalities;           ///< Of each channel.
+
+  std::optional<Layouts> layouts;  ///< Once the files are known to be volumes.
 };
 
 }  // namespace spool::segment

@@ -1,20 +1,22 @@
 #include "data/pairing.hpp"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <exception>
 #include <fstream>
 #include <unordered_map>
 
+#include "data/channels.hpp"
 #include "data/files.hpp"
 #include "data/listed.hpp"
 #include "data/rules.hpp"
+#include "model/reader.hpp"
 #include "model/text.hpp"
 
 namespace spool::segment {
 namespace {
 
 namespace fs = std::filesystem;
-using Paths = std::vector<fs::path>;
 using AnnotationKind = AnnotationFile::Kind;
 
 std::vector<Name> names_of(const Paths& files, const fs::path& folder) {
@@ -63,6 +65,10 @@ class Pairer {
                {composed(affixes.mask_prefix), composed(affixes.mask_suffix)}},
         images_(list_files(images, pairing_.skipped, masks)) {
     if (images_.images.empty()) refuse_no_images(images);
+    group_channels(affixes.channels);
+    if (pairing_.channels != affixes.channels && !affixes.may_lack_channels)
+      refuse(fmt::format("no name in {} ends in {}", shown(images), shown(affixes.channels[0])),
+             "give --channel-files what the names have before their extension");
     if (fs::is_regular_file(masks)) {
       const AnnotationFile file = read_annotations(masks);
       if (file.kind != AnnotationKind::coco)
@@ -80,6 +86,15 @@ class Pairer {
   Pairing take() { return std::move(pairing_); }
 
  private:
+  /// From here on, an image is the file of its first channel, which has a suffix like any other.
+  void group_channels(const std::vector<std::string>& suffixes) {
+    if (suffixes.empty()) return;
+    other_channels_ = take_other_channels(images_.images, suffixes);
+    if (other_channels_.empty()) return;
+    pairing_.channels = suffixes;
+    given_.image.suffix = composed(suffixes[0]);
+  }
+
   /// Decides whether the masks are the folder's images, its LabelMe files or its COCO file.
   void pair_folder() {
     const bool is_shared =
@@ -87,6 +102,8 @@ class Pairer {
     const Listing masks =
         is_shared ? images_ : list_files(mask_folder_, pairing_.skipped, image_folder_);
     if (is_shared) mask_folder_ = image_folder_;
+    if (!is_shared && given_.image.size() == 0)
+      group_channels(numbered_channels(images_.images, masks.images));
     const Sides sides = sides_with(masks.images, is_shared);
     const Proposal proposal = infer_rule(sides, given_);
     const std::size_t drawn = masks.json.empty() ? 0 : count_masks(proposal, masks.images);
@@ -169,7 +186,10 @@ class Pairer {
       refuse_no_pairs(fmt::format("pass {}, if {}", proposal.choices[0].rule.flags(),
                                   example(proposal.choices[0], masks)));
     }
-    if (rule != given_) pairing_.inferred = rule.flags();
+    if (rule != given_)
+      pairing_.inferred =
+          Rule{pairing_.channels.empty() ? rule.image : Pattern{rule.image.prefix, ""}, rule.mask}
+              .flags();
   }
 
   /// A leftover whose name goes on from a paired file's may be a part of it: another object of a
@@ -177,13 +197,13 @@ class Pairer {
   void refuse_dropped_parts() const {
     std::unordered_map<std::string, std::pair<const Pair*, bool>> paired;
     for (const Pair& pair : pairing_.pairs) {
-      paired[fs::path(pair.image).replace_extension()] = {&pair, false};
-      paired[fs::path(pair.mask).replace_extension()] = {&pair, true};
+      paired[stem_of(pair.image)] = {&pair, false};
+      paired[stem_of(pair.mask)] = {&pair, true};
     }
     std::map<std::string, std::size_t> channels;
     for (const auto& [reason, files] : pairing_.skipped) {
       for (const fs::path& file : reason.starts_with("without") ? files : Paths()) {
-        const std::string stem = fs::path(file).replace_extension();
+        const std::string stem = stem_of(file);
         const std::size_t at = stem.find_last_of("_-. ");
         const auto found = at == std::string::npos ? paired.end() : paired.find(stem.substr(0, at));
         if (found == paired.end()) continue;
@@ -197,7 +217,8 @@ class Pairer {
             2 * ++channels[stem.substr(at)] > pairing_.pairs.size()) {
           refuse(fmt::format("{} seems to have one file for each channel, as {} and {} are",
                              shown(image_folder_), shown(pair->image), shown(file)),
-                 fmt::format("stack each image's channels in one TIFF; or, to leave those out, "
+                 fmt::format("give each file a suffix, and list those in --channel-files; or, to "
+                             "leave the others out, "
                              "pass --image-suffix={}",
                              shown(pair->image.extension())));
         }
@@ -212,9 +233,17 @@ class Pairer {
       choices += fmt::format("\n    {}  ({} pairs: {})", choice.rule.flags(), choice.pairs.size(),
                              example(choice, masks));
     }
-    if (proposal.has_channel_files) {
+    std::set<std::string> suffixes;
+    for (const Choice& choice : proposal.choices) {
+      const Rule& first = proposal.choices[0].rule;
+      if (choice.rule.mask == first.mask && choice.rule.image.prefix == first.image.prefix &&
+          !choice.rule.image.suffix.empty())
+        suffixes.insert(choice.rule.image.suffix);
+    }
+    if (proposal.has_channel_files || suffixes.size() == proposal.choices.size()) {
       refuse(shown(image_folder_) + " seems to have one file for each channel",
-             "stack each image's channels in one TIFF; or, to use just one, pass one of" + choices);
+             fmt::format("pass --channel-files={}; or, to use just one, pass one of{}",
+                         shown(fmt::to_string(fmt::join(suffixes, ","))), choices));
     }
     refuse(fmt::format("the images in {} and the masks in {} can be paired in several ways",
                        shown(image_folder_), shown(mask_folder_)),
@@ -274,7 +303,8 @@ class Pairer {
       refuse(fmt::format("{} and its mask {} are one file", shown(image), shown(mask)),
              "say which files are masks with --mask-prefix or --mask-suffix");
     }
-    pairing_.pairs.push_back({image, mask, image.lexically_relative(image_folder_)});
+    pairing_.pairs.push_back(
+        {image, mask, image.lexically_relative(image_folder_), nullptr, other_channels_[image]});
   }
 
   void skip(const fs::path& file, const std::string& reason) {
@@ -303,6 +333,7 @@ class Pairer {
   fs::path mask_folder_;
   Rule given_;
   Listing images_;
+  std::map<fs::path, Paths> other_channels_;
 };
 
 }  // namespace

@@ -20,6 +20,10 @@ struct Affixes {
   std::string image_suffix;
   std::string mask_prefix;
   std::string mask_suffix;
+  /// What the stems of an image's files end in, if it has one for each channel.
+  std::vector<std::string> channels = {};
+  /// As for a model's suffixes, since other images may have their channels in one file.
+  bool may_lack_channels = false;
 };
 
 struct Pair {
@@ -27,6 +31,7 @@ struct Pair {
   std::filesystem::path mask;  ///< An image file, or the JSON file that `annotation` is from.
   std::filesystem::path name;  ///< The image's path below its folder.
   std::shared_ptr<const Annotation> annotation = nullptr;
+  std::vector<std::filesystem::path> other_channels = {};
 };
 
 struct Pairing {
@@ -35,6 +40,7 @@ struct Pairing {
   std::map<std::string, std::vector<std::filesystem::path>> skipped;
   /// The flags that would pair the files in the same way, if affixes were found from the names.
   std::string inferred;
+  std::vector<std::string> channels;  ///< As in `Affixes`, if the files have them.
 
   /// Prints what was left over, with at most `most` names for each reason.
   void warn(std::size_t most) const;

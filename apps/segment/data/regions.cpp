@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "data/regions.hpp"
 
 namespace spool::segment {
@@ -22,12 +24,12 @@ void find_runs(const std::uint8_t* line, std::int64_t length, std::vector<Run>& 
   }
 }
 
-/// Joins the runs of each line to those of the line before. In a volume, blobs are those of slices.
+/// Joins the runs of each line to those of the lines before that touch it.
 class Blobs {
  public:
   explicit Blobs(std::vector<Region>& regions) : regions_(regions) {}
 
-  void join(const std::vector<Run>& above, std::vector<Run>& runs) {
+  void join(const std::vector<Run>& above, std::vector<Run>& runs, bool is_same_slice) {
     auto first = above.begin();
     for (Run& run : runs) {
       Region& region = regions_[run.place];
@@ -36,13 +38,14 @@ class Blobs {
         if (other->place != run.place) continue;
         const std::int64_t shared =
             std::min(run.end, other->end) - std::max(run.begin, other->begin);
-        region.solid += std::max<std::int64_t>(shared - 1, 0);
+        if (is_same_slice) region.solid += std::max<std::int64_t>(shared - 1, 0);
         const std::int32_t root = root_of(other->blob);
-        if (run.blob < 0) run.blob = root;
+        run.blob = run.blob < 0 ? root : root_of(run.blob);
         if (root != run.blob) --region.blobs;
         parents_[root] = run.blob;
       }
-      if (run.blob >= 0) continue;
+      // The line above is the last to be joined.
+      if (run.blob >= 0 || !is_same_slice) continue;
       run.blob = static_cast<std::int32_t>(parents_.size());
       parents_.push_back(run.blob);
       ++region.blobs;
@@ -64,11 +67,21 @@ void measure_shapes(const Tensor& places, std::vector<Region>& regions) {
   Blobs blobs(regions);
   std::vector<Run> above;
   std::vector<Run> runs;
+  // The lines of a volume's slice, and of the one before.
+  std::vector<std::vector<Run>> slice;
+  std::vector<std::vector<Run>> before;
   for (Region& region : regions) region.center.assign(size.size(), 0);
   Box::whole(size).for_each_line([&](const Shape& point) {
     find_runs(&places.data<std::uint8_t>()[offset_of(point, size)], size[-1], runs);
-    if (point[-2] == 0) above.clear();
-    blobs.join(above, runs);
+    if (point[-2] == 0) {
+      above.clear();
+      before = std::exchange(slice, {});
+    }
+    for (std::int64_t y = std::max<std::int64_t>(point[-2] - 1, 0);
+         y < std::min(point[-2] + 2, std::ssize(before)); ++y)
+      blobs.join(before[y], runs, false);
+    blobs.join(above, runs, true);
+    if (size.size() == 3) slice.push_back(runs);
     for (const Run& run : runs) {
       Region& region = regions[run.place];
       const std::int64_t length = run.end - run.begin;

@@ -16,7 +16,7 @@ struct Region {
   std::uint8_t label = 0;   ///< Its class, once all masks are known.
 
   std::int64_t pixels = 0;
-  std::int64_t solid = 0;           ///< How many are the corner of a 2x2 block of it.
+  std::int64_t solid = 0;           ///< How many are the corner of a 2x2 block of it, in a slice.
   std::int64_t blobs = 0;           ///< Its parts that do not touch, even at a corner.
   std::vector<double> center = {};  ///< Along each axis, from 0 to 1.
   /// Some of its pixels, evenly spread, by their offsets.

@@ -1,7 +1,9 @@
 #include "data/sample.hpp"
 
+#include "data/files.hpp"
 #include "data/hash.hpp"
 #include "data/mask.hpp"
+#include "model/reader.hpp"
 
 namespace spool::segment {
 
@@ -20,6 +22,7 @@ void take_sample(Sample& sample, const Picture& picture, vision::Mask mask,
   auto [format, regions, places] = regions_of(std::move(mask), sample.pair.mask, options);
   measure_regions(places, picture, regions);
   sample.size = picture.size();
+  sample.spacing = picture.spacing();
   sample.channels = picture.channels;
   sample.levels = measure(picture, options.needs_plain_levels);
   sample.picture_hash = hash_of(picture.file.pixels);
@@ -32,8 +35,11 @@ void take_sample(Sample& sample, const Picture& picture, vision::Mask mask,
 
 void read_sample(Sample& sample, const DataOptions& options, Store* store) {
   {
-    const Picture picture(vision::load_image(sample.pair.image),
-                          options.bands.value_or(Bands::all));
+    Paths files = sample.pair.other_channels;
+    files.insert(files.begin(), sample.pair.image);
+    const Picture picture =
+        PictureReader{options.bands.value_or(Bands::all), options.layouts, options.voxel_size}
+            .picture(files);
     release_spare_memory();
     vision::Mask mask = read_mask_of(sample.pair, picture, options);
     release_spare_memory();

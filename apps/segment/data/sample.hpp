@@ -18,6 +18,8 @@ struct Sample {
   bool is_held_out = false;
 
   Shape size = {};
+  Spacing spacing = {};             ///< A volume's, along the standard axes.
+  std::int64_t resampled_from = 0;  ///< Its own count of voxels, if it is now at another spacing.
   Channels channels = {};
   Levels levels = {};
   std::uint64_t picture_hash = 0;  ///< Of its values, however the file holds them.

@@ -13,7 +13,9 @@ namespace {
 /// In 16 bits this code means no data. Bytes are used only where there are no gaps.
 constexpr std::uint16_t gap = 65535;
 
-Tiling bricks_of(const Shape& size) { return {size, size.size() == 2 ? 64 : 16}; }
+Tiling bricks_of(const Shape& size) {
+  return {size, filled(size.size(), size.size() == 2 ? 64 : 16)};
+}
 
 template <class Use>
 void with_code(int sample_bytes, const Use& use) {
@@ -148,8 +150,8 @@ Store::Window Store::read(const Entry& entry, const Box& box, const Scaler& scal
   const Tiling bricks = bricks_of(entry.size);
   Box touched = box;
   for (std::size_t a = 0; a < box.size.size(); ++a) {
-    touched.start[a] = box.start[a] / bricks.side;
-    touched.size[a] = ((box.start[a] + box.size[a] - 1) / bricks.side) + 1 - touched.start[a];
+    touched.start[a] = box.start[a] / bricks.sides[a];
+    touched.size[a] = ((box.start[a] + box.size[a] - 1) / bricks.sides[a]) + 1 - touched.start[a];
   }
   touched.for_each_line([&](const Shape& point) {
     const std::int64_t first = offset_of(point, bricks.counts);

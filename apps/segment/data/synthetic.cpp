@@ -50,7 +50,8 @@ std::pair<Tensor, Tensor> synthetic_pair() {
 Dataset synthetic_dataset(const DataOptions& options) {
   manual_seed(0);  // The same images for every run.
   Dataset data = {{}, {.values = {0, 255}, .format = {}}};
-  data.store = std::make_unique<Store>(options.cache);
+  data.options = options;
+  data.store = std::make_shared<Store>(options.cache);
   for (std::size_t i = 0; i < image_count; ++i) {
     const std::string name = fmt::format("synthetic {}", i + 1);
     Sample& sample = data.samples.emplace_back(Sample{{name, name, name}});

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <spool/ops/rearrange.hpp>
 #include <spool/tensor.hpp>
 #include <string>
 
@@ -74,6 +75,15 @@ struct Box {
     return wider;
   }
 
+  /// The least box around this one whose corners are multiples of `units`.
+  [[nodiscard]] Box aligned(const Shape& units) const {
+    Box wider = *this;
+    for (std::size_t a = 0; a < size.size(); ++a) {
+      wider.start[a] -= ((start[a] % units[a]) + units[a]) % units[a];
+      wider.size[a] = rounded_up(start[a] + size[a] - wider.start[a], units[a]);
+    }
+    return wider;
+  }
   /// The place of a point among this box's own, in row-major order.
   [[nodiscard]] std::int64_t offset(Shape point) const {
     for (std::size_t a = 0; a < size.size(); ++a) point[a] -= start[a];
@@ -91,23 +101,59 @@ struct Box {
   }
 };
 
-/// Boxes of `side` that cover a grid, in row-major order. Those at the far ends are cut short.
+/// Boxes of `sides` that cover a grid, in row-major order. Those at the far ends are cut short.
 struct Tiling {
-  Tiling(const Shape& size, std::int64_t side) : size(size), counts(size), side(side) {
-    for (std::int64_t& n : counts) n = (n + side - 1) / side;
+  Tiling(const Shape& size, const Shape& sides) : size(size), counts(size), sides(sides) {
+    for (std::size_t a = 0; a < size.size(); ++a) counts[a] = (size[a] + sides[a] - 1) / sides[a];
   }
-
   [[nodiscard]] std::int64_t count() const { return volume_of(counts); }
   [[nodiscard]] Box operator[](std::int64_t index) const {
-    Box box = {point_at(index, counts), filled(size.size(), side)};
-    for (std::int64_t& n : box.start) n *= side;
+    Box box = {point_at(index, counts), sides};
+    for (std::size_t a = 0; a < size.size(); ++a) box.start[a] *= sides[a];
     return box.within(Box::whole(size));
+  }
+  /// The place among the boxes of the one that has a point.
+  [[nodiscard]] Shape place_of(Shape point) const {
+    for (std::size_t a = 0; a < size.size(); ++a) point[a] /= sides[a];
+    return point;
   }
 
   Shape size;
   Shape counts;
-  std::int64_t side;
+  Shape sides;
 };
+
+/// `box` cut across its longest axes, until no part has more than `most` pixels.
+inline std::vector<Box> parts_of(const Box& box, std::int64_t most) {
+  Shape counts = filled(box.size.size(), 1);
+  Shape sides = box.size;
+  while (volume_of(sides) > std::max<std::int64_t>(most, 1)) {
+    const std::int64_t a = std::ranges::max_element(sides) - sides.begin();
+    ++counts[a];
+    sides[a] = (box.size[a] + counts[a] - 1) / counts[a];
+  }
+  const Tiling tiles(box.size, sides);
+  std::vector<Box> parts(tiles.count());
+  for (std::int64_t t = 0; t < tiles.count(); ++t) {
+    parts[t] = tiles[t];
+    for (std::size_t a = 0; a < sides.size(); ++a) parts[t].start[a] += box.start[a];
+  }
+  return parts;
+}
+
+/// What `make` gives for `box`, put together from parts of at most `most` pixels. The box's axes
+/// are the dims from `first`.
+template <class Make>
+Tensor in_parts(const Box& box, std::int64_t most, std::int64_t first, const Make& make) {
+  if (volume_of(box.size) <= std::max<std::int64_t>(most, 1)) return make(box);
+  const std::int64_t axis = std::ranges::max_element(box.size) - box.size.begin();
+  Box low = box;
+  Box high = box;
+  low.size[axis] /= 2;
+  high.start[axis] += low.size[axis];
+  high.size[axis] -= low.size[axis];
+  return cat({in_parts(low, most, first, make), in_parts(high, most, first, make)}, first + axis);
+}
 
 /// The part `box` of a tensor whose last dims cover `outer`.
 inline Tensor cut(Tensor t, const Box& box, const Box& outer) {

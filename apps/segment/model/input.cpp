@@ -54,6 +54,20 @@ std::vector<Scaler::Channel> by_set(const Input& input, const Channels& own, con
       "save it in their units, or train with --scaling image");
 }
 
+Scaler::Channel in_window(const CtWindow& window, const Level& own, const std::string& name) {
+  // Some programs add 1,024 to store it without a sign, and some scale it to a range of 1 or 255.
+  if (own.deviation > 0 &&
+      ((window.has_air && own.least > -10) || own.high < window.low || own.least > window.high)) {
+    refuse(
+        fmt::format("{} has values from {:.4g} to {:.4g}, but the model takes CT in the training "
+                    "images' units, and looks at {:.4g} to {:.4g}",
+                    name, own.least, own.high, window.low, window.high),
+        "save it in those units, with its rescale slope and intercept; or train with --scaling "
+        "image");
+  }
+  return {window.channel, window.mean, 1 / window.deviation, window.low, window.low, window.high};
+}
+
 }  // namespace
 
 Tensor Scaler::apply(const Picture& picture, const Box& box) const {
@@ -101,7 +115,21 @@ Scaler Input::scaler_for(const Channels& own, const Levels& levels, const std::s
     scaler.channels.push_back(
         standardizing(source, level, band.has_data ? band.median : level.mean));
   }
+  for (const CtWindow& window : windows) {
+    const std::int64_t source = is_gray_for_color ? 0 : window.channel;
+    scaler.channels[window.channel] = in_window(window, levels.channels[source], name);
+    scaler.channels[window.channel].source = source;
+  }
   return scaler;
+}
+
+Scaler Input::display_for(const Channels& own, const Levels& levels) const {
+  Scaler scaler = Scaler::for_display(own, levels);
+  if (!layouts || own.is_color) return scaler;
+  Scaler::Channel first = scaler.channels[0];
+  if (!windows.empty() && windows[0].channel == 0)
+    first = {0, windows[0].low, 1 / (windows[0].high - windows[0].low), windows[0].low};
+  return {{first, first, first}};
 }
 
 }  // namespace spool::segment

@@ -2,6 +2,7 @@
 
 // From a picture's own numbers to a network's.
 
+#include <limits>
 #include <numbers>
 #include <string>
 #include <vector>
@@ -13,7 +14,18 @@ namespace spool::segment {
 enum class Scaling : std::uint8_t {
   image,  ///< By each image's own levels: its colours together, and any other band by itself.
   set,    ///< By constants for each channel.
-  plain   ///< By the mean and deviation of all of an image's data, however odd.
+  plain,  ///< By the mean and deviation of all of an image's data, however odd.
+  ct      ///< By a `CtWindow`, or like `image` for a channel that has none.
+};
+
+/// The Hounsfield units that a channel is clipped to, and standardised by.
+struct CtWindow {
+  std::int64_t channel = 0;
+  double low = 0;
+  double high = 0;
+  double mean = 0;
+  double deviation = 1;
+  bool has_air = false;  ///< Whether every training image had values far below 0.
 };
 
 /// Scales one picture.
@@ -23,11 +35,15 @@ struct Scaler {
     double center = 0;
     double gain = 1;
     double fill = 0;  ///< What stands in for no data, before it is scaled.
+    double low = -std::numeric_limits<double>::infinity();
+    double high = std::numeric_limits<double>::infinity();
   };
 
   [[nodiscard]] float operator()(const Channel& channel, double value) const {
     const double scaled =
-        ((std::isnan(value) ? channel.fill : value) - channel.center) * channel.gain;
+        (std::clamp(std::isnan(value) ? channel.fill : value, channel.low, channel.high) -
+         channel.center) *
+        channel.gain;
     if (std::abs(scaled) <= linear_range || !tames) return static_cast<float>(scaled);
     // Far values keep their order, but cannot swamp a batch.
     const double excess = std::min(std::log1p(std::abs(scaled) - linear_range), linear_range * 2);
@@ -52,6 +68,8 @@ struct Input {
   [[nodiscard]] Scaler scaler_for(const Channels& own, const Levels& levels,
                                   const std::string& name) const;
 
+  /// `Scaler::for_display`, but for a volume's first channel alone, and in its window.
+  [[nodiscard]] Scaler display_for(const Channels& own, const Levels& levels) const;
   /// The network's channels: the picture's, and then the positions.
   [[nodiscard]] std::int64_t width() const { return channels + std::ssize(positions); }
 
@@ -65,6 +83,13 @@ struct Input {
   int bits = 0;
   /// The axes along which the network is told where each pixel is.
   std::vector<std::int64_t> positions = {};
+  std::vector<CtWindow> windows = {};  ///< Only for `Scaling::ct`.
+  /// What the names of an image's files end in, if it has one for each channel.
+  std::vector<std::string> channel_files = {};
+
+  // Only for volumes.
+  std::optional<Layouts> layouts = std::nullopt;
+  Spacing spacing = {};  ///< At which the network works.
 };
 
 /// What the network is told of the point `at` pixels from the start of an axis: from about -1.7 to

@@ -88,6 +88,7 @@ void drop_dark_frame(std::vector<Reading>& readings) {
 
 Level level_of(std::vector<Reading> readings) {
   if (readings.empty()) return {};
+  const double least = std::ranges::min(readings, {}, &Reading::value).value;
   drop_outliers(readings);
   drop_dark_frame(readings);
   const double median = Range::quantile(readings, &Reading::value, 0.5);
@@ -103,7 +104,7 @@ Level level_of(std::vector<Reading> readings) {
   mean = kept.min + (mean / count * unit);
   double squares = 0;
   for (const double v : values) squares += ((v - mean) / unit) * ((v - mean) / unit);
-  return {mean, std::sqrt(squares / count) * unit, median, kept.min, kept.max, true};
+  return {mean, std::sqrt(squares / count) * unit, median, kept.min, kept.max, true, least};
 }
 
 /// One pixel from each of many even stretches, at no regular place, since images have patterns.

@@ -15,6 +15,7 @@ struct Level {
   double low = 0;   ///< The least of the values that count.
   double high = 0;  ///< The greatest.
   bool has_data = false;
+  double least = 0;  ///< Of a sample of all the values.
 };
 
 struct Levels {

@@ -11,44 +11,58 @@
 namespace spool::segment {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Level, mean, deviation, low, high)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtWindow, channel, low, high, mean, deviation, has_air)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, orientation, spacing)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layouts, have_orientation, have_spacing, usual)
 
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr const char* metadata_key = "segment";
-constexpr int format_version = 2;
+constexpr int format_version = 3;
 
 Json json_of(const Description& d) {
   const Architecture& a = d.architecture;
-  return {{"format", format_version},
-          {"finished", d.is_finished},
-          {"axes", a.axes},
-          {"encoder", a.encoder},
-          {"width", a.width},
-          {"depth", a.depth},
-          {"stride", a.stride},
-          {"merges", a.merges},
-          {"widest", a.widest},
-          {"bands", word_for(d.input.bands, bands_words)},
-          {"channels", d.input.channels},
-          {"color", d.input.is_color},
-          {"takes_gray", d.input.takes_gray},
-          {"scaling", word_for(d.input.scaling, scaling_words)},
-          {"levels", nlohmann::json(d.input.levels)},
-          {"bits", d.input.bits},
-          {"positions", d.input.positions},
-          {"flips", d.flips},
-          {"values", d.classes.values},
-          {"names", d.classes.names},
-          {"mask_kind", word_for(d.classes.format.kind, mask_kind_words)},
-          {"mask_bits", d.classes.format.bits},
-          {"palette", d.classes.format.palette},
-          {"ignore", d.rules.ignore},
-          {"merge", d.rules.merge},
-          {"threshold", d.rules.threshold ? Json(*d.rules.threshold) : Json()},
-          {"mask_alpha", d.rules.alpha},
-          {"labels", d.rules.labels}};
+  Json json = {{"format", 2},
+               {"finished", d.is_finished},
+               {"axes", a.axes},
+               {"encoder", a.encoder},
+               {"width", a.width},
+               {"depth", a.depth},
+               {"stride", a.stride},
+               {"merges", a.merges},
+               {"widest", a.widest},
+               {"bands", word_for(d.input.bands, bands_words)},
+               {"channels", d.input.channels},
+               {"color", d.input.is_color},
+               {"takes_gray", d.input.takes_gray},
+               {"scaling", word_for(d.input.scaling, scaling_words)},
+               {"levels", nlohmann::json(d.input.levels)},
+               {"bits", d.input.bits},
+               {"positions", d.input.positions},
+               {"flips", d.flips},
+               {"values", d.classes.values},
+               {"names", d.classes.names},
+               {"mask_kind", word_for(d.classes.format.kind, mask_kind_words)},
+               {"mask_bits", d.classes.format.bits},
+               {"palette", d.classes.format.palette},
+               {"ignore", d.rules.ignore},
+               {"merge", d.rules.merge},
+               {"threshold", d.rules.threshold ? Json(*d.rules.threshold) : Json()},
+               {"mask_alpha", d.rules.alpha},
+               {"labels", d.rules.labels}};
+  // A model that needs none of these stays one that any reader of format 2 can use.
+  if (!d.input.layouts && d.input.scaling != Scaling::ct && d.input.channel_files.empty())
+    return json;
+  json.update({{"format", format_version},
+               {"windows", nlohmann::json(d.input.windows)},
+               {"channel_files", d.input.channel_files},
+               {"layouts", d.input.layouts ? nlohmann::json(*d.input.layouts) : nlohmann::json()},
+               {"spacing", d.input.spacing},
+               {"waits", a.waits},
+               {"halvings", a.halvings}});
+  return json;
 }
 
 /// Format 1 had one kind of network and of input, so it lacks the fields that say which.
@@ -93,7 +107,32 @@ Description described_by(const Json& json) {
   if (!json.at("threshold").is_null()) d.rules.threshold = json.at("threshold").get<std::int64_t>();
   read("mask_alpha", d.rules.alpha);
   read("labels", d.rules.labels);
+  if (json.at("format") < 3) return d;
+  nlohmann::json(json.at("windows")).get_to(d.input.windows);
+  read("channel_files", d.input.channel_files);
+  if (!json.at("layouts").is_null())
+    d.input.layouts = nlohmann::json(json.at("layouts")).get<Layouts>();
+  read("spacing", d.input.spacing);
+  read("waits", d.architecture.waits);
+  read("halvings", d.architecture.halvings);
   return d;
+}
+
+bool has_sound_geometry(const Description& d) {
+  const Architecture& a = d.architecture;
+  if (!d.input.layouts)
+    return a.axes == 2 && a.waits.empty() && a.halvings.empty() && d.input.spacing.empty();
+  const auto is_spacing = [](const Spacing& s) { return s.size() == 3 && std::ranges::min(s) > 0; };
+  const Layout& usual = d.input.layouts->usual;
+  bool is_sound = a.axes == 3 && a.stride == 1 && a.encoder.empty() && a.waits.size() == 3 &&
+                  a.halvings.size() == 3 && is_spacing(d.input.spacing) &&
+                  (usual.spacing.empty() || is_spacing(usual.spacing)) &&
+                  (usual.orientation.empty() || is_orientation(usual.orientation));
+  for (std::size_t i = 0; is_sound && i < 3; ++i) {
+    is_sound = a.waits[i] >= 0 && a.waits[i] <= 16 && a.halvings[i] >= 0 &&
+               a.halvings[i] <= std::max<std::int64_t>(a.depth - a.waits[i], 0);
+  }
+  return is_sound;
 }
 
 bool is_consistent(const Description& d) {
@@ -117,7 +156,10 @@ bool is_consistent(const Description& d) {
           are_below(d.classes.values, std::ssize(format.palette))) &&
          (d.input.scaling != Scaling::set || std::ssize(d.input.levels) == d.input.channels) &&
          are_below(d.flips, a.axes) && std::ssize(d.flips) <= a.axes &&
-         are_below(d.input.positions, a.axes);
+         are_below(d.input.positions, a.axes) && has_sound_geometry(d) &&
+         std::ranges::all_of(d.input.windows, [&](const CtWindow& w) {
+           return within(w.channel, 0, d.input.channels - 1) && w.low < w.high && w.deviation > 0;
+         });
 }
 
 }  // namespace

@@ -26,8 +26,8 @@ Picture::Picture(vision::Image image, Bands bands) : file(std::move(image)) {
     channels.dropped_alpha = (amin(alpha) != amax(alpha)).item<bool>();
     pixels = without_channel(pixels, *file.alpha);
   }
-  if (bands == Bands::visible && pixels.size(0) <= 4)
-    pixels = pixels.slice(0, 0, pixels.size(0) < 3 ? 1 : 3);
+  channels.dropped_bands = bands == Bands::visible && (pixels.size(0) == 2 || pixels.size(0) == 4);
+  if (channels.dropped_bands) pixels = pixels.slice(0, 0, pixels.size(0) - 1);
   pixels = pixels.contiguous();
 
   if (pixels.size(0) == 3) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <spool/vision.hpp>
 
+#include "model/geometry.hpp"
 #include "model/grid.hpp"
 
 namespace spool::segment {
@@ -25,6 +26,7 @@ struct Channels {
   /// The file has three channels, but they are equal, so they count as one.
   bool was_triple = false;
   bool dropped_alpha = false;  ///< The file has an alpha channel that varies, and it is not used.
+  bool dropped_bands = false;  ///< It has bands of data that are not used.
   int bits = 0;                ///< Of an integer sample. It is 0 for floats.
 };
 
@@ -67,6 +69,18 @@ class Picture {
 
   vision::Image file;  ///< Its pixels have only the channels that are data.
   Channels channels;
+
+  /// What a volume has besides. Its pixels are in the standard order.
+  struct Placing {
+    vision::VolumeGrid grid;  ///< Its file's.
+    Layout layout;            ///< Its file's, completed.
+  };
+  std::optional<Placing> volume;
+
+  /// Along the standard axes, or empty for an image.
+  [[nodiscard]] Spacing spacing() const {
+    return volume ? volume->layout.standard_spacing() : Spacing();
+  }
 
  private:
   template <class T>

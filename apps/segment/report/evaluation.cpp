@@ -4,6 +4,7 @@
 
 #include "model/text.hpp"
 #include "report/progress.hpp"
+#include "report/slices.hpp"
 
 namespace spool::segment {
 namespace {
@@ -21,6 +22,11 @@ Tensor thinned(const Tensor& labels) {
   return labels.slice(0, 0, {}, step).slice(1, 0, {}, step).contiguous();
 }
 
+/// uint8 [3, H, W] from levels [H, W, 3] of 0 to 1.
+Tensor in_bytes(const Tensor& levels) {
+  return clamp((levels * 255) + 0.5, 0, 255).to(DType::uint8).permute({2, 0, 1});
+}
+
 Tensor thumbnail(const Dataset& data, const Sample& sample) {
   const std::int64_t step = thinning_of(sample.size);
   const Scaler scaler = Scaler::for_display(sample.channels, sample.levels);
@@ -31,7 +37,20 @@ Tensor thumbnail(const Dataset& data, const Sample& sample) {
                        .slice(0, 0, {}, step)
                        .contiguous());
   }
-  return clamp((stack(rows) * 255) + 0.5, 0, 255).to(DType::uint8).permute({2, 0, 1});
+  return in_bytes(stack(rows));
+}
+
+/// An image's own picture is left until it is known to be shown.
+Example example_of(std::size_t index, const Sample& sample, const Dataset& data, const Input& input,
+                   const Tensor& truth, const Tensor& prediction) {
+  if (truth.dim() == 2) return {index, {}, thinned(truth), thinned(prediction)};
+  const Sheet sheet = Sheet::comparing(truth, prediction, sample.spacing, Example::side);
+  const Scaler scaler = input.display_for(sample.channels, sample.levels);
+  const Tensor levels = sheet.draw([&](const Box& box) {
+    return tensor(data.store->read(sample.entry, box, scaler).samples,
+                  {box.size[0], box.size[1], box.size[2], 3});
+  });
+  return {index, in_bytes(levels), sheet.labels(truth), sheet.labels(prediction)};
 }
 
 Json json_of(const ByClass& scores) {
@@ -91,9 +110,11 @@ Evaluation::Evaluation(const Model& model, const Dataset& data,
     const Sample& sample = *samples[i];
     const Tensor truth =
         tensor(sample.read(*data.store, Box::whole(sample.size), {}).places, sample.size);
-    const Tensor prediction = infer(model, data.source(sample), options).labels;
+    const Shape working =
+        size_at(sample.size, sample.spacing, model.input.spacing, shown(sample.pair.image));
+    const Tensor prediction = infer(model, data.source(sample), working, options).labels;
     scores.add(sample.pair.name, prediction, truth);
-    const Example example = {i, {}, thinned(truth), thinned(prediction)};
+    const Example example = example_of(i, sample, data, model.input, truth, prediction);
     if (i == typical.size() * samples.size() / typical_count) typical.push_back(example);
     if (quality(example))
       ranked.insert(std::ranges::upper_bound(ranked, quality(example), {}, quality), example);
@@ -101,7 +122,9 @@ Evaluation::Evaluation(const Model& model, const Dataset& data,
     progress.advance();
   }
   for (std::vector<Example>* examples : {&typical, &ranked}) {
-    for (Example& example : *examples) example.image = thumbnail(data, *samples[example.index]);
+    for (Example& example : *examples) {
+      if (!example.image.defined()) example.image = thumbnail(data, *samples[example.index]);
+    }
   }
   const std::int64_t best = std::ssize(ranked) / 2;
   report.worst.assign(ranked.begin(), ranked.end() - best);
@@ -109,6 +132,7 @@ Evaluation::Evaluation(const Model& model, const Dataset& data,
   for (std::size_t k = 0; k < classes.values.size(); ++k)
     report.legend.push_back(
         {classes.name(k), classes.text_of(classes.values[k]), classes.color(k)});
+  report.shows_slices = model.input.layouts.has_value();
   report.findings = findings_of(scores, classes);
 }
 

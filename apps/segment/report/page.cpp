@@ -194,6 +194,11 @@ std::string gallery(const char* id, const char* heading, const std::vector<Examp
       key += "<span>" + swatch(report.legend[c].color) + short_name(report.legend[c]) + "</span>";
   }
   if (is_shown.back()) key += "<span>Hatched grey: unlabelled</span>";
+  if (report.shows_slices) {
+    key +=
+        "<span>Slices: across z, y and x where the classes are most, and then across z where the "
+        "errors are</span>";
+  }
   return section(id, heading, "<span class='key'>" + key + "</span>", figures);
 }
 

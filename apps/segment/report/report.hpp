@@ -42,6 +42,7 @@ struct Report {
   std::vector<std::string> findings;  ///< Sentences that must not be missed.
   std::vector<Example> worst;         ///< The worst first.
   std::vector<Example> best;          ///< The best first.
+  bool shows_slices = false;          ///< The examples are sheets of a volume's slices.
   /// Rows of a name and a text: the plan, the times, and the command that repeats the run.
   std::vector<std::pair<std::string, std::string>> facts;
   // An evaluation has none of these.

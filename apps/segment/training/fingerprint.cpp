@@ -30,7 +30,8 @@ Fingerprint::Fingerprint(const Dataset& data)
       const auto area = static_cast<double>(region.pixels);
       own.pixels += region.pixels;
       own.edge += static_cast<double>(region.pixels - region.solid);
-      own.extent += area * std::sqrt(area / static_cast<double>(region.blobs));
+      const double blob = area / static_cast<double>(region.blobs);
+      own.extent += area * (median_size.size() == 2 ? std::sqrt(blob) : std::cbrt(blob));
       own.uses.emplace_back(sample, &region);
       labelled += region.pixels;
     }

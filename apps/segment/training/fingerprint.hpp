@@ -11,7 +11,7 @@ struct ClassPrint {
   double share = 0;  ///< Of the labelled pixels.
   /// The share of its pixels that are at an edge: about 2 over the width of its blobs.
   double edge = 0;
-  double extent = 0;  ///< The side of a square as large as the blob of a typical pixel.
+  double extent = 0;  ///< The side of a square or cube as large as the blob of a typical pixel.
   std::vector<std::pair<const Sample*, const Region*>> uses = {};
 };
 

@@ -4,16 +4,19 @@
 
 #include "model/names.hpp"
 #include "model/text.hpp"
+#include "training/ct.hpp"
 #include "training/symmetry.hpp"
+#include "training/volume_plan.hpp"
 
 namespace spool::segment {
 namespace {
 
 double in_hundredths(double x) { return std::round(x * 100) / 100; }
 
-Input scaled_by(Scaling scaling, Input input, const Fingerprint& print) {
+Input scaled_by(Scaling scaling, Input input, const Dataset& data, const Fingerprint& print) {
   input.scaling = scaling;
   if (scaling == Scaling::set) input.levels = set_levels(print.samples, input.channels);
+  if (scaling == Scaling::ct) input.windows = ct_windows(data, print, input.channels);
   return input;
 }
 
@@ -24,14 +27,22 @@ double seconds_per_step(const Architecture& a, std::int64_t pixels, std::int64_t
   const auto shrink = static_cast<double>(a.stride * a.stride);
   double nanoseconds =
       60 + (14 * static_cast<double>(classes)) + (4 * static_cast<double>(channels));
-  nanoseconds += width *
-                 (20 + (0.19 * width * static_cast<double>(a.encoder.empty() ? a.depth + 1 : 1))) /
-                 shrink;
+  // The products of all levels, as a multiple of those of 3x3 filters at the finest.
+  auto levels = static_cast<double>(a.encoder.empty() ? a.depth + 1 : 1);
+  if (a.axes == 3) levels = 0;
+  for (std::int64_t level = 0, voxel = 1; a.axes == 3 && level <= a.depth;
+       voxel *= volume_of(a.pooling(level++))) {
+    levels += static_cast<double>(volume_of(a.kernel(level))) / 9 *
+              std::pow(static_cast<double>(a.width_at(level)) / width, 2) /
+              static_cast<double>(voxel);
+  }
+  nanoseconds += width * ((a.axes == 3 ? 8 : 20) + (0.19 * width * levels)) / shrink;
   if (!a.encoder.empty())
     nanoseconds += a.encoder == "resnet18" ? 300 : (a.encoder == "resnet34" ? 550 : 900);
   double muon = 0;
   for (std::int64_t level = 0; level <= a.depth; ++level)
-    muon += 4e-3 * std::pow(static_cast<double>(a.width_at(level)) / 128, 3);
+    muon +=
+        (a.axes == 3 ? 12e-3 : 4e-3) * std::pow(static_cast<double>(a.width_at(level)) / 128, 3);
   return muon + (nanoseconds * 1e-9 * static_cast<double>(pixels));
 }
 
@@ -45,12 +56,8 @@ class Planner {
         given_(given),
         start_(start),
         axes_(print.median_size.size()),
-        is_timed_(minutes.has_value()) {
-    // More pixels and more classes repay more training, up to what a laptop does in minutes.
-    const double worth = 7 * std::sqrt(static_cast<double>(print.labelled) / 1e6) *
-                         static_cast<double>(print.classes.size());
-    effort_ = minutes ? 60 * *minutes : std::clamp(worth, 30.0, 240.0);
-    if (minutes || machine.gpu_bytes) effort_ *= machine.power;
+        is_timed_(minutes.has_value()),
+        effort_(effort_for(print, minutes, machine)) {
     for (std::size_t k = 0; k < print.classes.size(); ++k) {
       if (k == print.background) continue;
       edge_ = std::max(edge_, print.classes[k].edge);
@@ -58,10 +65,17 @@ class Planner {
       extent_ = std::max(extent_, print.classes[k].extent);
     }
     plan.encoder = start.encoder;
+    set.spacing = print.samples[0]->spacing;
     choose_scaling();
     choose_symmetries();
-    start.earlier ? keep_network(start.earlier->architecture) : choose_levels();
-    choose_patches();
+    if (start.earlier) keep_network(start.earlier->architecture);
+    if (axes_ == 3) {
+      shape_for_volumes(plan, print, given, start, effort_);
+    } else {
+      if (!start.earlier) choose_levels();
+      choose_patches();
+    }
+    require_fitting_patch();
     if (!start.earlier) choose_width();
     set.precision = given.precision.value_or(machine.has_bfloat16 ? "bfloat16" : "float32");
     if (machine.has_bfloat16) plan.reasons["precision"] = "the GPU multiplies it fastest";
@@ -78,20 +92,27 @@ class Planner {
   /// Scaling each image by itself is right whatever its exposure, but loses what its levels say.
   void choose_scaling() {
     const auto same_depth = [&](const Sample& s) { return s.channels.bits == input_.bits; };
-    const Input by_set = scaled_by(Scaling::set, input_, print_);
+    const Input by_set = scaled_by(Scaling::set, input_, data_, print_);
     const bool may_share = std::ranges::all_of(data_.samples, same_depth);
     const auto is_photo = [](const Sample& s) { return s.is_blank() || s.channels.is_color; };
     std::string& why = plan.reasons["scaling"];
     if (start_.earlier) {
       why = "as in the earlier model";
-      set.scaling = start_.earlier->input.scaling == Scaling::set && may_share ? "set" : "image";
+      const Scaling earlier = start_.earlier->input.scaling;
+      set.scaling =
+          earlier == Scaling::ct ? "ct" : (earlier == Scaling::set && may_share ? "set" : "image");
+    } else if (!ct_channels(data_, print_).empty()) {
+      why = data_.options.modalities.empty() ? "the values look like Hounsfield units"
+                                             : "dataset.json says so";
+      set.scaling = "ct";
     } else if (may_share && input_.bits == 8 && input_.channels == 3 &&
                std::ranges::all_of(data_.samples, is_photo)) {
       why = "colour pictures of 8 bits are already exposed";
       set.scaling = "set";
     } else if (may_share &&
                separation_under(by_set, print_).confused + 0.05 <
-                   separation_under(scaled_by(Scaling::image, input_, print_), print_).confused) {
+                   separation_under(scaled_by(Scaling::image, input_, data_, print_), print_)
+                       .confused) {
       why = "the images' own levels tell the classes apart";
       set.scaling = "set";
     } else {
@@ -100,23 +121,30 @@ class Planner {
     }
     set.scaling = given_.scaling.value_or(set.scaling);
     const auto scaling = meaning_of<Scaling>(set.scaling, scaling_words);
-    const double spread = separation_under(scaled_by(scaling, input_, print_), print_).spread;
-    set.jitter = given_.jitter.value_or(
-        in_hundredths(std::clamp(spread, scaling == Scaling::set ? 0.02 : 0.1, 0.15)));
+    const double spread =
+        separation_under(scaled_by(scaling, input_, data_, print_), print_).spread;
+    set.jitter = given_.jitter.value_or(in_hundredths(
+        std::clamp(spread, scaling == Scaling::set || scaling == Scaling::ct ? 0.02 : 0.1, 0.15)));
     plan.reasons["jitter"] = fmt::format("a class's levels vary by {:.2f} between images", spread);
   }
 
   void choose_symmetries() {
+    for (const auto& [flag, letters] :
+         {std::pair{"flip", given_.flip}, {"position", given_.position}}) {
+      if (axes_ == 2 && letters.value_or("").ends_with('z'))
+        refuse(fmt::format("--{} has z, but images have only x and y", flag));
+    }
     const Symmetry symmetry(data_, print_);
     set.flip = given_.flip.value_or(letters_of(symmetry.flips, axes_));
-    set.rotate = given_.rotate.value_or(
-        symmetry.turns && axes_in(set.flip, axes_).size() == axes_ ? "xy" : "none");
+    set.rotate =
+        given_.rotate.value_or(symmetry.turns && set.flip.starts_with("xy") ? "xy" : "none");
     std::vector<std::int64_t> ordered = symmetry.ordered;
     if (start_.earlier)
       std::ranges::copy(start_.earlier->input.positions, std::back_inserter(ordered));
     ordered = axes_in(letters_of(ordered, axes_), axes_);
     std::erase_if(ordered, [&](std::int64_t axis) {
-      return set.rotate != "none" || std::ranges::count(axes_in(set.flip, axes_), axis) > 0;
+      return (set.rotate != "none" && axis_name(axis, axes_) != 'z') ||
+             std::ranges::count(axes_in(set.flip, axes_), axis) > 0;
     });
     set.position = given_.position.value_or(letters_of(ordered, axes_));
 
@@ -150,6 +178,8 @@ class Planner {
   void keep_network(const Architecture& before) {
     plan.merges = before.merges;
     plan.widest = before.widest;
+    plan.waits = before.waits;
+    plan.halvings = before.halvings;
     const auto keep = [&](const char* flag, std::int64_t& own, std::optional<std::int64_t> given,
                           std::int64_t value) {
       if (given.value_or(value) != value)
@@ -203,17 +233,11 @@ class Planner {
   }
 
   void choose_patches() {
-    const std::int64_t unit = plan.architecture(axes_).unit();
+    const std::int64_t unit = plan.architecture(axes_).units()[0];
     set.patch = given_.patch.value_or(std::vector<std::int64_t>());
     if (set.patch.size() == 1) set.patch.resize(axes_, set.patch[0]);
     for (std::size_t a = axes_; !given_.patch && a-- > 0;)
       set.patch.push_back(rounded_up(std::min(wanted_side(), print_.median_size[a]), unit));
-    if (set.patch.size() != axes_ ||
-        std::ranges::any_of(set.patch, [&](std::int64_t n) { return n % unit != 0; })) {
-      refuse(fmt::format("--patch is {}, but must be 1 or {} multiples of {}", flag_text(set.patch),
-                         axes_, unit),
-             "choose another, or a lower --depth");
-    }
     plan.reasons["patch"] =
         fmt::format("objects are up to about {:.0f} pixels across, in images of {}", extent_,
                     size_text(print_.median_size));
@@ -224,7 +248,16 @@ class Planner {
                         static_cast<double>(volume_of(set.patch));
     set.batch = given_.batch.value_or(std::llround(std::clamp(fits * more, 6.0, 16 * more)));
     plan.reasons["batch"] = "enough for batch norm, and few enough for many steps";
-    if (set.batch * volume_of(set.patch) < 2 * volume_of(filled(axes_, unit)))
+  }
+
+  void require_fitting_patch() const {
+    const Shape units = plan.architecture(axes_).units();
+    if (set.patch.size() != axes_ || Box::whole(plan.patch()).aligned(units).size != plan.patch()) {
+      refuse(fmt::format("--patch is {}, but must be 1 or {} multiples of {}", flag_text(set.patch),
+                         axes_, axes_ == 2 ? std::to_string(units[0]) : size_text(units)),
+             "choose another, or a lower --depth");
+    }
+    if (set.batch * volume_of(set.patch) < 2 * volume_of(units))
       refuse("a batch has only one pixel at the network's lowest level",
              "raise --batch or --patch");
   }
@@ -248,16 +281,17 @@ class Planner {
   /// Gives up patches while there are enough for batch norm, then their size, and then the rest.
   /// Half of the memory is left for the cache, the optimisers and cuDNN's workspace.
   void fit_into(double bytes) {
-    constexpr std::int64_t enough_patches = 6;
+    const std::int64_t enough_patches = axes_ == 2 ? 6 : 2;
     const Architecture architecture = plan.architecture(axes_);
-    const std::int64_t unit = architecture.unit();
     const std::int64_t channels = input_.channels + std::ssize(axes_in(set.position, axes_));
     const auto net = make_network(architecture, {channels, data_.classes.count()});
     net->to(Device::meta());
     const std::string why = fmt::format("what fits the GPU's {:.1f} GB", bytes / 1e9);
     while (step_bytes(*net, channels) > bytes / 2) {
       std::int64_t& longest = *std::ranges::max_element(set.patch);
-      const bool can_shrink = !given_.patch && longest > 2 * unit;
+      const std::int64_t unit = architecture.units()[-1 - (&longest - set.patch.data())];
+      // A volume's halvings follow from its patch, when the run is repeated.
+      const bool can_shrink = !given_.patch && longest > (axes_ == 2 ? 2 : 4) * unit;
       if (!given_.batch && set.batch > (can_shrink ? enough_patches : 2)) {
         set.batch -= (set.batch + 7) / 8;
         plan.reasons["batch"] = why;
@@ -318,14 +352,23 @@ class Planner {
   const Start& start_;
   std::size_t axes_;
   bool is_timed_;
+  double effort_;
   Settings& set = plan.settings;
-  double effort_ = 0;  ///< In the seconds of `seconds_per_step`.
-  double edge_ = 0;    ///< Of the finest class but the background.
+  double edge_ = 0;  ///< Of the finest class but the background.
   double mean_edge_ = 0;
   double extent_ = 0;  ///< Of the largest.
 };
 
 }  // namespace
+
+double effort_for(const Fingerprint& print, std::optional<double> minutes, const Machine& machine) {
+  // More pixels and more classes repay more training, up to what a laptop does in minutes.
+  const double worth = (print.median_size.size() == 3 ? 21 : 7) *
+                       std::sqrt(static_cast<double>(print.labelled) / 1e6) *
+                       static_cast<double>(print.classes.size());
+  return (minutes ? 60 * *minutes : std::clamp(worth, 30.0, 240.0)) *
+         (minutes || machine.gpu_bytes ? machine.power : 1);
+}
 
 void Plan::print() const {
   fmt::print("The plan, as flags that change it:\n");
@@ -346,9 +389,11 @@ Plan make_plan(const Dataset& data, const Fingerprint& print, const Input& input
 Description describe(const Plan& plan, const Dataset& data, const Fingerprint& print, Input input) {
   const Settings& set = plan.settings;
   const std::size_t axes = print.median_size.size();
-  input = scaled_by(meaning_of<Scaling>(set.scaling, scaling_words), input, print);
+  input = scaled_by(meaning_of<Scaling>(set.scaling, scaling_words), input, data, print);
   input.positions = axes_in(set.position, axes);
-  return {plan.architecture(axes), input, data.classes, data.rules, axes_in(set.flip, axes)};
+  input.spacing = set.spacing;
+  return {plan.architecture(axes), input, data.classes, data.options.rules,
+          axes_in(set.flip, axes)};
 }
 
 }  // namespace spool::segment

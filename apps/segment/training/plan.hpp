@@ -22,7 +22,9 @@ struct Plan {
             settings.depth,
             settings.stride,
             merges,
-            widest};
+            widest,
+            waits,
+            halvings};
   }
   void print() const;
 
@@ -32,6 +34,8 @@ struct Plan {
   std::string encoder;
   std::int64_t merges = 1;
   std::int64_t widest = 0;
+  std::vector<std::int64_t> waits = {};
+  std::vector<std::int64_t> halvings = {};
 };
 
 /// What a plan is for.
@@ -43,8 +47,11 @@ struct Machine {
   bool has_bfloat16 = false;
 };
 
-/// `minutes` is the time that the user will give it, if they have said. If not, all CPUs get the
-/// same plan. `input` is what the samples have in common.
+/// The time that a plan is for, in seconds of two fast cores. `minutes` is what the user will give
+/// it, if they have said. If not, all CPUs get the same plan.
+double effort_for(const Fingerprint& print, std::optional<double> minutes, const Machine& machine);
+
+/// `input` is what the samples have in common. Volumes are at the spacing of the plan already.
 Plan make_plan(const Dataset& data, const Fingerprint& print, const Input& input,
                const Choices& choices, const Start& start, std::optional<double> minutes,
                const Machine& machine);

@@ -37,7 +37,8 @@ Model model_on(Device device, const Description& description, const Settings& se
 std::vector<Parameter> parameters_for(bool muon, const Model& model, const Settings& settings) {
   std::vector<Parameter> chosen;
   for (const auto& [key, parameter] : model.net->named_parameters()) {
-    const bool is_inner = parameter.dim() > 2 && parameter.size(-1) == 3 &&
+    const bool is_inner = parameter.dim() > 2 &&
+                          std::max(parameter.size(-1), parameter.size(2)) == 3 &&
                           key != model.net->first_weight() && !key.starts_with("encoder.");
     if ((is_inner && settings.optimizer == "muon") == muon) chosen.push_back(parameter);
   }
@@ -127,6 +128,10 @@ Record read_record(const fs::path& file) {
     }
     Record record = {{settings_from(json.at("settings")), {}, ""}};
     for_each_field(record, [&](const char* key, auto& field) { json.at(key).get_to(field); });
+    if (!record.plan.settings.spacing.empty()) {
+      json.at("waits").get_to(record.plan.waits);
+      json.at("halvings").get_to(record.plan.halvings);
+    }
     record.bands = meaning_of<Bands>(json.at("bands").get<std::string>(), bands_words);
     if (!json.at("minutes").is_null()) record.minutes = json.at("minutes").get<double>();
     return record;
@@ -170,6 +175,7 @@ void Run::save(const fs::path& file) {
                {"bands", word_for(bands, bands_words)},
                {"validations", Json::array()}};
   for_each_field(*this, [&](const char* key, const auto& field) { json[key] = field; });
+  if (!plan.waits.empty()) json.update({{"waits", plan.waits}, {"halvings", plan.halvings}});
   for (const Validation& v : validations) json["validations"].push_back({v.step, v.mean_iou});
   Tensor all_losses = tensor(losses);
   Kept kept = {&best_weights};

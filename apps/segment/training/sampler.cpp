@@ -107,6 +107,7 @@ Sampler::Sampler(const Dataset& data, const Fingerprint& print, const Plan& plan
       print_(print),
       settings_(plan.settings),
       patch_(plan.patch()),
+      waits_(plan.waits),
       input_(std::move(input)),
       flips_(axes_in(plan.settings.flip, patch_.size())),
       // Each pixel is as likely as any other, unless one huge image would then take every patch.
@@ -162,8 +163,10 @@ void Sampler::cut_patch(Random& random, float* image, std::uint8_t* labels) cons
 
   for (std::size_t a = 0; a < axes; ++a) {
     const std::size_t source = grid.sources[a];
-    Taps& taps =
-        grid.axes.emplace_back(taps_along(center[source], patch_[a], step, sample->size[source]));
+    // Between thick slices, there is no telling what the labels would be.
+    const bool is_thick = !waits_.empty() && waits_[source] > 0;
+    Taps& taps = grid.axes.emplace_back(
+        taps_along(center[source], patch_[a], is_thick ? 1 : step, sample->size[source]));
     grid.box.start[source] = taps.front().before;
     grid.box.size[source] = taps.back().after + 1 - taps.front().before;
     if (is_flipped[source]) std::ranges::reverse(taps);

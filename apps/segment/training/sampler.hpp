@@ -35,6 +35,7 @@ class Sampler {
   const Fingerprint& print_;
   Settings settings_;
   Shape patch_;
+  std::vector<std::int64_t> waits_;
   Input input_;
   std::vector<std::int64_t> flips_;
   // Running totals of weights.

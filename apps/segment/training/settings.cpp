@@ -8,6 +8,7 @@ Json json_of(const Settings& settings) {
   Json json;
   for_each_setting([&](const char* flag, const char*, const auto& value) { json[flag] = value; },
                    settings);
+  if (settings.spacing.empty()) json.erase("spacing");
   return json;
 }
 
@@ -21,7 +22,8 @@ Json json_of(const Choices& choices) {
   return json;
 }
 
-Settings settings_from(const Json& json) {
+Settings settings_from(Json json) {
+  json.emplace("spacing", Json::array());
   Settings settings{};
   for_each_setting([&](const char* flag, const char*, auto& value) { json.at(flag).get_to(value); },
                    settings);

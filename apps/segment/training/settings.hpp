@@ -15,6 +15,7 @@ namespace spool::segment {
 
 template <template <class> class Field>
 struct BasicSettings {
+  Field<std::vector<double>> spacing = {};  ///< With x first. Images have none.
   Field<std::string> scaling = {};
   Field<std::string> position = {};
   Field<std::int64_t> stride = {};
@@ -44,21 +45,25 @@ using Settings = BasicSettings<std::type_identity_t>;
 /// Calls `visit` with each setting's flag and help, and its field in each of `settings`.
 template <class Visit, class... S>
 void for_each_setting(const Visit& visit, S&... s) {
+  visit("spacing",
+        "The voxel at which a network for volumes works, in millimetres: one side, or X,Y,Z",
+        s.spacing...);
   visit("scaling",
-        "Scale by each image's own levels, by the set's, or by a plain mean and deviation",
+        "Scale by each image's own levels, by the set's, by a plain mean and deviation, or as CT",
         s.scaling...);
-  visit("position", "The axes along which the network is told where a pixel is: x, y, xy or none",
+  visit("position",
+        "The axes along which the network is told where a pixel is, such as xy, or none",
         s.position...);
   visit("stride", "1 to work at the images' full size, or 2 or 4 at a half or a quarter of it",
         s.stride...);
   visit("depth", "How often the network halves the size", s.depth...);
   visit("width", "The network's channels at its finest level", s.width...);
-  visit("patch", "The side of a training patch, or its width and height", s.patch...);
+  visit("patch", "The side of a training patch, or its sides with x first", s.patch...);
   visit("batch", "The patches in a step", s.batch...);
   visit("rare", "The share of patches that are placed on a class, the rarer the likelier",
         s.rare...);
   visit("class-weights", "Each class's factor in the cross-entropy", s.class_weights...);
-  visit("flip", "The axes to flip patches along: x, y, xy or none", s.flip...);
+  visit("flip", "The axes to flip patches along, such as x or xyz, or none", s.flip...);
   visit("rotate", "xy to give patches quarter turns, or none", s.rotate...);
   visit("zoom", "The most that a patch is enlarged or shrunk, as a factor", s.zoom...);
   visit("jitter", "How far a patch's brightness and contrast are varied", s.jitter...);
@@ -75,7 +80,7 @@ void for_each_setting(const Visit& visit, S&... s) {
 /// By flag, without the dashes.
 Json json_of(const Settings& settings);
 Json json_of(const Choices& choices);
-Settings settings_from(const Json& json);
+Settings settings_from(Json json);
 /// A value of those as it is written after its flag.
 std::string flag_text(const Json& value);
 

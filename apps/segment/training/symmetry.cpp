@@ -11,7 +11,8 @@
 namespace spool::segment {
 namespace {
 
-constexpr std::int64_t ray_length = 48;
+/// In a volume they are shorter, since all that is around a point is read.
+std::int64_t ray_length(std::size_t axes) { return axes == 2 ? 48 : 16; }
 constexpr std::size_t most_images = 64;  ///< For each class.
 constexpr std::size_t most_points = 400;
 
@@ -64,13 +65,13 @@ struct Surroundings {
   Surroundings(const Dataset& data, const Sample& sample, std::int64_t anchor)
       : center(point_at(anchor, sample.size)),
         box(Box{center, filled(center.size(), 1)}
-                .grown(ray_length)
+                .grown(ray_length(center.size()))
                 .within(Box::whole(sample.size))),
         window(sample.read(*data.store, box, Scaler::for_display(sample.channels, sample.levels))) {
   }
 
   [[nodiscard]] std::int64_t room(const Shape& direction) const {
-    std::int64_t steps = ray_length;
+    std::int64_t steps = ray_length(center.size());
     for (std::size_t a = 0; a < center.size(); ++a) {
       if (direction[a] < 0) steps = std::min(steps, center[a] - box.start[a]);
       if (direction[a] > 0) steps = std::min(steps, box.start[a] + box.size[a] - 1 - center[a]);
@@ -206,6 +207,9 @@ Symmetry::Symmetry(const Dataset& data, const Fingerprint& print) {
         reasons[change] = fmt::format("class {} has a direction", shown(data.classes.name(k)));
     }
   }
+  if (const Spacing& spacing = print.samples[0]->spacing;
+      axes == 3 && std::abs(std::log(spacing[0] / spacing[1])) > 0.1)
+    reasons[axes] = "x and y differ in spacing";
   for (std::size_t axis = 0; axis < axes; ++axis) {
     if (reasons[axis].empty()) flips.push_back(static_cast<std::int64_t>(axis));
   }

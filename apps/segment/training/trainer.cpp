@@ -68,7 +68,8 @@ class Pacer {
   Pacer(Run& run, const Dataset& data, const Validator& validator, std::int64_t step_pixels)
       : run_(run), first_(run.done()) {
     std::int64_t scored = validator.pixels();
-    for (const Sample* sample : data.side(true)) scored += pixels_inferred(run.model, sample->size);
+    for (const Sample* sample : data.side(true))
+      scored += pixels_inferred(run.model, sample->size) + (sample->resampled_from / 8);
     const double steps_per_pixel = prediction_cost / static_cast<double>(step_pixels);
     closing_steps_ = static_cast<double>(scored) * steps_per_pixel;
     validation_steps_ = static_cast<double>(validator.pixels()) * steps_per_pixel;

@@ -10,15 +10,16 @@
 namespace spool::segment {
 namespace {
 
-constexpr std::int64_t part_side = 512;
+Tiling validation_parts(const Shape& size) {
+  if (size.size() == 2) return {size, filled(2, 512)};
+  return {size, parts_of(Box::whole(size), 1 << 19).front().size};
+}
 
 }  // namespace
 
 void Validator::add(const Sample& sample, std::int64_t anchor) {
-  const Tiling tiles(sample.size, part_side);
-  Shape tile = point_at(anchor, sample.size);
-  for (std::int64_t& n : tile) n /= part_side;
-  const Box box = tiles[offset_of(tile, tiles.counts)];
+  const Tiling tiles = validation_parts(sample.size);
+  const Box box = tiles[offset_of(tiles.place_of(point_at(anchor, sample.size)), tiles.counts)];
   const auto is_same = [&](const auto& part) {
     return part.first == &sample && part.second.start == box.start;
   };
@@ -34,7 +35,7 @@ Validator::Validator(const Dataset& data, std::int64_t most_pixels) : data_(data
     for (const Region& region : sample->regions) {
       if (seen.insert(region.label).second) add(*sample, region.anchors[region.anchors.size() / 2]);
     }
-    const Tiling tiles(sample->size, part_side);
+    const Tiling tiles = validation_parts(sample->size);
     for (std::int64_t t = 0; t < tiles.count(); ++t) all.emplace_back(sample, tiles[t]);
   }
   Random random(0, 0);
@@ -48,7 +49,7 @@ Validator::Validator(const Dataset& data, std::int64_t most_pixels) : data_(data
 double Validator::mean_iou(const Model& model) const {
   Scores scores(model.classes.count());
   for (const auto& [sample, box] : parts_) {
-    const Tensor logits = logits_of(model, data_.source(*sample), box, false);
+    const Tensor logits = logits_of(model, data_.source(*sample), box);
     scores.add("", argmax(logits, 0).to(DType::uint8).to(Device::cpu()),
                tensor(sample->read(*data_.store, box, {}).places, box.size));
   }
