@@ -68,17 +68,45 @@ def row(label: str, threads: int, ours: list[Run], theirs: list[Run], ms_at_peak
     )
 
 
+def best_row(name: str, threads: int, options: argparse.Namespace) -> str:
+    """Beside PyTorch in each of its modes, in the layout that eager mode finds faster."""
+    peer = peer_script("inference.py" if name == "resnet18" else "workloads.py")
+    arguments = [name, "--threads", str(threads), "--seconds", str(options.seconds)]
+    peer += ["--layout", run(peer + arguments).report["layout"]]
+    programs = [[options.bench], [options.bench, "--precision", "bfloat16"], peer, [*peer, "--bfloat16"]]
+    if name != "pinn":  # torch.compile takes no gradient of a gradient.
+        programs += [[*peer, "--compile"], [*peer, "--compile", "--bfloat16"]]
+    rounds = [[run(program + arguments).ms for program in programs] for _ in range(options.rounds)]
+    ms = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    cells = [f"{time:.4g}" for time in ms] + [""] * (6 - len(ms))
+    ratios = [min(ms[2::2]) / ms[0], min(ms[2:]) / min(ms[:2])]
+    return f"| `{name}` | {threads} | {' | '.join(cells)} | {ratios[0]:.2f} | {ratios[1]:.2f} |"
+
+
+def print_best(options: argparse.Namespace) -> None:
+    sides = ["Spool", "In bfloat16", "Eager", "In bfloat16", "Compiled", "In bfloat16"]
+    print(f"| Workload | Threads | {' | '.join(sides)} | Ratio in float32 | Best to best |")
+    print("|---" * 10 + "|", flush=True)
+    for name in options.names:
+        for threads in options.threads or [1, 2]:
+            print(best_row(name, threads, options), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=WORKLOADS)
     parser.add_argument("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
     parser.add_argument("--onnxruntime", action="store_true", help="time resnet18 beside ONNX Runtime too")
+    parser.add_argument("--best", action="store_true", help="also time torch.compile, and both sides in bfloat16")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--bench", default=str(HERE.parent / "build" / "bin" / "bench"))
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.best:
+        print_best(options)
+        return
 
     peak = float(subprocess.check_output([Path(options.bench).with_name("peak")]))
     notes = set()

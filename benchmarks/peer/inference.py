@@ -1,4 +1,4 @@
-"""ResNet-18 on one 224x224 image, in eager PyTorch or in ONNX Runtime. Prints one JSON line."""
+"""ResNet-18 on one 224x224 image, in PyTorch or in ONNX Runtime. Prints one JSON line."""
 
 import argparse
 import io
@@ -12,9 +12,12 @@ from workloads import keep_freed_memory, median_ms, resnet18
 
 
 @torch.inference_mode()
-def eager_ms(model: nn.Module, x: Tensor, layout: torch.memory_format, seconds: float) -> float:
-    model, x = model.to(memory_format=layout), x.to(memory_format=layout)
-    return median_ms(lambda: model(x), x.is_cuda, seconds)
+def torch_ms(model: nn.Module, x: Tensor, layout: str, options: argparse.Namespace) -> float:
+    memory_format = torch.channels_last if layout == "channels_last" else torch.contiguous_format
+    model, x = model.to(memory_format=memory_format), x.to(memory_format=memory_format)
+    run = torch.compile(model, options={"freezing": True}) if options.compile else model
+    with torch.autocast(x.device.type, torch.bfloat16, enabled=options.bfloat16):
+        return median_ms(lambda: run(x), x.is_cuda, options.seconds)
 
 
 def onnxruntime_ms(model: nn.Module, x: Tensor, options: argparse.Namespace) -> tuple[float, str]:
@@ -37,6 +40,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true")
+    parser.add_argument("--layout", choices=["contiguous", "channels_last"])
     options = parser.parse_args()
     keep_freed_memory()
     torch.set_num_threads(options.threads)
@@ -46,8 +52,8 @@ def main() -> None:
     if options.onnxruntime:
         report["ms"], report["onnxruntime"] = onnxruntime_ms(model, x, options)
     else:
-        layouts = [torch.contiguous_format, torch.channels_last]
-        report["ms"] = min(eager_ms(model, x, layout, options.seconds) for layout in layouts)
+        layouts = [options.layout] if options.layout else ["contiguous", "channels_last"]
+        report["ms"], report["layout"] = min((torch_ms(model, x, layout, options), layout) for layout in layouts)
         report["torch"] = torch.__version__
     print(json.dumps(report))
 

@@ -202,7 +202,9 @@ def median_step_ms(workload: Workload, layout: str, options: argparse.Namespace)
 
     def step() -> None:
         optimizer.zero_grad()
-        loss(model, x, y).backward()
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=options.bfloat16):
+            value = loss(model, x, y)
+        value.backward()
         optimizer.step()
 
     return median_ms(step, x.is_cuda, options.seconds)
@@ -223,6 +225,8 @@ def main(workloads: dict[str, Callable[[], Workload]]) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--compile", action="store_true", help="time torch.compile instead of eager mode")
+    parser.add_argument("--bfloat16", action="store_true", help="run the forward pass under autocast")
+    parser.add_argument("--layout", choices=["contiguous", "channels_last"], help="time only this one")
     options = parser.parse_args()
     keep_freed_memory()
     torch.set_num_threads(options.threads)
@@ -232,6 +236,7 @@ def main(workloads: dict[str, Callable[[], Workload]]) -> None:
         torch.manual_seed(0)
         model, x, _, _ = workloads[name]()
         layouts = ["contiguous", "channels_last"] if x.dim() >= 4 else ["contiguous"]
+        layouts = [options.layout] if options.layout else layouts
         ms, layout = min((median_step_ms(workloads[name](), layout, options), layout) for layout in layouts)
         print(
             json.dumps(

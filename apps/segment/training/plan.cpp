@@ -309,10 +309,11 @@ class Planner {
     set.rare = given_.rare.value_or(rarest < 0.002 ? 0.5 : 0.33);
     plan.reasons["rare"] = fmt::format("the rarest class has {:.2g}% of the pixels", 100 * rarest);
 
-    const double commonest = print_.classes[print_.background].share;
+    // In a volume every object is a small share, and a weight would make it come out too large.
+    const double common = axes_ == 2 ? print_.classes[print_.background].share : 0.01;
     for (const ClassPrint& own : print_.classes)
       set.class_weights.push_back(
-          in_hundredths(std::min(std::pow(commonest / own.share, 0.3), 5.0)));
+          in_hundredths(std::clamp(std::pow(common / own.share, 0.3), 1.0, 5.0)));
     set.class_weights = given_.class_weights.value_or(set.class_weights);
     plan.reasons["class-weights"] = "rare classes count for more";
     if (set.class_weights.size() != print_.classes.size()) {
@@ -320,9 +321,10 @@ class Planner {
                          set.class_weights.size(), print_.classes.size()),
              "give one for each, in the order of their values");
     }
-    set.zoom = given_.zoom.value_or(edge_ > 0.7 ? 1 : 1.4);
-    plan.reasons["zoom"] =
-        edge_ > 0.7 ? "resampling would break the thinnest lines" : "objects may be of other sizes";
+    const bool is_to_scale = input_.layouts && input_.layouts->have_spacing;
+    set.zoom = given_.zoom.value_or(edge_ > 0.7 ? 1 : (is_to_scale ? 1.2 : 1.4));
+    plan.reasons["zoom"] = edge_ > 0.7 ? "resampling would break the thinnest lines"
+                           : is_to_scale ? "all volumes are at one scale" : "objects may be of other sizes";
   }
 
   void choose_schedule() {
