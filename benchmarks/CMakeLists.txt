@@ -18,6 +18,13 @@ foreach(program IN ITEMS bench overhead scaling sharing sweep transforms)
   target_link_libraries(${program} PRIVATE spool::spool)
 endforeach()
 
+if(NOT BUILD_SHARED_LIBS) # It reaches past the public API.
+  add_executable(division division.cpp)
+  spool_set_flags(division)
+  target_include_directories(division PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(division PRIVATE benchmark_workloads CLI11::CLI11 spool::spool)
+endif()
+
 if(SPOOL_HAS_DISTRIBUTED)
   add_executable(data_parallel data_parallel.cpp)
   spool_set_flags(data_parallel)

@@ -13,6 +13,13 @@ foreach(library IN ITEMS spool spool_vision spool_segment spool_distributed)
     install(EXPORT ${library}-targets NAMESPACE spool:: DESTINATION ${package_dir})
   endif()
 endforeach()
+# scripts/package gives a second build of the library. From 2.33, glibc looks for it in this folder
+# of each place that it searches, if the CPU has AVX-512.
+if(SPOOL_V4_LIBRARY)
+  set(wider ${CMAKE_INSTALL_LIBDIR}/glibc-hwcaps/x86-64-v4)
+  install(CODE "execute_process(COMMAND ${CMAKE_STRIP} -o ${PROJECT_BINARY_DIR}/v4.so ${SPOOL_V4_LIBRARY} COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES ${PROJECT_BINARY_DIR}/v4.so DESTINATION ${wider} RENAME libspool.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 if(TARGET segment)
   set_property(TARGET segment APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
   set_property(TARGET segment PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)

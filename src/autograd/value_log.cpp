@@ -33,6 +33,7 @@ ValueLog::Place ValueLog::note(const Tensor& output, bool always) {
 
   const Place place = {.copy = static_cast<std::int32_t>(bytes_.size())};
   const auto size = static_cast<std::int64_t>(element_size(view.dtype));
+  settle(output);
   if (view.is_row_major) {
     bytes_.insert(bytes_.end(), view.data, view.data + (view.numel * size));
     return place;

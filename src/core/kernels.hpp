@@ -283,8 +283,11 @@ struct ScatterTaps { const Window& window; In y; In taps; Out out; };
 // Norms and losses. Outputs are channels-last unless a kernel says otherwise. In their gradients 0 times
 // NaN is 0, but on the host a norm's is never given statistics that are not finite.
 
-/// Normalises by the batch, and fills `statistics`; or, if that is null, by the running ones.
-struct BatchNorm { In x; const detail::BatchNorm& norm; const BatchStatistics* statistics; Out out; };
+/// Fills `statistics`.
+struct MeasureBatch { In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; };
+/// Normalises by `statistics` or, if that is null, by the running ones. Before any ReLU it adds
+/// `addend`, which is like `out` and is only given to the host, or is undefined.
+struct BatchNorm { In x; const detail::BatchNorm& norm; const BatchStatistics* statistics; In addend; Out out; };
 /// The gradients of a batch norm in training, for which `norm` needs no running statistics. `dx` may
 /// be undefined, or may be `g` itself.
 struct BatchNormGradient { In g; In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; Out dx; Out dweight; Out dbias; };

@@ -195,6 +195,7 @@ void note_checked(const Tensor& t, const Range& range) {
 void note_unwritten(const Tensor& t) { note_written(t, Bounds()); }
 
 void note_exposed(const Tensor& t, bool for_good) {
+  if (for_good) view_in(t).storage->is_exported = true;
   if (t.device().type() != Device::Type::cuda) return;
   const std::scoped_lock lock(knowledge_mutex);
   Knowledge& own = knowledge_of(t);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/backend.hpp"
+#include "core/deferred.hpp"
 #include "core/dtype.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
@@ -66,6 +67,7 @@ void* View::operator new(std::size_t bytes) { return FreeLists::take(bytes); }
 void View::operator delete(void* view) noexcept { FreeLists::put(view, sizeof(View)); }
 
 Storage::~Storage() {
+  delete recipe;
   if (allocator != nullptr) allocator->release(device, data, bytes);
 }
 

@@ -6,14 +6,35 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 
 #include "core/bounds.hpp"
+#include "core/pinned.hpp"
 #include "core/recycled.hpp"
+#include "spool/detail/lock.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool::detail {
 
 class Backend;
+class Deferred;
+
+/// What a storage holds besides its memory, for one view of all of it.
+struct Attachment : Pinned {
+  Attachment() = default;
+  virtual ~Attachment() = default;
+
+  void set_for(const Tensor& t) {
+    shape = t.shape();
+    strides = t.strides();
+  }
+  [[nodiscard]] bool is_for(const Tensor& t) const {
+    return shape == t.shape() && strides == t.strides();
+  }
+
+  Shape shape;
+  Shape strides;
+};
 
 /// The memory behind one or more views.
 struct Storage final : Counted {
@@ -31,6 +52,12 @@ struct Storage final : Counted {
   std::shared_ptr<const void> owner;     ///< Keeps a user's memory alive.
   bool borrowed = false;                 ///< The user may change it, and Spool may not.
   std::unique_ptr<Knowledge> knowledge;  ///< Only on a GPU.
+
+  Lock lock;  ///< For `recipe` and `derived`, if other tensors can see the storage.
+  std::atomic<bool> is_deferred = false;
+  std::atomic<bool> is_exported = false;      ///< Another library has its address.
+  Deferred* recipe = nullptr;                 ///< Its own. See deferred.hpp.
+  std::shared_ptr<const Attachment> derived;  ///< See derived.hpp.
 
   // A view keeps all of this alive, and stops it from being overwritten. See `set_apart`.
   std::uint64_t run = present_run;
@@ -52,9 +79,20 @@ struct TensorAccess {
   }
 };
 
+inline bool is_deferred(const Tensor& t) {
+  return TensorAccess::view(t)->storage->is_deferred.load(std::memory_order_acquire);
+}
+void follow_recipe(const Tensor& t);
+/// Writes the values of `t`, if that was left for later.
+inline void settle(const Tensor& t) {
+  if (is_deferred(t)) [[unlikely]]
+    follow_recipe(t);
+}
+
 /// The first element. Only a kernel's output may be written through it.
 template <class T = std::byte>
 T* address(const Tensor& t) {
+  settle(t);
   return reinterpret_cast<T*>(TensorAccess::view(t)->data);
 }
 
@@ -87,11 +125,16 @@ inline bool is_dense(const Tensor& t) { return TensorAccess::view(t)->is_dense; 
 inline bool is_borrowed(const Tensor& t) { return TensorAccess::view(t)->storage->borrowed; }
 
 /// Whether `t` may be overwritten: it has no gaps or repeats, and `holders` tensors are all that
-/// can see its memory.
+/// can see its memory. If so, what was derived from it is dropped.
 inline bool is_exclusive(const Tensor& t, std::int64_t holders = 1) {
   const Ref<View>& view = TensorAccess::view(t);
-  return view.holders() == holders && view->storage.holders() == 1 && !is_borrowed(t) &&
-         is_dense(t);
+  if (view.holders() != holders || view->storage.holders() != 1 || is_borrowed(t) || !is_dense(t))
+    return false;
+  if (view->storage->derived) [[unlikely]] {
+    const std::scoped_lock lock(view->storage->lock);
+    view->storage->derived.reset();
+  }
+  return true;
 }
 
 /// `t`, or a copy if it is a small view of a large buffer. One buffer gives copies of no more than

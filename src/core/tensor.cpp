@@ -85,8 +85,9 @@ const void* Tensor::device_address(DType dtype, Location where) const {
         fmt::format("the tensor is not contiguous: its strides are {}", strides()),
         {.tensors = {{"input", *this}}, .fix = "keep the result of .contiguous(), and read that"});
   }
+  const void* const first = address(*this);
   note_exposed(*this, false);  // `build` writes there.
-  return view_->data;
+  return first;
 }
 
 }  // namespace spool

@@ -223,40 +223,47 @@ __global__ void input_gradient(Split split, const __grid_constant__ NormGradient
 }  // namespace
 
 template <>
+void compute(const kernel::MeasureBatch& call) {
+  const auto& [x, norm, statistics] = call;
+  const Tensor input = laid_out(x, channels_last(x.shape().size()));
+  const Tensor mean = laid_out(norm.running_mean, row_major(1));
+  const Tensor var = laid_out(norm.running_var, row_major(1));
+  const Line line = line_of(statistics, {}, {}, false);
+  with_access(x.shape()[1], arrays_of(input), [&]<class Access>(Access) {
+    Split split = split_of<Access>(x);
+    const Tensor room = split.room<Pack<Sums, Access::width>>(x.device());
+    const Array next_var(statistics.running_var);
+    FinishStatistics finish = {static_cast<double>(split.length),
+                               norm.eps,
+                               RunningStatistics(norm.momentum, split.length, next_var.dtype),
+                               Array(input),
+                               Array(mean),
+                               Array(var),
+                               line,
+                               Array(statistics.running_mean),
+                               next_var};
+    if (x.dtype() == DType::float64) {
+      enqueue(x.device(), sum_values<Access>, split.grid, split, finish);
+      finish.units = line.unit;
+    }
+    enqueue(x.device(), sum_values<Access>, split.grid, split, finish);
+  });
+}
+
+template <>
 void compute(const kernel::BatchNorm& call) {
-  const auto& [x, norm, statistics, y] = call;
+  const auto& [x, norm, statistics, no_addend, y] = call;
   if (x.numel() == 0) return;
   const Tensor input = laid_out(x, channels_last(x.shape().size()));
   const Tensor weight = vector_for(x, norm.weight);
   const Tensor bias = vector_for(x, norm.bias);
-  const auto running = [&](const Tensor& t) {
-    return statistics != nullptr ? laid_out(t, row_major(1)) : vector_for(x, t);
-  };
-  const Tensor mean = running(norm.running_mean);
-  const Tensor var = running(norm.running_var);
+  const Tensor mean = vector_for(x, norm.running_mean);
+  const Tensor var = vector_for(x, norm.running_var);
   const Line line = statistics != nullptr ? line_of(*statistics, weight, bias, norm.rectifies)
                                           : Line{Array(mean),   Array(var),  norm.eps,
                                                  Array(weight), Array(bias), norm.rectifies};
   with_access(x.shape()[1], arrays_of(input, y), [&]<class Access>(Access) {
-    Split split = split_of<Access>(x);
-    const Tensor room = split.room<Pack<Sums, Access::width>>(x.device());
-    if (statistics != nullptr) {
-      const Array next_var(statistics->running_var);
-      FinishStatistics finish = {static_cast<double>(split.length),
-                                 norm.eps,
-                                 RunningStatistics(norm.momentum, split.length, next_var.dtype),
-                                 Array(input),
-                                 Array(mean),
-                                 Array(var),
-                                 line,
-                                 Array(statistics->running_mean),
-                                 next_var};
-      if (x.dtype() == DType::float64) {
-        enqueue(x.device(), sum_values<Access>, split.grid, split, finish);
-        finish.units = line.unit;
-      }
-      enqueue(x.device(), sum_values<Access>, split.grid, split, finish);
-    }
+    const Split split = split_of<Access>(x);
     enqueue(x.device(), normalize<Access>, split.grid, split, Array(input), line, Array(y));
   });
 }

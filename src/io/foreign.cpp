@@ -124,6 +124,7 @@ Exchanged export_tensor(Tensor& held, bool copy, Location where) {
   }
   require_values(held);
   held = copy ? copy_of(held) : held.detach();
+  settle(held);
   note_exposed(held, true);
   cuda::synchronize(device);
   return {.data = held.numel() == 0 ? nullptr : address(held),

@@ -1,6 +1,7 @@
 #include "nn/call_log.hpp"
 
 #include "core/fail.hpp"
+#include "core/storage.hpp"
 #include "nn/mode.hpp"
 
 namespace spool::detail {
@@ -46,6 +47,10 @@ LayerCall::LayerCall(const nn::Module& module, Location where)
 LayerCall::~LayerCall() {
   ModeRule::leave(*this);
   if (log_ != nullptr) --log_->depth;
+}
+
+void LayerCall::finish(const Tensor& output) {
+  if (output.defined()) settle(output);
 }
 
 void LayerCall::note(const Tensors& outputs) const {

@@ -3,25 +3,10 @@
 #include <mutex>
 
 #include "core/fail.hpp"
-#include "spool/nn/normalization.hpp"
-#include "spool/nn/stateless.hpp"
 
 namespace spool {
 
 using namespace detail;
-
-namespace {
-
-/// The axes of `layer` if it is a batch norm, and otherwise 0. A subclass may do something else.
-int batch_norm_axes(const nn::Module& layer) {
-  if (typeid(layer) == typeid(nn::BatchNorm2d)) return 2;
-  if (typeid(layer) == typeid(nn::BatchNorm1d)) return 1;
-  return typeid(layer) == typeid(nn::BatchNorm3d) ? 3 : 0;
-}
-
-bool is_relu(const nn::Module& layer) { return typeid(layer) == typeid(nn::ReLU); }
-
-}  // namespace
 
 std::size_t nn::NumberedModules::size() const {
   const std::scoped_lock lock(items_lock_);
@@ -53,21 +38,8 @@ void nn::NumberedModules::refuse_type(Subscript index, const std::type_info& wan
 }
 
 Tensor nn::Sequential::forward(Tensor input) const {
-  const std::size_t count = size();
-  for (std::size_t i = 0; i < count; ++i) {
-    const Module& layer = item(i);
-    const int axes = batch_norm_axes(layer);
-    if (axes == 0 || i + 1 == count || !is_relu(item(i + 1))) {
-      input = static_cast<const Layer&>(layer)(std::move(input));
-      continue;
-    }
-    {
-      const LayerCall call(layer, Location::unknown());
-      input = static_cast<const ChannelNorm&>(layer).by_batch(input, axes, true);
-      call.show(input);
-    }
-    LayerCall(item(++i), Location::unknown()).show(input);  // For a summary.
-  }
+  for (std::size_t i = 0, count = size(); i < count; ++i)
+    input = static_cast<const Layer&>(item(i))(std::move(input));
   return input;
 }
 

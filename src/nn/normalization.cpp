@@ -2,7 +2,6 @@
 
 #include "core/cell.hpp"
 #include "nn/building.hpp"
-#include "ops/norms/batch_norm.hpp"
 #include "ops/windows/window.hpp"
 #include "spool/ops/normalization.hpp"
 
@@ -94,18 +93,14 @@ BatchNormNd<Axes>::BatchNormNd(std::int64_t num_features, const BatchNormLayerOp
 
 template <int Axes>
 Tensor BatchNormNd<Axes>::forward(Tensor input) const {
-  return by_batch(input, Axes, false);
-}
-
-Tensor ChannelNorm::by_batch(const Tensor& input, int axes, bool rectifies) const {
-  require_features("batch_norm", input, axes == 1 && has_rank(input, 2) ? 0 : axes, num_features_);
+  require_features("batch_norm", input, Axes == 1 && has_rank(input, 2) ? 0 : Axes, num_features_);
   const bool is_training = options_.track_running_stats && updates_buffers();
   const Tensor batches = is_training ? num_batches_tracked + 1 : Tensor();
-  Tensor out = normalize_batch(input, running_mean, running_var, weight, bias,
-                               {.training = is_training || !options_.track_running_stats,
-                                .momentum = options_.momentum,
-                                .eps = options_.eps},
-                               rectifies);
+  Tensor out = batch_norm(input, running_mean, running_var, weight, bias,
+                          {.training = is_training || !options_.track_running_stats,
+                           .momentum = options_.momentum,
+                           .eps = options_.eps},
+                          Location::unknown());
   if (batches.defined()) num_batches_tracked.assign(batches);
   return out;
 }

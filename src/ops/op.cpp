@@ -42,7 +42,13 @@ std::string source_text(Device device) {
 
 }  // namespace
 
-Op::Op(const char* name, Location where, std::initializer_list<Arg> args) : Op(name, where) {
+Op::Op(const char* name, Location where, std::initializer_list<Arg> args)
+    : Op(name, where, args, Fusing()) {
+  if (has_deferred_) settle();
+}
+
+Op::Op(const char* name, Location where, std::initializer_list<Arg> args, Fusing /*tag*/)
+    : Op(name, where) {
   for (const Arg& arg : args) add(arg);
   admit();
 }
@@ -55,12 +61,20 @@ Op::Op(const char* name, Location where, const char* list_name, const std::vecto
     listed_->args.emplace_back(list_name, tensor).index = index++;
   args_ = listed_->args;
   admit();
+  if (has_deferred_) settle();
 }
 
 Op::Op(const char* name, Device device, std::span<const Arg> args) : Op(name, Location::unknown()) {
   device_ = device;
   args_ = args;
   if (!args.empty()) admit();
+  if (has_deferred_) settle();
+}
+
+void Op::settle() const {
+  for (const Arg& arg : args_) {
+    if (arg.tensor != nullptr) detail::settle(*arg.tensor);
+  }
 }
 
 void Op::admit() {
@@ -84,6 +98,7 @@ void Op::admit() {
         device = own;
       }
       if (own != device) refuse_devices(*first, arg);
+      has_deferred_ = has_deferred_ || is_deferred(*tensor);
     }
     const Identity own = tensor != nullptr ? identity_of(*tensor) : Identity();
     new (identity++) Identity(own);

@@ -74,6 +74,9 @@ class Op : Pinned {
  public:
   /// Refuses tensors that are undefined, on different devices, or on another thread's tape.
   Op(const char* name, Location where, std::initializer_list<Arg> args);
+  /// The same for an op that may fuse with what made an argument, and so calls `settle` itself.
+  struct Fusing {};
+  Op(const char* name, Location where, std::initializer_list<Arg> args, Fusing /*tag*/);
   /// The same for a list of tensors.
   Op(const char* name, Location where, const char* list_name, const std::vector<Tensor>& tensors);
   /// The same for a call of the library's own. With no tensors, it is on `device`.
@@ -120,6 +123,10 @@ class Op : Pinned {
   }
   /// The first tensor, if all are known to have its shape and dtype; or else null.
   [[nodiscard]] const Tensor* one_of_alike() const { return one_of_alike_; }
+
+  /// Whether the values of an argument have not been written yet: see core/deferred.hpp.
+  [[nodiscard]] bool has_deferred() const { return has_deferred_; }
+  void settle() const;
 
   [[nodiscard]] Device device() const { return device_; }
   Tensor allocate(const Shape& shape, DType dtype) const {
@@ -174,6 +181,7 @@ class Op : Pinned {
     new (&named_.args[args_.size()]) Arg(arg.name, arg.tensor, arg.number, arg.is_expiring);
     args_ = {named_.args, args_.size() + 1};
   }
+  /// It leaves deferred arguments as they are.
   void admit();
 
   const Tensor* one_of_alike_ = nullptr;
@@ -207,6 +215,7 @@ class Op : Pinned {
   AutocastScope autocast_;
   const char* name_;
   bool called_by_user_;
+  bool has_deferred_ = false;
   Device device_;
   Slots followed_ = 0;  ///< A bit for each argument that a tape follows. The last is for the rest.
   Lineage lineage_;

@@ -216,25 +216,6 @@ TEST_CASE("a constant channel passes no gradient through a batch norm's ReLU, ho
   CHECK(amax(abs(tape.backward(loss)[x])).item<double>() == 0);
 }
 
-TEST_CASE("a tape lists a batch norm and its ReLU as one op, unless either is a subclass") {
-  struct Leaky : nn::ReLU {
-    Tensor forward(Tensor input) const override { return leaky_relu(input); }
-  };
-  const Tensor x = noise({4, 3}, 1).to(DType::float32);
-  const auto listing = [&](const nn::Sequential& net) {
-    const Tape tape({.training = true});
-    const Tensor y = net(x);
-    return fmt::format("{}", tape);
-  };
-  const nn::Sequential usual(nn::BatchNorm1d(3), nn::ReLU());
-  CHECK(has(listing(usual), "batch_norm_relu"));
-  CHECK(has(listing(nn::Sequential(nn::BatchNorm1d(3), Leaky())), "leaky_relu"));
-  CHECK(isnan(usual(x * NAN)).to_vector<int>() == std::vector<int>(12, 1));
-  const nn::Summary summary = nn::summary(usual, x);
-  CHECK(summary.rows.back().type == "ReLU");
-  CHECK(summary.rows.back().outputs == std::vector<Shape>{x.shape()});
-}
-
 TEST_CASE("group norm and layer norm, with weights and biases") {
   for_each_round(40, [](const Round& round) {
     const std::int64_t groups = size_to(6);

@@ -248,7 +248,8 @@ void add_predict(CLI::App& app, PredictOptions& options) {
 int run(int argc, char** argv) {
   CLI::App app("Trains a U-Net to segment images, and predicts masks with it.", "segment");
   app.require_subcommand(1);
-  app.set_version_flag("--version", "segment " SPOOL_VERSION_STRING);
+  app.set_version_flag("--version", fmt::format("segment {}\nCPU kernels: {}", SPOOL_VERSION_STRING,
+                                                cpu::instruction_set()));
 
   DataOptions checking;
   CLI::App& checker =

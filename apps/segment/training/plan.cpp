@@ -323,8 +323,9 @@ class Planner {
     }
     const bool is_to_scale = input_.layouts && input_.layouts->have_spacing;
     set.zoom = given_.zoom.value_or(edge_ > 0.7 ? 1 : (is_to_scale ? 1.2 : 1.4));
-    plan.reasons["zoom"] = edge_ > 0.7 ? "resampling would break the thinnest lines"
-                           : is_to_scale ? "all volumes are at one scale" : "objects may be of other sizes";
+    plan.reasons["zoom"] = edge_ > 0.7   ? "resampling would break the thinnest lines"
+                           : is_to_scale ? "all volumes are at one scale"
+                                         : "objects may be of other sizes";
   }
 
   void choose_schedule() {

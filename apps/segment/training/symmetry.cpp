@@ -3,11 +3,11 @@
 
 #include "training/symmetry.hpp"
 
+#include <array>
 #include <bitset>
 #include <map>
 
 #include "model/text.hpp"
-#include <array>
 
 namespace spool::segment {
 namespace {
@@ -167,7 +167,8 @@ std::vector<std::size_t> changes_seen_by(const ClassPrint& own, const Dataset& d
 }
 
 /// Why the classes are ordered along an axis, or nothing if they are not.
-std::string order_along(std::size_t axis, const Fingerprint& print, const Classes& classes, bool compares_classes = true) {
+std::string order_along(std::size_t axis, const Fingerprint& print, const Classes& classes,
+                        bool compares_classes = true) {
   std::map<std::pair<int, int>, Votes> pairs;  // A class with itself stands for the image's middle.
   const auto are_two_objects = [&](std::size_t a, std::size_t b) {
     return compares_classes && a < b && a != print.background && b != print.background;
@@ -199,17 +200,22 @@ bool are_stacked(const Fingerprint& print) {
   for (const Sample* sample : print.samples) {
     for (const Region& a : sample->regions) {
       for (const Region& b : sample->regions) {
-        if (a.label >= b.label || b.label == unlabelled || a.label == print.background || b.label == print.background) continue;
+        if (a.label >= b.label || b.label == unlabelled || a.label == print.background ||
+            b.label == print.background)
+          continue;
         for (std::size_t axis = 0; axis < 3; ++axis)
-          offsets[{a.label, b.label}].at(axis) += (a.center[axis] - b.center[axis]) * static_cast<double>(sample->size[axis]) * sample->spacing[2 - axis];
+          offsets[{a.label, b.label}].at(axis) += (a.center[axis] - b.center[axis]) *
+                                                  static_cast<double>(sample->size[axis]) *
+                                                  sample->spacing[2 - axis];
       }
     }
   }
   const std::size_t objects = print.classes.size() - 1;
-  return !offsets.empty() && offsets.size() == objects * (objects - 1) / 2 && std::ranges::all_of(offsets, [](const auto& entry) {
-    const auto& [z, y, x] = entry.second;
-    return std::hypot(z, y) > 2 * std::abs(x);
-  });
+  return !offsets.empty() && offsets.size() == objects * (objects - 1) / 2 &&
+         std::ranges::all_of(offsets, [](const auto& entry) {
+           const auto& [z, y, x] = entry.second;
+           return std::hypot(z, y) > 2 * std::abs(x);
+         });
 }
 
 }  // namespace
@@ -228,10 +234,11 @@ Symmetry::Symmetry(const Dataset& data, const Fingerprint& print) {
         reasons[change] = fmt::format("class {} has a direction", shown(data.classes.name(k)));
     }
   }
-  // A body is nearly its own mirror image, so a flip from left to right gives one more body to learn
-  // from, unless it is the side that names a class.
+  // A body is nearly its own mirror image, so a flip from left to right gives one more body to
+  // learn from, unless it is the side that names a class.
   const std::optional<Layouts>& layouts = data.options.layouts;
-  if (layouts && layouts->have_orientation && !ordered.empty() && ordered[0] < 2 && are_stacked(print))
+  if (layouts && layouts->have_orientation && !ordered.empty() && ordered[0] < 2 &&
+      are_stacked(print))
     reasons[2] = order_along(2, print, data.classes, false);
   if (const Spacing& spacing = print.samples[0]->spacing;
       axes == 3 && std::abs(std::log(spacing[0] / spacing[1])) > 0.1)

@@ -53,12 +53,17 @@ class LayerCall {
   template <class Result>
   void show(const Result& result) const {
     if (log_ != nullptr) note(outputs_of(result));
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      if (outer_ == nullptr) finish(result);
+    }
   }
 
  private:
   friend struct ModeRule;
 
   void note(const Tensors& outputs) const;
+  /// Writes any values that were left for the next op to fuse with.
+  static void finish(const Tensor& output);
 
   Call call_;
   const nn::Module& module_;

@@ -123,8 +123,7 @@ class Sequential : public Layer, public NumberedModules {
     return enlist(child(std::to_string(size()), std::move(layer)));
   }
 
-  /// Passes `input` through each layer in turn. A `ReLU` right after a batch norm runs as a part of
-  /// it; in training, a tape lists the two as `batch_norm_relu`.
+  /// Passes `input` through each layer in turn.
   Tensor forward(Tensor input) const override;
 };
 

@@ -40,11 +40,8 @@ class ChannelNorm : public Layer {
   friend class BatchNormNd;
   template <int Axes>
   friend class InstanceNormNd;
-  friend class Sequential;
 
   ChannelNorm(std::int64_t num_features, const BatchNormLayerOptions& options, Location where);
-  /// What a batch norm over `axes` axes gives, and then ReLU if it `rectifies`.
-  [[nodiscard]] Tensor by_batch(const Tensor& input, int axes, bool rectifies) const;
 
   std::int64_t num_features_;
   BatchNormLayerOptions options_;

@@ -68,10 +68,6 @@ struct Line {
   Packet<T> before_relu(Packet<T> centred, std::int64_t c, auto count) const {
     return Eigen::internal::pmadd(centred, load(scale + c, count), load(shift + c, count));
   }
-  Packet<T> output(Packet<T> centred, std::int64_t c, auto count) const {
-    const Packet<T> y = before_relu(centred, c, count);
-    return rectifies ? formula::Relu()(y) : y;
-  }
   Packet<T> through_relu(Packet<T> g, Packet<T> centred, std::int64_t c, auto count) const {
     return rectifies ? formula::ReluGradient()(g, before_relu(centred, c, count)) : g;
   }
@@ -82,15 +78,14 @@ struct Line {
   bool rectifies;
 };
 
-/// Fills `statistics`, and returns `x` in their units.
 template <class T>
-Tensor measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics) {
+void measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics) {
   const Table table(x);
   Totals batch = moments(table, address<T>(x));
   T* const unit = address<T>(statistics.unit);
   for (std::int64_t c = 0; c < table.channels; ++c)
     unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
-  Tensor scaled = in_units(x, unit);
+  const Tensor scaled = in_units(x, unit);
   if (address<T>(scaled) != address<T>(x)) batch = moments(table, address<T>(scaled));
   if (norm.running_mean.defined()) update_running(norm, batch, table, statistics);
   for (std::int64_t c = 0; c < table.channels; ++c) {
@@ -103,14 +98,20 @@ Tensor measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& st
         std::abs(remainder) * scale > unnoticed ? static_cast<T>(remainder) : 0;
     address<T>(statistics.inverse_deviation)[c] = static_cast<T>(scale);
   }
-  return scaled;
 }
 
 }  // namespace
 
 template <>
+void compute(const kernel::MeasureBatch& call) {
+  with_real(call.x.dtype(), [&]<class T>(T) {
+    measure<T>(widened(call.x, channels_last(call.x.shape().size())), call.norm, call.statistics);
+  });
+}
+
+template <>
 void compute(const kernel::BatchNorm& call) {
-  const auto& [x, norm, statistics, y] = call;
+  const auto& [x, norm, statistics, addend, y] = call;
   produce(y, [&]<class T>(T, const Tensor& out) {
     const Table table(x);
     Tensor input = widened(x, channels_last(x.shape().size()));
@@ -119,7 +120,7 @@ void compute(const kernel::BatchNorm& call) {
     T* inverse_deviation = &room[3 * table.channels];
     const T* remainder = nullptr;
     if (statistics != nullptr) {
-      input = measure<T>(input, norm, *statistics);
+      input = in_units(input, address<T>(statistics->unit));
       mean = address<T>(statistics->mean);
       remainder = address<T>(statistics->remainder);
       inverse_deviation = address<T>(statistics->inverse_deviation);
@@ -136,8 +137,11 @@ void compute(const kernel::BatchNorm& call) {
     }
     const T* in = address<T>(input);
     const Line<T> line(norm, table.channels, mean, remainder, inverse_deviation, room.data());
+    const T* more = address_or_null<T>(addend);
     apply_rows(table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
-      return line.output(line.centred(in + at, c, count), c, count);
+      Packet<T> y = line.before_relu(line.centred(in + at, c, count), c, count);
+      if (more != nullptr) y += load(more + at, count);
+      return line.rectifies ? formula::Relu()(y) : y;
     });
   });
 }

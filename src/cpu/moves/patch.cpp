@@ -1,6 +1,8 @@
 #include "cpu/moves/patch.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <tuple>
 
 #include "core/convert.hpp"
@@ -51,12 +53,29 @@ void copy_rows(const T* from, std::int64_t from_stride, std::int64_t step, T* to
   }
 }
 
+/// Between float and bfloat16 by their bits, which unlike Eigen's way the compiler vectorises.
+template <class To, class From>
+[[gnu::always_inline]] inline void convert_run(const From* __restrict from, To* __restrict to,
+                                               std::int64_t count) {
+  for (std::int64_t c = 0; c < count; ++c) {
+    if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Eigen::bfloat16>) {
+      const auto bits = std::bit_cast<std::uint32_t>(from[c]);
+      const std::uint32_t to_even = bits + 0x7FFFU + ((bits >> 16U) & 1U);
+      to[c].value = (std::isnan(from[c]) ? bits | 0x400000U : to_even) >> 16U;
+    } else if constexpr (std::is_same_v<From, Eigen::bfloat16> && std::is_same_v<To, float>) {
+      to[c] = std::bit_cast<float>(std::uint32_t{from[c].value} << 16U);
+    } else {
+      to[c] = converted<To>(from[c]);
+    }
+  }
+}
+
 template <class From, class To>
 [[gnu::always_inline]] inline void convert_row(const From* __restrict from, std::int64_t from_step,
                                                To* __restrict to, std::int64_t to_step,
                                                std::int64_t count) {
   if (to_step == 1 && from_step == 1) {
-    for (std::int64_t c = 0; c < count; ++c) to[c] = converted<To>(from[c]);
+    convert_run(from, to, count);
   } else if (to_step == 1 && from_step == 0) {
     std::fill_n(to, count, converted<To>(*from));
   } else {

@@ -85,8 +85,8 @@ class Part {
     const std::int64_t height = rows.size();
     const std::int64_t length = depth.size();
     const std::int64_t breadth = columns.size();
-    if (std::is_same_v<T, float> && length >= 16 && height >= least_rows_to_fold &&
-        height * length >= 512)
+    if (std::is_same_v<T, float> && !a_.holds_pairs && length >= 16 &&
+        height >= least_rows_to_fold && height * length >= 512)
       folding_ = Folding::choose(b_.columns.size(), a_.rows.run(), a_.columns.run());
     const bool is_plain = length > 0 && b_.rows.is_even() && b_.columns.run() == b_.columns.size();
     const bool is_large = is_plain && breadth > panel_width<T> && length * breadth > cached_size;
@@ -133,7 +133,8 @@ class Part {
                            .c_rows = c_offsets_.data(),
                            .accumulate = accumulate,
                            .fetches_next = !accumulate && b_.columns.size() >= wide_c<T>,
-                           .prefetch = prefetch_};
+                           .prefetch = prefetch_,
+                           .holds_pairs = a_.holds_pairs};
       a_.rows.offsets(row, p.rows, a_rows_.data());
       c_rows_.offsets(row, p.rows, c_offsets_.data());
       if (width >= 4 * panel_width<T>) gather_if_far_apart(p);

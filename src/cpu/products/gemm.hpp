@@ -44,6 +44,7 @@ struct Matrix {
   const T* data;
   Axis rows;
   Axis columns;
+  bool holds_pairs = false;  ///< Of bfloat16: see pairs.hpp.
 };
 
 /// `c = a * b + bias`. Each row of `c` is contiguous, and `bias` may be null. With an

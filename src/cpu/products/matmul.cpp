@@ -2,6 +2,7 @@
 #include "cpu/moves/patch.hpp"
 #include "cpu/products/gemm.hpp"
 #include "cpu/products/mending.hpp"
+#include "cpu/products/pairs.hpp"
 #include "cpu/products/thin_product.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/memory.hpp"
@@ -82,11 +83,22 @@ void multiply_matrices(const Strided<const T>& a, const Strided<const T>& b, con
   gemm<T>(whole(a), whole(b), bias, c.data, Axis(c.rows, c.row_stride));
 }
 
+/// Thin products wait for memory, and have kernels of their own.
+bool suits_pairs(const Tensor& a, const Tensor& out) {
+  return out.dtype() == DType::bfloat16 && out.dim() == 2 && multiplies_pairs() &&
+         std::min({out.shape()[0], out.shape()[1], a.shape()[1]}) >= 8;
+}
+
 }  // namespace
 
 template <>
 void compute(const kernel::Matmul& call) {
   const auto& [a, b, bias, out, mending] = call;
+  if (suits_pairs(a, out)) {
+    multiply_by_pairs(a, b, bias, out);
+    // Any result that is not finite is made again, in float32.
+    if (!take_overflow()) return;
+  }
   produce(out, [&]<class T>(T, const Tensor& c) {
     const bool is_narrow = a.dtype() != dtype_of<T>;
     const std::array<Tensor, 2> wide = {is_narrow ? widened(a) : Tensor(),

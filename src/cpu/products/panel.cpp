@@ -17,8 +17,22 @@ struct LastPacket {
   Count count;
 };
 
+/// How a tile multiplies.
+enum class Terms : std::uint8_t { plain, fetching, pairs };
+
+template <Terms Kind, class P>
+[[gnu::always_inline]] inline P with_product(P sum, P a, P b) {
+  if constexpr (Kind == Terms::pairs) {
+    // By name, so that kernels that are compiled for any AVX-512 have it too.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  } else {
+    return sum + (a * b);
+  }
+}
+
 /// `Rows` x `Packets` of C, starting at row `first`, summed in registers over the whole depth.
-template <class T, int Rows, int Packets, bool Fetches, class Last>
+template <class T, int Rows, int Packets, Terms Kind, class Last>
 [[gnu::always_inline]] inline void tile(const PanelProduct<T>& p, std::int64_t first, Last last) {
   const T* a[Rows];
 #pragma GCC unroll 8
@@ -32,21 +46,22 @@ template <class T, int Rows, int Packets, bool Fetches, class Last>
   Packet<T> sums[Rows][Packets] = {};
   const T* b = p.b;
   [[maybe_unused]] Fetcher fetcher = {};
-  if constexpr (Fetches) {  // Each line is asked for twice, which is cheaper than skipping a turn.
+  if constexpr (Kind == Terms::fetching) {  // Each line is asked for twice, which is cheaper than
+                                            // skipping a turn.
     fetcher = p.prefetch->take((p.depth + 1) / 2);
     fetcher.step /= 2;
   }
 #pragma GCC unroll 2
   for (std::int64_t k = 0; k < p.depth; ++k, b += p.b_stride) {
     const std::int64_t column = p.a_columns[k];
-    if constexpr (Fetches) fetcher.fetch();
+    if constexpr (Kind == Terms::fetching) fetcher.fetch();
     Packet<T> row[Packets];
     for (int j = 0; j + 1 < Packets; ++j) row[j] = load_once(b + (j * lanes<T>));
     row[Packets - 1] = load_once(b + last.start, last.count);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       const Packet<T> factor = broadcast(a[r][column]);
-      for (int j = 0; j < Packets; ++j) sums[r][j] += factor * row[j];
+      for (int j = 0; j < Packets; ++j) sums[r][j] = with_product<Kind>(sums[r][j], factor, row[j]);
     }
   }
 
@@ -73,38 +88,48 @@ template <class T, int Rows, int Packets, bool Fetches, class Last>
   }
 }
 
-template <class T, int Packets, bool Fetches = false, class Last>
+template <class T, int Packets, Terms Kind, class Last>
 [[gnu::flatten, gnu::noinline]] void tiles(const PanelProduct<T>& product, Last last) {
   const PanelProduct<T> p = product;  // A local copy, which no store can change.
   // A tile of one or two rows would wait for its own sums, so it borrows from the one before.
   std::int64_t row = 0;
   constexpr int most = std::min(8, (registers - 1 - Packets) / Packets);
   for (; row + most + (most > 4 ? 3 : 0) <= p.rows || row + most == p.rows; row += most)
-    tile<T, most, Packets, Fetches>(p, row, last);
-  if (most > 5 && p.rows - row == 5)
-    return tile<T, std::min(most, 5), Packets, Fetches>(p, row, last);
-  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets, Fetches>(p, row, last);
-  if (p.rows - row == 3) tile<T, 3, Packets, Fetches>(p, row, last);
-  if (p.rows - row == 2) tile<T, 2, Packets, Fetches>(p, row, last);
-  if (p.rows - row == 1) tile<T, 1, Packets, Fetches>(p, row, last);
+    tile<T, most, Packets, Kind>(p, row, last);
+  if (most > 5 && p.rows - row == 5) return tile<T, std::min(most, 5), Packets, Kind>(p, row, last);
+  for (; most > 4 && row + 4 <= p.rows; row += 4) tile<T, 4, Packets, Kind>(p, row, last);
+  if (p.rows - row == 3) tile<T, 3, Packets, Kind>(p, row, last);
+  if (p.rows - row == 2) tile<T, 2, Packets, Kind>(p, row, last);
+  if (p.rows - row == 1) tile<T, 1, Packets, Kind>(p, row, last);
+}
+
+template <class T>
+constexpr LastPacket<Constant<panel_width<T> - lanes<T>>, Full> usual_end{};
+
+template <Terms Kind, class T>
+void multiply_as(const PanelProduct<T>& product) {
+  const std::int64_t width = product.width;
+  if (width == panel_width<T>) return tiles<T, panel_packets, Kind>(product, usual_end<T>);
+  if (width == 2 * lanes<T>)
+    return tiles<T, 2, Kind>(product, LastPacket<Constant<lanes<T>>, Full>());
+  if (width <= lanes<T>)
+    return tiles<T, 1, Kind>(product, LastPacket<Constant<0>, std::int64_t>{{}, width});
+  const LastPacket<std::int64_t, Full> overlapping = {width - lanes<T>, {}};
+  if (width <= 2 * lanes<T>) return tiles<T, 2, Kind>(product, overlapping);
+  if (width <= 3 * lanes<T>) return tiles<T, 3, Kind>(product, overlapping);
+  tiles<T, widest_packets, Kind>(product, overlapping);
 }
 
 }  // namespace
 
 template <class T>
 void multiply(const PanelProduct<T>& product) {
-  const std::int64_t width = product.width;
-  constexpr LastPacket<Constant<panel_width<T> - lanes<T>>, Full> usual{};
-  if (width == panel_width<T> && product.prefetch != nullptr)
-    return tiles<T, panel_packets, true>(product, usual);
-  if (width == panel_width<T>) return tiles<T, panel_packets>(product, usual);
-  if (width == 2 * lanes<T>) return tiles<T, 2>(product, LastPacket<Constant<lanes<T>>, Full>());
-  if (width <= lanes<T>)
-    return tiles<T, 1>(product, LastPacket<Constant<0>, std::int64_t>{{}, width});
-  const LastPacket<std::int64_t, Full> overlapping = {width - lanes<T>, {}};
-  if (width <= 2 * lanes<T>) return tiles<T, 2>(product, overlapping);
-  if (width <= 3 * lanes<T>) return tiles<T, 3>(product, overlapping);
-  tiles<T, widest_packets>(product, overlapping);
+  if constexpr (lanes<T> == 16) {
+    if (product.holds_pairs) return multiply_as<Terms::pairs>(product);
+  }
+  if (product.width == panel_width<T> && product.prefetch != nullptr)
+    return tiles<T, panel_packets, Terms::fetching>(product, usual_end<T>);
+  multiply_as<Terms::plain>(product);
 }
 
 template void multiply(const PanelProduct<float>&);

@@ -58,6 +58,8 @@ struct PanelProduct {
 
   /// What to fetch meanwhile, if anything. Only a panel of the usual width does.
   PrefetchQueue* prefetch = nullptr;
+
+  bool holds_pairs = false;  ///< A and B do: see pairs.hpp.
 };
 
 template <class T>

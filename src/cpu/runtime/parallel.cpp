@@ -58,6 +58,8 @@ int get_num_threads() {
   return chosen_threads;
 }
 
+constinit cpu::RunParts cpu::run_parts = run_on_pool;
+
 std::int64_t cpu::available_threads() { return is_alone ? 1 : get_num_threads(); }
 
 cpu::OneThread::OneThread() : outer_(std::exchange(is_alone, true)) {}
@@ -77,7 +79,7 @@ void cpu::run_in_parallel(std::int64_t count, std::int64_t parts,
     return;
   }
   Job job = {count, parts, run, body};
-  run_on_pool(parts, Job::run_part, &job);
+  run_parts(parts, Job::run_part, &job);
   if (job.has_overflowed) std::feraiseexcept(FE_OVERFLOW);
   if (job.failure) std::rethrow_exception(job.failure);
 }

@@ -39,6 +39,11 @@ class OneThread : detail::Pinned {
 /// gave to others. The processor keeps that flag, so no result need be searched.
 bool take_overflow();
 
+/// What calls `run(job, part)` for each part. benchmarks/division.cpp times them in the pool's
+/// place.
+using RunParts = void (*)(std::int64_t parts, void (*run)(void*, std::int64_t), void* job);
+extern RunParts run_parts;
+
 void run_in_parallel(std::int64_t count, std::int64_t parts,
                      void (*run)(const void*, std::int64_t, std::int64_t), const void* body);
 

@@ -207,7 +207,7 @@ void compute(const kernel::Conv& call) {
     if (suits_winograd(conv, ins, out.shape())) {
       const bool alarm = winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
                                                        address_or_null<T>(shift), conv.padding,
-                                                       conv.dilation, Images<T>(out));
+                                                       conv.dilation, Images<T>(out), w);
       if (!alarm || is_sound<T>(out, {x})) return;
     }
     convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift), out);

@@ -11,6 +11,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cpu/winograd/kept_form.hpp"
+#include "cpu/winograd/one_strip.hpp"
+
 namespace spool::cpu::winograd {
 namespace {
 
@@ -31,6 +34,14 @@ constexpr std::int64_t shared_filters = 64L * 64;
 
 Span piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {index * size, std::min(size, total - (index * size))};
+}
+
+/// The widest panel, up to `widest`, of which there are enough for each thread to have one, when
+/// each has so many `chunks`.
+template <class T>
+std::int64_t width_for_threads(std::int64_t outs, std::int64_t chunks, std::int64_t widest) {
+  while (widest > lanes<T> && chunks * ceil_div(outs, widest) < available_threads()) widest /= 2;
+  return widest;
 }
 
 /// What all passes know.
@@ -76,59 +87,27 @@ struct Problem {
   mutable std::atomic<bool> is_alarmed = false;
 };
 
-/// Few tiles: each chunk of the filters is transformed, used once and forgotten.
-template <class T>
-void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters, const T* bias) {
-  const std::int64_t depth = std::min(channels_per_chunk, p.x.channels);
-  const std::int64_t chunks = ceil_div(p.x.channels, depth);
-  const auto inputs = [&](std::int64_t chunk) { return piece(chunk, depth, p.x.channels); };
-  const PlaneBuffer<T> all_v(tiles.count, depth, chunks);
-  parallel_for(chunks, grain_for(planes * tiles.count * depth),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t chunk = begin; chunk < end; ++chunk)
-                   p.transform_input(tiles, inputs(chunk), all_v.get(chunk));
-               });
-  parallel_for(
-      p.panels, grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
-      [&](std::int64_t begin, std::int64_t end) {
-        const PlaneBuffer<T> u(depth, p.width);
-        const PlaneBuffer<T> m(tiles.count, p.width);
-        PrefetchQueue prefetch;
-        for (std::int64_t panel = begin; panel < end; ++panel) {
-          for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-            const bool is_last = chunk + 1 == chunks;
-            const Planes<T> v = all_v.get(chunk);
-            p.note(Tiles<T>::transform_filters(filters, inputs(chunk), p.panel(panel), u.get()));
-            prefetch.clear();
-            Tiles<T>::plan_filters(prefetch, filters, inputs(is_last ? 0 : chunk + 1),
-                                   p.panel(is_last ? panel + 1 : panel));
-            if (is_last) p.plan_output(prefetch, tiles, p.panel(panel));
-            multiply<T>({.a = v,
-                         .b = u.get(),
-                         .c = m.get(),
-                         .rows = tiles.count,
-                         .depth = inputs(chunk).count,
-                         .width = p.panel(panel).count,
-                         .accumulate = chunk > 0,
-                         .streamed = &v},
-                        prefetch);
-          }
-          Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
-        }
-      });
-}
-
-/// All the filters in the transformed domain, a set of planes for each panel.
+/// All the filters in the transformed domain, a set of planes for each chunk of each panel.
 template <class T>
 struct TransformedFilters {
-  TransformedFilters(const Problem<T>& p, const Filters<T>& filters)
-      : panels(p.x.channels, p.width, p.panels) {
-    parallel_for(p.panels, grain_for(planes * p.x.channels * p.width),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t panel = begin; panel < end; ++panel)
-                     p.note(Tiles<T>::transform_filters(filters, {0, p.x.channels}, p.panel(panel),
-                                                        panels.get(panel)));
-                 });
+  TransformedFilters(const Problem<T>& p, const Filters<T>& filters, std::int64_t depth)
+      : panels(depth, p.width, p.panels * ceil_div(p.x.channels, depth)) {
+    const std::int64_t chunks = ceil_div(p.x.channels, depth);
+    const std::int64_t slabs = ceil_div(depth, slab_width);
+    parallel_for(
+        p.panels * chunks * slabs, grain_for(planes * slab_width * p.width),
+        [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t i = begin; i < end; ++i) {
+            const std::int64_t set = i / slabs;
+            const Span chunk = piece(set % chunks, depth, p.x.channels);
+            const Span rows = piece(i % slabs, slab_width, chunk.count);
+            Planes<T> to = panels.get(set);
+            to.data = to.at(rows.begin, 0);
+            if (Tiles<T>::transform_filters(filters, {chunk.begin + rows.begin, rows.count},
+                                            p.panel(set / chunks), to))
+              is_alarmed = true;
+          }
+        });
   }
 
   /// Gives some tiles of the output, from those of the input in `v`.
@@ -150,12 +129,61 @@ struct TransformedFilters {
   }
 
   PlaneBuffer<T> panels;
+  std::atomic<bool> is_alarmed = false;
 };
+
+/// Few tiles: unless they are `kept`, each chunk of the filters is transformed, used once and
+/// forgotten.
+template <class T>
+void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
+                  const TransformedFilters<T>* kept, const T* bias) {
+  const std::int64_t depth = std::min(channels_per_chunk, p.x.channels);
+  const std::int64_t chunks = ceil_div(p.x.channels, depth);
+  const auto inputs = [&](std::int64_t chunk) { return piece(chunk, depth, p.x.channels); };
+  const PlaneBuffer<T> all_v(tiles.count, depth, chunks);
+  parallel_for(chunks, grain_for(planes * tiles.count * depth),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t chunk = begin; chunk < end; ++chunk)
+                   p.transform_input(tiles, inputs(chunk), all_v.get(chunk));
+               });
+  parallel_for(
+      p.panels, grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
+      [&](std::int64_t begin, std::int64_t end) {
+        const PlaneBuffer<T> passing(depth, p.width);
+        const PlaneBuffer<T> m(tiles.count, p.width);
+        PrefetchQueue prefetch;
+        for (std::int64_t panel = begin; panel < end; ++panel) {
+          for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
+            const bool is_last = chunk + 1 == chunks;
+            const Planes<T> v = all_v.get(chunk);
+            const Planes<T> u =
+                kept != nullptr ? kept->panels.get((panel * chunks) + chunk) : passing.get();
+            prefetch.clear();
+            if (kept == nullptr) {
+              p.note(Tiles<T>::transform_filters(filters, inputs(chunk), p.panel(panel), u));
+              Tiles<T>::plan_filters(prefetch, filters, inputs(is_last ? 0 : chunk + 1),
+                                     p.panel(is_last ? panel + 1 : panel));
+            }
+            if (is_last) p.plan_output(prefetch, tiles, p.panel(panel));
+            multiply<T>({.a = v,
+                         .b = u,
+                         .c = m.get(),
+                         .rows = tiles.count,
+                         .depth = inputs(chunk).count,
+                         .width = p.panel(panel).count,
+                         .accumulate = chunk > 0,
+                         .streamed = kept != nullptr ? &u : &v},
+                        prefetch);
+          }
+          Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
+        }
+      });
+}
 
 /// Many tiles: the filters are transformed once, and the blocks of tiles stream past them.
 template <class T>
-void convolve_many(const Problem<T>& p, const Filters<T>& filters, const T* bias) {
-  const TransformedFilters<T> u(p, filters);
+void convolve_many(const Problem<T>& p, const TransformedFilters<T>& u, const T* bias) {
+  p.note(u.is_alarmed);
   // Threads divide tiles, not blocks, so that their shares are even.
   parallel_for(p.tiling.count, p.tile_grain(), [&](std::int64_t begin, std::int64_t end) {
     const PlaneBuffer<T> v(tiles_per_block, p.x.channels);
@@ -243,67 +271,83 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
   const std::int64_t rows = std::min(channels_per_gradient_chunk, p.x.channels);
   const std::int64_t chunks = ceil_div(p.x.channels, rows);
   const bool streams = p.x.channels * p.y.channels > cached_filters;
-  parallel_for(chunks, grain_for(planes * tiles.count * rows * p.y.channels, products_per_thread),
-               [&](std::int64_t begin, std::int64_t end) {
-                 const PlaneBuffer<T> v(tiles.count, rows);
-                 const PlaneBuffer<T> u(rows, p.width);
-                 PrefetchQueue prefetch;
-                 for (std::int64_t chunk = begin; chunk < end; ++chunk) {
-                   const Span in = piece(chunk, rows, p.x.channels);
-                   p.transform_input(tiles, in, v.get());
-                   for (std::int64_t panel = 0; panel < p.panels; ++panel) {
-                     const Planes<T> m = all_m.get(panel);
-                     prefetch.clear();
-                     if (streams) Tiles<T>::plan_filters(prefetch, gradient, in, p.panel(panel));
-                     plan_next_pixels(prefetch, p, tiles, in, panel);
-                     multiply<T>({.a = v.get(),
-                                  .b = m,
-                                  .c = u.get(),
-                                  .rows = in.count,
-                                  .depth = tiles.count,
-                                  .width = p.panel(panel).count,
-                                  .transposes_a = true,
-                                  .streamed = streams ? &m : nullptr},
-                                 prefetch);
-                     Tiles<T>::restore_filter_gradient(u.get(), in, p.panel(panel), accumulate,
-                                                       gradient);
-                   }
-                 }
-               });
+  parallel_for(
+      chunks * p.panels, grain_for(planes * tiles.count * rows * p.width, products_per_thread),
+      [&](std::int64_t begin, std::int64_t end) {
+        const PlaneBuffer<T> v(tiles.count, rows);
+        const PlaneBuffer<T> u(rows, p.width);
+        PrefetchQueue prefetch;
+        for (std::int64_t task = begin; task < end; ++task) {
+          const Span in = piece(task / p.panels, rows, p.x.channels);
+          const std::int64_t panel = task % p.panels;
+          if (panel == 0 || task == begin) p.transform_input(tiles, in, v.get());
+          const Planes<T> m = all_m.get(panel);
+          prefetch.clear();
+          if (streams) Tiles<T>::plan_filters(prefetch, gradient, in, p.panel(panel));
+          plan_next_pixels(prefetch, p, tiles, in, panel);
+          multiply<T>({.a = v.get(),
+                       .b = m,
+                       .c = u.get(),
+                       .rows = in.count,
+                       .depth = tiles.count,
+                       .width = p.panel(panel).count,
+                       .transposes_a = true,
+                       .streamed = streams ? &m : nullptr},
+                      prefetch);
+          Tiles<T>::restore_filter_gradient(u.get(), in, p.panel(panel), accumulate, gradient);
+        }
+      });
 }
 
 }  // namespace
 
 template <class T>
 bool Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
-                         Pair dilation, const Images<T>& y) {
+                         Pair dilation, const Images<T>& y, const Tensor& weight) {
   const Problem<T> whole(x, y, padding, dilation);
   const std::int64_t count = whole.tiling.count;
-  if (count > few_tiles && x.channels * y.channels < many_filters) {
-    convolve_many(whole, filters, bias);
+  const bool are_many = x.channels * y.channels >= many_filters;
+  if (are_many && suits_one_strip(count, filters, y.channels))
+    return convolve_one_strip(x, filters, bias, padding, whole.tiling, y, weight);
+  if (count > few_tiles && !are_many) {
+    const auto kept = kept_form<TransformedFilters<T>>(weight, {x.channels, whole.width}, whole,
+                                                       filters, x.channels);
+    kept ? convolve_many(whole, *kept, bias)
+         : convolve_many(whole, {whole, filters, x.channels}, bias);
     return whole.is_alarmed;
   }
   // Panels are narrower where threads would go short of them, and where their filters lie so far
   // apart that a wide one's would share a few sets of the cache.
   const bool is_narrow = whole.panels < 2 * available_threads() - 1 || filters.out_stride >= 1024;
-  const Problem<T> p(x, y, padding, dilation, is_narrow ? 2 * lanes<T> : most_columns<T>);
+  const Problem<T> p(
+      x, y, padding, dilation,
+      width_for_threads<T>(y.channels, 1, is_narrow ? 2 * lanes<T> : most_columns<T>));
   const std::int64_t blocks = ceil_div(count, few_tiles);
+  const std::int64_t depth = std::min(channels_per_chunk, x.channels);
+  const auto kept = kept_form<TransformedFilters<T>>(are_many ? Tensor() : weight, {depth, p.width},
+                                                     p, filters, depth);
+  p.note(kept && kept->is_alarmed);
   for (std::int64_t block = 0; block < blocks; ++block)
-    convolve_few(p, piece(block, ceil_div(count, blocks), count), filters, bias);
+    convolve_few(p, piece(block, ceil_div(count, blocks), count), filters, kept.get(), bias);
   return p.is_alarmed;
 }
 
 template <class T>
 bool Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
                                 T* gradient) {
-  const Problem<T> p(x, y, padding, dilation);
-  const std::int64_t block = std::min(tiles_per_gradient_block, p.tiling.count);
-  // Each worker sums its blocks into a gradient of its own, unless the chunks give threads enough
+  const std::int64_t tiles = Tiling(y.count, {y.height, y.width}, dilation).count;
+  const std::int64_t block = std::min(tiles_per_gradient_block, tiles);
+  // Each worker sums its blocks into a gradient of its own, unless the channels give threads more
   // to do.
   const std::int64_t threads = available_threads();
-  const std::int64_t workers = x.channels >= 5 * threads * channels_per_gradient_chunk
-                                   ? 1
-                                   : std::min(threads, ceil_div(p.tiling.count, block));
+  const std::int64_t chunks = ceil_div(x.channels, channels_per_gradient_chunk);
+  const std::int64_t shares = std::min(threads, ceil_div(tiles, block));
+  const bool by_channels =
+      chunks >= 5 * threads || std::min(threads, chunks * ceil_div(y.channels, lanes<T>)) > shares;
+  const std::int64_t workers = by_channels ? 1 : shares;
+  const Problem<T> p(
+      x, y, padding, dilation,
+      by_channels ? width_for_threads<T>(y.channels, chunks, most_columns<T>) : most_columns<T>);
   sum_shares(p.tiling.count, workers, 9 * x.channels * y.channels, gradient,
              [&](Span share, T* memory) {
                const Filters<T> own = dense_filters(memory, x.channels, y.channels);
@@ -332,9 +376,10 @@ bool Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, co
     const bool alarm = input_gradient(y, filters, nullptr, padding, dilation, dx);
     return filter_gradient(x, y, padding, dilation, gradient) || alarm;
   }
-  const TransformedFilters<T> u(p, filters.turned().swapped());
+  const TransformedFilters<T> u(p, filters.turned().swapped(), y.channels);
+  p.note(u.is_alarmed);
   const std::int64_t workers = std::clamp<std::int64_t>(
-      p.tiling.count / std::max(p.tile_grain(), tiles_per_block), 1, available_threads());
+      p.tiling.count / std::max(p.tile_grain(), tiles_per_block / 4), 1, available_threads());
   sum_shares(p.tiling.count, workers, 9 * x.channels * y.channels, gradient,
              [&](Span share, T* memory) {
                share_of_both(p, u, x, share, dense_filters(memory, x.channels, y.channels));

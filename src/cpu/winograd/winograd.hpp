@@ -9,8 +9,10 @@ namespace spool::cpu::winograd {
 /// value that is beyond `largest_ordinary` or not finite, and so may have spread it.
 template <class T>
 struct Passes {
+  /// From the second call with a `weight`, whose filters they are, it keeps them transformed.
   [[nodiscard]] static bool convolve(const Images<T>& x, const Filters<T>& filters, const T* bias,
-                                     Pair padding, Pair dilation, const Images<T>& y);
+                                     Pair padding, Pair dilation, const Images<T>& y,
+                                     const Tensor& weight = {});
   [[nodiscard]] static bool input_gradient(const Images<T>& y, const Filters<T>& filters,
                                            const T* bias, Pair padding, Pair dilation,
                                            const Images<T>& x);

@@ -7,14 +7,16 @@ namespace {
 
 /// Keeps `Rows` x `Packets` of one plane of C in registers over the whole depth.
 template <class T, int Rows, int Packets, bool Transposed>
-[[gnu::flatten]] void tile(const PlaneProducts<T>& p, const T* a, const T* b, T* c, Fetcher first,
-                           Fetcher second) {
+[[gnu::flatten]] void tile(const PlaneProducts<T>& p, const T* a_start, const T* b_start, T* c,
+                           Fetcher first, Fetcher second) {
   const auto packet = [](int j, std::int64_t slab_stride) {
     return (j * lanes<T> / slab_width * slab_stride) + (j * lanes<T> % slab_width);
   };
   const std::int64_t b_slab = p.b.slab_stride;
   const std::int64_t c_slab = p.c.slab_stride;
   Packet<T> sums[Rows][Packets] = {};
+  const T* a = nullptr;
+  const T* b = nullptr;
   const auto add_term = [&] {
     Packet<T> row[Packets];
     for (int j = 0; j < Packets; ++j) row[j] = load_once(b + packet(j, b_slab));
@@ -26,21 +28,25 @@ template <class T, int Rows, int Packets, bool Transposed>
     a += Transposed ? slab_width : 1;
     b += slab_width;
   };
-  std::int64_t left = p.depth;
-  for (; left >= slab_width; left -= slab_width) {
+  for (const auto [a_offset, b_offset] : p.terms) {
+    a = a_start + a_offset;
+    b = b_start + b_offset;
+    std::int64_t left = p.depth;
+    for (; left >= slab_width; left -= slab_width) {
 #pragma GCC unroll 1
-    for (int k = 0; k < slab_width; k += 2) {
+      for (int k = 0; k < slab_width; k += 2) {
+        first.fetch();
+        add_term();
+        second.fetch();
+        add_term();
+      }
+      if (!Transposed) a += p.a.slab_stride - slab_width;
+    }
+#pragma GCC unroll 1
+    for (; left > 0; --left) {
       first.fetch();
       add_term();
-      second.fetch();
-      add_term();
     }
-    if (!Transposed) a += p.a.slab_stride - slab_width;
-  }
-#pragma GCC unroll 1
-  for (; left > 0; --left) {
-    first.fetch();
-    add_term();
   }
 
   const auto finish = [&](const auto& start) {
@@ -102,7 +108,8 @@ void multiply(const PlaneProducts<T>& p, PrefetchQueue& prefetch) {
   }(std::make_integer_sequence<int, most_packets>());
   const std::int64_t count =
       cutters[(p.width - 1) / lanes<T>][p.transposes_a ? 1 : 0](p, strips.data());
-  const std::int64_t fetches = (p.depth + 1) / 2;  // By each tile, from each of two sources.
+  const std::int64_t fetches =
+      std::ssize(p.terms) * ((p.depth + 1) / 2);  // By each tile, from each of two sources.
   const std::int64_t plane_bytes = p.streamed != nullptr ? p.streamed->plane_stride * sizeof(T) : 0;
   const auto step = static_cast<std::uintptr_t>(
       std::min(ceil_div(plane_bytes, std::max<std::int64_t>(count * fetches, 1)), cache_line));

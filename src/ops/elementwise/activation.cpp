@@ -1,6 +1,7 @@
 #include "spool/ops/activation.hpp"
 
 #include "ops/elementwise/elementwise_op.hpp"
+#include "ops/norms/fusion.hpp"
 #include "spool/ops/elementwise.hpp"
 
 namespace spool {
@@ -14,6 +15,7 @@ namespace {
 /// `where(y > 0, g, 0)`. It is flat in `y`, so that is treated as a constant.
 struct ThroughRelu {
   Tensor operator()(Tensor g, const Tensor& y) const {
+    if (defer_relu_gradient(g, y)) return g;
     const Operand gradient(std::move(g));
     return ElementwiseOp("relu_gradient", {"gradient", gradient}, {"output", Operand(y.detach())})
         .apply(formula::ReluGradient(), rule<arg1>(ThroughRelu()));

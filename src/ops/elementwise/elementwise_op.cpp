@@ -6,6 +6,7 @@
 
 #include "autograd/numerics.hpp"
 #include "core/dtype.hpp"
+#include "ops/norms/fusion.hpp"
 #include "ops/primitive.hpp"
 #include "spool/ops/elementwise.hpp"
 
@@ -85,6 +86,10 @@ Shape broadcast_shape(const Op& op) {
 
 struct Map {
   Tensor run(const Op& op) const {
+    if (op.has_deferred()) [[unlikely]] {
+      if (Tensor joined = join_norm(op, formula); joined.defined()) return joined;
+      op.settle();
+    }
     const Tensor* const any = op.one_of_alike();
     return any != nullptr ? run<true>(op, any->shape()) : run<false>(op, broadcast_shape(op));
   }

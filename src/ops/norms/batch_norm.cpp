@@ -1,12 +1,11 @@
-#include "ops/norms/batch_norm.hpp"
-
 #include "autograd/journal.hpp"
 #include "core/dtype.hpp"
 #include "ops/norms/channel_norm_op.hpp"
+#include "ops/norms/fusion.hpp"
 #include "ops/primitive.hpp"
 #include "ops/reductions/range.hpp"
-#include "spool/ops/activation.hpp"
 #include "spool/ops/elementwise.hpp"
+#include "spool/ops/normalization.hpp"
 #include "spool/ops/reduction.hpp"
 
 namespace spool {
@@ -22,7 +21,7 @@ Tensor room_for_images(const Tensor& x) {
 /// What both primitives know. Their inputs are the images, and then the vectors of `BatchNorm`.
 struct NormOfChannels {
   [[nodiscard]] BatchNorm with_vectors_of(const Op& op) const {
-    return {op[1], op[2], op[3], op[4], momentum, eps, rectifies};
+    return {op[1], op[2], op[3], op[4], momentum, eps};
   }
 
   /// Each sample's channels are channels of their own.
@@ -34,17 +33,14 @@ struct NormOfChannels {
     return {batch.unfolded(outputs.front(), 1)};
   }
 
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("eps={}, rectifies={}", eps, rectifies);
-  }
+  [[nodiscard]] std::string attributes() const { return fmt::format("eps={}", eps); }
 
   double momentum;
   double eps;
-  bool rectifies;
 };
 
-Op norm_gate(const char* name, const Tensors& x) {
-  return {name,
+Op norm_gate(const Tensors& x) {
+  return {"batch_norm",
           Location::unknown(),
           {{"input", x[0]},
            optional_arg("weight", x[1]),
@@ -66,7 +62,8 @@ struct BatchNormalization : NormOfChannels {
     };
     const BatchStatistics s = {vector(), vector(), vector(), vector(), next(op[3]), next(op[4])};
     const Tensor out = room_for_images(x);
-    launch(kernel::BatchNorm{x, with_vectors_of(op), &s, out});
+    launch(x.device(), kernel::MeasureBatch{x, with_vectors_of(op), s});
+    normalize_into(out, x, {op[1], op[2], {}, {}, momentum, eps}, &s);
     return {out, s.mean, s.remainder, s.inverse_deviation, s.unit, s.running_mean, s.running_var};
   }
 
@@ -77,12 +74,7 @@ struct BatchNormalization : NormOfChannels {
     Tensor y = Standardized(x, without(row_major(x.shape().size()), 1), true, eps).values;
     if (inputs[1].defined()) y *= per_channel(inputs[1], x);
     if (inputs[2].defined()) y += per_channel(inputs[2], x);
-    y = y.to(inputs[0].dtype());
-    if (!rectifies) return {y};
-    // What the kernel gave, to the last bit, so that ReLU is flat in the same places.
-    const Tensors constants = {
-        detached(inputs[0]), detached(inputs[1]), detached(inputs[2]), {}, {}};
-    return {where(norm_gate("batch_norm_relu", constants).apply(*this)[0] <= 0, 0, y)};
+    return {y.to(inputs[0].dtype())};
   }
 
   bool fused_vjp(Step& step) const {
@@ -91,6 +83,8 @@ struct BatchNormalization : NormOfChannels {
     if (is_known_odd(kept.inverse_deviation)) return false;
     const Tensor& x = step.input(0);
     const Tensor g = std::move(step.gradient);
+    const bool rectifies = take_relu_gradient(g, kept.mean);
+    settle(g);
     Tensor dx;
     if (step.wants(0)) {
       const bool is_spare = is_exclusive(g) && has_order(g, channels_last(x.shape().size()));
@@ -113,7 +107,9 @@ struct BatchNormalization : NormOfChannels {
 struct RunningNormalization : NormOfChannels {
   Tensor run(const Op& op) const {
     Tensor out = room_for_images(op[0]);
-    launch(kernel::BatchNorm{op[0], with_vectors_of(op), nullptr, out});
+    if (fold_norm(op[0], with_vectors_of(op), out)) return out;
+    op.settle();
+    normalize_into(out, op[0], with_vectors_of(op), nullptr);
     return out;
   }
 
@@ -131,8 +127,7 @@ struct RunningNormalization : NormOfChannels {
     }
     Tensor out = (std::move(x) - per_channel(centre, inputs[0])) * per_channel(scale, inputs[0]);
     if (inputs[2].defined()) out += per_channel(inputs[2], inputs[0]);
-    out = out.to(inputs[0].dtype());
-    return {rectifies ? relu(std::move(out)) : out};
+    return {out.to(inputs[0].dtype())};
   }
 
   Tensors batch(Batch& batch) const {
@@ -142,13 +137,12 @@ struct RunningNormalization : NormOfChannels {
 
 }  // namespace
 
-Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mean,
-                               const TensorArg& running_var, const Tensor& weight,
-                               const Tensor& bias, const BatchNormOptions& options, bool rectifies,
-                               Location where) {
+Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
+                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
+                  Location where) {
   const ChannelNormOp op("batch_norm", where, input, running_mean, running_var, weight, bias,
                          options);
-  const NormOfChannels norm = {options.momentum, options.eps, rectifies};
+  const NormOfChannels norm = {options.momentum, options.eps};
   if (!options.training) {
     // With no fused gradient, a tape is better off with the composed form from the start.
     const RunningNormalization running = {norm};
@@ -163,20 +157,13 @@ Tensor detail::normalize_batch(const Tensor& input, const TensorArg& running_mea
         "use a larger batch or larger images, or drop a last batch of one");
   }
   const Tensors inputs = {input, weight, bias, detached(op[3]), detached(op[4])};
-  const auto outputs = norm_gate(rectifies ? "batch_norm_relu" : "batch_norm", inputs)
-                           .apply(BatchNormalization{norm});
+  const auto outputs = norm_gate(inputs).apply(BatchNormalization{norm});
   if (op[3].defined()) {
     op.require_held(outputs[6]);
     Journal::assign(*running_mean.parameter, outputs[5]);
     Journal::assign(*running_var.parameter, outputs[6]);
   }
   return outputs[0];
-}
-
-Tensor batch_norm(const Tensor& input, const TensorArg& running_mean, const TensorArg& running_var,
-                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
-                  Location where) {
-  return normalize_batch(input, running_mean, running_var, weight, bias, options, false, where);
 }
 
 }  // namespace spool

@@ -15,7 +15,8 @@ ChannelNormOp::ChannelNormOp(const char* name, Location where, const Tensor& inp
           optional_arg("weight", weight),
           optional_arg("bias", bias),
           optional_arg("running_mean", *running_mean.tensor),
-          optional_arg("running_var", *running_var.tensor)}) {
+          optional_arg("running_var", *running_var.tensor)},
+         Fusing()) {
   const Tensor& mean = *running_mean.tensor;
   const Tensor& variance = *running_var.tensor;
   require_floating("input", input);

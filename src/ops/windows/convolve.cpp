@@ -6,6 +6,7 @@
 
 #include "ops/windows/convolve.hpp"
 
+#include "ops/norms/fusion.hpp"
 #include "ops/primitive.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -41,7 +42,7 @@ struct Conv {
     const Shape shape = with_inserted(with_inserted(size, 0, channels), 0, op[0].size(0));
     Tensor out = op.allocate(shape, op[0].dtype(), channels_last(shape.size()));
     transposed ? launch(kernel::ConvTranspose{conv, op[0], op[1], op[2], out})
-               : launch(kernel::Conv{conv, op[0], op[1], op[2], out});
+               : convolve_into(op, conv, out);
     return out;
   }
 

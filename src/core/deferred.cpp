@@ -1,0 +1,47 @@
+#include "core/deferred.hpp"
+
+#include <algorithm>
+#include <cfenv>
+#include <mutex>
+
+#include "core/tracing.hpp"
+#include "spool/detail/call.hpp"
+
+namespace spool::detail {
+
+bool may_defer(std::initializer_list<const Tensor*> inputs) {
+  // The outermost layer writes its result before it returns, so work is never left undone that a
+  // program means to time.
+  return Call::innermost().module != nullptr && Tracing::active == nullptr &&
+         std::ranges::none_of(inputs,
+                              [](const Tensor* t) { return t->defined() && is_borrowed(*t); });
+}
+
+void defer(const Tensor& out, std::unique_ptr<Deferred> recipe) {
+  Storage& storage = *TensorAccess::view(out)->storage;
+  recipe->set_for(out);
+  storage.recipe = recipe.release();
+  storage.is_deferred.store(true, std::memory_order_release);
+}
+
+void cancel_recipe(const Tensor& t) {
+  Storage& storage = *TensorAccess::view(t)->storage;
+  delete std::exchange(storage.recipe, nullptr);
+  storage.is_deferred.store(false, std::memory_order_release);
+}
+
+void follow_recipe(const Tensor& t) {
+  Storage& storage = *TensorAccess::view(t)->storage;
+  const std::scoped_lock lock(storage.lock);
+  if (storage.recipe == nullptr) return;  // Another thread was first.
+  const Deferred& recipe = *storage.recipe;
+  // A kernel that is about to read this may be watching for overflow.
+  const int overflowed = std::fetestexcept(FE_OVERFLOW);
+  // The kernels get the same memory as another storage, which is not waiting for them.
+  recipe.write(
+      wrap(storage.data, recipe.shape, recipe.strides, t.dtype(), t.device(), nullptr, false));
+  if (overflowed != 0) std::feraiseexcept(FE_OVERFLOW);
+  cancel_recipe(t);
+}
+
+}  // namespace spool::detail

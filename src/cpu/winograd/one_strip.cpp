@@ -1,0 +1,133 @@
+#include "cpu/winograd/one_strip.hpp"
+
+#include <atomic>
+
+#include "cpu/winograd/kept_form.hpp"
+
+namespace spool::cpu::winograd {
+namespace {
+
+constexpr int filter_taps = 9;
+template <class T>
+constexpr std::int64_t slab_of_filters = slab_width * filter_taps * lanes<T>;
+
+/// The filters in the order in which they are read: [packet of outputs, input, tap, lane].
+template <class T>
+struct OrderedFilters {
+  OrderedFilters(const Filters<T>& filters, std::int64_t ins, std::int64_t outs)
+      : memory(ins * outs * filter_taps) {
+    parallel_for(ins, grain_for(outs * filter_taps), [&](std::int64_t begin, std::int64_t end) {
+      Packet<T> squares{};
+      for (std::int64_t in = begin; in < end; ++in) {
+        for (std::int64_t out = 0; out < outs; out += lanes<T>) {
+          for (int tap = 0; tap < filter_taps; ++tap) {
+            const Packet<T> value = load(filters.at(in, out, tap / 3, tap % 3));
+            store(&memory[(out * ins * filter_taps) + (((in * filter_taps) + tap) * lanes<T>)],
+                  value);
+            squares += value * value;
+          }
+        }
+      }
+      if (!(Eigen::internal::predux(squares) < largest_ordinary * largest_ordinary))
+        is_alarmed = true;
+    });
+  }
+
+  Scratch<T> memory;
+  std::atomic<bool> is_alarmed = false;
+};
+
+/// Adds the terms of one slab of inputs to the six planes of a `row`, for one packet of outputs.
+/// Each row fetches a sixth of the filters of the slab after the next.
+template <class T>
+[[gnu::noinline]] void add_plane_row(int row, const T* taps, Planes<T> v, std::int64_t ins,
+                                     Planes<T> m) {
+  static constexpr auto factors = [] {
+    using K = Points<T>;
+    return std::array<std::array<T, 3>, input_size>{{{K::at_0, 0, 0},
+                                                     {K::at_p, K::at_p * K::p, K::at_p * K::pp},
+                                                     {K::at_p, -K::at_p * K::p, K::at_p * K::pp},
+                                                     {K::at_q, K::at_q * K::q, K::at_q * K::qq},
+                                                     {K::at_q, -K::at_q * K::q, K::at_q * K::qq},
+                                                     {0, 0, 1}}};
+  }();
+  const T* const first = taps;
+  std::int64_t ahead = (2 * slab_of_filters<T>)+(row * slab_of_filters<T> / input_size);
+  const T* const g = factors[row].data();
+  const T* from = v.data + (row * input_size * v.plane_stride);
+  T* const to = m.data + (row * input_size * m.plane_stride);
+  Packet<T> sums[input_size][strip_tiles];
+  const auto each_sum = [&](const auto& use) {
+#pragma GCC unroll 24
+    for (int i = 0; i < input_size * strip_tiles; ++i)
+      use(sums[i / strip_tiles][i % strip_tiles],
+          to + (i / strip_tiles * m.plane_stride) + (i % strip_tiles * slab_width));
+  };
+  each_sum([](Packet<T>& sum, const T* at) { sum = load(at); });
+#pragma GCC unroll 1
+  for (std::int64_t in = 0; in < ins;
+       ++in, ++from, taps += filter_taps * lanes<T>, ahead += 3 * lanes<T> / 2) {
+    prefetch(first, ahead);
+    prefetch(first, ahead + lanes<T>);
+    Line<T, 3> line;
+#pragma GCC unroll 3
+    for (int c = 0; c < 3; ++c)
+      line[c] = (g[0] * load(taps + (c * lanes<T>))) + (g[1] * load(taps + ((3 + c) * lanes<T>))) +
+                (g[2] * load(taps + ((6 + c) * lanes<T>)));
+    const Line<T, input_size> u = FilterTransform<T>::apply(line);
+#pragma GCC unroll 6
+    for (int j = 0; j < input_size; ++j) {
+#pragma GCC unroll 4
+      for (int t = 0; t < strip_tiles; ++t)
+        sums[j][t] += u[j] * from[(j * v.plane_stride) + (t * slab_width)];
+    }
+  }
+  each_sum([](const Packet<T>& sum, T* at) { store(at, sum); });
+}
+
+}  // namespace
+
+template <class T>
+bool convolve_one_strip(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
+                        const Tiling& tiling, const Images<T>& y, const Tensor& weight) {
+  auto ordered = kept_form<OrderedFilters<T>>(weight, {}, filters, x.channels, y.channels);
+  if (!ordered) ordered = std::make_shared<OrderedFilters<T>>(filters, x.channels, y.channels);
+  const std::int64_t slabs = ceil_div(x.channels, slab_width);
+  const auto inputs = [&](std::int64_t slab) {
+    return Span{slab * slab_width, std::min(slab_width, x.channels - (slab * slab_width))};
+  };
+  const Span tiles = {0, tiling.count};
+  const PlaneBuffer<T> v(strip_tiles, slab_width, slabs);
+  std::atomic<bool> alarm = ordered->is_alarmed.load();
+  parallel_for(
+      slabs, grain_for(planes * strip_tiles * slab_width),
+      [&](std::int64_t begin, std::int64_t end) {
+        std::fill(v.get(begin).data, v.get(end).data, T{0});
+        for (std::int64_t slab = begin; slab < end; ++slab) {
+          if (Tiles<T>::transform_input(x, padding, tiling, tiles, inputs(slab), v.get(slab)))
+            alarm = true;
+        }
+      });
+
+  parallel_for(y.channels / lanes<T>, 1, [&](std::int64_t begin, std::int64_t end) {
+    const PlaneBuffer<T> m(strip_tiles, lanes<T>);
+    for (std::int64_t out = begin * lanes<T>; out < end * lanes<T>; out += lanes<T>) {
+      std::fill(m.get().data, m.get(1).data, T{0});
+      const T* const taps = &ordered->memory[out * x.channels * filter_taps];
+      for (std::int64_t slab = 0; slab < slabs; ++slab) {
+        for (int row = 0; row < input_size; ++row)
+          add_plane_row(row, taps + (slab * slab_of_filters<T>), v.get(slab), inputs(slab).count,
+                        m.get());
+      }
+      Tiles<T>::restore_output(m.get(), tiling, tiles, {out, lanes<T>}, bias, y);
+    }
+  });
+  return alarm;
+}
+
+template bool convolve_one_strip(const Images<float>&, const Filters<float>&, const float*, Pair,
+                                 const Tiling&, const Images<float>&, const Tensor&);
+template bool convolve_one_strip(const Images<double>&, const Filters<double>&, const double*, Pair,
+                                 const Tiling&, const Images<double>&, const Tensor&);
+
+}  // namespace spool::cpu::winograd

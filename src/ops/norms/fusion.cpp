@@ -1,0 +1,189 @@
+#include "ops/norms/fusion.hpp"
+
+#include <cmath>
+#include <optional>
+
+#include "core/deferred.hpp"
+#include "core/derived.hpp"
+#include "core/known_values.hpp"
+#include "core/timeline.hpp"
+
+namespace spool::detail {
+namespace {
+
+bool computes_on_host(const Tensor& t) {
+  const Device::Type type = t.device().type();
+  return (type == Device::Type::cpu || type == Device::Type::sim) && element_size(t.dtype()) >= 4;
+}
+
+struct DeferredNorm final : Deferred {
+  void write(const Tensor& out) const override {
+    launch(kernel::BatchNorm{x, norm, statistics ? &*statistics : nullptr, addend, out});
+  }
+
+  Tensor x;
+  BatchNorm norm;
+  std::optional<BatchStatistics> statistics;
+  Tensor addend;
+};
+
+/// Marks the output of a ReLU with the norm whose output was its input.
+struct RectifiedNorm final : Attachment {
+  Tensor mean;
+};
+
+struct DeferredMask final : Deferred {
+  void write(const Tensor& out) const override {
+    const std::array inputs = {Input{&out, {}}, Input{&y, {}}};
+    launch(kernel::Map{formula::ReluGradient(), out.dtype(), inputs, out});
+  }
+
+  Tensor y;
+  Tensor mean;
+};
+
+struct DeferredConv final : Deferred {
+  void write(const Tensor& out) const override { launch(kernel::Conv{conv, x, weight, bias, out}); }
+
+  Convolution conv;
+  Tensor x;
+  Tensor weight;
+  Tensor bias;
+};
+
+/// A weight with each output's filters times its `scale`. It is undefined if that is not finite.
+struct FoldedWeight final : Attachment {
+  std::vector<double> scale;
+  Tensor weight;
+};
+
+Tensor as_vector(const std::vector<double>& values, const Tensor& like) {
+  const Tensor wide =
+      wrap(values.data(), {values.size()}, {1}, DType::float64, like.device(), nullptr, true);
+  Tensor vector = allocate(wide.shape(), like.dtype(), like.device());
+  launch(kernel::Copy{wide, vector});
+  return vector;
+}
+
+Tensor folded_weight(const Tensor& weight, const std::vector<double>& scale) {
+  if (const auto kept = derived_from<FoldedWeight>(weight); kept && kept->scale == scale)
+    return kept->weight;
+  const auto folded = std::make_shared<FoldedWeight>();
+  folded->scale = scale;
+  folded->weight = allocate_like(weight, weight.dtype());
+  Shape strides = std::vector<std::int64_t>(weight.dim());
+  strides[0] = 1;
+  const Tensor factors = view_of(as_vector(scale, weight), weight.shape(), strides);
+  const std::array inputs = {Input{&weight, {}}, Input{&factors, {}}};
+  launch(kernel::Map{formula::Multiply(), weight.dtype(), inputs, folded->weight});
+  if (find_beyond({&folded->weight, 1}, HUGE_VAL)) folded->weight = {};
+  keep_derived(weight, folded);
+  return folded->weight;
+}
+
+}  // namespace
+
+void normalize_into(const Tensor& out, const Tensor& x, const BatchNorm& norm,
+                    const BatchStatistics* statistics) {
+  if (x.device() == Device::meta() || x.numel() == 0 ||
+      !may_defer({&x, &norm.weight, &norm.bias, &norm.running_mean, &norm.running_var})) {
+    launch(kernel::BatchNorm{x, norm, statistics, {}, out});
+    return;
+  }
+  auto recipe = std::make_unique<DeferredNorm>();
+  recipe->x = x;
+  recipe->norm = norm;
+  if (statistics != nullptr) recipe->statistics = *statistics;
+  defer(out, std::move(recipe));
+}
+
+Tensor join_norm(const Op& op, const formula::Any& formula) {
+  const bool is_relu = std::holds_alternative<formula::Relu>(formula);
+  if ((!is_relu && !std::holds_alternative<formula::Add>(formula)) || checks_numerics() ||
+      Tracing::active != nullptr)
+    return {};
+  for (std::size_t i = 0; i < op.args().size(); ++i) {
+    auto* const recipe = op.is_spare(i) ? recipe_of<DeferredNorm>(op[i]) : nullptr;
+    if (recipe == nullptr) continue;
+    if (is_relu) {
+      const auto mark = std::make_shared<RectifiedNorm>();
+      if (recipe->statistics && !recipe->addend.defined()) mark->mean = recipe->statistics->mean;
+      recipe->norm.rectifies = true;
+      settle(op[i]);
+      if (mark->mean.defined()) keep_derived(op[i], mark);
+      return op.take(i);
+    }
+    const Tensor& other = op[1 - i];
+    if (recipe->addend.defined() || !other.defined() || !computes_on_host(other) ||
+        other.dtype() != op[i].dtype() || !recipe->is_for(other) || is_borrowed(other))
+      continue;
+    settle(other);
+    recipe->addend = other;
+    return op.take(i);
+  }
+  return {};
+}
+
+bool defer_relu_gradient(const Tensor& g, const Tensor& y) {
+  const auto mark = y.dim() > 1 ? derived_from<RectifiedNorm>(y) : nullptr;
+  if (!mark || !mark->is_for(g) || g.dtype() != y.dtype() || is_deferred(g) ||
+      !can_keep_derived(g) || is_followed(g) || Tracing::active != nullptr || !is_exclusive(g))
+    return false;
+  auto recipe = std::make_unique<DeferredMask>();
+  recipe->y = y;
+  recipe->mean = mark->mean;
+  note_exposed(g, false);
+  defer(g, std::move(recipe));
+  return true;
+}
+
+bool take_relu_gradient(const Tensor& g, const Tensor& mean) {
+  const auto* const recipe = recipe_of<DeferredMask>(g);
+  if (recipe == nullptr ||
+      TensorAccess::view(recipe->mean)->storage != TensorAccess::view(mean)->storage)
+    return false;
+  cancel_recipe(g);
+  return true;
+}
+
+void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
+  // A profile would charge it to the next op.
+  if (op.is_recorded() || !computes_on_host(out) || out.numel() == 0 ||
+      Timeline::current != nullptr || !can_keep_derived(op[1]) || !may_defer({&op[0], &op[2]})) {
+    launch(kernel::Conv{conv, op[0], op[1], op[2], out});
+    return;
+  }
+  auto recipe = std::make_unique<DeferredConv>();
+  recipe->conv = conv;
+  recipe->x = op[0];
+  recipe->weight = op[1];
+  recipe->bias = op[2];
+  defer(out, std::move(recipe));
+}
+
+bool fold_norm(const Tensor& x, const BatchNorm& norm, const Tensor& out) {
+  const auto* const recipe = recipe_of<DeferredConv>(x);
+  if (recipe == nullptr) return false;
+  const auto values = [&](const Tensor& t, double otherwise) {
+    return t.defined() ? t.to_vector<double>() : std::vector<double>(x.size(1), otherwise);
+  };
+  std::vector<double> scale = values(norm.weight, 1);
+  std::vector<double> shift = values(norm.bias, 0);
+  const std::vector<double> bias = values(recipe->bias, 0);
+  const std::vector<double> mean = values(norm.running_mean, 0);
+  const std::vector<double> variance = values(norm.running_var, 1);
+  for (std::size_t c = 0; c < scale.size(); ++c) {
+    scale[c] /= std::sqrt(variance[c] + norm.eps);
+    shift[c] += (bias[c] - mean[c]) * scale[c];
+    // Past these, a weight could vanish, or Winograd's method would take it for an outlier.
+    if (!(std::abs(scale[c]) < 0x1p10 && std::abs(shift[c]) < 0x1p60) ||
+        (scale[c] != 0 && std::abs(scale[c]) < 0x1p-60))
+      return false;
+  }
+  const Tensor weight = folded_weight(recipe->weight, scale);
+  if (!weight.defined()) return false;
+  launch(kernel::Conv{recipe->conv, recipe->x, weight, as_vector(shift, out), out});
+  return true;
+}
+
+}  // namespace spool::detail

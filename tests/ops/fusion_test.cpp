@@ -1,0 +1,185 @@
+// Ops fuse only within a module, so the same function outside one is the reference.
+
+#include <thread>
+
+#include "support.hpp"
+
+TEST_SUITE_BEGIN("ops");
+
+namespace {
+
+struct Calling : nn::Layer {
+  explicit Calling(std::function<Tensor(Tensor)> function) : function(std::move(function)) {}
+  Tensor forward(Tensor x) const override { return function(std::move(x)); }
+
+  std::function<Tensor(Tensor)> function;
+};
+
+Tensor floats(const Shape& shape, int salt, Device device = {}) {
+  return noise(shape, salt).to(DType::float32).to(device);
+}
+
+Tensor normed(const Tensor& x, const Tensor& weight) {
+  return batch_norm(x, {}, {}, weight, weight * 0.5, {.training = true});
+}
+
+/// Ways to write a norm and what follows it, some of which must not fuse.
+const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>>& writings() {
+  static const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> all = {
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w)); },
+      [](const Tensor& x, const Tensor& w) { return relu(x + normed(x, w)); },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + normed(square(x), w)); },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + x + x) + normed(x, w); },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + w.reshape({-1, 1, 1})); },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + 1); },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w).transpose(2, 3)); },
+      [](const Tensor& x, const Tensor& w) { return relu(relu(normed(x, w)) + normed(sin(x), w)); },
+      [](const Tensor& x, const Tensor& w) {
+        const Tensor y = normed(x, w);
+        return relu(y) * y;
+      },
+      [](const Tensor& x, const Tensor& w) {
+        Tensor y = normed(x, w);
+        const Tensor before = y.slice(0, 0, 1);
+        return relu(std::move(y)) * before;
+      },
+      [](const Tensor& x, const Tensor& w) {
+        Tensor y = normed(x, w);
+        return std::move(y) +
+               y;  // NOLINT(bugprone-use-after-move): both are read before either is taken.
+      }};
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("a norm gives the same values and gradients whatever it is fused with") {
+  for (const Device device : devices()) {
+    // Channels last, as a convolution leaves them.
+    const Tensor input = floats({3, 6, 6, 5}, 1, device).permute({0, 3, 1, 2});
+    for (std::size_t i = 0; i < writings().size(); ++i) {
+      const auto results = [&](bool in_module, bool twice) {
+        Tape tape;
+        const Tensor x = tape.watch(input);
+        const Tensor w = tape.watch(floats({5}, 2, device));
+        const Calling layer([&](const Tensor& t) { return writings()[i](t, w); });
+        const Tensor y = in_module ? layer(x) : layer.function(x);
+        Tensor loss = sum(sin(y));
+        if (twice) loss = sum(square(tape.grad(loss, x)));
+        const Gradients gradients = tape.backward(loss);
+        return flat({y, gradients[x], gradients[w]});
+      };
+      CAPTURE(i);
+      for (const bool twice : {false, true})
+        CHECK(error_of(results(true, twice), results(false, twice)) < 1e-5);
+    }
+  }
+}
+
+TEST_CASE("the gradient between a norm and its ReLU is there for whoever asks") {
+  const Tensor input = floats({40, 5}, 1);
+  const auto between = [&](bool in_module) {
+    Tape tape;
+    const Tensor x = tape.watch(input);
+    const Calling layer([&](const Tensor& t) { return relu(normed(t, ones({5}))); });
+    Tensor seen;
+    const Tensor loss = sum(cos(in_module ? layer(x) : layer.function(x)));
+    static_cast<void>(tape.backward(loss, {.on_entry = [&](const auto& entry) {
+                                      if (entry.op == std::string("batch_norm"))
+                                        seen = entry.gradient;
+                                    }}));
+    return seen;
+  };
+  CHECK(error_of(between(true), between(false)) == 0);
+}
+
+TEST_CASE("a norm that is folded into its convolution follows each change of either") {
+  manual_seed(0);
+  nn::Sequential net(nn::Conv2d(16, 16, 3, {.padding = 1}), nn::BatchNorm2d(16), nn::ReLU());
+  const auto& conv = net.at<nn::Conv2d>(0);
+  const auto& norm = net.at<nn::BatchNorm2d>(1);
+  const Tensor x = floats({2, 16, 12, 12}, 1);
+  const auto check_twice = [&] {
+    const Tensor expected = relu(
+        batch_norm(conv2d(x, conv.weight.value() * 1, conv.bias, {.padding = 1}), norm.running_mean,
+                   norm.running_var, norm.weight, norm.bias, {.training = false}));
+    const Tensor first = net(x);
+    CHECK(error_of(first, expected) < 1e-5);
+    for (int again = 0; again < 2; ++again) CHECK(error_of(net(x), first) == 0);
+  };
+  optim::SGD sgd(net, {.lr = 0.1});
+  for (int step = 0; step < 2; ++step) {
+    check_twice();
+    Tape tape;
+    sgd.step(tape.backward(mean(square(net(x)))));
+  }
+  for (const double variance : {4.0, 0.0, 1e30}) {
+    norm.running_var.assign(full({16}, variance));
+    check_twice();
+  }
+  norm.weight.assign(full({16}, 1e20));
+  check_twice();
+}
+
+TEST_CASE("a weight's transformed filters are not used once its memory has other values") {
+  // Many tiles, few, and one strip of them.
+  for (const auto [channels, side] : {std::pair{16, 40}, {32, 9}, {256, 7}}) {
+    const Tensor x = floats({1, channels, side, side}, 1);
+    Tensor weight = nn::Conv2d(channels, channels, 3).weight.value() * 1;
+    const Tensor first = conv2d(x, weight, {}, {.padding = 1});
+    const Tensor exact =
+        conv2d(x.to(DType::float64), weight.to(DType::float64).contiguous(), {}, {.padding = 1});
+    CHECK(error_of(first, exact) < 1e-4);
+    for (int again = 0; again < 2; ++again)
+      CHECK(error_of(conv2d(x, weight, {}, {.padding = 1}), first) == 0);
+    weight *= 2;
+    CHECK(error_of(conv2d(x, weight, {}, {.padding = 1}), first * 2) == 0);
+  }
+}
+
+TEST_CASE(
+    "a result that is not yet written can be read by several threads, and sees no later change") {
+  std::vector<float> memory = floats({200, 4}, 1).to_vector<float>();
+  const Tensor expected = normed(tensor(memory, {200, 4}), ones({4}));
+  const Calling shared([&](const Tensor& x) {
+    const Tensor y = normed(x, ones({4}));
+    double theirs = 1;
+    std::thread other([&] { theirs = error_of(y, expected); });
+    CHECK(error_of(y, expected) == 0);
+    other.join();
+    CHECK(theirs == 0);
+    return y;
+  });
+  static_cast<void>(shared(tensor(memory, {200, 4})));
+
+  const Calling refilling([&](const Tensor& x) {
+    const Tensor y = normed(x, ones({4}));
+    std::ranges::fill(memory, 0.0F);
+    return y;
+  });
+  CHECK(error_of(refilling(borrow(std::span<const float>(memory), {200, 4})), expected) == 0);
+}
+
+TEST_CASE("a product in bfloat16 is the float32 one, rounded, in any layout") {
+  for (const auto [m, k, n] : {std::array{8, 8, 8}, {33, 17, 70}, {200, 601, 40}, {20, 64, 700}}) {
+    for (int layout = 0; layout < 8; ++layout) {
+      const auto matrix = [&](int rows, int columns, bool is_turned) {
+        const int skipped = layout / 4;
+        const Tensor whole =
+            floats(is_turned ? Shape(columns, rows + skipped) : Shape(rows, columns + skipped),
+                   rows)
+                .to(DType::bfloat16)
+                .slice(1, skipped);
+        return is_turned ? whole.transpose(0, 1) : whole;
+      };
+      const Tensor a = matrix(m, k, layout % 2 == 1);
+      const Tensor b = matrix(n, k, layout / 2 % 2 == 1);
+      const Tensor bias = floats({n}, 3).to(DType::bfloat16);
+      CHECK(error_of(linear(a, b, bias), linear(a.to(DType::float64), b.to(DType::float64),
+                                                bias.to(DType::float64))) < 0x1p-8);
+    }
+  }
+  // Partial sums that overflow.
+  const Tensor huge = cat({full({8, 8}, 3e38), full({8, 8}, -3e38)}, 1).to(DType::bfloat16);
+  CHECK(error_of(matmul(huge, ones({16, 8}, {DType::bfloat16})), zeros({8, 8})) == 0);
+}
