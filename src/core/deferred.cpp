@@ -12,7 +12,8 @@ namespace spool::detail {
 bool may_defer(std::initializer_list<const Tensor*> inputs) {
   // The outermost layer writes its result before it returns, so work is never left undone that a
   // program means to time.
-  return Call::innermost().module != nullptr && Tracing::active == nullptr &&
+  const Origin& origin = Call::innermost();
+  return origin.module_type != nullptr && !origin.in_backward &&
          std::ranges::none_of(inputs,
                               [](const Tensor* t) { return t->defined() && is_borrowed(*t); });
 }
@@ -37,6 +38,7 @@ void follow_recipe(const Tensor& t) {
   const Deferred& recipe = *storage.recipe;
   // A kernel that is about to read this may be watching for overflow.
   const int overflowed = std::fetestexcept(FE_OVERFLOW);
+  const TracingPause pause;
   // The kernels get the same memory as another storage, which is not waiting for them.
   recipe.write(
       wrap(storage.data, recipe.shape, recipe.strides, t.dtype(), t.device(), nullptr, false));

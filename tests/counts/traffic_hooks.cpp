@@ -26,6 +26,9 @@ ACCESSES_OF(16)
 void __tsan_read_range(const void* address, std::size_t bytes) { touch(address, bytes, false); }
 void __tsan_write_range(const void* address, std::size_t bytes) { touch(address, bytes, true); }
 void __tsan_init() {}
+char __tsan_atomic8_load(const char* at, int /*order*/) {
+  return __atomic_load_n(at, __ATOMIC_SEQ_CST);
+}
 std::int64_t __tsan_atomic64_load(const std::int64_t* at, int /*order*/) {
   return __atomic_load_n(at, __ATOMIC_SEQ_CST);
 }

@@ -123,7 +123,7 @@ TEST_CASE("a norm that is folded into its convolution follows each change of eit
 
 TEST_CASE("a weight's transformed filters are not used once its memory has other values") {
   // Many tiles, few, and one strip of them.
-  for (const auto [channels, side] : {std::pair{16, 40}, {32, 9}, {256, 7}}) {
+  for (const auto& [channels, side] : {std::pair{16, 40}, {32, 9}, {256, 7}}) {
     const Tensor x = floats({1, channels, side, side}, 1);
     Tensor weight = nn::Conv2d(channels, channels, 3).weight.value() * 1;
     const Tensor first = conv2d(x, weight, {}, {.padding = 1});
@@ -160,8 +160,20 @@ TEST_CASE(
   CHECK(error_of(refilling(borrow(std::span<const float>(memory), {200, 4})), expected) == 0);
 }
 
+TEST_CASE("layers that would fuse are traced all the same") {
+  const nn::Sequential net(nn::Conv2d(2, 3, 3), nn::BatchNorm2d(3), nn::ReLU());
+  const Tensor x = floats({4, 1, 2, 9, 9}, 1);
+  int calls = 0;
+  const Tensor mapped = vmap([&](const Tensor& one) {
+    ++calls;
+    return net(one);
+  })(x);
+  CHECK(calls == 1);
+  CHECK(error_of(mapped.squeeze(1), net(x.squeeze(1))) < 1e-5);
+}
+
 TEST_CASE("a product in bfloat16 is the float32 one, rounded, in any layout") {
-  for (const auto [m, k, n] : {std::array{8, 8, 8}, {33, 17, 70}, {200, 601, 40}, {20, 64, 700}}) {
+  for (const auto& [m, k, n] : {std::array{8, 8, 8}, {33, 17, 70}, {200, 601, 40}, {20, 64, 700}}) {
     for (int layout = 0; layout < 8; ++layout) {
       const auto matrix = [&](int rows, int columns, bool is_turned) {
         const int skipped = layout / 4;

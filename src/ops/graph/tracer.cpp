@@ -111,9 +111,17 @@ void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
   // The check must see every sample, and name the first op that made a NaN in any.
   if (!is_lasting_ && checks_numerics()) give_up("checks numerics");
   const TracingPause pause;
+  // Nothing is fused, since a kernel that ran outside the pause would seem to read values.
+  const auto run = [&] {
+    op.settle();
+    primitive->run(op, outputs);
+    for (const Tensor& output : outputs) {
+      if (output.defined()) settle(output);
+    }
+  };
   bool is_mapped = primitive->is_random();
   if (!is_mapped && std::ranges::all_of(op.args(), is_plain)) {
-    primitive->run(op, outputs);
+    run();
     return;
   }
 
@@ -128,7 +136,7 @@ void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
     is_mapped = is_mapped || graph_.nodes[input.node].is_mapped;
     varies = varies || stamp_of(*arg.tensor).varies;
   }
-  primitive->run(op, outputs);
+  run();
   while (!outputs.empty() && !outputs.back().defined()) outputs = outputs.first(outputs.size() - 1);
 
   const NodeId first = std::ssize(graph_.nodes);

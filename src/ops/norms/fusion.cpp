@@ -99,9 +99,7 @@ void normalize_into(const Tensor& out, const Tensor& x, const BatchNorm& norm,
 
 Tensor join_norm(const Op& op, const formula::Any& formula) {
   const bool is_relu = std::holds_alternative<formula::Relu>(formula);
-  if ((!is_relu && !std::holds_alternative<formula::Add>(formula)) || checks_numerics() ||
-      Tracing::active != nullptr)
-    return {};
+  if ((!is_relu && !std::holds_alternative<formula::Add>(formula)) || checks_numerics()) return {};
   for (std::size_t i = 0; i < op.args().size(); ++i) {
     auto* const recipe = op.is_spare(i) ? recipe_of<DeferredNorm>(op[i]) : nullptr;
     if (recipe == nullptr) continue;
