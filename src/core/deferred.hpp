@@ -26,7 +26,8 @@ bool may_defer(std::initializer_list<const Tensor*> inputs);
 /// `out` is all of its storage, which no other tensor can see yet.
 void defer(const Tensor& out, std::unique_ptr<Deferred> recipe);
 
-/// The recipe of `t`, if it has one of this kind, and no other tensor can see it.
+/// The recipe of `t`, which is the caller's own, if it has one of this kind and no other tensor can
+/// see it.
 template <class Recipe>
 Recipe* recipe_of(const Tensor& t) {
   if (!t.defined() || !is_deferred(t) || !is_exclusive(t)) return nullptr;

@@ -72,10 +72,10 @@ int survey_levels(const std::string& path, const Raster& raster, Mask& mask) {
       continue;
     }
     if (!std::isnan(levels[i]) && levels[i] != raster.no_data) {
-      fail<FileError>(
-          fmt::format("{} has the value {}, but a mask holds only whole numbers of up "
-                      "to 64 bits",
-                      path, levels[i]));
+      fail<FileError>(fmt::format("{} has the value {}, but a mask holds only whole numbers of up "
+                                  "to 64 bits",
+                                  path, levels[i]),
+                      {.fix = "round or threshold it, and resample masks by their nearest pixel"});
     }
     if (!mask.valid.defined())
       mask.valid = ones({raster.samples.size(1), raster.samples.size(2)}, {DType::boolean});
@@ -160,7 +160,8 @@ vision::Mask mask_of(const std::string& path, const Raster& raster) {
     }
     fail<FileError>(
         fmt::format("{} has {} bands that differ, but a mask has one", path, bands.size()),
-        {.fix = "save one band that holds each pixel's class"});
+        {.fix = "save one band that holds each pixel's class; if they are slices, save them so, as "
+                "with tifffile's axes ZYX"});
   }
   with_sample_type(raster.samples.dtype(), [&]<class T>(T) {
     has_colors ? take_colors(raster, bands, mask) : take_levels<T>(path, raster, mask);

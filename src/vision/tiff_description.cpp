@@ -37,7 +37,8 @@ TiffPlanes imagej_planes(const Tiff& tiff, std::string_view text) {
                                 {'Z', product == channels ? count / channels : value("slices")},
                                 {'T', value("frames")}},
                        .unit = unit_named(field("unit"))};
-  if (field("spacing").empty() && !planes.unit) return planes;
+  // Inches are what a picture has from its dots per inch.
+  if (field("spacing").empty() && planes.unit.value_or(25.4) == 25.4) return planes;
   planes.spacing = {1.0 / tiff.field<float>(TIFFTAG_XRESOLUTION, 1),
                     1.0 / tiff.field<float>(TIFFTAG_YRESOLUTION, 1),
                     std::abs(number_in(field("spacing"), 1))};

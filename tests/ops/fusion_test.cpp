@@ -172,6 +172,18 @@ TEST_CASE("layers that would fuse are traced all the same") {
   CHECK(error_of(mapped.squeeze(1), net(x.squeeze(1))) < 1e-5);
 }
 
+TEST_CASE("a checkpoint of a frozen convolution and norm gives the same when it is run again") {
+  nn::Sequential net(nn::Conv2d(8, 8, 3), nn::BatchNorm2d(8), nn::ReLU(), nn::Conv2d(8, 4, 3));
+  for (const int i : {0, 1}) net[i].freeze();
+  const Tensor x = floats({2, 8, 12, 12}, 1);
+  const auto gradient = [&](bool keeps_less) {
+    Tape tape({.training = true});
+    return tape.backward(
+        sum(keeps_less ? checkpoint(net, x) : net(x)))[net.at<nn::Conv2d>(3).weight];
+  };
+  CHECK(error_of(gradient(true), gradient(false)) == 0);
+}
+
 TEST_CASE("a product in bfloat16 is the float32 one, rounded, in any layout") {
   for (const auto& [m, k, n] : {std::array{8, 8, 8}, {33, 17, 70}, {200, 601, 40}, {20, 64, 700}}) {
     for (int layout = 0; layout < 8; ++layout) {

@@ -3,7 +3,7 @@
     python3 tests/segment/slow_volumes.py SEGMENT [formats | learning | scale | real]... [--data DIR]
 
 formats: nibabel, pynrrd and tifffile find each prediction on its image's grid. learning: made-up CT in several spacings
-and orders of axes. scale: the memory of predicting a large volume. real: the manual's figure, from `hippocampus` in DIR.
+and orders of axes. scale: the memory of predicting a large volume. real: the manual's figure, from DIR/hippocampus.
 """
 
 import argparse
@@ -100,9 +100,11 @@ def formats(options, folder):
         image, found = (nibabel.load(place / (name + extension)) for place in (new, out))
         shares = nibabel.load(out / f"{name}.probabilities{extension}").get_fdata()
         is_same = type(found) is type(image) and np.array_equal(found.affine, image.affine)
-        yield report(name + extension, is_same and (found.get_fdata() == mask).all() and (shares.argmax(3) == mask).all())
+        yield report(
+            name + extension, is_same and (found.get_fdata() == mask).all() and (shares.argmax(3) == mask).all()
+        )
     found, header = nrrd.read(str(out / "three.nrrd"))
-    is_same = all(np.array_equal(header[key], value) for key, value in placed.items())
+    is_same = all(np.array_equal(header[key], nrrd.read_header(str(new / "three.nrrd"))[key]) for key in placed)
     shares = nrrd.read(str(out / "three.probabilities.nrrd"))[0]
     yield report("three.nrrd", is_same and (found == mask).all() and (shares.argmax(3) == mask).all())
     for name, extension in (("four", ".tif"), ("five.ome", ".tif")):
@@ -114,7 +116,10 @@ def formats(options, folder):
                 is_same = file.imagej_metadata["spacing"] == 10 and file.pages[0].resolution == (0.125, 0.125)
             is_same = is_same and file.is_ome == name.endswith("ome") and file.series[0].axes == "ZYX"
         shares = tifffile.imread(out / f"{name}.probabilities.tif").argmax(1)
-        yield report(name + extension, is_same and (tifffile.imread(out / (name + extension)).T == mask).all() and (shares.T == mask).all())
+        yield report(
+            name + extension,
+            is_same and (mask == tifffile.imread(out / (name + extension)).T).all() and (mask == shares.T).all(),
+        )
 
 
 def learning(options, folder):
@@ -131,7 +136,16 @@ def scale(options, folder):
     train(options.segment, folder, folder / "run", "--steps", "50", "--spacing", "2", "--all-values")
     for name, side in (("at the model's spacing", 2), ("three times as fine", 0.7)):
         save_nifti(folder / "large.nii", voxels, [side] * 3, "LPS")
-        seconds, megabytes = run(options.segment, "predict", "--model", folder / "run", "--images", folder / "large.nii", "--out", folder / name)
+        seconds, megabytes = run(
+            options.segment,
+            "predict",
+            "--model",
+            folder / "run",
+            "--images",
+            folder / "large.nii",
+            "--out",
+            folder / name,
+        )
         yield report(f"512x512x600 {name}", megabytes < 3000, f"{megabytes:.0f} MB, {seconds:.0f} s")
 
 

@@ -107,6 +107,25 @@ TEST_CASE("a mask on another grid is refused, naming both files") {
   check_fails(dir, check, "has 14x12x10 voxels, but its mask masks/3.nii.gz has 15x12x10");
 }
 
+TEST_CASE("a mask that has its image's qform is on its grid, whatever the sform says") {
+  vision::VolumeGrid image = {.size = {10, 12, 14}};
+  const vision::VolumeGrid mirrored = {image.size, {{{-1, 0, 0, 13}, {0, 1, 0, 0}, {0, 0, 1, 0}}}};
+  CHECK(segment::as_meant(image, mirrored).affine == mirrored.affine);
+  image.qform = mirrored.affine;
+  CHECK(segment::as_meant(image, mirrored).affine == image.affine);
+  CHECK(vision::read_volume_grid(fixture("volumes/plain.nii"))
+            .qform.value_or(vision::Affine())[0][3] == 10);
+}
+
+TEST_CASE("volumes of a few voxels are trained on") {
+  const TempDir dir;
+  for (int i = 0; i < 2; ++i) {
+    vision::write_volume(dir / fmt::format("images/{}.nii", i), {noise({3, 3, 5}, i)});
+    vision::write_volume(dir / fmt::format("masks/{}.nii", i), {noise({3, 3, 5}, i) > 0});
+  }
+  check_succeeds(dir, train + " --all-values --steps 2 --width 4", "--patch 8,8,8");
+}
+
 TEST_CASE("a volume at another spacing is resampled, and one in other units is refused") {
   const TempDir dir;
   write_cases(dir);
@@ -124,7 +143,7 @@ TEST_CASE("a volume at another spacing is resampled, and one in other units is r
   CHECK(json_in(dir / "scores.json").at("mean_iou") == 1);
 
   vision::write_volume(dir / "new/far.nii", {voxels_for(0), grid_of(1000, 1000, 1500)});
-  check_fails(dir, "predict --model run --images new --out other", "too far from the model's");
+  check_fails(dir, "predict --model run --images new --out other", "too far from the 1x1x1.5");
   vision::write_volume(dir / "new/far.nii",
                        {voxels_for(0), {.has_spacing = false, .has_orientation = false}});
   check_fails(dir, "predict --model run --images new --out other", "pass --voxel-size");
@@ -158,10 +177,10 @@ TEST_CASE("a large volume that is done a level at a time gets what it would get 
       .axes = 3, .encoder = "", .width = 16, .depth = 2, .waits = {1, 0, 0}, .halvings = {1, 2, 2}};
   const auto net = segment::make_network(architecture, {1, 2});
   net->set_mode(Mode::eval);
-  const Shape size = {70, 124, 128};
-  const Tensor input = randn({1, 1, 70, 124, 128});
+  const Shape size = {50, 100, 112};
+  const Tensor input = randn({1, 1, 50, 100, 112});
   const segment::Box all = segment::Box::whole(size);
-  const segment::Box box = {{3, 9, 0}, {64, 100, 111}};
+  const segment::Box box = {{3, 9, 0}, {44, 80, 101}};
   const Tensor part =
       net->part([&](const segment::Box& b) { return segment::cut(input, b, all); }, size, box);
   CHECK(amax(abs(part - segment::cut((*net)(input), box, all))).item<double>() < 1e-4);
@@ -213,8 +232,21 @@ TEST_CASE("nnU-Net's folder gives the channels, the names and CT's scale") {
   check_fails(dir, "predict --model run --images new --out other",
               "has no file for its channel _0001");
   vision::write_volume(dir / "new/a_0001.nii.gz", {voxels_for(0)});
-  check_fails(dir, "predict --model run --images new --out other",
-              "takes CT in the training images' units");
+  const Tensor padded = where(arange(14) > 11, -2000, voxels_for(0) + 1024);
+  for (const Tensor& other : {voxels_for(0) + 1024, padded, voxels_for(0) / 220.0}) {
+    vision::write_volume(dir / "new/a_0000.nii.gz", {other});
+    check_fails(dir, "predict --model run --images new --out other",
+                "seems not to be CT in the training images' units");
+  }
+  vision::write_volume(dir / "new/a_0000.nii.gz", {voxels_for(0) + 30});
+  check_succeeds(dir, "predict --model run --images new --out other", "Wrote 1 of 1");
+
+  write_file(dir / "set/dataset.json",
+             channels + R"("labels": {"background": 0, "tumour": 1, "other": 2, "ignore": 3}})");
+  check_fails(dir, "evaluate --model run --images set",
+              "gives tumour the value 1, but the model gives it 2");
+  vision::write_volume(dir / "set/imagesTr/c1_0000.nii.gz", {padded});
+  check_fails(dir, "train --images set --out again" + quick, "c1_0000.nii.gz seems not to be CT");
 }
 
 TEST_CASE("a case's modalities in one folder are offered as channels") {

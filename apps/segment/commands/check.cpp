@@ -11,6 +11,19 @@
 
 namespace spool::segment {
 
+namespace {
+
+/// Refuses a volume that could not be resampled to the spacing of a middling one.
+void require_like_spacings(const std::vector<Sample>& samples) {
+  std::vector<Spacing> spacings(samples.size());
+  std::ranges::transform(samples, spacings.begin(), &Sample::spacing);
+  std::ranges::sort(spacings);
+  for (const Sample& sample : samples)
+    size_at(sample.size, sample.spacing, spacings[spacings.size() / 2], shown(sample.pair.image));
+}
+
+}  // namespace
+
 int check(const DataOptions& given) {
   std::vector<std::string> problems;
   const auto attempt = [&](const std::function<void()>& part) {
@@ -46,6 +59,7 @@ int check(const DataOptions& given) {
       notes = {
           fmt::format("The images have {} channel(s).", common_input(samples, options).channels)};
     });
+    attempt([&] { require_like_spacings(samples); });
     attempt([&] {
       classes = census->settle();
       std::ranges::copy(split_samples(samples, *classes, options), std::back_inserter(notes));

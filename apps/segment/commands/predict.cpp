@@ -171,6 +171,22 @@ Tensor mask_voxels(const Tensor& labels, const Classes& classes) {
                              });
 }
 
+/// In another format than its volume's, a mask has the spacing that the volume was taken to have.
+void settle_grid(Picture::Placing& volume, const Layouts& layouts, const fs::path& file,
+                 bool is_converted) {
+  vision::VolumeGrid& grid = volume.grid;
+  if (const std::string own = Layout::of(grid).orientation;
+      !own.empty() && own != volume.layout.orientation)
+    fmt::print(stderr,
+               "warning: {} is stored as {}, and is not turned, since no training volume gave its "
+               "orientation\n",
+               shown(file), own);
+  if (!is_converted || grid.has_spacing || !layouts.have_spacing) return;
+  for (std::size_t i = 0; i < 3; ++i) grid.affine.at(i).at(i) = volume.layout.spacing[i];
+  grid.has_spacing = true;
+  grid.unit = 1;
+}
+
 void write_results(const Job& job, Picture picture, const Inference& found, const Model& model) {
   make_folder(job.mask.parent_path());
   const auto write = [&](const fs::path& path, vision::Mask mask) {
@@ -224,6 +240,9 @@ int predict(const PredictOptions& options) {
           job.files);
       if (picture->channels.dropped_bands && !std::exchange(has_said_bands, true))
         fmt::print("The model was trained on grey or RGB alone, so other bands are not used.\n");
+      if (picture->volume)
+        settle_grid(*picture->volume, model.input.layouts.value_or(Layouts()), job.files[0],
+                    !options.format.empty());
       release_spare_memory();
       found = infer(model, *picture, shown(job.files[0]),
                     {options.tile, options.flips, options.probabilities});

@@ -35,6 +35,16 @@ DataOptions as_trained(DataOptions options, const std::vector<Sample>& samples,
                        const Description& model) {
   options.bands = model.input.bands;
   options.layouts = model.input.layouts;
+  for (const auto& [value, name] : options.declared) {
+    const std::size_t same =
+        std::ranges::find(model.classes.names, name) - model.classes.names.begin();
+    if (name.empty() || same == model.classes.names.size() || model.classes.values[same] == value ||
+        !options.rules.merge.empty())
+      continue;
+    refuse(fmt::format("dataset.json gives {} the value {}, but the model gives it {}", shown(name),
+                       value, model.classes.values[same]),
+           "pass --merge with each of its values and the model's, as in --merge 1=2 2=1");
+  }
   options.needs_plain_levels = model.input.scaling == Scaling::plain;
   options.rules.labels = model.rules.labels;
   if (!options.rules.threshold) options.rules.threshold = model.rules.threshold;
@@ -107,14 +117,20 @@ std::optional<Layouts> survey_layouts(const std::vector<Sample>& samples,
   const auto is_volume = [](const Sample& sample) { return vision::is_volume(sample.pair.image); };
   if (2 * std::ranges::count_if(samples, is_volume) <= std::ssize(samples)) return std::nullopt;
   Layouts layouts;
+  bool uses_given = options.voxel_size.empty();
   for (const Sample& sample : samples) {
     try {
-      layouts.add(PictureReader{.voxel_size = options.voxel_size}.stated(
-          vision::read_volume_grid(sample.pair.image), sample.pair.image));
+      const Layout own = PictureReader{.voxel_size = options.voxel_size}.stated(
+          vision::read_volume_grid(sample.pair.image), sample.pair.image);
+      layouts.add(own);
+      uses_given = uses_given || own.spacing == options.voxel_size;
     } catch (const FileError&) {
       continue;  // It is refused in its turn, when it is read.
     }
   }
+  if (!uses_given)
+    refuse("every volume gives its own spacing, so --voxel-size would not be used",
+           "leave it out, or correct the files");
   return layouts;
 }
 

@@ -74,6 +74,10 @@ class Walk {
                                                      ".tiff",   ".bmp",  ".gif",  ".nii",
                                                      ".nii.gz", ".nrrd", ".nhdr"};
     const std::string extension = lower(file.native().substr(stem_of(file).size()));
+    // nnU-Net's spacing of a stack, which is read with that.
+    if (extension == ".json" &&
+        (fs::exists(stem_of(file) + "_0000.tif") || fs::exists(stem_of(file) + "_0000.tiff")))
+      return;
     if (is_regular && extension == ".json") {
       listing.json.push_back(file);
     } else if (is_regular && (extensions.contains(extension) || vision::is_image(file) ||

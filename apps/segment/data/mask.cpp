@@ -53,7 +53,7 @@ void orient(vision::Mask& mask, const Pair& pair, const Picture& picture, const 
 }
 
 vision::Mask volume_mask(const Pair& pair, const Picture::Placing& image, bool is_as_stored) {
-  vision::VolumeGrid grid = vision::read_volume_grid(pair.mask);
+  vision::VolumeGrid grid = as_meant(image.grid, vision::read_volume_grid(pair.mask));
   if (is_as_stored) grid.has_orientation = grid.has_spacing = false;
   if (const auto both = disagreement(image.grid, grid)) {
     refuse(fmt::format("{} has {}, but its mask {} has {}", shown(pair.image), both->first,

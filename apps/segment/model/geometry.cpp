@@ -197,6 +197,21 @@ std::optional<std::pair<std::string, std::string>> disagreement(const vision::Vo
   return std::pair("voxels of " + spacing_text(own), spacing_text(other));
 }
 
+vision::VolumeGrid as_meant(const vision::VolumeGrid& first, const vision::VolumeGrid& own) {
+  const auto is_near = [&](const vision::Affine& a, const vision::Affine& b) {
+    return greatest_shift({first.size, a}, {first.size, b}, 1) <
+           0.1 * std::ranges::min(first.spacing());
+  };
+  const auto has_one_form = [&](const vision::VolumeGrid& grid) {
+    return is_near(grid.affine, grid.qform.value_or(grid.affine));
+  };
+  const auto is_made_from = [&](const vision::VolumeGrid& a, const vision::VolumeGrid& b) {
+    return b.qform && a.has_orientation && has_one_form(a) && is_near(a.affine, *b.qform);
+  };
+  return own.size == first.size && (is_made_from(own, first) || is_made_from(first, own)) ? first
+                                                                                          : own;
+}
+
 Shape size_at(const Shape& size, const Spacing& from, const Spacing& to, const std::string& name) {
   constexpr double most_change = 32;
   Shape changed = size;
@@ -205,9 +220,10 @@ Shape size_at(const Shape& size, const Spacing& from, const Spacing& to, const s
     std::int64_t& length = changed[2 - i];
     const double ratio = length == 1 ? 1 : from[i] / to[i];
     voxels *= static_cast<double>(length) * ratio;
-    if (!(ratio <= most_change && ratio >= 1 / most_change) || voxels > 0x1.1p31) {
-      refuse(fmt::format("{} has voxels of {} mm, which is too far from the model's {}", name,
-                         spacing_text(from), spacing_text(to)),
+    if (!(ratio <= most_change && ratio >= 1 / most_change) ||
+        voxels > std::min(0x1.1p31, 512 * static_cast<double>(volume_of(size)))) {
+      refuse(fmt::format("{} has voxels of {} mm, which is too far from the {} that is worked at",
+                         name, spacing_text(from), spacing_text(to)),
              "correct its spacing or its unit, or train with another --spacing");
     }
     if (std::abs(ratio - 1) >= 0.01)

@@ -44,6 +44,11 @@ bool is_orientation(const std::string& text);
 /// A host tensor [..., D, H, W] whose axes point as `from` says, with them pointing as `to` says.
 Tensor reoriented(const Tensor& voxels, const std::string& from, const std::string& to);
 
+/// The grid of a file that belongs with the one of `first`. ITK's programs write the qform that
+/// they read, so one that has only the other's qform was made from it, and is on the very same
+/// grid.
+vision::VolumeGrid as_meant(const vision::VolumeGrid& first, const vision::VolumeGrid& own);
+
 /// How two grids disagree, as in "has ... but ... has", or nothing if their voxels are in the same
 /// places, in whatever order. What only one of them says is no disagreement.
 std::optional<std::pair<std::string, std::string>> disagreement(const vision::VolumeGrid& a,

@@ -54,16 +54,23 @@ std::vector<Scaler::Channel> by_set(const Input& input, const Channels& own, con
       "save it in their units, or train with --scaling image");
 }
 
+/// Some programs add 1,024 to CT, to store it without a sign, and some scale it to 1 or to 255.
+bool is_in_other_units(const CtWindow& window, const Level& own) {
+  if (own.deviation == 0 || (own.has_air && window.has_air)) return false;
+  const bool is_scaled =
+      window.has_air && (own.high - own.least < 20 || (own.least == 0 && own.high <= 255));
+  return is_scaled || std::abs(own.upper - window.upper) > 700 || own.high < window.low ||
+         own.least > window.high;
+}
+
 Scaler::Channel in_window(const CtWindow& window, const Level& own, const std::string& name) {
-  // Some programs add 1,024 to store it without a sign, and some scale it to a range of 1 or 255.
-  if (own.deviation > 0 &&
-      ((window.has_air && own.least > -10) || own.high < window.low || own.least > window.high)) {
-    refuse(
-        fmt::format("{} has values from {:.4g} to {:.4g}, but the model takes CT in the training "
-                    "images' units, and looks at {:.4g} to {:.4g}",
-                    name, own.least, own.high, window.low, window.high),
-        "save it in those units, with its rescale slope and intercept; or train with --scaling "
-        "image");
+  if (is_in_other_units(window, own)) {
+    refuse(fmt::format("{} seems not to be CT in the training images' units: its values are mostly "
+                       "from {:.4g} to {:.4g}, and theirs {} to {:.4g}",
+                       name, own.least, own.upper, window.has_air ? "from air's -1000" : "up",
+                       window.upper),
+           "save it in those units, with its rescale slope and intercept; or train with --scaling "
+           "image");
   }
   return {window.channel, window.mean, 1 / window.deviation, window.low, window.low, window.high};
 }
@@ -127,6 +134,9 @@ Scaler Input::display_for(const Channels& own, const Levels& levels) const {
   Scaler scaler = Scaler::for_display(own, levels);
   if (!layouts || own.is_color) return scaler;
   Scaler::Channel first = scaler.channels[0];
+  // A scan has a few voxels that are far brighter than its tissues.
+  if (const Level& level = levels.channels[0]; level.deviation > 0)
+    first.gain = std::max(first.gain, 1 / (level.mean + (3 * level.deviation) - level.low));
   if (!windows.empty() && windows[0].channel == 0)
     first = {0, windows[0].low, 1 / (windows[0].high - windows[0].low), windows[0].low};
   return {{first, first, first}};

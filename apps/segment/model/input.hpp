@@ -25,7 +25,9 @@ struct CtWindow {
   double high = 0;
   double mean = 0;
   double deviation = 1;
-  bool has_air = false;  ///< Whether every training image had values far below 0.
+  // As in `Level`, of most training images.
+  double upper = 0;
+  bool has_air = false;
 };
 
 /// Scales one picture.

@@ -89,6 +89,12 @@ void drop_dark_frame(std::vector<Reading>& readings) {
 Level level_of(std::vector<Reading> readings) {
   if (readings.empty()) return {};
   const double least = std::ranges::min(readings, {}, &Reading::value).value;
+  std::vector<Reading> all = readings;
+  const double upper = Range::quantile(all, &Reading::value, 0.95);
+  const bool has_air =
+      200 * std::ranges::count_if(all,
+                                  [](const Reading& r) { return std::abs(r.value + 950) < 150; }) >
+      std::ssize(all);
   drop_outliers(readings);
   drop_dark_frame(readings);
   const double median = Range::quantile(readings, &Reading::value, 0.5);
@@ -104,7 +110,8 @@ Level level_of(std::vector<Reading> readings) {
   mean = kept.min + (mean / count * unit);
   double squares = 0;
   for (const double v : values) squares += ((v - mean) / unit) * ((v - mean) / unit);
-  return {mean, std::sqrt(squares / count) * unit, median, kept.min, kept.max, true, least};
+  return {mean,   std::sqrt(squares / count) * unit, median, kept.min, kept.max, true, least, upper,
+          has_air};
 }
 
 /// One pixel from each of many even stretches, at no regular place, since images have patterns.

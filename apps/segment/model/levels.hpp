@@ -15,7 +15,10 @@ struct Level {
   double low = 0;   ///< The least of the values that count.
   double high = 0;  ///< The greatest.
   bool has_data = false;
-  double least = 0;  ///< Of a sample of all the values.
+  // These leave out nothing.
+  double least = 0;
+  double upper = 0;      ///< The 95th percentile.
+  bool has_air = false;  ///< Whether many values are about -1000, as air's are in CT.
 };
 
 struct Levels {

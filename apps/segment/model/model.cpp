@@ -11,7 +11,7 @@
 namespace spool::segment {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Level, mean, deviation, low, high)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtWindow, channel, low, high, mean, deviation, has_air)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtWindow, channel, low, high, mean, deviation, upper, has_air)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, orientation, spacing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layouts, have_orientation, have_spacing, usual)
 

@@ -80,7 +80,9 @@ Picture joined(std::vector<Picture> parts) {
 Layout PictureReader::stated(const vision::VolumeGrid& grid, const fs::path& file) const {
   Layout layout = Layout::of(grid);
   if (layout.spacing.empty()) layout.spacing = spacing_beside(file);
-  if (layout.spacing.empty()) layout.spacing = voxel_size;
+  // ImageJ says that slices are 1 unit apart unless it has been told otherwise.
+  const bool is_default = grid.format == vision::VolumeFormat::imagej && grid.spacing()[2] == 1;
+  if (layout.spacing.empty() || (is_default && !voxel_size.empty())) layout.spacing = voxel_size;
   return layout;
 }
 
@@ -103,6 +105,7 @@ Picture PictureReader::picture(const std::vector<fs::path>& files) const {
     }
     vision::Volume volume = vision::load_volume(file);
     const std::optional<Picture::Placing> first = parts.empty() ? std::nullopt : parts[0].volume;
+    if (first) volume.grid = as_meant(first->grid, volume.grid);
     if (!first) {
       const Layout layout = layouts->completed(stated(volume.grid, file), shown(file));
       parts.push_back(volume_picture(std::move(volume), layout, bands));

@@ -6,7 +6,7 @@ namespace spool::segment {
 namespace {
 
 /// In prediction, the floats of one activation.
-constexpr std::int64_t most_floats = std::int64_t{1} << 24;
+constexpr std::int64_t most_floats = std::int64_t{1} << 23;
 constexpr std::int64_t encoder_convolutions = 2;
 
 nn::Sequential volume_convolutions(std::int64_t in, std::int64_t out, std::int64_t count,
@@ -115,8 +115,14 @@ class VolumeUNet : public Network {
 
   /// Computes all of `box` now, and gives out parts of it later.
   static Input held(const Box& box, std::int64_t most, const Input& make) {
-    return
-        [box, all = in_parts(box, most, 2, make)](const Box& part) { return cut(all, part, box); };
+    const auto make_tidily = [&](const Box& part) {
+      // Parts come in so many sizes that most freed buffers are not used again.
+      if (cpu::memory_stats().cached_bytes > 16 * most_floats * sizeof(float)) cpu::empty_cache();
+      return make(part);
+    };
+    return [box, all = in_parts(box, most, 2, make_tidily)](const Box& part) {
+      return cut(all, part, box);
+    };
   }
 
   [[nodiscard]] Shape pooling(std::int64_t level) const { return architecture.pooling(level); }

@@ -45,8 +45,14 @@ CtWindow window_for(const Dataset& data, const Fingerprint& print, std::int64_t 
   const std::size_t tail = values.size() / 200;
   const double low = values[tail];
   const double high = values[values.size() - 1 - tail];
-  const bool has_air = std::ranges::all_of(
-      print.samples, [&](const Sample* s) { return level_in(*s, channel).least < -100; });
+  std::vector<double> uppers;
+  std::size_t with_air = 0;
+  for (const Sample* sample : print.samples) {
+    uppers.push_back(level_in(*sample, channel).upper);
+    with_air += level_in(*sample, channel).has_air ? 1 : 0;
+  }
+  std::ranges::sort(uppers);
+  const bool has_air = 2 * with_air >= uppers.size();
   // Half as much again on each side shows what the classes border on.
   double width = std::max(high - low, has_air ? 100.0 : 0.0);
   if (width == 0) width = level_in(*print.samples[0], channel).deviation + 1;
@@ -57,6 +63,7 @@ CtWindow window_for(const Dataset& data, const Fingerprint& print, std::int64_t 
           std::max(high, floor) + (width / 2),
           std::midpoint(low, high),
           width / 4,
+          uppers[uppers.size() / 2],
           has_air};
 }
 
@@ -68,8 +75,7 @@ std::vector<std::int64_t> ct_channels(const Dataset& data, const Fingerprint& pr
   for (std::int64_t c = 0; c < print.samples[0]->channels.count; ++c) {
     const auto looks_so = [&](const Sample* sample) {
       const Level& level = level_in(*sample, c);
-      return level.least < air + 100 && level.median > air - 100 && level.median < 400 &&
-             level.high > -200;
+      return level.has_air && level.median > air - 100 && level.median < 400 && level.high > -200;
     };
     if (c < std::ssize(modalities)
             ? lower(modalities[c]) == "ct"

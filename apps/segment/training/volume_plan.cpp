@@ -79,7 +79,11 @@ Shape patch_within(double voxels, const Fingerprint& print, const Spacing& spaci
     while (halvings.empty() ? unit < 16 && patch[a] >= unit * 7
                             : unit < std::int64_t{1} << halvings[a])
       unit *= 2;
-    patch[a] = std::max((patch[a] + (unit / 2)) / unit * unit, unit);
+    // The finest axes must be long enough to be halved.
+    const bool is_fine =
+        patch[a] > 1 && spacing[2 - a] < 1.99 * finest_side(spacing, print.median_size);
+    patch[a] =
+        std::max({(patch[a] + (unit / 2)) / unit * unit, unit, std::int64_t{is_fine ? 8 : 1}});
   }
   return patch;
 }

@@ -55,6 +55,8 @@ class LayerCall {
     if (log_ != nullptr) note(outputs_of(result));
     if constexpr (std::is_same_v<Result, Tensor>) {
       if (outer_ == nullptr) finish(result);
+    } else if (outer_ == nullptr) {
+      for (const Tensor& output : outputs_of(result)) finish(output);
     }
   }
 

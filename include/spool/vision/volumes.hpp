@@ -43,6 +43,8 @@ struct VolumeGrid {
   std::optional<double> unit = std::nullopt;
   /// The file's, which also chooses among those that a name's extension leaves open.
   VolumeFormat format = VolumeFormat::nifti1;
+  /// A NIfTI's qform, if its sform is the affine. ITK's programs may go by this instead.
+  std::optional<Affine> qform = std::nullopt;
   /// Written again, as long as `affine` is what it was.
   std::shared_ptr<const StatedFrame> frame = nullptr;
 

@@ -28,6 +28,7 @@ class Replay {
     outputs.reserve(graph_.outputs.size());
     for (const NodeId at : graph_.outputs) {
       Tensor t = at != no_node ? values_[at] : Tensor();
+      if (t.defined()) settle(t);
       if (t.defined() && samples_ && !is_mapped(at))
         t = t.expand(with_inserted(t.shape(), 0, samples_->size));
       outputs.push_back(std::move(t));

@@ -42,14 +42,26 @@ struct DeferredMask final : Deferred {
   Tensor mean;
 };
 
-struct DeferredConv final : Deferred {
-  void write(const Tensor& out) const override { launch(kernel::Conv{conv, x, weight, bias, out}); }
-
+struct ConvInputs {
   Convolution conv;
   Tensor x;
   Tensor weight;
   Tensor bias;
 };
+
+struct DeferredConv final : Deferred, ConvInputs {
+  void write(const Tensor& out) const override { launch(kernel::Conv{conv, x, weight, bias, out}); }
+};
+
+/// A copy, since `x` is only a reference, through which another thread may follow the recipe.
+std::optional<ConvInputs> deferred_conv(const Tensor& x) {
+  if (!is_deferred(x) || !is_exclusive(x)) return std::nullopt;
+  Storage& storage = *TensorAccess::view(x)->storage;
+  const std::scoped_lock lock(storage.lock);
+  const auto* const recipe = dynamic_cast<const DeferredConv*>(storage.recipe);
+  if (recipe == nullptr || !recipe->is_for(x)) return std::nullopt;
+  return static_cast<const ConvInputs&>(*recipe);
+}
 
 /// A weight with each output's filters times its `scale`. It is undefined if that is not finite.
 struct FoldedWeight final : Attachment {
@@ -145,8 +157,9 @@ bool take_relu_gradient(const Tensor& g, const Tensor& mean) {
 }
 
 void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
-  // A profile would charge it to the next op.
-  if (op.is_recorded() || !computes_on_host(out) || out.numel() == 0 ||
+  // Folding changes the last bits, which a tape's checkpoint must get again. And a profile would
+  // charge the convolution to the next op.
+  if (Storage::present_run != 0 || !computes_on_host(out) || out.numel() == 0 ||
       Timeline::current != nullptr || !can_keep_derived(op[1]) || !may_defer({&op[0], &op[2]})) {
     launch(kernel::Conv{conv, op[0], op[1], op[2], out});
     return;
@@ -160,8 +173,8 @@ void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
 }
 
 bool fold_norm(const Tensor& x, const BatchNorm& norm, const Tensor& out) {
-  const auto* const recipe = recipe_of<DeferredConv>(x);
-  if (recipe == nullptr) return false;
+  const std::optional<ConvInputs> recipe = deferred_conv(x);
+  if (!recipe) return false;
   const auto values = [&](const Tensor& t, double otherwise) {
     return t.defined() ? t.to_vector<double>() : std::vector<double>(x.size(1), otherwise);
   };

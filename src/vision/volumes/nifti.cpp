@@ -78,14 +78,16 @@ void place(vision::VolumeGrid& grid, const InputFile& file, const NiftiFrame& fr
   std::array<double, 3> spacing{};
   for (std::size_t i = 0; i < 3; ++i)
     spacing.at(i) = frame.pixdim.at(i + 1) == 0 ? 1 : std::abs(frame.pixdim.at(i + 1));
-  if (frame.sform_code > 0) {
-    grid.affine = frame.rows;
-  } else if (frame.qform_code > 0) {
+  if (frame.qform_code > 0) {
     const auto& [b, c, d, x, y, z] = frame.quaternion;
     const nifti_dmat44 matrix = nifti_quatern_to_dmat44(b, c, d, x, y, z, spacing[0], spacing[1],
                                                         spacing[2], frame.pixdim[0]);
     for (std::size_t i = 0; i < 3; ++i) std::ranges::copy(matrix.m[i], grid.affine.at(i).begin());
-  } else {
+    if (frame.sform_code > 0 && is_sound(grid.affine)) grid.qform = grid.affine;
+  }
+  if (frame.sform_code > 0) {
+    grid.affine = frame.rows;
+  } else if (frame.qform_code <= 0) {
     set_spacing(grid, spacing);
     // That is what programs write when they are told nothing.
     if (!grid.unit && spacing == std::array<double, 3>{1, 1, 1}) grid.has_spacing = false;

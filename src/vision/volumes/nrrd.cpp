@@ -91,7 +91,10 @@ void place_nrrd(vision::VolumeGrid& grid, const NrrdHeader& header,
 }
 
 std::string placing_fields(const vision::VolumeGrid& grid, bool has_channels) {
-  const std::string_view unit = name_of_unit(grid.unit);
+  // ITK takes a space's numbers for millimetres, whatever the unit.
+  const auto* const kept = kept_frame<NrrdSpace>(grid);
+  const std::string_view unit =
+      grid.has_orientation && kept == nullptr ? "" : name_of_unit(grid.unit);
   const double scale = unit.empty() ? grid.unit.value_or(1) : 1;
   const std::string units = fmt::format(R"("{0}" "{0}" "{0}")", unit.empty() ? "mm" : unit);
   if (!grid.has_spacing) return "";
@@ -101,7 +104,6 @@ std::string placing_fields(const vision::VolumeGrid& grid, bool has_channels) {
                        has_channels ? " nan" : "") +
            (grid.unit ? "units: " + units + (has_channels ? " \"\"\n" : "\n") : "");
   }
-  const auto* const kept = kept_frame<NrrdSpace>(grid);
   const NrrdSpace space =
       kept != nullptr && !kept->name.ends_with('t') && !kept->name.ends_with("time")
           ? *kept

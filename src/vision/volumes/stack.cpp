@@ -41,6 +41,11 @@ struct StackAxes {
   bool are_interleaved = false;  ///< The channels of a slice are together.
 };
 
+struct StackFrame {
+  vision::Placement placement;
+  std::array<double, 3> spacing;  ///< Even if only some of it is known.
+};
+
 std::string imagej_description(const vision::VolumeGrid& grid, std::int64_t channels) {
   std::string text = fmt::format("ImageJ=1.11a\nimages={}\n", channels * grid.size[0]);
   if (channels > 1) text += fmt::format("channels={}\nhyperstack=true\nmode=grayscale\n", channels);
@@ -61,9 +66,14 @@ std::string ome_description(const vision::VolumeGrid& grid, const Raster& page,
   std::string sizes;
   const std::string_view name = name_of_unit(grid.unit);
   const std::string_view unit = name == "um" ? "\xc2\xb5m" : (name.empty() ? "mm" : name);
-  for (std::size_t i = 0; i < 3 && grid.has_spacing; ++i)
-    sizes += fmt::format(R"( PhysicalSize{0}="{1}" PhysicalSize{0}Unit="{2}")", "XYZ"[i],
-                         grid.spacing().at(i), unit);
+  const auto* const kept = kept_frame<StackFrame>(grid);
+  for (std::size_t i = 0; i < 3; ++i) {
+    const double side =
+        grid.has_spacing ? grid.spacing().at(i) : (kept != nullptr ? kept->spacing.at(i) : 0);
+    if (side > 0)
+      sizes +=
+          fmt::format(R"( PhysicalSize{0}="{1}" PhysicalSize{0}Unit="{2}")", "XYZ"[i], side, unit);
+  }
   std::string parts;
   for (std::int64_t c = 0; c < channels; ++c)
     parts += fmt::format(R"(<Channel ID="Channel:0:{}" SamplesPerPixel="{}"/>)", c, bands);
@@ -94,7 +104,7 @@ StoredVolume read_stack(InputFile& file, bool with_samples) {
   set_spacing(grid, planes.spacing);
   for (std::size_t i = 0; i < 3 && std::isfinite(planes.origin.at(i)); ++i)
     grid.affine.at(i)[3] -= planes.origin.at(i) * grid.affine.at(i).at(i);
-  keep_frame(grid, *volume.raster.placement);
+  keep_frame(grid, StackFrame{*volume.raster.placement, planes.spacing});
 
   // The samples are measurements, which a palette or white for 0 only shows in some way.
   const int photometric = tiff.photometric();
@@ -130,8 +140,8 @@ void write_stack(const std::string& path, const vision::Volume& volume) {
     page.bits = 16;
     page.is_signed = false;
   }
-  const auto* const kept = kept_frame<vision::Placement>(grid);
-  vision::Placement placement = kept != nullptr ? *kept : vision::Placement();
+  const auto* const kept = kept_frame<StackFrame>(grid);
+  vision::Placement placement = kept != nullptr ? kept->placement : vision::Placement();
   if (grid.unit && name_of_unit(grid.unit).empty()) {
     for (auto& row : grid.affine) std::ranges::for_each(row, [&](double& n) { n *= *grid.unit; });
     grid.unit = 1;

@@ -20,7 +20,10 @@ StoredVolume stored_volume(const std::string& path, bool with_samples) {
   if (is_nrrd(file)) return read_nrrd(file, with_samples);
   if (is_stack(file)) return read_stack(file, with_samples);
   if (is_nifti(file)) return read_nifti(file, with_samples);
-  if (is_image(path)) file.refuse("is an image, not a volume");
+  if (is_image(path))
+    file.refuse(
+        "is an image, not a volume",
+        is_tiff(file) ? "if its channels are slices, save it so, as with tifffile's axes ZYX" : "");
   file.refuse(file.size() == 0 ? "is empty" : "is not a NIfTI, a NRRD or a TIFF stack");
 }
 
@@ -69,6 +72,9 @@ Mask read_volume_mask(const std::string& path, Location where) {
         spool::where(abs(raster.samples - whole) <= (0.51 * quantum) + (1e-6 * abs(whole)), whole,
                      raster.samples);
   }
+  // Three channels that are not called colours may be a class each.
+  if (raster.samples.size(0) == 3 && !raster.is_color && raster.samples.dtype() == DType::uint8)
+    raster.samples = raster.samples.to(DType::int32);
   raster.samples = raster.samples.flatten(1, 2);
   Mask mask = mask_of(path, raster);
   for (Tensor* part : {&mask.values, &mask.alpha, &mask.valid}) {
