@@ -98,7 +98,8 @@ void Op::admit() {
         device = own;
       }
       if (own != device) refuse_devices(*first, arg);
-      has_deferred_ = has_deferred_ || is_deferred(*tensor);
+      if (is_deferred(*tensor)) [[unlikely]]
+        has_deferred_ = true;
     }
     const Identity own = tensor != nullptr ? identity_of(*tensor) : Identity();
     new (identity++) Identity(own);

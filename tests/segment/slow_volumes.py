@@ -87,7 +87,7 @@ def formats(options, folder):
     nibabel.save(nibabel.Nifti1Image(voxels, turned), new / "one.nii.gz")
     nibabel.save(nibabel.Nifti2Image(voxels, turned, nibabel.Nifti2Header(endianness=">")), new / "two.nii")
     placed = {"space": "right-anterior-superior", "space directions": turned[:3, :3].T, "space origin": turned[:3, 3]}
-    nrrd.write(str(new / "three.nrrd"), voxels, placed)
+    nrrd.write(str(new / "three.nrrd"), voxels, dict(placed))  # It adds to what it is given.
     facts = {"axes": "ZYX", "spacing": 10, "unit": "mm"}
     tifffile.imwrite(new / "four.tif", voxels.T.astype("f"), imagej=True, resolution=(0.125, 0.125), metadata=facts)
     sizes = {f"PhysicalSize{axis}": 1000 * side for axis, side in zip("XYZ", spacing, strict=True)}
@@ -104,7 +104,7 @@ def formats(options, folder):
             name + extension, is_same and (found.get_fdata() == mask).all() and (shares.argmax(3) == mask).all()
         )
     found, header = nrrd.read(str(out / "three.nrrd"))
-    is_same = all(np.array_equal(header[key], nrrd.read_header(str(new / "three.nrrd"))[key]) for key in placed)
+    is_same = all(np.array_equal(header[key], value) for key, value in placed.items())
     shares = nrrd.read(str(out / "three.probabilities.nrrd"))[0]
     yield report("three.nrrd", is_same and (found == mask).all() and (shares.argmax(3) == mask).all())
     for name, extension in (("four", ".tif"), ("five.ome", ".tif")):

@@ -15,8 +15,8 @@ template <class T, int Rows, int Packets, bool Transposed>
   const std::int64_t b_slab = p.b.slab_stride;
   const std::int64_t c_slab = p.c.slab_stride;
   Packet<T> sums[Rows][Packets] = {};
-  const T* a = nullptr;
-  const T* b = nullptr;
+  const T* a = a_start;
+  const T* b = b_start;
   const auto add_term = [&] {
     Packet<T> row[Packets];
     for (int j = 0; j < Packets; ++j) row[j] = load_once(b + packet(j, b_slab));
@@ -28,9 +28,7 @@ template <class T, int Rows, int Packets, bool Transposed>
     a += Transposed ? slab_width : 1;
     b += slab_width;
   };
-  for (const auto [a_offset, b_offset] : p.terms) {
-    a = a_start + a_offset;
-    b = b_start + b_offset;
+  for (std::size_t next = 0;; ++next) {
     std::int64_t left = p.depth;
     for (; left >= slab_width; left -= slab_width) {
 #pragma GCC unroll 1
@@ -47,6 +45,9 @@ template <class T, int Rows, int Packets, bool Transposed>
       first.fetch();
       add_term();
     }
+    if (next == p.more.size()) break;
+    a = a_start + p.more[next][0];
+    b = b_start + p.more[next][1];
   }
 
   const auto finish = [&](const auto& start) {
@@ -109,7 +110,7 @@ void multiply(const PlaneProducts<T>& p, PrefetchQueue& prefetch) {
   const std::int64_t count =
       cutters[(p.width - 1) / lanes<T>][p.transposes_a ? 1 : 0](p, strips.data());
   const std::int64_t fetches =
-      std::ssize(p.terms) * ((p.depth + 1) / 2);  // By each tile, from each of two sources.
+      (1 + std::ssize(p.more)) * ((p.depth + 1) / 2);  // By each tile, from each of two sources.
   const std::int64_t plane_bytes = p.streamed != nullptr ? p.streamed->plane_stride * sizeof(T) : 0;
   const auto step = static_cast<std::uintptr_t>(
       std::min(ceil_div(plane_bytes, std::max<std::int64_t>(count * fetches, 1)), cache_line));

@@ -60,8 +60,6 @@ constexpr std::int64_t most_rows = 128;
 template <class T>
 inline constexpr std::int64_t most_columns = (registers == 32 ? 4 : 2) * lanes<T>;
 
-inline constexpr std::array<std::array<std::int64_t, 2>, 1> one_term = {};
-
 /// `c (+)= a * b` in each plane. Whole packets of columns are read and written.
 template <class T>
 struct PlaneProducts {
@@ -75,8 +73,8 @@ struct PlaneProducts {
   bool accumulate = false;
   /// An operand that may have left the cache. Each product fetches the next one's plane of it.
   const Planes<T>* streamed = nullptr;
-  /// The product is the sum of one for each of these offsets of `a` and `b`.
-  std::span<const std::array<std::int64_t, 2>> terms = one_term;
+  /// To it is added one more product for each of these offsets of `a` and `b`.
+  std::span<const std::array<std::int64_t, 2>> more = {};
 };
 
 template <class T>

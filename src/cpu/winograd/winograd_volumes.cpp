@@ -128,16 +128,16 @@ struct DeepPlanes {
     const bool streams = s.ins() * s.outs() > cached_pairs;
     Tiles<T>::plan_pixels(prefetch, out, s.tiling, ring.tiles, {0, s.outs()}, 0);
     // Filters that stream are taken a tap at a time, and others up to three at once.
-    std::array<std::array<std::int64_t, 2>, 3> terms{};
-    const std::int64_t together = streams ? 1 : std::ssize(terms);
+    std::array<std::array<std::int64_t, 2>, 2> more{};
+    const std::int64_t together = streams ? 1 : 1 + std::ssize(more);
     for (std::int64_t panel = 0; panel < s.panels; ++panel) {
       for (std::int64_t i = 0; i < ring.taps.count; i += together) {
         const std::int64_t tap = ring.taps.begin + i;
         const std::int64_t count = std::min(together, ring.taps.count - i);
         const Planes<T> u = sets.get((tap * s.panels) + panel);
         for (std::int64_t k = 1; k < count; ++k)
-          terms.at(k) = {ring[tap + k].data - ring[tap].data,
-                         sets.get(((tap + k) * s.panels) + panel).data - u.data};
+          more.at(k - 1) = {ring[tap + k].data - ring[tap].data,
+                            sets.get(((tap + k) * s.panels) + panel).data - u.data};
         multiply<T>({.a = ring[tap],
                      .b = u,
                      .c = m,
@@ -146,7 +146,7 @@ struct DeepPlanes {
                      .width = s.panel(panel).count,
                      .accumulate = i > 0,
                      .streamed = streams ? &u : nullptr,
-                     .terms = std::span(terms).first(count)},
+                     .more = std::span(more).first(count - 1)},
                     prefetch);
       }
       Tiles<T>::restore_output(m, s.tiling, ring.tiles, s.panel(panel), bias, out);
