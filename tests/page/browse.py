@@ -90,8 +90,7 @@ class Page(unittest.TestCase):
 
         self.press("l")
         self.assertIn("MiB of saved values", self.text("#memory"))
-        Select(self.find("#modules")[0]).select_by_visible_text("down.3.4")
-        self.press(Keys.DOWN, Keys.DOWN)  # From the two parameters to the op, whose output is a skip.
+        Select(self.find("#modules")[0]).select_by_visible_text("down.3.5")  # Its output is a skip.
         self.assertIn("used 2 times", self.text("#arriving"))
         self.assertIn("norm", self.tables("#arriving")[2])
         self.assert_current_row_is_in_view()
