@@ -106,7 +106,7 @@ struct TiffPlanes {
 };
 /// Refuses a file that has only some of its image's channels.
 TiffPlanes described_planes(const Tiff& tiff, std::string_view description);
-TiffPlanes ome_planes(const Tiff& tiff, std::string_view description);
+TiffPlanes ome_planes(const Tiff& tiff, std::string_view text);
 
 /// More planes than any file has, and few enough that a product of two counts cannot overflow.
 constexpr std::int64_t most_planes = std::int64_t{1} << 31;

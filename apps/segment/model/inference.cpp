@@ -88,7 +88,7 @@ Tensor flipped_logits(const Model& model, const Source& source, const Box& box,
 }
 
 Tensor tile_logits(const Model& model, const Source& source, const Box& box, bool averages_flips) {
-  const Tensor logits = flipped_logits(model, source, box, {});
+  Tensor logits = flipped_logits(model, source, box, {});
   if (!averages_flips) return logits;
   // The logarithms of the mean probabilities are logits too.
   Tensor total = softmax(logits, 0);

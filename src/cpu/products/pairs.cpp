@@ -62,7 +62,7 @@ class Paired {
 
 bool multiplies_pairs() {
 #ifdef EIGEN_VECTORIZE_AVX512
-  return static_cast<bool>(__builtin_cpu_supports("avx512bf16"));
+  return __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif

@@ -100,7 +100,7 @@ bool convolve_one_strip(const Images<T>& x, const Filters<T>& filters, const T* 
   const PlaneBuffer<T> v(strip_tiles, slab_width, slabs);
   std::atomic<bool> alarm = ordered->is_alarmed.load();
   parallel_for(
-      slabs, grain_for(planes * strip_tiles * slab_width),
+      slabs, grain_for(std::int64_t{planes} * strip_tiles * slab_width),
       [&](std::int64_t begin, std::int64_t end) {
         std::fill(v.get(begin).data, v.get(end).data, T{0});
         for (std::int64_t slab = begin; slab < end; ++slab) {

@@ -161,8 +161,8 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
             prefetch.clear();
             if (kept == nullptr) {
               p.note(Tiles<T>::transform_filters(filters, inputs(chunk), p.panel(panel), u));
-              Tiles<T>::plan_filters(prefetch, filters, inputs(is_last ? 0 : chunk + 1),
-                                     p.panel(is_last ? panel + 1 : panel));
+              Tiles<T>::plan_filters(prefetch, filters, inputs((chunk + 1) % chunks),
+                                     p.panel(panel + ((chunk + 1) / chunks)));
             }
             if (is_last) p.plan_output(prefetch, tiles, p.panel(panel));
             multiply<T>({.a = v,

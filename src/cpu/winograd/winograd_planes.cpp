@@ -12,6 +12,7 @@ template <class T, int Rows, int Packets, bool Transposed>
   const auto packet = [](int j, std::int64_t slab_stride) {
     return (j * lanes<T> / slab_width * slab_stride) + (j * lanes<T> % slab_width);
   };
+  constexpr std::int64_t a_row = Transposed ? 1 : slab_width;
   const std::int64_t b_slab = p.b.slab_stride;
   const std::int64_t c_slab = p.c.slab_stride;
   Packet<T> sums[Rows][Packets] = {};
@@ -22,7 +23,7 @@ template <class T, int Rows, int Packets, bool Transposed>
     for (int j = 0; j < Packets; ++j) row[j] = load_once(b + packet(j, b_slab));
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
-      const Packet<T> factor = broadcast(a[Transposed ? r : r * slab_width]);
+      const Packet<T> factor = broadcast(a[r * a_row]);
       for (int j = 0; j < Packets; ++j) sums[r][j] += factor * row[j];
     }
     a += Transposed ? slab_width : 1;

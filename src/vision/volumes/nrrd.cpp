@@ -48,11 +48,10 @@ std::size_t channel_axis(const NrrdHeader& header, std::size_t axes) {
   }
   const std::size_t in_space = axes - found.size();
   if (found.size() > 1 || in_space < 2 || in_space > 3) {
-    header.file.refuse(
-        fmt::format("has {} axes, and does not say that two or three are in space "
-                    "and at most one is not",
-                    axes),
-        "give the axis of its channels the kind \"list\", or the direction \"none\"");
+    header.file.refuse(fmt::format("has {} axes, and does not say that two or three are in space "
+                                   "and at most one is not",
+                                   axes),
+                       R"(give the axis of its channels the kind "list", or the direction "none")");
   }
   return found.empty() ? axes : found[0];
 }

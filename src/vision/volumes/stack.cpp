@@ -1,6 +1,7 @@
 // TIFF stacks: a page for each slice of each channel.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/fail.hpp"
