@@ -263,4 +263,49 @@ TEST_CASE("a case's modalities in one folder are offered as channels") {
   check_succeeds(dir, "check --images set --masks set --channel-files=_t1,_flair",
                  "have 2 channel(s)");
   check_fails(dir, "check --images set --masks set --channel-files=_t3,_t4", "ends in");
+
+  check_succeeds(dir, "train --images set --masks set --channel-files=_t1,_flair --out run" + quick,
+                 "");
+  for (const char* command : {"predict --out other", "evaluate --masks set"})
+    check_fails(dir, command + std::string(" --model run --images set --channel-files=_flair,_t1"),
+                "the channels are _flair, _t1, but the model takes _t1, _flair");
+  check_succeeds(dir, "predict --model run --images set --channel-files=_t1ce,_flair --out other",
+                 "Wrote 3 of 3");
+}
+
+TEST_CASE("a channel is known by its name in dataset.json, and not by its number") {
+  const TempDir dir;
+  const auto write_set = [&](const std::string& set, int ct, const std::string& names) {
+    for (int i = 0; i < 3; ++i) {
+      vision::write_volume(dir / fmt::format("{}/imagesTr/c{}_000{}.nii", set, i, ct),
+                           {where(arange(14) > 11, -1000, voxels_for(i)).to(DType::int32)});
+      vision::write_volume(dir / fmt::format("{}/imagesTr/c{}_000{}.nii", set, i, 1 - ct),
+                           {voxels_for(i + 7)});
+      vision::write_volume(dir / fmt::format("{}/labelsTr/c{}.nii", set, i), {labels_for(i)});
+    }
+    write_file(dir / (set + "/dataset.json"),
+               R"({"labels": {"background": 0, "a": 1, "b": 2}, "channel_names": )" + names + "}");
+  };
+  write_set("first", 0, R"({"0": "CT", "1": "PET"})");
+  write_set("second", 1, R"({"0": "pet", "1": "ct"})");
+  const std::string reordered = " --channel-files=_0001,_0000";
+
+  check_succeeds(dir, "train --images first --out run" + quick, "--scaling ct");
+  std::filesystem::copy(dir / "second/imagesTr", dir / "second/imagesTs");
+  for (const char* command :
+       {"evaluate --images second", "predict --out other --images second/imagesTs",
+        "predict --out other --images second/imagesTs/c0_0000.nii"})
+    check_fails(dir, command + std::string(" --model run"),
+                "the channels are pet, ct, but the model takes CT, PET");
+  const std::string predict = "predict --model run --probabilities --images ";
+  check_succeeds(dir, predict + "first/imagesTr --out a", "Wrote 3 of 3");
+  check_succeeds(dir, predict + "second/imagesTs --out b" + reordered, "Wrote 3 of 3");
+  CHECK(error_of(vision::load_volume(dir / "a/c0.probabilities.nii").voxels,
+                 vision::load_volume(dir / "b/c0.probabilities.nii").voxels) == 0);
+
+  check_succeeds(dir, "train --images second --out again" + reordered + quick, "--scaling ct");
+  const segment::Description model = segment::describe_model(dir / "again/model.safetensors");
+  REQUIRE(model.input.windows.size() == 1);
+  CHECK(model.input.windows[0].channel == 0);
+  check_succeeds(dir, "evaluate --model again --images second", "On 3");
 }

@@ -3,6 +3,7 @@
 #include <spool/spool.hpp>
 
 #include "commands/commands.hpp"
+#include "data/dataset_json.hpp"
 #include "data/files.hpp"
 #include "data/hash.hpp"
 #include "data/names.hpp"
@@ -73,9 +74,10 @@ std::vector<Job> jobs_for(const PredictOptions& options, const Model& model) {
   if (needs_tiff && options.format == "png")
     refuse("a PNG cannot hold this model's mask values", "leave --format out");
   std::vector<Job> jobs;
-  for (const auto& [name, files] :
-       find_images(options.images, options.channel_files.empty() ? model.input.channel_files
-                                                                 : options.channel_files)) {
+  const std::vector<std::string>& channel_files =
+      options.channel_files.empty() ? model.input.channel_files : options.channel_files;
+  require_trained_order(model.input, options.images, channel_files);
+  for (const auto& [name, files] : find_images(options.images, channel_files)) {
     const std::string stem = fs::path(options.out) / name;
     const bool is_tiff = options.format.empty()
                              ? needs_tiff || starts_with_any(files[0], {"II", "MM"})

@@ -35,6 +35,7 @@ DataOptions as_trained(DataOptions options, const std::vector<Sample>& samples,
                        const Description& model) {
   options.bands = model.input.bands;
   options.layouts = model.input.layouts;
+  require_trained_order(model.input, options.images, options.affixes.channels);
   for (const auto& [value, name] : options.declared) {
     const std::size_t same =
         std::ranges::find(model.classes.names, name) - model.classes.names.begin();
@@ -143,6 +144,7 @@ Input common_input(const std::vector<Sample>& samples, const DataOptions& option
                  .takes_gray = false,
                  .bits = widest.channels.bits,
                  .channel_files = options.affixes.channels,
+                 .channel_names = options.modalities,
                  .layouts = options.layouts};
   // Three modalities are no colours, for which one could stand in.
   const bool may_take_gray =

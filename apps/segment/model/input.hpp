@@ -88,6 +88,7 @@ struct Input {
   std::vector<CtWindow> windows = {};  ///< Only for `Scaling::ct`.
   /// What the names of an image's files end in, if it has one for each channel.
   std::vector<std::string> channel_files = {};
+  std::vector<std::string> channel_names = {};  ///< From dataset.json, if there was one.
 
   // Only for volumes.
   std::optional<Layouts> layouts = std::nullopt;

@@ -58,6 +58,7 @@ Json json_of(const Description& d) {
   json.update({{"format", format_version},
                {"windows", nlohmann::json(d.input.windows)},
                {"channel_files", d.input.channel_files},
+               {"channel_names", d.input.channel_names},
                {"layouts", d.input.layouts ? nlohmann::json(*d.input.layouts) : nlohmann::json()},
                {"spacing", d.input.spacing},
                {"waits", a.waits},
@@ -110,6 +111,7 @@ Description described_by(const Json& json) {
   if (json.at("format") < 3) return d;
   nlohmann::json(json.at("windows")).get_to(d.input.windows);
   read("channel_files", d.input.channel_files);
+  read("channel_names", d.input.channel_names);
   if (!json.at("layouts").is_null())
     d.input.layouts = nlohmann::json(json.at("layouts")).get<Layouts>();
   read("spacing", d.input.spacing);
