@@ -47,8 +47,8 @@ else()
   target_link_libraries(spool PRIVATE ZLIB::ZLIB)
 endif()
 
-# spool_add_component(NAME HELPER...). A shared core exports only the public API, so a component then
-# has its own copy of the helpers that it needs. They must have no state.
+# spool_add_component(NAME HELPER...). A shared core exports only the public API and detail/components.hpp,
+# so a component then has its own copy of the other helpers that it needs. They must have no state.
 function(spool_add_component name)
   file(GLOB own CONFIGURE_DEPENDS ${name}/*.cpp)
   spool_unite(own component)

@@ -11,6 +11,7 @@
 #include "core/bounds.hpp"
 #include "core/pinned.hpp"
 #include "core/recycled.hpp"
+#include "spool/detail/components.hpp"
 #include "spool/detail/lock.hpp"
 #include "spool/tensor.hpp"
 
@@ -82,7 +83,6 @@ struct TensorAccess {
 inline bool is_deferred(const Tensor& t) {
   return TensorAccess::view(t)->storage->is_deferred.load(std::memory_order_acquire);
 }
-void follow_recipe(const Tensor& t);
 /// Writes the values of `t`, if that was left for later.
 inline void settle(const Tensor& t) {
   if (is_deferred(t)) [[unlikely]]
@@ -96,12 +96,8 @@ T* address(const Tensor& t) {
   return reinterpret_cast<T*>(TensorAccess::view(t)->data);
 }
 
-/// The number of elements. Refuses a negative size, or a count that no machine could hold.
-std::int64_t checked_numel(const Shape& shape);
-
-/// An uninitialised tensor with no gaps, whose dims lie in `order` (outermost first) or row-major.
+/// An uninitialised tensor with no gaps, whose dims lie in `order`, outermost first.
 Tensor allocate(const Shape& shape, DType dtype, Device device, const Dims& order);
-Tensor allocate(const Shape& shape, DType dtype, Device device);
 /// The same, with the shape, device and order of dims of `model`.
 Tensor allocate_like(const Tensor& model, DType dtype);
 
