@@ -8,11 +8,14 @@
 #include "spool/detail/ref.hpp"
 #include "spool/tensor.hpp"
 
+namespace spool::detail {
+struct Cell;
+}
+
 #pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
-struct Cell;
 struct ParameterAccess;
 }  // namespace detail
 

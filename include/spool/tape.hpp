@@ -12,11 +12,14 @@
 #include "spool/gradients.hpp"
 #include "spool/mode.hpp"
 
+namespace spool::detail {
+struct Recording;
+}
+
 #pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
-struct Recording;
 
 /// What the `NoGrad` scopes of a thread say. Tapes are numbered as they open.
 struct Pause {

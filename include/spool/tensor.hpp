@@ -16,12 +16,15 @@
 #include "spool/scalar.hpp"
 #include "spool/shape.hpp"
 
+namespace spool::detail {
+struct Storage;
+}
+
 #pragma GCC visibility push(default)
 namespace spool {
 
 namespace detail {
 
-struct Storage;
 struct TensorAccess;
 
 /// A view's place in the graph of a function that is being traced: see core/tracing.hpp.

@@ -8,6 +8,10 @@
 #include "spool/detail/call.hpp"
 #include "spool/tensor.hpp"
 
+namespace spool::detail {
+struct ModeRule;
+}
+
 #pragma GCC visibility push(default)
 namespace spool::nn {
 class Module;
@@ -16,7 +20,6 @@ class Module;
 namespace spool::detail {
 
 struct CallLog;
-struct ModeRule;
 
 /// The tensors that stand for a layer's result, in the kinds of result that can be looked into.
 template <class Result>

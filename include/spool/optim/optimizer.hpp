@@ -15,9 +15,12 @@
 #include "spool/gradients.hpp"
 #include "spool/nn/module.hpp"
 
-#pragma GCC visibility push(default)
 namespace spool::detail {
 class ScheduleLog;
+}
+
+#pragma GCC visibility push(default)
+namespace spool::detail {
 struct ParameterUpdate;
 struct Pending;
 struct Trainee;

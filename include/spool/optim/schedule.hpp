@@ -7,11 +7,11 @@
 
 #include "spool/optim/optimizer.hpp"
 
-#pragma GCC visibility push(default)
 namespace spool::detail {
 struct ScheduleState;
 }
 
+#pragma GCC visibility push(default)
 namespace spool::optim {
 
 /// Sets an optimiser's learning rates from a count of steps. The optimiser must outlive it and stay
