@@ -1,5 +1,7 @@
 #include "data/dataset_json.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <fstream>
 #include <map>
