@@ -29,14 +29,28 @@ struct LoadOptions {
 void save(const std::string& path, const StateDict& tensors, const SaveOptions& options = {},
           Location where = Location::current());
 
-/// Reads a safetensors file, from Spool or elsewhere, or all the shards that an index such as
+/// Reads a safetensors file, what `torch.save` wrote, or all the shards that an index such as
 /// `model.safetensors.index.json` lists. A type that Spool lacks is widened, as for arrays, and
 /// 8-bit floats become float32. A damaged file throws `FileError`.
+///
+/// The keys of PyTorch's nested containers are joined by dots, and its numbers become tensors. No
+/// code is run: a file with anything but tensors, containers and plain values is refused.
 [[nodiscard]] StateDict load(const std::string& path, const LoadOptions& options = {},
                              Location where = Location::current());
 
-/// Reads only the metadata of a safetensors file or an index, without what `save` added itself.
+/// Reads only the metadata of a safetensors file or an index, without what `save` added itself; or
+/// the strings in what `torch.save` wrote.
 [[nodiscard]] Metadata load_metadata(const std::string& path, Location where = Location::current());
+
+/// @name Arrays for NumPy
+/// They refuse bfloat16, which it lacks. If one fails, any file that was at `path` is still whole.
+/// @{
+/// What `numpy.save` would write.
+void save_npy(const std::string& path, const Tensor& array, Location where = Location::current());
+/// What `numpy.savez` would write.
+void save_npz(const std::string& path, const StateDict& arrays,
+              Location where = Location::current());
+/// @}
 
 class Arrays;
 

@@ -47,6 +47,14 @@ bool is_within_limits(std::string_view text) {
   return text.size() <= most_json_bytes && Outline(text).entries <= most_entries;
 }
 
+bool is_utf8(const std::string& text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
 Json parse_table(const InputFile& file, std::string_view text, const char* part) {
   const Outline outline(text);
   if (outline.nesting > most_nesting) return {};

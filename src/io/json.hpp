@@ -17,6 +17,9 @@ constexpr std::uint64_t most_json_bytes = 100'000'000;
 /// Whether `parse_table` would take text of this size.
 bool is_within_limits(std::string_view text);
 
+/// Whether `text` is valid UTF-8.
+bool is_utf8(const std::string& text);
+
 /// The object in `text`, or null if it is anything else. Refuses one that is too large, before
 /// memory is taken for it, or has a name twice. `part` is what errors call the text.
 Json parse_table(const InputFile& file, std::string_view text, const char* part);

@@ -10,6 +10,7 @@
 
 #include "core/backend.hpp"
 #include "core/fail.hpp"
+#include "io/as_stored.hpp"
 #include "io/raw_array.hpp"
 #include "io/zip.hpp"
 #include "spool/io.hpp"
@@ -116,7 +117,50 @@ Tensor read_member(Stream& stream, const ZipMember& member) {
   return values;
 }
 
+/// All that comes before the values, which then start at a multiple of 64 bytes.
+std::string npy_header(const std::string& name, const Tensor& t) {
+  if (!t.defined()) fail<ValueError>(fmt::format("{} is undefined", name));
+  if (t.dtype() == DType::bfloat16) {
+    fail<DTypeError>(fmt::format("{} is bfloat16, which NumPy lacks", name),
+                     {.fix = "convert it with .to(DType::float32), which loses nothing"});
+  }
+  const RawType type = raw_type_of(t.dtype());
+  std::string dict = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
+                                 type.bytes == 1 ? '|' : '<', type.kind, type.bytes);
+  for (const std::int64_t size : t.shape()) dict += fmt::format("{}, ", size);
+  dict += "), }";
+  dict.resize(((dict.size() + 10) / 64 * 64) + 53, ' ');
+  const std::size_t length = dict.size() + 1;
+  return fmt::format("\x93NUMPY\1{}{}{}{}\n", '\0', static_cast<char>(length % 256),
+                     static_cast<char>(length / 256), dict);
+}
+
+std::string_view bytes_of(const Tensor& stored) {
+  return {address<char>(stored), stored.numel() * element_size(stored.dtype())};
+}
+
 }  // namespace
+
+void save_npy(const std::string& path, const Tensor& array, Location where) {
+  const Call call("save_npy", where);
+  const std::string header = npy_header("the tensor", array);
+  const Tensor stored = as_stored(array);
+  OutputFile file(path);
+  file.write(header.data(), header.size());
+  file.write(address(stored), bytes_of(stored).size());
+  file.commit();
+}
+
+void save_npz(const std::string& path, const StateDict& arrays, Location where) {
+  const Call call("save_npz", where);
+  ZipWriter archive(path);
+  for (const auto& [name, array] : arrays) {
+    const std::string header = npy_header(fmt::format("tensor \"{}\"", name), array);
+    const Tensor stored = as_stored(array);
+    archive.add(name + ".npy", {header, bytes_of(stored)});
+  }
+  archive.commit();
+}
 
 Tensor load_npy(const std::string& path, const LoadOptions& options, Location where) {
   const Call call("load_npy", where);
@@ -137,9 +181,7 @@ Arrays load_npz(const std::string& path, const LoadOptions& options, Location wh
     if (member.name.ends_with('/') && member.full_bytes == 0) continue;  // A folder.
     file.seek(member.start);
     Stream stream(file, member.bytes, member.coding, member.name);
-    if (member.name.ends_with("data.pkl"))
-      file.refuse("is a torch.save file, which Spool never unpickles",
-                  "export it with safetensors.torch.save_file");
+    if (member.name.ends_with("data.pkl")) file.refuse("is a torch.save file", "use io::load");
     const Tensor values = read_member(stream, member);
     const std::string name =
         member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));

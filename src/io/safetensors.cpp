@@ -3,10 +3,11 @@
 #include <zlib.h>
 #include "core/backend.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "io/as_stored.hpp"
 #include "io/safetensors_header.hpp"
 #include "io/shard_index.hpp"
+#include "io/torch_file.hpp"
 #include "spool/io.hpp"
 
 namespace spool::io {
@@ -19,12 +20,8 @@ std::uint32_t checksum_of(const void* data, std::size_t bytes) {
   return static_cast<std::uint32_t>(crc32_z(0, static_cast<const Bytef*>(data), bytes));
 }
 
-Tensor as_stored(const Tensor& t) {
-  require_values(t);
-  return packed(t, row_major(t.shape().size()), t.dtype()).to(Device::cpu());
-}
-
 StateDict read_tensors(InputFile& file, Device device) {
+  if (is_torch_file(file)) return TorchFile(file).tensors(device);
   StateDict tensors;
   for (const StoredTensor& stored : read_header(file).tensors) {
     const Tensor buffer = stored.type->buffer(stored.shape);
@@ -96,6 +93,7 @@ StateDict load(const std::string& path, const LoadOptions& options, Location whe
 Metadata load_metadata(const std::string& path, Location where) {
   const Call call("load_metadata", where);
   InputFile file(path);
+  if (is_torch_file(file)) return TorchFile(file).texts();
   return is_shard_index(file) ? read_shard_index(file).metadata : read_header(file).metadata;
 }
 

@@ -33,12 +33,9 @@ std::string read_header_text(InputFile& file) {
   file.read(start.data(), start.size());
   const auto length = std::bit_cast<std::uint64_t>(start);
   if (length > most_json_bytes) {
-    const std::string_view magic(start.data(), start.size());
-    if (magic.starts_with("PK\x03\x04") || magic.starts_with("\x80\x02")) {
-      file.refuse("looks like the work of torch.save, a pickle that Spool never runs",
-                  "in Python: safetensors.torch.save_model(model, \"model.safetensors\")");
-    }
-    file.refuse("is not a safetensors file");
+    if (start[0] == '\x80')
+      file.refuse("is a pickle, but not one of torch.save's", "save it with torch.save");
+    file.refuse("is not a safetensors file, nor one of torch.save's");
   }
   if (length > file.size() - start.size()) file.refuse("is cut short, inside its header");
   std::string text(length, '\0');

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "io/json.hpp"
 #include "io/safetensors_header.hpp"
+#include "io/torch_file.hpp"
 
 namespace spool::detail {
 namespace {
@@ -23,6 +24,13 @@ std::string shard_path(const InputFile& file, const std::string& name) {
                 "keep the shards beside the index, and list them by name");
   }
   return fs::path(file.path()).replace_filename(path.lexically_normal());
+}
+
+std::vector<std::string> names_in(InputFile& shard) {
+  if (is_torch_file(shard)) return TorchFile(shard).names();
+  std::vector<std::string> names;
+  for (const StoredTensor& tensor : read_header(shard).tensors) names.push_back(tensor.name);
+  return names;
 }
 
 }  // namespace
@@ -75,11 +83,11 @@ void check_shards(const InputFile& file, const ShardIndex& index) {
   std::map<std::string, std::string> holders;
   for (const auto& [path, names] : index.shards) {
     InputFile shard(path);
-    for (const StoredTensor& tensor : read_header(shard).tensors) {
-      if (const auto [holder, is_new] = holders.try_emplace(tensor.name, path); !is_new) {
-        file.refuse(fmt::format("has a tensor \"{}\" twice: in {} and in {}", tensor.name,
-                                holder->second, path),
-                    same_save);
+    for (const std::string& name : names_in(shard)) {
+      if (const auto [holder, is_new] = holders.try_emplace(name, path); !is_new) {
+        file.refuse(
+            fmt::format("has a tensor \"{}\" twice: in {} and in {}", name, holder->second, path),
+            same_save);
       }
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The index of a checkpoint in several safetensors files, as Hugging Face's libraries write it:
+// The index of a checkpoint in several files, as Hugging Face's libraries write it:
 //
 //   {"metadata": {"total_size": 8}, "weight_map": {"bias": "model-00001-of-00002.safetensors",
 //   ...}}

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "io/json.hpp"
 
 namespace spool::detail {
 namespace {
@@ -55,7 +56,7 @@ Directory find_directory(InputFile& file) {
   while (at != std::string::npos && at + end_size + tail.field(at + 20, 2) > size)
     at = at == 0 ? std::string::npos : tail.bytes.rfind("PK\5\6", at - 1);
   if (at == std::string::npos)
-    file.refuse("is not a zip archive, or is cut short", "for a single array, use load_npy");
+    file.refuse("is not a zip archive, or is cut short", "for an npy file, use load_npy");
   if (at < locator_size || tail.bytes.compare(at - locator_size, 4, "PK\6\7") != 0)
     return {tail.field(at + 10, 2), tail.field(at + 16, 4)};
   const Record end(file, tail.field(at - locator_size + 8, 8), 56, "PK\6\6");
@@ -97,7 +98,62 @@ ZipMember read_entry(InputFile& file, std::uint64_t& at) {
           values[0]};
 }
 
+/// Little-endian fields, from their sizes and values.
+std::string fields(std::initializer_list<std::pair<std::size_t, std::uint64_t>> all) {
+  std::string bytes;
+  for (const auto& [size, value] : all) {
+    for (std::size_t i = 0; i < size; ++i) bytes += static_cast<char>(value >> (8 * i));
+  }
+  return bytes;
+}
+
+constexpr std::uint64_t zip64_version = 45;
+
 }  // namespace
+
+void ZipWriter::write(std::string_view bytes) {
+  file_.write(bytes.data(), bytes.size());
+  written_ += bytes.size();
+}
+
+void ZipWriter::add(const std::string& name, std::initializer_list<std::string_view> parts) {
+  if (name.size() > 0xFFFF || name.find('\0') != std::string::npos || !is_utf8(name))
+    fail<ValueError>(fmt::format("\"{:.80}\" cannot be a name in a zip archive", name));
+  std::uint64_t bytes = 0;
+  uLong checksum = 0;
+  for (const std::string_view part : parts) {
+    if (part.empty()) continue;  // Its null pointer would reset the checksum.
+    bytes += part.size();
+    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
+  }
+  constexpr std::uint64_t has_utf8_name = 1U << 11U;
+  constexpr std::uint64_t first_of_1980 = 0x210000;
+  // clang-format off
+  const std::string facts = fields({{2, zip64_version}, {2, has_utf8_name}, {2, 0}, {4, first_of_1980},
+                                    {4, checksum}, {4, see_zip64}, {4, see_zip64}, {2, name.size()}});
+  directory_ += "PK\1\2" + fields({{2, zip64_version}}) + facts +
+                fields({{2, 28}, {2, 0}, {2, 0}, {2, 0}, {4, 0}, {4, see_zip64}}) + name +
+                fields({{2, 1}, {2, 24}, {8, bytes}, {8, bytes}, {8, written_}});
+  write("PK\3\4" + facts + fields({{2, 20}}) + name + fields({{2, 1}, {2, 16}, {8, bytes}, {8, bytes}}));
+  // clang-format on
+  for (const std::string_view part : parts) write(part);
+  ++count_;
+}
+
+void ZipWriter::commit() {
+  const std::uint64_t start = written_;
+  write(directory_);
+  // NumPy knows an archive with no members only by its plain end record.
+  // clang-format off
+  if (count_ > 0) {
+    write("PK\6\6" + fields({{8, 44}, {2, zip64_version}, {2, zip64_version}, {8, 0}, {8, count_}, {8, count_}, {8, directory_.size()}, {8, start}}) +
+          "PK\6\7" + fields({{4, 0}, {8, written_}, {4, 1}}));
+  }
+  const std::uint64_t count = std::min<std::uint64_t>(count_, 0xFFFF);
+  write("PK\5\6" + fields({{4, 0}, {2, count}, {2, count}, {4, std::min<std::uint64_t>(directory_.size(), see_zip64)}, {4, std::min(start, see_zip64)}, {2, 0}}));
+  // clang-format on
+  file_.commit();
+}
 
 std::vector<ZipMember> list_zip(InputFile& file) {
   const Directory directory = find_directory(file);

@@ -18,4 +18,22 @@ struct ZipMember {
 /// and members that overlap.
 std::vector<ZipMember> list_zip(InputFile& file);
 
+/// Writes a zip64 archive, without compression.
+class ZipWriter {
+ public:
+  explicit ZipWriter(std::string path) : file_(std::move(path)) {}
+
+  /// A member that holds `parts`, end to end.
+  void add(const std::string& name, std::initializer_list<std::string_view> parts);
+  void commit();
+
+ private:
+  void write(std::string_view bytes);
+
+  OutputFile file_;
+  std::uint64_t written_ = 0;
+  std::uint64_t count_ = 0;
+  std::string directory_;
+};
+
 }  // namespace spool::detail

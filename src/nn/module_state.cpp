@@ -61,7 +61,8 @@ std::string prefix_between(const std::string& longer, const std::string& shorter
       "build the module that was saved, or leave a part out with {.skip = {\"name.\"}}";
   for (std::size_t i = 0; !missing.empty() && i < extra.size(); ++i) {
     if (const std::string prefix = prefix_between(extra[i], missing[0]); !prefix.empty()) {
-      fix = fmt::format("the state's keys have the prefix \"{}\"; remove it", prefix);
+      fix = fmt::format("the state's keys have the prefix \"{}\"; remove it with strip_prefix",
+                        prefix);
     } else if (const std::string lacking = prefix_between(missing[0], extra[i]); !lacking.empty()) {
       fix = fmt::format("the module's keys have the prefix \"{}\"; load into that child, or add it",
                         lacking);
@@ -108,8 +109,8 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state, const LoadStateOptions& options,
-                             Location where) {
+UnmatchedKeys Module::load_state_dict(const StateDict& state, const LoadStateOptions& options,
+                                      Location where) {
   const Call call("load_state_dict", where);
   const auto is_skipped = [&](const std::string& key) {
     return std::ranges::any_of(options.skip,
@@ -138,7 +139,8 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
   for (const auto& [key, value] : state) {
     if (!own.contains(key) && !is_skipped(key)) extra.push_back(key);
   }
-  if (!missing.empty() || !extra.empty()) refuse_keys(missing, extra);
+  const bool must_match = options.strict || given.empty();
+  if (must_match && (!missing.empty() || !extra.empty())) refuse_keys(missing, extra);
   std::erase_if(keys, [&](const auto& key) { return !state.contains(key.first); });
 
   Tracing::refuse_assignment("a module");
@@ -153,6 +155,7 @@ void Module::load_state_dict(const StateDict& state, const LoadStateOptions& opt
   }
   const CellsLock lock(cells_of(keys));
   for (auto& [cell, loaded] : values) cell->value = std::move(loaded.second);
+  return {missing, extra};
 }
 
 void Module::to(Device device, Location where) {

@@ -188,7 +188,7 @@ TEST_CASE("files that lie, or are something else, are refused") {
       {file_with(R"({"__metadata__":{"n":2}})", 0), "not a string"},
       {file_with(R"({"__metadata__":{"n":"1","n":"2"}})", 0), "twice"},
       {file_with(std::string("{}\0more", 7), 0), "not a JSON table"},
-      {std::string("PK\x03\x04\0\0\x08\x08", 8), "torch.save"},
+      {std::string("PK\x03\x04\0\0\x08\x08", 8), "is cut short"},
       {"<!DOCTYPE html>", "not a safetensors file"}};
   for (const auto& file : files) {
     write_file(path, file.first);

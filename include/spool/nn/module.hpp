@@ -29,6 +29,14 @@ enum class Mode : std::uint8_t {
 struct LoadStateOptions {
   /// Keys that start with one of these are left out, on both sides.
   std::vector<std::string> skip = {};
+  /// If false, keys that only one side has are returned and not refused. Some key must still match.
+  bool strict = true;
+};
+
+/// What `Module::load_state_dict` could not pair.
+struct UnmatchedKeys {
+  std::vector<std::string> missing;     ///< The module's keys that the state lacks.
+  std::vector<std::string> unexpected;  ///< The state's keys that the module lacks.
 };
 
 /// Parameters with their keys, in the order in which they were declared.
@@ -64,8 +72,8 @@ class Module {
   [[nodiscard]] StateDict state_dict() const;
   /// Loads by name, all or nothing: keys and shapes must match exactly, but one key is enough for a
   /// tied parameter. Values take the dtype and device of what they replace.
-  void load_state_dict(const StateDict& state, const LoadStateOptions& options = {},
-                       Location where = Location::current());
+  UnmatchedKeys load_state_dict(const StateDict& state, const LoadStateOptions& options = {},
+                                Location where = Location::current());
 
   /// Moves every parameter and buffer, all or nothing.
   void to(Device device, Location where = Location::current());
