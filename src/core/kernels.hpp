@@ -10,6 +10,7 @@
 // A sum, a product or a norm whose result fits does not overflow on the way to it.
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -97,6 +98,13 @@ struct Convolution : Window {
 
   std::int64_t groups;
   Axis depth = {};  ///< For volumes.
+};
+
+/// What follows a convolution of images on the host: an addition, and then a clamp.
+struct Epilogue {
+  Tensor addend = {};  ///< It is laid out as the result is, or is undefined.
+  double low = -HUGE_VAL;
+  double high = HUGE_VAL;
 };
 
 /// Batch norm's vectors, each with one value for each channel. Any may be undefined.
@@ -262,7 +270,7 @@ struct LinearGradients { In x; In weight; In dy; Out dx; Out dweight; };
 // channels-last, and the weight's gradient in the backend's `filter_order`. A bias is added if it is defined. A pixel that is huge or
 // not finite reaches only the sums that read it, and the weight's gradient is absorbing.
 
-struct Conv { const Convolution& conv; In x; In weight; In bias; Out out; };
+struct Conv { const Convolution& conv; In x; In weight; In bias; Out out; const Epilogue* epilogue = nullptr; };
 struct ConvTranspose { const Convolution& conv; In y; In weight; In bias; Out out; };
 struct ConvWeightGradient { const Convolution& conv; In x; In y; Out out; };
 /// The last two at once, since they may share work.

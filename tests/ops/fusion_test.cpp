@@ -1,5 +1,6 @@
 // Ops fuse only within a module, so the same function outside one is the reference.
 
+#include <cmath>
 #include <thread>
 
 #include "support.hpp"
@@ -119,6 +120,66 @@ TEST_CASE("a norm that is folded into its convolution follows each change of eit
   }
   norm.weight.assign(full({16}, 1e20));
   check_twice();
+}
+
+TEST_CASE(
+    "a convolution gives the same bits whatever it is fused with, and however often it runs") {
+  struct Case {
+    std::int64_t ins, outs, side, kernel, stride = 1, groups = 1;
+  };
+  // Kept panels with and without a narrow last one, a long sum, few rows, few columns, one column,
+  // Winograd, mostly padding, groups, and depthwise.
+  for (const Case c : {Case{300, 128, 11, 1},
+                       {40, 600, 15, 1},
+                       {32, 83, 15, 3, 2},
+                       {4000, 64, 7, 1},
+                       {64, 300, 5, 1},
+                       {32, 24, 20, 1},
+                       {16, 1, 9, 1},
+                       {16, 20, 12, 3},
+                       {4, 20, 2, 5},
+                       {12, 40, 9, 3, 1, 4},
+                       {20, 20, 13, 3, 1, 20}}) {
+    for (const DType dtype : {DType::float32, DType::float64}) {
+      INFO(c.ins, " to ", c.outs);
+      nn::Conv2d conv(c.ins, c.outs, c.kernel,
+                      {.stride = c.stride, .padding = c.kernel / 2, .groups = c.groups});
+      conv.to(dtype);
+      Tensor x = noise({1, c.ins, c.side, c.side}, 1).to(dtype);
+      const Tensor plain = conv(x);
+      const Tensor y = where(plain > 0.7, NAN, sin(plain * 9));
+      const std::vector<std::function<Tensor(Tensor)>> endings = {
+          [](Tensor t) { return relu(std::move(t)); },
+          [](Tensor t) { return clamp(std::move(t), -0.1, 0.2); },
+          [&](Tensor t) { return y + std::move(t); },
+          [&](Tensor t) { return relu(std::move(t) + y); },
+          [&](Tensor t) { return relu(std::move(t)) + y; },
+          [&](Tensor t) { return clamp(std::move(t) + y + y, std::nullopt, 0.1); },
+          [&](Tensor t) { return relu(std::move(t) + conv(x)); },
+          [&](Tensor t) { return relu(std::move(t) + y.contiguous()); },
+          [&](Tensor t) { return relu(std::move(t) + y.slice(2, 0, 1)); }};
+      for (const auto& ending : endings) {
+        const Calling fused([&](const Tensor& input) { return ending(conv(input)); });
+        CHECK(error_of(fused(x), ending(plain)) == 0);
+      }
+    }
+  }
+}
+
+TEST_CASE("a ReLU that is fused with a convolution hides no overflow") {
+  const Tensor weight =
+      tensor({-3e38F, -3e38F, 3e38F, 3e38F, 1e38F}, {1, 5, 1, 1}).expand({64, 5, 1, 1}) * 1;
+  const Calling fused([&](const Tensor& x) { return relu(conv2d(x, weight)); });
+  CHECK(error_of(fused(ones({1, 5, 8, 8})) / 1e38, ones({1, 64, 8, 8})) < 1e-6);
+}
+
+TEST_CASE("a norm is not folded into a convolution that has had something added") {
+  const nn::Conv2d conv(4, 4, 1);
+  const nn::BatchNorm2d norm(4);
+  norm.running_var.assign(full({4}, 9.0));
+  const Tensor x = conv(floats({1, 4, 6, 6}, 1));
+  const Calling fused([&](const Tensor& t) { return norm(conv(t) + t); });
+  CHECK(error_of(fused(x), (conv(x) + x) / 3) < 1e-5);
 }
 
 TEST_CASE("a weight's transformed filters are not used once its memory has other values") {

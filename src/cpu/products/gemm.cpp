@@ -65,6 +65,8 @@ constexpr std::int64_t few_rows = 6 * tile_rows;
 /// A larger B is then taken so few rows at a time that the processor foresees each.
 constexpr std::int64_t cached_size = 128L * 1024;
 constexpr std::int64_t streams = 32;
+/// A smaller B is soon packed.
+constexpr std::int64_t least_kept = 16L * 1024;
 /// Folding B takes longer than it saves with fewer rows.
 constexpr std::int64_t least_rows_to_fold = 12;
 constexpr std::int64_t row_block = 96;
@@ -78,8 +80,8 @@ template <class T>
 class Part {
  public:
   Part(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
-       PrefetchQueue* prefetch = nullptr)
-      : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows), prefetch_(prefetch) {}
+       const Finish<T>* finish, PrefetchQueue* prefetch = nullptr)
+      : a_(a), b_(b), bias_(bias), c_(c), c_rows_(c_rows), finish_(finish), prefetch_(prefetch) {}
 
   void run(Interval rows, Interval columns, Interval depth) {
     const std::int64_t height = rows.size();
@@ -97,9 +99,9 @@ class Part {
     const std::int64_t blocks = ceil_div(length, is_streamed_ ? streams : depth_block);
     const std::int64_t step = blocks == 0 ? 0 : round_up(ceil_div(length, blocks), 16);
     // With one block of rows, each panel is used once, so all can be in one place.
-    const bool keeps_panels = height > row_block;
+    keeps_panels_ = height > row_block;
     const std::int64_t width =
-        std::min(keeps_panels ? column_block : widest_packets * lanes<T>, breadth);
+        std::min(keeps_panels_ ? column_block : widest_packets * lanes<T>, breadth);
     const std::int64_t room = step * round_up(width, lanes<T>);
     Block<T> nearby;  // A small product would notice the allocator.
     std::optional<Scratch<T>> allocated;
@@ -111,18 +113,21 @@ class Part {
       std::int64_t k = depth.begin;
       do {
         const std::int64_t count = std::min(step, depth.end - k);
-        multiply_band(rows, band, k, count, k != depth.begin, keeps_panels);
+        multiply_band(rows, band, {k, k + count}, depth);
         k += count;
       } while (k < depth.end);
     }
   }
 
  private:
-  void multiply_band(Interval rows, Interval band, std::int64_t k, std::int64_t depth,
-                     bool accumulate, bool keeps_panels) {
+  void multiply_band(Interval rows, Interval band, Interval block, Interval whole) {
+    const std::int64_t k = block.begin;
+    const std::int64_t depth = block.size();
+    const bool accumulate = k != whole.begin;
+    const bool is_kept = b_.panels != nullptr && !reads_in_place_ && !folding_.folds();
     a_.columns.offsets(k, depth, a_columns_.data());
     b_.rows.offsets(k, depth, b_rows_.data());
-    const bool b_rows_are_a_run = is_run(b_rows_.data(), depth);
+    b_rows_are_a_run_ = is_run(b_rows_.data(), depth);
     const std::int64_t width = band.size();
     for (std::int64_t row = rows.begin; row < rows.end; row += row_block) {
       PanelProduct<T> p = {.rows = std::min(row_block, rows.end - row),
@@ -132,6 +137,7 @@ class Part {
                            .a_columns = a_columns_.data(),
                            .c_rows = c_offsets_.data(),
                            .accumulate = accumulate,
+                           .finish = block.end == whole.end ? finish_ : nullptr,
                            .fetches_next = !accumulate && b_.columns.size() >= wide_c<T>,
                            .prefetch = prefetch_,
                            .holds_pairs = a_.holds_pairs};
@@ -145,22 +151,46 @@ class Part {
           p.width = std::min(p.width, 3 * lanes<T>);
         p.c = c_ + band.begin + column;
         p.bias = bias_ != nullptr ? bias_ + band.begin + column : nullptr;
-        if (reads_in_place_) {
-          p.b = b_.data + b_rows_[0] + b_columns_[column];
-          p.b_stride = b_.rows.stride();
-        } else {
-          T* const panel = panels_ + (keeps_panels ? column * depth : 0);
-          if (row == rows.begin)
-            pack(b_.data, b_rows_.data(), depth, b_rows_are_a_run, &b_columns_[column], p.width,
-                 panel);
-          p.b = panel;
-          p.b_stride = round_up(p.width, lanes<T>);
-        }
-        if (fetches_b_ && row == rows.begin)
-          p.prefetch = panel_at(band.begin + column + p.width, depth);
+        is_kept ? point_at_kept(p, band, column, block, row == rows.begin)
+                : point_at_panel(p, band, column, row == rows.begin);
         multiply_panel(p, row == rows.begin);
       }
     }
+  }
+
+  [[nodiscard]] const T* kept_panel(std::int64_t column, std::int64_t k) const {
+    const std::int64_t width = std::min(panel_width<T>, b_.columns.size() - column);
+    return b_.panels + (column * b_.rows.size()) + (k * round_up(width, lanes<T>));
+  }
+
+  /// A panel `is_new` to the first block of rows, which also fetches the one that is read after it.
+  void point_at_kept(PanelProduct<T>& p, Interval band, std::int64_t column, Interval block,
+                     bool is_new) {
+    const std::int64_t own = band.begin + column;
+    p.width = std::min(panel_width<T>, band.end - own);
+    p.b = kept_panel(own, block.begin);
+    p.b_stride = round_up(p.width, lanes<T>);
+    if (!is_new) return;
+    const T* next = kept_panel(block.end < b_.rows.size() ? band.begin : own, block.end);
+    if (own + p.width < band.end) next = kept_panel(own + p.width, block.begin);
+    next_panel_.clear();
+    next_panel_.add(next, p.depth * panel_width<T>);
+    p.prefetch = &next_panel_;
+  }
+
+  /// The same where B is read in place, or packed now.
+  void point_at_panel(PanelProduct<T>& p, Interval band, std::int64_t column, bool is_new) {
+    if (reads_in_place_) {
+      p.b = b_.data + b_rows_[0] + b_columns_[column];
+      p.b_stride = b_.rows.stride();
+      return;
+    }
+    T* const panel = panels_ + (keeps_panels_ ? column * p.depth : 0);
+    p.b = panel;
+    p.b_stride = round_up(p.width, lanes<T>);
+    if (!is_new) return;
+    pack(b_.data, b_rows_.data(), p.depth, b_rows_are_a_run_, &b_columns_[column], p.width, panel);
+    if (fetches_b_) p.prefetch = panel_at(band.begin + column + p.width, p.depth);
   }
 
   /// The panel of B at this column, to fetch.
@@ -175,6 +205,8 @@ class Part {
       if (folded_) {
         if (is_new) fold_panel(p, folding_, folded_->data());
         multiply_folded(p, folding_, folded_->data());
+        for (std::int64_t r = 0; p.finish != nullptr && r < p.rows; ++r)
+          p.finish->apply(p.c + p.c_rows[r], p.width);
         return;
       }
     }
@@ -204,12 +236,15 @@ class Part {
   const T* bias_;
   T* c_;
   const Axis& c_rows_;
+  const Finish<T>* finish_;
   PrefetchQueue* prefetch_;
   PrefetchQueue next_panel_;
   T* panels_ = nullptr;
   bool reads_in_place_ = false;
   bool is_streamed_ = false;
   bool fetches_b_ = false;
+  bool keeps_panels_ = false;
+  bool b_rows_are_a_run_ = false;
   Folding folding_;
   std::optional<Scratch<float>> folded_;
   std::optional<Scratch<T>> gathered_;
@@ -224,7 +259,7 @@ class Part {
 /// For a small result of a long sum, such as a weight's gradient: each thread sums a part.
 template <class T>
 void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
-                 std::int64_t parts) {
+                 const Finish<T>* finish, std::int64_t parts) {
   const std::int64_t m = a.rows.size();
   const std::int64_t n = b.columns.size();
   const std::int64_t depth = a.columns.size();
@@ -235,7 +270,7 @@ void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, co
   };
   parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
-      Part<T>(a, b, part == 0 ? bias : nullptr, &partial[part * m * n], partial_rows)
+      Part<T>(a, b, part == 0 ? bias : nullptr, &partial[part * m * n], partial_rows, nullptr)
           .run({0, m}, {0, n}, {start(part), start(part + 1)});
     }
   });
@@ -248,47 +283,72 @@ void split_depth(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, co
         sum += load(&partial[(((part * m) + row) * n) + j], count);
       store(c + offset + j, sum, count);
     });
+    if (finish != nullptr) finish->apply(c + offset, n);
   }
 }
 
 }  // namespace
 
 template <class T>
+KeptPanels<T>::KeptPanels(const Matrix<T>& b)
+    : memory(b.rows.size() * round_up(b.columns.size(), lanes<T>)) {
+  const std::int64_t depth = b.rows.size();
+  const Scratch<std::int64_t> rows(depth);
+  b.rows.offsets(0, depth, rows.data());
+  const bool rows_are_a_run = is_run(rows.data(), depth);
+  std::array<std::int64_t, panel_width<T>> columns;
+  for (std::int64_t column = 0; column < b.columns.size(); column += panel_width<T>) {
+    const std::int64_t width = std::min(panel_width<T>, b.columns.size() - column);
+    b.columns.offsets(column, width, columns.data());
+    pack(b.data, rows.data(), depth, rows_are_a_run, columns.data(), width,
+         &memory[column * depth]);
+  }
+}
+
+template <class T>
+bool KeptPanels<T>::are_for(std::int64_t rows, const Matrix<T>& b) {
+  return rows > few_rows && b.columns.size() >= panel_width<T> &&
+         b.rows.size() * b.columns.size() >= least_kept;
+}
+
+template <class T>
 void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
-          PrefetchQueue* prefetch) {
+          PrefetchQueue* prefetch, const Finish<T>* finish) {
   const std::int64_t m = a.rows.size();
   const std::int64_t n = b.columns.size();
   const std::int64_t depth = a.columns.size();
   if (m == 0 || n == 0) return;
   const std::int64_t padded_n = round_up(n, lanes<T>);
   if (prefetch != nullptr || m * padded_n <= products_per_thread / std::max<std::int64_t>(depth, 1))
-    return Part<T>(a, b, bias, c, c_rows, prefetch).run({0, m}, {0, n}, {0, depth});
+    return Part<T>(a, b, bias, c, c_rows, finish, prefetch).run({0, m}, {0, n}, {0, depth});
   const std::int64_t depth_parts =
       depth < 8 * std::max(m, n)
           ? 1
           : std::min(available_threads(), depth / grain_for(m * padded_n, products_per_thread));
   if (depth_parts > 1) {
-    split_depth(a, b, bias, c, c_rows, depth_parts);
+    split_depth(a, b, bias, c, c_rows, finish, depth_parts);
   } else if (m >= 2 * n || n <= 2 * lanes<T>) {
     constexpr std::int64_t height = std::lcm(tile_rows, largest_fold);
     parallel_for(ceil_div(m, height), grain_for(height * padded_n * depth, products_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
-                   Part<T>(a, b, bias, c, c_rows)
+                   Part<T>(a, b, bias, c, c_rows, finish)
                        .run({begin * height, std::min(end * height, m)}, {0, n}, {0, depth});
                  });
   } else {
-    constexpr std::int64_t width = 2 * lanes<T>;
+    const std::int64_t width = b.panels != nullptr ? panel_width<T> : 2 * lanes<T>;
     parallel_for(ceil_div(n, width), grain_for(m * width * depth, products_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
-                   Part<T>(a, b, bias, c, c_rows)
+                   Part<T>(a, b, bias, c, c_rows, finish)
                        .run({0, m}, {begin * width, std::min(end * width, n)}, {0, depth});
                  });
   }
 }
 
 template void gemm(const Matrix<float>&, const Matrix<float>&, const float*, float*, const Axis&,
-                   PrefetchQueue*);
+                   PrefetchQueue*, const Finish<float>*);
 template void gemm(const Matrix<double>&, const Matrix<double>&, const double*, double*,
-                   const Axis&, PrefetchQueue*);
+                   const Axis&, PrefetchQueue*, const Finish<double>*);
+template struct KeptPanels<float>;
+template struct KeptPanels<double>;
 
 }  // namespace spool::cpu

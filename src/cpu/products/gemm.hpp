@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "cpu/products/finish.hpp"
 #include "cpu/products/prefetch.hpp"
 
 namespace spool::cpu {
@@ -44,13 +45,25 @@ struct Matrix {
   const T* data;
   Axis rows;
   Axis columns;
-  bool holds_pairs = false;  ///< Of bfloat16: see pairs.hpp.
+  bool holds_pairs = false;   ///< Of bfloat16: see pairs.hpp.
+  const T* panels = nullptr;  ///< The same values, from `KeptPanels`.
+};
+
+/// A right-hand factor in the order in which a product reads it: [panel, row, column]. A weight
+/// that comes from memory then streams in, and need not be packed in each product.
+template <class T>
+struct KeptPanels {
+  explicit KeptPanels(const Matrix<T>& b);
+  /// Whether a product with so many rows would use them.
+  static bool are_for(std::int64_t rows, const Matrix<T>& b);
+
+  Scratch<T> memory;
 };
 
 /// `c = a * b + bias`. Each row of `c` is contiguous, and `bias` may be null. With an
 /// `prefetch`, it runs on this thread alone, and fetches that as it goes.
 template <class T>
 void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axis& c_rows,
-          PrefetchQueue* prefetch = nullptr);
+          PrefetchQueue* prefetch = nullptr, const Finish<T>* finish = nullptr);
 
 }  // namespace spool::cpu

@@ -43,6 +43,11 @@ template <class T, int Rows, int Packets, Terms Kind, class Last>
       prefetch(p.c + p.c_rows[first + r], p.width + at);
   }
 
+  for (int r = 0; p.finish != nullptr && p.finish->addend != nullptr && r < Rows; ++r) {
+    for (std::int64_t at = 0; at < Packets * lanes<T>; at += cache_line / sizeof(T))
+      prefetch(p.finish->addend, (p.c - p.finish->out) + p.c_rows[first + r] + at);
+  }
+
   Packet<T> sums[Rows][Packets] = {};
   const T* b = p.b;
   [[maybe_unused]] Fetcher fetcher = {};
@@ -65,27 +70,25 @@ template <class T, int Rows, int Packets, Terms Kind, class Last>
     }
   }
 
-  const auto finish = [&](const auto& start) {
+  const auto each_sum = [&](const auto& use) {
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       T* const row = p.c + p.c_rows[first + r];
-      const Packet<T> end = start(sums[r][Packets - 1], row, last.start, last.count);
-      for (int j = 0; j + 1 < Packets; ++j)
-        store(row + (j * lanes<T>), start(sums[r][j], row, j * lanes<T>, Full()));
-      store(row + last.start, end, last.count);
+      for (int j = 0; j + 1 < Packets; ++j) use(sums[r][j], row, j * lanes<T>, Full());
+      use(sums[r][Packets - 1], row, last.start, last.count);
     }
   };
   if (p.accumulate) {
-    finish([](Packet<T> sum, const T* row, std::int64_t at, auto count) {
-      return sum + load(row + at, count);
-    });
+    each_sum([](Packet<T>& sum, T* row, auto at, auto count) { sum += load(row + at, count); });
   } else if (p.bias != nullptr) {
-    finish([&](Packet<T> sum, const T*, std::int64_t at, auto count) {
-      return sum + load(p.bias + at, count);
-    });
-  } else {
-    finish([](Packet<T> sum, const T*, std::int64_t, auto) { return sum; });
+    each_sum([&](Packet<T>& sum, T*, auto at, auto count) { sum += load(p.bias + at, count); });
   }
+  if (p.finish != nullptr) {
+    each_sum([finish = *p.finish](Packet<T>& sum, T* row, auto at, auto count) {
+      sum = finish(sum, row + at, count);
+    });
+  }
+  each_sum([](Packet<T>& sum, T* row, auto at, auto count) { store(row + at, sum, count); });
 }
 
 template <class T, int Packets, Terms Kind, class Last>

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "cpu/products/finish.hpp"
 #include "cpu/products/prefetch.hpp"
 #include "cpu/simd/packet.hpp"
 
@@ -52,6 +53,7 @@ struct PanelProduct {
   /// The product is added to C, or else to `bias` if there is one.
   bool accumulate = false;
   const T* bias = nullptr;
+  const Finish<T>* finish = nullptr;
 
   /// Whether to fetch the columns of C that come after these.
   bool fetches_next = false;

@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "cpu/products/mending.hpp"
+#include "cpu/runtime/parallel.hpp"
 #include "cpu/windows/depthwise.hpp"
 #include "cpu/windows/direct_conv.hpp"
 #include "cpu/windows/volume_conv.hpp"
@@ -185,11 +186,29 @@ Tensor without_narrow_gaps(const Tensor& g) {
              : g;
 }
 
+template <class T>
+Finish<T> finish_of(const Epilogue& epilogue, const Tensor& y) {
+  return {address<T>(y), address_or_null<T>(epilogue.addend), static_cast<T>(epilogue.low),
+          static_cast<T>(epilogue.high)};
+}
+
+/// For a kernel that could not apply it as it went.
+void apply_epilogue(const Epilogue* epilogue, const Tensor& y) {
+  if (epilogue == nullptr) return;
+  with_real(y.dtype(), [&]<class T>(T) {
+    const Finish<T> finish = finish_of<T>(*epilogue, y);
+    T* const sums = address<T>(y);
+    parallel_for(y.numel(), grain_for(1), [&](std::int64_t begin, std::int64_t end) {
+      finish.apply(sums + begin, end - begin);
+    });
+  });
+}
+
 }  // namespace
 
 template <>
 void compute(const kernel::Conv& call) {
-  const auto& [conv, x, weight, bias, y] = call;
+  const auto& [conv, x, weight, bias, y, epilogue] = call;
   if (x.dim() == 5) {
     convolve_volumes(conv, x, weight, bias, y);
     return;
@@ -199,21 +218,30 @@ void compute(const kernel::Conv& call) {
     const Tensor shift = widened(bias, row_major(1));
     const Shape& s = w.strides();
     const std::int64_t ins = w.shape()[1];
+    const Finish<T> own = finish_of<T>(epilogue != nullptr ? *epilogue : Epilogue(), out);
+    const Finish<T>* const finish = epilogue != nullptr ? &own : nullptr;
     if (is_depthwise(conv, w)) {
       depthwise::convolve<T>(Images<T>(as_images(x)), slides_of(conv, x), address<T>(w),
-                             {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out));
+                             {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out), finish);
       return;
     }
     if (suits_winograd(conv, ins, out.shape())) {
       const bool alarm = winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
                                                        address_or_null<T>(shift), conv.padding,
                                                        conv.dilation, Images<T>(out), w);
-      if (!alarm || is_sound<T>(out, {x})) return;
+      if (!alarm || is_sound<T>(out, {x})) {
+        apply_epilogue(epilogue, out);
+        return;
+      }
     }
-    convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift), out);
+    convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift), out,
+                         finish);
   });
-  if (take_overflow())
-    mend_overflow(x, weight, bias, y, [&](const auto&... t) { launch(kernel::Conv{conv, t...}); });
+  if (!take_overflow()) return;
+  const auto plain = [&](const auto&... t) { launch(kernel::Conv{conv, t...}); };
+  // A clamp would hide what must be mended.
+  epilogue != nullptr ? plain(x, weight, bias, y) : mend_overflow(x, weight, bias, y, plain);
+  apply_epilogue(epilogue, y);
 }
 
 template <>

@@ -24,6 +24,7 @@ struct Run {
   std::int64_t in_step;  ///< From output to output, like the next.
   std::int64_t out_step;
   std::int64_t channels;
+  const Finish<T>* finish;
 
   /// Calls `add(weights, source, sums)` for each row of taps, and stores a packet of each output.
   template <int Pixels>
@@ -32,6 +33,10 @@ struct Run {
     sums.fill(bias != nullptr ? load(bias + c, count) : Packet<T>{});
     for (std::int64_t i = 0; i < taps[0]; ++i)
       add(filters + (i * filter_strides[0]) + c, in + (i * in_strides[0]) + c, sums);
+    if (finish != nullptr) {
+      for (int p = 0; p < Pixels; ++p)
+        sums[p] = (*finish)(sums[p], out + (p * out_step) + c, count);
+    }
     for (int p = 0; p < Pixels; ++p) store(out + (p * out_step) + c, sums[p], count);
   }
 };
@@ -111,7 +116,7 @@ void add_products(const T* a, std::int64_t a_step, const T* b, std::int64_t b_st
 
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out) {
+              const T* bias, const Images<T>& out, const Finish<T>* finish) {
   const std::vector<Stretch> bands = slides[0].stretches(out.height, pixels_at_once);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
   const auto convolve_block = [&](std::int64_t image, const Stretch& down, const Stretch& across) {
@@ -133,7 +138,8 @@ void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair 
            filter_strides,
            in_step,
            is_column ? out.row_stride : out.pixel_stride,
-           out.channels},
+           out.channels,
+           finish},
           pixels);
     };
     // Borders, and what is left of the rows, go by columns if those are longer.
@@ -192,9 +198,9 @@ void filter_gradient(const Images<T>& in, const Slides& slides, const Images<T>&
 }
 
 template void convolve(const Images<float>&, const Slides&, const float*, Pair, const float*,
-                       const Images<float>&);
+                       const Images<float>&, const Finish<float>*);
 template void convolve(const Images<double>&, const Slides&, const double*, Pair, const double*,
-                       const Images<double>&);
+                       const Images<double>&, const Finish<double>*);
 template void filter_gradient(const Images<float>&, const Slides&, const Images<float>&, float*);
 template void filter_gradient(const Images<double>&, const Slides&, const Images<double>&, double*);
 

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "cpu/products/finish.hpp"
 #include "cpu/windows/image.hpp"
 
 namespace spool::cpu::depthwise {
@@ -11,7 +12,7 @@ namespace spool::cpu::depthwise {
 /// `filter_strides` are those of i and j.
 template <class T>
 void convolve(const Images<T>& in, const Slides& slides, const T* filters, Pair filter_strides,
-              const T* bias, const Images<T>& out);
+              const T* bias, const Images<T>& out, const Finish<T>* finish = nullptr);
 
 /// `filters[i, j, c] = the sum over pixels of in[..., c] * out[y, x, c]`.
 template <class T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/products/thin_product.hpp"
+#include "cpu/runtime/kept_form.hpp"
 #include "cpu/runtime/parallel.hpp"
 #include "cpu/windows/image.hpp"
 
@@ -20,7 +21,8 @@ bool is_mostly_padding(const Slides& slides) {
 
 template <class T>
 void convolve_box(const Slides& slides, const std::array<Stretch, 2>& box, std::int64_t groups,
-                  const Tensor& x, const Tensor& w, const T* bias, const Tensor& y) {
+                  const Tensor& x, const Tensor& w, const T* bias, const Tensor& y,
+                  const Finish<T>* finish) {
   std::array<Axis::Loop, 2> in_pixels, in_taps, filter_taps, out_pixels;
   const T* in = address<T>(x);
   const T* filters = address<T>(w);
@@ -45,9 +47,13 @@ void convolve_box(const Slides& slides, const std::array<Stretch, 2>& box, std::
   const auto window = [ins](const Tensor& t, const auto& loops) {
     return Axis{loops[0], loops[1], {ins, t.strides()[1]}};
   };
-  grouped_product<T>(groups, {in, pixels(x, in_pixels), window(x, in_taps)}, ins,
-                     {filters, window(w, filter_taps), Axis(outs, w.strides()[0])},
-                     outs * w.strides()[0], bias, out, pixels(y, out_pixels));
+  const Matrix<T> a = {in, pixels(x, in_pixels), window(x, in_taps)};
+  Matrix<T> b = {filters, window(w, filter_taps), Axis(outs, w.strides()[0])};
+  const bool keeps = b.rows.size() * outs == w.numel() && KeptPanels<T>::are_for(a.rows.size(), b);
+  const auto kept = keeps ? kept_form<KeptPanels<T>>(w, {}, b) : nullptr;
+  if (kept) b.panels = kept->memory.data();
+  grouped_product<T>(groups, a, ins, b, outs * w.strides()[0], bias, out, pixels(y, out_pixels),
+                     finish);
 }
 
 }  // namespace
@@ -76,7 +82,7 @@ Tensor zero_padded(const Tensor& t, std::span<const std::int64_t> before,
 template <class T>
 void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_step,
                      const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
-                     const Axis& c_rows) {
+                     const Axis& c_rows, const Finish<T>* finish) {
   const std::int64_t width = b.columns.size();
   if (groups == 1 && a.rows.is_even() && a.columns.is_even() && b.rows.is_even() &&
       b.columns.is_even() && c_rows.is_even()) {  // As with 1x1 filters.
@@ -84,8 +90,11 @@ void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_ste
       return Strided<const T>{m.data, m.rows.size(), m.columns.size(), m.rows.stride(),
                               m.columns.stride()};
     };
-    if (thin_product<T>(plain(a), plain(b), bias, {c, c_rows.size(), width, c_rows.stride(), 1}))
+    if (thin_product<T>(plain(a), plain(b), bias, {c, c_rows.size(), width, c_rows.stride(), 1})) {
+      for (std::int64_t r = 0; finish != nullptr && r < c_rows.size(); ++r)
+        finish->apply(c + (r * c_rows.stride()), width);
       return;
+    }
   }
   // Threads take whole groups if there are enough, and otherwise share each product.
   const std::int64_t cost = a.rows.size() * a.columns.size() * round_up(width, lanes<T>);
@@ -94,21 +103,22 @@ void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_ste
   parallel_for(groups, grain, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t group = begin; group < end; ++group) {
       gemm<T>({a.data + (group * a_step), a.rows, a.columns},
-              {b.data + (group * b_step), b.rows, b.columns},
-              bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows);
+              {b.data + (group * b_step), b.rows, b.columns, false, b.panels},
+              bias != nullptr ? bias + (group * width) : nullptr, c + (group * width), c_rows,
+              nullptr, finish);
     }
   });
 }
 
 template <class T>
 void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& x, const Tensor& w,
-                       const T* bias, const Tensor& y) {
+                       const T* bias, const Tensor& y, const Finish<T>* finish) {
   if (is_mostly_padding(slides)) {
     const Tensor in = as_images(x);
     const std::vector<Stretch> columns = slides[1].stretches(y.shape()[3]);
     for (const Stretch& down : slides[0].stretches(y.shape()[2])) {
       for (const Stretch& across : columns)
-        convolve_box(slides, {down, across}, groups, in, w, bias, y);
+        convolve_box(slides, {down, across}, groups, in, w, bias, y, finish);
     }
     return;
   }
@@ -119,18 +129,18 @@ void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& 
     padding[axis] = -std::exchange(inside[axis].first, 0);
     whole[axis] = {{0, y.shape()[2 + axis]}, {0, slides[axis].taps}};
   }
-  convolve_box(inside, whole, groups, zero_padded(x, padding, padding), w, bias, y);
+  convolve_box(inside, whole, groups, zero_padded(x, padding, padding), w, bias, y, finish);
 }
 
 template void grouped_product(std::int64_t, const Matrix<float>&, std::int64_t,
-                              const Matrix<float>&, std::int64_t, const float*, float*,
-                              const Axis&);
+                              const Matrix<float>&, std::int64_t, const float*, float*, const Axis&,
+                              const Finish<float>*);
 template void grouped_product(std::int64_t, const Matrix<double>&, std::int64_t,
                               const Matrix<double>&, std::int64_t, const double*, double*,
-                              const Axis&);
+                              const Axis&, const Finish<double>*);
 template void convolve_directly(const Slides&, std::int64_t, const Tensor&, const Tensor&,
-                                const float*, const Tensor&);
+                                const float*, const Tensor&, const Finish<float>*);
 template void convolve_directly(const Slides&, std::int64_t, const Tensor&, const Tensor&,
-                                const double*, const Tensor&);
+                                const double*, const Tensor&, const Finish<double>*);
 
 }  // namespace spool::cpu

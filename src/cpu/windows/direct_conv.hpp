@@ -22,11 +22,12 @@ Tensor zero_padded(const Tensor& t, std::span<const std::int64_t> before,
 template <class T>
 void grouped_product(std::int64_t groups, const Matrix<T>& a, std::int64_t a_step,
                      const Matrix<T>& b, std::int64_t b_step, const T* bias, T* c,
-                     const Axis& c_rows);
+                     const Axis& c_rows, const Finish<T>* finish = nullptr);
 
-/// The forward pass where `y` is channels-last.
+/// The forward pass where `y` is channels-last. From the second call with a `w`, that may keep
+/// its panels.
 template <class T>
 void convolve_directly(const Slides& slides, std::int64_t groups, const Tensor& x, const Tensor& w,
-                       const T* bias, const Tensor& y);
+                       const T* bias, const Tensor& y, const Finish<T>* finish);
 
 }  // namespace spool::cpu

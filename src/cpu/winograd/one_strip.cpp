@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "cpu/winograd/kept_form.hpp"
+#include "cpu/runtime/kept_form.hpp"
 
 namespace spool::cpu::winograd {
 namespace {

@@ -87,7 +87,7 @@ Shape broadcast_shape(const Op& op) {
 struct Map {
   Tensor run(const Op& op) const {
     if (op.has_deferred()) [[unlikely]] {
-      if (Tensor joined = join_norm(op, formula); joined.defined()) return joined;
+      if (Tensor joined = join_deferred(op, formula); joined.defined()) return joined;
       op.settle();
     }
     const Tensor* const any = op.one_of_alike();

@@ -47,11 +47,20 @@ struct ConvInputs {
   Tensor x;
   Tensor weight;
   Tensor bias;
+  std::optional<Epilogue> epilogue = {};
 };
 
 struct DeferredConv final : Deferred, ConvInputs {
-  void write(const Tensor& out) const override { launch(kernel::Conv{conv, x, weight, bias, out}); }
+  void write(const Tensor& out) const override {
+    launch(kernel::Conv{conv, x, weight, bias, out, epilogue ? &*epilogue : nullptr});
+  }
 };
+
+void defer_conv(const Tensor& out, ConvInputs inputs) {
+  auto recipe = std::make_unique<DeferredConv>();
+  static_cast<ConvInputs&>(*recipe) = std::move(inputs);
+  defer(out, std::move(recipe));
+}
 
 /// A copy, since `x` is only a reference, through which another thread may follow the recipe.
 std::optional<ConvInputs> deferred_conv(const Tensor& x) {
@@ -59,7 +68,7 @@ std::optional<ConvInputs> deferred_conv(const Tensor& x) {
   Storage& storage = *TensorAccess::view(x)->storage;
   const std::scoped_lock lock(storage.lock);
   const auto* const recipe = dynamic_cast<const DeferredConv*>(storage.recipe);
-  if (recipe == nullptr || !recipe->is_for(x)) return std::nullopt;
+  if (recipe == nullptr || !recipe->is_for(x) || recipe->epilogue) return std::nullopt;
   return static_cast<const ConvInputs&>(*recipe);
 }
 
@@ -93,6 +102,53 @@ Tensor folded_weight(const Tensor& weight, const std::vector<double>& scale) {
   return folded->weight;
 }
 
+/// Whether argument `i`, which has this recipe, can have the other argument added to it.
+bool can_add(const Op& op, std::size_t i, const formula::Any& formula, const Deferred& recipe) {
+  if (!std::holds_alternative<formula::Add>(formula)) return false;
+  const Tensor& other = op[1 - i];
+  return other.defined() && computes_on_host(other) && other.dtype() == op[i].dtype() &&
+         recipe.is_for(other) && !is_borrowed(other) && &other != &op[i];
+}
+
+bool join_norm(const Op& op, std::size_t i, const formula::Any& formula) {
+  auto* const recipe = recipe_of<DeferredNorm>(op[i]);
+  if (recipe == nullptr) return false;
+  if (std::holds_alternative<formula::Relu>(formula)) {
+    const auto mark = std::make_shared<RectifiedNorm>();
+    if (recipe->statistics && !recipe->addend.defined()) mark->mean = recipe->statistics->mean;
+    recipe->norm.rectifies = true;
+    settle(op[i]);
+    if (mark->mean.defined()) keep_derived(op[i], mark);
+    return true;
+  }
+  if (recipe->addend.defined() || !can_add(op, i, formula, *recipe)) return false;
+  settle(op[1 - i]);
+  recipe->addend = op[1 - i];
+  return true;
+}
+
+bool join_conv(const Op& op, std::size_t i, const formula::Any& formula) {
+  auto* const recipe = recipe_of<DeferredConv>(op[i]);
+  if (recipe == nullptr || op[i].dim() != 4) return false;
+  Epilogue epilogue = recipe->epilogue.value_or(Epilogue());
+  if (!recipe->epilogue && can_add(op, i, formula, *recipe)) {
+    settle(op[1 - i]);
+    recipe->epilogue = Epilogue{op[1 - i]};
+    return true;
+  }
+  if (std::holds_alternative<formula::Relu>(formula)) {
+    epilogue.low = 0;
+  } else if (std::holds_alternative<formula::Clamp>(formula)) {
+    epilogue.low = op.args()[1].number->to<double>();
+    epilogue.high = op.args()[2].number->to<double>();
+  } else {
+    return false;
+  }
+  recipe->epilogue = epilogue;
+  settle(op[i]);
+  return true;
+}
+
 }  // namespace
 
 void normalize_into(const Tensor& out, const Tensor& x, const BatchNorm& norm,
@@ -109,27 +165,11 @@ void normalize_into(const Tensor& out, const Tensor& x, const BatchNorm& norm,
   defer(out, std::move(recipe));
 }
 
-Tensor join_norm(const Op& op, const formula::Any& formula) {
-  const bool is_relu = std::holds_alternative<formula::Relu>(formula);
-  if ((!is_relu && !std::holds_alternative<formula::Add>(formula)) || checks_numerics()) return {};
+Tensor join_deferred(const Op& op, const formula::Any& formula) {
+  if (checks_numerics()) return {};
   for (std::size_t i = 0; i < op.args().size(); ++i) {
-    auto* const recipe = op.is_spare(i) ? recipe_of<DeferredNorm>(op[i]) : nullptr;
-    if (recipe == nullptr) continue;
-    if (is_relu) {
-      const auto mark = std::make_shared<RectifiedNorm>();
-      if (recipe->statistics && !recipe->addend.defined()) mark->mean = recipe->statistics->mean;
-      recipe->norm.rectifies = true;
-      settle(op[i]);
-      if (mark->mean.defined()) keep_derived(op[i], mark);
+    if (op.is_spare(i) && (join_norm(op, i, formula) || join_conv(op, i, formula)))
       return op.take(i);
-    }
-    const Tensor& other = op[1 - i];
-    if (recipe->addend.defined() || !other.defined() || !computes_on_host(other) ||
-        other.dtype() != op[i].dtype() || !recipe->is_for(other) || is_borrowed(other))
-      continue;
-    settle(other);
-    recipe->addend = other;
-    return op.take(i);
   }
   return {};
 }
@@ -164,12 +204,7 @@ void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
     launch(kernel::Conv{conv, op[0], op[1], op[2], out});
     return;
   }
-  auto recipe = std::make_unique<DeferredConv>();
-  recipe->conv = conv;
-  recipe->x = op[0];
-  recipe->weight = op[1];
-  recipe->bias = op[2];
-  defer(out, std::move(recipe));
+  defer_conv(out, {conv, op[0], op[1], op[2]});
 }
 
 bool fold_norm(const Tensor& x, const BatchNorm& norm, const Tensor& out) {
@@ -193,7 +228,8 @@ bool fold_norm(const Tensor& x, const BatchNorm& norm, const Tensor& out) {
   }
   const Tensor weight = folded_weight(recipe->weight, scale);
   if (!weight.defined()) return false;
-  launch(kernel::Conv{recipe->conv, recipe->x, weight, as_vector(shift, out), out});
+  defer_conv(out, {recipe->conv, recipe->x, weight, as_vector(shift, out)});
+  if (!may_defer({})) settle(out);
   return true;
 }
 

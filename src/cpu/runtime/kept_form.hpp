@@ -5,7 +5,7 @@
 #include "core/derived.hpp"
 #include "core/kernels.hpp"
 
-namespace spool::cpu::winograd {
+namespace spool::cpu {
 
 /// `Form(arguments...)`, which `weight` keeps until it changes. It is null at the first use, since
 /// in training there is no other, and also for an undefined weight. Forms differ by their `sizes`.
@@ -30,4 +30,4 @@ std::shared_ptr<const Form> kept_form(const Tensor& weight, detail::Pair sizes,
   return {kept, form ? &*form : nullptr};
 }
 
-}  // namespace spool::cpu::winograd
+}  // namespace spool::cpu
