@@ -14,6 +14,7 @@ set(SPOOL_MARCH "" CACHE STRING "The -march of the CPU kernels, such as x86-64-v
 set(SPOOL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for where nvcc is found")
 set(SPOOL_VISION ${where_found} CACHE STRING "Build spool::vision, on libpng, libjpeg and libtiff: ON, OFF or AUTO")
 set(SPOOL_DISTRIBUTED ${where_found} CACHE STRING "Build spool::distributed, on MPI: ON, OFF or AUTO")
+set(SPOOL_ONNX ${where_found} CACHE STRING "Build spool::onnx, on protobuf and ONNX's schema: ON, OFF or AUTO")
 option(SPOOL_UNITY "Compile the files of a folder as one, which is about twice as fast" ON)
 option(SPOOL_INSTALL "Make the rules that install Spool" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_FETCH "Download the dependencies that are not installed" ON)

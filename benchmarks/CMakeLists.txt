@@ -25,6 +25,12 @@ if(NOT BUILD_SHARED_LIBS) # It reaches past the public API.
   target_link_libraries(division PRIVATE benchmark_workloads CLI11::CLI11 spool::spool)
 endif()
 
+if(SPOOL_HAS_ONNX)
+  add_executable(imported imported.cpp)
+  spool_set_flags(imported)
+  target_link_libraries(imported PRIVATE spool::onnx)
+endif()
+
 if(SPOOL_HAS_DISTRIBUTED)
   add_executable(data_parallel data_parallel.cpp)
   spool_set_flags(data_parallel)

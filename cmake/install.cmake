@@ -5,7 +5,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
 
 # Libraries and programs find one another wherever the installed folder is moved.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-foreach(library IN ITEMS spool spool_vision spool_segment spool_distributed)
+foreach(library IN ITEMS spool spool_vision spool_segment spool_onnx spool_distributed)
   if(TARGET ${library})
     set_property(TARGET ${library} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
     set_property(TARGET ${library} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)

@@ -202,7 +202,7 @@ def check(names: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     blocks = [block for page in pages for block in blocks_of(page)]
     install()
-    build(WORK, WARNINGS + write_programs(blocks, ROOT, WORK, "segment distributed"))
+    build(WORK, WARNINGS + write_programs(blocks, ROOT, WORK, "segment onnx distributed"))
     problems += [problem for page in pages for problem in check_page(page)]
     if problems:
         raise Untrue("\n".join(problems))

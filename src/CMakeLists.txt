@@ -66,6 +66,18 @@ if(SPOOL_HAS_VISION)
   target_include_directories(spool_vision SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${NIFTI_INCLUDE_DIR})
 endif()
 
+if(SPOOL_HAS_ONNX)
+  file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)
+  spool_unite(onnx_sources onnx)
+  # These only call ops, so optimising them further would gain nothing.
+  set_source_files_properties(${onnx_sources} PROPERTIES COMPILE_OPTIONS -O1)
+  spool_add_component(onnx core/fail.cpp io/file.cpp)
+  target_sources(spool_onnx PRIVATE ${onnx_sources})
+  target_compile_definitions(spool_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+  target_include_directories(spool_onnx SYSTEM PRIVATE ${ONNX_INCLUDE_DIR})
+  target_link_libraries(spool_onnx PRIVATE ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
+endif()
+
 if(SPOOL_HAS_DISTRIBUTED)
   spool_add_component(distributed core/fail.cpp cuda/library.cpp)
   target_link_libraries(spool_distributed PUBLIC MPI::MPI_CXX PRIVATE ${CMAKE_DL_LIBS})

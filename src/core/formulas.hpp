@@ -235,6 +235,9 @@ struct Softplus : Long<3> {
 struct Silu : Is<1, Kind::floating> {
   template <class T> SPOOL_SHARED T operator()(T x) const { return x * Sigmoid()(x); }
 };
+struct Hardswish : Is<1, Kind::floating> {
+  template <class T> SPOOL_SHARED T operator()(T x) const { return x <= -3 ? T{} : (x >= 3 ? x : x * (x + 3) * Real<T>(1.0 / 6)); }
+};
 /// `x` times the normal distribution's mass below it.
 struct Gelu : Long<1> {
   static constexpr double peak = 0.3989422804014327;  // The density at 0.

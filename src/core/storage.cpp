@@ -183,6 +183,12 @@ Tensor packed(const Tensor& t, const Dims& order, DType dtype) {
   return out;
 }
 
+Tensor as_filters(const Tensor& weight) {
+  if (weight.dim() != 4 && weight.dim() != 5) return weight;
+  return packed(weight, backend_for(weight.device()).filter_order(weight.shape().size()),
+                weight.dtype());
+}
+
 Tensor widened(const Tensor& t) {
   return t.defined() && element_size(t.dtype()) == 2 ? widened(t, memory_order(t)) : t;
 }

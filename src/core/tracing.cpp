@@ -30,10 +30,11 @@ std::exception_ptr unrepeatable(std::string_view does, const char* fix) {
 
 }  // namespace
 
-Tracing::Tracing(bool is_lasting)
+Tracing::Tracing(Purpose purpose)
     : id(next_tracer_id()),
       outer(std::exchange(innermost_tracer, this)),
-      parameters_vary(is_lasting || (active != nullptr && active->parameters_vary)),
+      purpose(purpose),
+      parameters_vary(purpose != Purpose::vmap || (active != nullptr && active->parameters_vary)),
       was_active_(std::exchange(active, this)) {}
 
 Tracing::~Tracing() {

@@ -22,8 +22,13 @@ inline bool is_stamped(const Tensor& t) { return stamp_of(t).tracer != 0; }
 
 class Tracing : Pinned {
  public:
+  /// The graph of `vmap` is run at once, and a lasting one perhaps after parameters have changed.
+  /// An outline is never run: see spool/detail/outline.hpp.
+  enum class Purpose : std::uint8_t { vmap, lasting, outline };
+
   /// The tracer that notes this thread's ops, if any.
   static constinit inline thread_local Tracing* active = nullptr;
+  static bool is_outlining() { return active != nullptr && active->purpose == Purpose::outline; }
   /// Whether a function is being traced on this thread, even if its tracer is paused.
   static bool is_open();
   /// Refuses a stamped tensor that has outlived its trace, or strayed to another thread.
@@ -50,6 +55,7 @@ class Tracing : Pinned {
 
   const std::uint32_t id;
   Tracing* const outer;
+  const Purpose purpose;
 
   /// Whether the graph outlasts the present values of parameters.
   const bool parameters_vary;
@@ -63,7 +69,7 @@ class Tracing : Pinned {
 
  protected:
   /// Becomes the active tracer, until it is destroyed.
-  explicit Tracing(bool is_lasting);
+  explicit Tracing(Purpose purpose);
   ~Tracing();
 
  private:

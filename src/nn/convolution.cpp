@@ -29,10 +29,7 @@ Tensor initial_filters(std::int64_t axes, std::int64_t in, std::int64_t out,
   Shape shape = {transposed ? in : out, (transposed ? out : in) / options.groups};
   for (const std::int64_t size : checked_option("kernel_size", kernel_size, axes, 1))
     shape.push_back(size);
-  const Tensor values = initial(shape, checked_numel(without(shape, 0)));
-  return axes >= 2 ? packed(values, backend_for(values.device()).filter_order(shape.size()),
-                            DType::float32)
-                   : values;
+  return as_filters(initial(shape, checked_numel(without(shape, 0))));
 }
 
 Tensor initial_bias(std::int64_t size, const Parameter& weight) {

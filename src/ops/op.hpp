@@ -26,6 +26,7 @@
 #include "core/pinned.hpp"
 #include "core/storage.hpp"
 #include "core/tracing.hpp"
+#include "ops/attributes.hpp"
 
 namespace spool::detail {
 
@@ -65,6 +66,10 @@ using Slots = unsigned;
 constexpr Slots results(unsigned first, unsigned end) {
   return (Slots{result} << end) - (Slots{result} << first);
 }
+
+/// Gives an outline one node for `outputs`, in place of those that they were made by.
+void outline_whole(const char* name, std::span<const Arg> args, std::span<Tensor> outputs,
+                   Attributes attributes);
 
 class Op;
 template <class P>
@@ -157,6 +162,14 @@ class Op : Pinned {
   /// Runs a primitive on the arguments, and shows it to whatever tapes and tracer are listening.
   template <class P>
   ResultOf<P> apply(const P& primitive) const;
+
+  /// Returns the `result` of an op that is made of others. An outline shows the op itself, with
+  /// these attributes, since how it is made depends on sizes, or since other formats have it whole.
+  template <class... Pairs>
+  Tensor whole(Tensor result, const Pairs&... attributes) const {
+    if (Tracing::is_outlining()) outline_whole(name_, args_, {&result, 1}, named(attributes...));
+    return result;
+  }
 
   // The last steps of `apply`, which a custom op takes by itself.
 

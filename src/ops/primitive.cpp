@@ -3,8 +3,27 @@
 #include <algorithm>
 
 #include "autograd/pullback.hpp"
+#include "core/dtype.hpp"
 
 namespace spool::detail {
+
+std::string describe(const Attributes& attributes) {
+  std::string text;
+  for (const Attribute& attribute : attributes) {
+    std::string value = attribute.word;
+    for (const Scalar number : attribute.numbers)
+      value += (value.empty() ? "" : ", ") + describe(number);
+    text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", attribute.name,
+                        *attribute.name != '\0' ? "=" : "",
+                        attribute.is_list ? "[" + value + "]" : value);
+  }
+  return text;
+}
+
+std::string Primitive::text() const {
+  const Attributes all = attributes();
+  return all.empty() ? name() : name() + "{" + describe(all) + "}";
+}
 
 bool is_observed(const Step& step) {
   const auto followed = [](const Tensor& t) { return is_followed(t); };

@@ -14,7 +14,7 @@
 // The op has made the checks, and `run` takes inputs in any layout. These members are optional:
 //
 //   needs(input)      What the gradient of that input needs to have saved.
-//   attributes()      Their text, for a printed graph.
+//   attributes()      Those that the shapes do not show, for a graph that is printed or exported.
 //   composed(inputs)  The same function in simpler ops. It serves for a missing `vjp`, and for
 //                     `Batch::compose`.
 //   fused_vjp(step)   The gradients from a kernel, if it returns true. No tape or tracer can see
@@ -46,8 +46,11 @@ class Primitive : Pinned {
   /// Applies it to `inputs` as they are, or by its batch rule.
   virtual Tensors apply(Batch& inputs, bool is_batched) const = 0;
   [[nodiscard]] virtual bool is_random() const = 0;
+  /// That of its struct.
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual Attributes attributes() const = 0;
   /// "Cumsum{dim=1}".
-  [[nodiscard]] virtual std::string text() const = 0;
+  [[nodiscard]] std::string text() const;
 };
 
 /// Runs `primitive`, and adds it to the active tracer's graph.
@@ -76,12 +79,10 @@ class PrimitiveOf final : public Primitive {
   [[nodiscard]] bool is_random() const override {
     return requires { P::is_random; };
   }
-  [[nodiscard]] std::string text() const override {
-    if constexpr (requires { own_.attributes(); }) {
-      return describe(typeid(P)) + "{" + own_.attributes() + "}";
-    } else {
-      return describe(typeid(P));
-    }
+  [[nodiscard]] std::string name() const override { return describe(typeid(P)); }
+  [[nodiscard]] Attributes attributes() const override {
+    if constexpr (requires { own_.attributes(); }) return own_.attributes();
+    return {};
   }
 
  private:

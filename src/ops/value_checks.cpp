@@ -39,15 +39,15 @@ struct Require {
     if (outliers.count == 0) return {};
     const Culprit culprit(op.args()[0].name, op[0], outliers, offset);
     if (complaint != nullptr) fail<ValueError>(fmt::format("{} {}", culprit.place, complaint));
-    fail<ValueError>(fmt::format("{} is {}, but must be {}", culprit.place, describe(culprit.value),
-                                 attributes()),
+    fail<ValueError>(fmt::format("{} is {}, but must be from {:g} to {:g}", culprit.place,
+                                 describe(culprit.value), range.least, range.most),
                      {{culprit.row}});
   }
   Tensors batch(Batch& batch) const {
     return batch.apply(Require{range, complaint, with_inserted(offset, 0, batch.first())});
   }
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("from {:g} to {:g}", range.least, range.most);
+  [[nodiscard]] Attributes attributes() const {
+    return named("least", range.least, "most", range.most);
   }
 
   Range range;
@@ -89,6 +89,7 @@ void require_range(const char* name, const Tensor& tensor, const Range& range, c
 
 Outliers check_values(const char* name, const Tensor& t, const Range& range,
                       const char* complaint) {
+  if (Tracing::is_outlining() && varies(t)) return {};  // It has no values.
   const Outliers found = [&] {
     const TracingPause example;
     return find_outliers(t, range);

@@ -15,8 +15,8 @@ TEST_CASE("a graph has its constants, its integer ops and its parameters' names"
   CHECK(graph.size() == 9);
   for (const char* part :
        {"graph of 9 nodes", "%0  input", "parameter 0.weight", "linear(%0, ", "in 0", "relu(%3)",
-        "Map{Relu}", "argmax(%4)", "Reduce{dims=[1]}", "mul(%5, 2)", "%7  constant", "int64[2]",
-        "graph_test.cpp:", "returns %8"})
+        "Map{Relu}", "argmax(%4)", "Reduce{argmax, dims=[1]}", "mul(%5, 2)", "%7  constant",
+        "int64[2]", "graph_test.cpp:", "returns %8"})
     CHECK_MESSAGE(has(text, part), std::string(part));
   CHECK_FALSE(has(text, "exp"));
   CHECK(has(graph.to_dot(), "n4 -> n5;"));

@@ -281,6 +281,7 @@ const std::vector<OpRow>& op_table() {
     {"elu", CALL(elu(x[0]))},
     {"gelu", CALL(gelu(x[0]))},
     {"silu", CALL(silu(x[0]))},
+    {"hardswish", CALL(hardswish(x[0] * 3))},
     {"softplus", CALL(softplus(x[0]))},
     {"log_sigmoid", CALL(log_sigmoid(x[0]))},
     {"leaky_relu steep", CALL(leaky_relu(x[0], {.negative_slope = -2}))},

@@ -238,6 +238,7 @@ TEST_CASE("elementwise ops and their gradients agree with float64 over the whole
                                  ROW(erf(x[0])),
                                  ROW(softplus(x[0])),
                                  ROW(silu(x[0])),
+                                 ROW(hardswish(x[0])),
                                  ROW(gelu(x[0])),
                                  ROW(log_sigmoid(x[0])),
                                  ROW(elu(x[0])),

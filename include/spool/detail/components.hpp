@@ -15,6 +15,9 @@ std::int64_t checked_numel(const Shape& shape);
 /// An uninitialised row-major tensor.
 Tensor allocate(const Shape& shape, DType dtype, Device device);
 
+/// A convolution's weight, laid out as the kernels of its device want it.
+Tensor as_filters(const Tensor& weight);
+
 /// Writes the values of a tensor whose op left that for later.
 void follow_recipe(const Tensor& t);
 

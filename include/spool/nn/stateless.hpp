@@ -60,6 +60,8 @@ struct ReLU : detail::OpLayer<relu> {};
 struct SELU : detail::OpLayer<selu> {};
 /// `silu`.
 struct SiLU : detail::OpLayer<silu> {};
+/// `hardswish`.
+struct Hardswish : detail::OpLayer<hardswish> {};
 /// `sigmoid`.
 struct Sigmoid : detail::OpLayer<sigmoid> {};
 /// `log_sigmoid`.

@@ -45,6 +45,8 @@ Tensor selu(const TensorArg& input);
 Tensor gelu(const TensorArg& input, const GeluOptions& options = {});
 /// `input * sigmoid(input)`.
 Tensor silu(const TensorArg& input);
+/// `input * clamp(input + 3, 0, 6) / 6`.
+Tensor hardswish(const TensorArg& input);
 /// `log(1 + exp(beta * input)) / beta`.
 Tensor softplus(const TensorArg& input, const SoftplusOptions& options = {});
 /// `1 / (1 + exp(-input))`.

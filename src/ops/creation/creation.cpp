@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/storage.hpp"
+#include "core/tracing.hpp"
 #include "ops/creation/like.hpp"
 #include "spool/cuda.hpp"
 
@@ -22,6 +23,9 @@ Tensor filled(const char* name, const Shape& shape, Scalar value, DType dtype, D
               Location where) {
   const Call call(name, where);
   require_fits("value", value, dtype);
+  // An outline is also made at sizes that no program means to hold.
+  if (Tracing::is_outlining() && checked_numel(shape) > 1 << 26)
+    fail<MemoryError>(fmt::format("a constant of shape {} is too large to export", shape));
   Tensor out = allocate(shape, dtype, device);
   launch(kernel::Fill{value, out});
   return out;

@@ -46,6 +46,11 @@ struct Random {
   Tensors batch(Batch& batch) const {
     return batch.apply(Random{draw, batch.batched(shape), dtype, generator});
   }
+  [[nodiscard]] Attributes attributes() const {
+    if (draw.kind == Draw::Kind::integer)
+      return named("", "integer", "low", draw.low, "range", static_cast<double>(draw.range));
+    return named("", draw.kind == Draw::Kind::normal ? "normal" : "uniform");
+  }
 
   Draw draw;
   Shape shape;

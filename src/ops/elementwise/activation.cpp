@@ -134,6 +134,11 @@ Tensor silu(const TensorArg& input) {
   return ElementwiseOp("silu", input).apply(formula::Silu(), rule<arg0>(Through<OfSilu>()));
 }
 
+Tensor hardswish(const TensorArg& input) {
+  return unary("hardswish", input, formula::Hardswish(),
+               [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, 1, (x / 3) + 0.5)); });
+}
+
 Tensor softplus(const TensorArg& input, const SoftplusOptions& options) {
   const Operand beta(options.beta);
   const Operand threshold(options.threshold);

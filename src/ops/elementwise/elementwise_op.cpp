@@ -128,8 +128,9 @@ struct Map {
     return batch.apply(*this);
   }
 
-  [[nodiscard]] std::string attributes() const {
-    return std::visit([](auto own) { return describe(typeid(own)); }, formula);
+  [[nodiscard]] Attributes attributes() const {
+    return named("", std::visit([](auto own) { return describe(typeid(own)); }, formula), "in",
+                 computed != dtype ? std::optional(to_string(computed)) : std::nullopt);
   }
 
   formula::Any formula;

@@ -13,22 +13,12 @@
 
 namespace spool::detail {
 
-/// A node's place in its graph.
-using NodeId = std::int64_t;
-constexpr NodeId no_node = -1;
-
-/// One input of a primitive: a node's value, a number, or neither if it was omitted.
-struct NodeInput {
-  const char* name;
-  NodeId node = no_node;
-  std::optional<Scalar> number = std::nullopt;
-  bool is_last_use = false;  ///< So the primitive may take its buffer.
-};
-
 struct Node {
   /// The name that a tape would record it by; or "input", "constant" or "parameter".
   const char* op = nullptr;
   std::shared_ptr<const Primitive> primitive;
+  /// For an op that an outline keeps whole, which has no primitive.
+  std::optional<Attributes> whole;
   std::vector<NodeInput> inputs;
   /// A primitive has a node for each output, in a row, and a check has one for none. This is the
   /// count in the first, and `first` in the others is where that is.

@@ -23,7 +23,7 @@ Tensors changed(const Samples& samples, const Change& change) {
 
 /// The graph of `f` for one sample, whose inputs are the mapped ones; or none, if it has none.
 std::optional<Graph> graph_of(const ListToList& f, const Samples& samples) {
-  Tracer tracer(false);
+  Tracer tracer(Tracing::Purpose::vmap);
   const auto example = [&](const Tensor& t) {
     const TracingPause pause;
     return tracer.input(view_of(t, without(t.shape(), 0), without(t.strides(), 0)));

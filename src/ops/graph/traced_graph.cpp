@@ -43,7 +43,7 @@ void TracedGraph::trace(const ListToList& f, const Tensors& examples, Location w
     if (!example.defined()) fail<ValueError>("an example is undefined");
     if (is_stamped(example)) Tracing::require_open("an example", example);
   }
-  Tracer tracer(true);
+  Tracer tracer(Tracing::Purpose::lasting);
   Tensors inputs = examples;
   for (Tensor& input : inputs) input = tracer.input(input);
   Graph graph = tracer.finish(f(inputs));

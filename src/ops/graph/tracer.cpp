@@ -5,6 +5,7 @@
 
 #include "autograd/numerics.hpp"
 #include "autograd/this_thread.hpp"
+#include "spool/ops/creation.hpp"
 #include "spool/ops/elementwise.hpp"
 #include "spool/ops/reduction.hpp"
 
@@ -21,9 +22,38 @@ bool is_plain(const Arg& arg) {
          !identity.from_tape && !identity.from_scaled;
 }
 
+bool any_varies(std::span<const Arg> args) {
+  return std::ranges::any_of(
+      args, [](const Arg& arg) { return arg.tensor != nullptr && stamp_of(*arg.tensor).varies; });
+}
+
+/// Gives `outputs` their shapes and dtypes, with no kernel. It returns whether they are small.
+bool run_on_stand_ins(const Op& op, const Primitive& primitive, std::span<Tensor> outputs) {
+  std::vector<Arg> args(op.args().begin(), op.args().end());
+  Tensors shapes(args.size());
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    if (args[i].tensor == nullptr) continue;
+    shapes[i] = allocate(op[i].shape(), op[i].dtype(), Device::meta());
+    args[i] = Arg(args[i].name, shapes[i]);
+  }
+  primitive.run(Op(op.name(), Device::meta(), args), outputs);
+  bool is_small = true;
+  for (Tensor& output : outputs) {
+    if (!output.defined()) continue;
+    is_small = is_small && output.numel() <= 1 << 20;
+    output = stand_in(output.shape(), output.dtype(), op.device());
+  }
+  return is_small;
+}
+
 }  // namespace
 
-Tracer::Tracer(bool is_lasting) : Tracing(is_lasting), is_lasting_(is_lasting) {
+Tensor stand_in(const Shape& shape, DType dtype, Device device) {
+  const TracingPause pause;
+  return zeros({}, {dtype, device}).expand(shape);
+}
+
+Tracer::Tracer(Purpose purpose) : Tracing(purpose) {
   // A number is skipped, so that a `NoGrad` inside the function differs from our own pause.
   first_tape = this_thread().tapes_opened++;
   constexpr std::size_t usual_count = 64;
@@ -109,7 +139,7 @@ std::optional<Location> Tracer::made_by(const Tensor& t, std::string_view op) co
 void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
                    std::span<Tensor> outputs) {
   // The check must see every sample, and name the first op that made a NaN in any.
-  if (!is_lasting_ && checks_numerics()) give_up("checks numerics");
+  if (purpose == Purpose::vmap && checks_numerics()) give_up("checks numerics");
   const TracingPause pause;
   // Nothing is fused, since a kernel that ran outside the pause would seem to read values.
   const auto run = [&] {
@@ -119,37 +149,67 @@ void Tracer::apply(const Op& op, std::shared_ptr<const Primitive> primitive,
       if (output.defined()) settle(output);
     }
   };
-  bool is_mapped = primitive->is_random();
-  if (!is_mapped && std::ranges::all_of(op.args(), is_plain)) {
+  const bool is_random = primitive->is_random();
+  const bool outlines = purpose == Purpose::outline;
+  if (!is_random && !outlines && std::ranges::all_of(op.args(), is_plain)) {
     run();
     return;
   }
 
-  bool varies = is_mapped;
+  bool varies = is_random || any_varies(op.args());
+  std::vector<NodeInput> inputs = inputs_of(op.args());
+  if (outlines && primitive->name() != "Transfer") {  // That would leave the meta device.
+    varies = !run_on_stand_ins(op, *primitive, outputs) || varies;
+    if (!varies) run();
+  } else {
+    run();
+  }
+  while (!outputs.empty() && !outputs.back().defined()) outputs = outputs.first(outputs.size() - 1);
+  Node& node = append_outputs(op.name(), std::move(inputs), outputs, varies, is_random);
+  node.primitive = std::move(primitive);
+  if (outputs.empty()) node.device = op.device();
+}
+
+void Tracer::keep_whole(const char* name, std::span<const Arg> args, std::span<Tensor> outputs,
+                        Attributes attributes) {
+  const Tensors made(outputs.begin(), outputs.end());
+  const bool varies = any_varies(args) || std::ranges::any_of(made, detail::varies);
+  append_outputs(name, inputs_of(args), outputs, varies, false).whole = std::move(attributes);
+  for (std::size_t i = 0; i < made.size(); ++i)
+    TensorAccess::set_identity(outputs[i], identity_of(made[i]));
+}
+
+std::vector<NodeInput> Tracer::inputs_of(std::span<const Arg> args) {
   std::vector<NodeInput> inputs;
-  inputs.reserve(op.args().size());
-  for (const Arg& arg : op.args()) {
+  inputs.reserve(args.size());
+  for (const Arg& arg : args) {
     NodeInput& input = inputs.emplace_back(NodeInput{arg.name});
     if (arg.number != nullptr) input.number = *arg.number;
-    if (arg.tensor == nullptr) continue;
-    input.node = node_of(*arg.tensor);
-    is_mapped = is_mapped || graph_.nodes[input.node].is_mapped;
-    varies = varies || stamp_of(*arg.tensor).varies;
+    if (arg.tensor != nullptr) input.node = node_of(*arg.tensor);
   }
-  run();
-  while (!outputs.empty() && !outputs.back().defined()) outputs = outputs.first(outputs.size() - 1);
+  return inputs;
+}
 
+Node& Tracer::append_outputs(const char* op, std::vector<NodeInput> inputs,
+                             std::span<Tensor> outputs, bool varies, bool is_mapped) {
+  for (const NodeInput& input : inputs)
+    is_mapped = is_mapped || (input.node != no_node && graph_.nodes[input.node].is_mapped);
   const NodeId first = std::ssize(graph_.nodes);
-  if (outputs.empty()) append(op.name(), {}).device = op.device();
+  if (outputs.empty()) append(op, {}).is_mapped = is_mapped;
   for (Tensor& output : outputs) {
-    append(op.name(), output).first = &output != outputs.data() ? first : no_node;
+    Node& node = append(op, output);
+    node.first = &output != outputs.data() ? first : no_node;
+    node.is_mapped = is_mapped;
+    if (purpose == Purpose::outline && !varies) {
+      const TracingPause pause;
+      node.constant = view_of(output, output.shape(), output.strides());
+    }
     output = stamped(output, last(), varies);
   }
   Node& node = graph_.nodes[first];
-  node.primitive = std::move(primitive);
   node.inputs = std::move(inputs);
   node.outputs = outputs.size();
-  for (Node& own : std::span(graph_.nodes).subspan(first)) own.is_mapped = is_mapped;
+  return node;
 }
 
 Graph Tracer::finish(const Tensors& outputs) {
@@ -162,6 +222,11 @@ Graph Tracer::finish(const Tensors& outputs) {
 
 void trace(const Op& op, std::shared_ptr<const Primitive> primitive, std::span<Tensor> outputs) {
   static_cast<Tracer*>(Tracing::active)->apply(op, std::move(primitive), outputs);
+}
+
+void outline_whole(const char* name, std::span<const Arg> args, std::span<Tensor> outputs,
+                   Attributes attributes) {
+  static_cast<Tracer*>(Tracing::active)->keep_whole(name, args, outputs, std::move(attributes));
 }
 
 }  // namespace spool::detail

@@ -11,14 +11,18 @@
 
 namespace spool::detail {
 
+/// Zeros that take no memory, for a tensor whose values are not computed.
+Tensor stand_in(const Shape& shape, DType dtype, Device device);
+
 class Tracer final : public Tracing {
  public:
-  /// A graph that `is_lasting` may be run after parameters have changed.
-  explicit Tracer(bool is_lasting);
+  explicit Tracer(Purpose purpose);
 
   /// `example` as the graph's next input. All come before the function is called.
   Tensor input(const Tensor& example);
   void apply(const Op& op, std::shared_ptr<const Primitive> primitive, std::span<Tensor> outputs);
+  void keep_whole(const char* name, std::span<const Arg> args, std::span<Tensor> outputs,
+                  Attributes attributes);
   /// The graph of a function that has returned `outputs`. Throws if it met an obstacle.
   Graph finish(const Tensors& outputs);
 
@@ -36,8 +40,11 @@ class Tracer final : public Tracing {
   [[nodiscard]] NodeId last() const { return std::ssize(graph_.nodes) - 1; }
   /// The node of `t`, which becomes a constant if it is from outside the function.
   NodeId node_of(const Tensor& t);
+  std::vector<NodeInput> inputs_of(std::span<const Arg> args);
+  /// Adds a node for each of `outputs`, and stamps them. It returns the first.
+  Node& append_outputs(const char* op, std::vector<NodeInput> inputs, std::span<Tensor> outputs,
+                       bool varies, bool is_mapped);
 
-  bool is_lasting_;
   OwnPause pause_;
   Graph graph_;
   /// The constants by their views, with the tensors that keep those alive.

@@ -51,6 +51,7 @@ struct CrossEntropy {
 
   Tensors batch(Batch& batch) const { return batch.merge(*this, 2); }
 
+  [[nodiscard]] Attributes attributes() const { return named("ignored", ignored, "unit", unit); }
   Tensor in_unit(const Tensor& g) const { return unit == 1 ? g : g * unit; }
 
   Ignored ignored;

@@ -24,7 +24,8 @@ Tensor distance_loss(const LossOp& op, const Tensor& input, const Tensor& target
   const Tensor t = op.widened(target);
   const Tensor plain = op.combined(terms(x - t, 1));
   if (!op.is_mean() || is_known_finite(plain)) return op.narrowed(plain);
-  const double scale = std::ldexp(0.5, -std::ilogb(x.numel()) / 2);
+  const double scale = Tracing::is_outlining() ? 0.25 / std::sqrt(x.numel())
+                                               : std::ldexp(0.5, -std::ilogb(x.numel()) / 2);
   const Tensor scaled = op.combined(terms((x * scale) - (t * scale), scale));
   return op.narrowed(where(isfinite(plain), plain, scaled / std::pow(scale, degree)));
 }

@@ -50,7 +50,9 @@ Tensor LossOp::combined(Tensor losses, const Tensor& counted) const {
   if (reduction_ != Reduction::mean || !counted.defined())
     return divided_sum(losses, {}, static_cast<double>(count));
   // Both sums are divided by a power of two near the count, so that the first fits.
-  const double divisor = std::ldexp(4, std::ilogb(count));
+  // An outline takes the count itself, which it can find again at other sizes.
+  const double divisor =
+      Tracing::is_outlining() ? 4 * static_cast<double>(count) : std::ldexp(4, std::ilogb(count));
   const Tensor total = widened(sum(counted)) / divisor;
   const Tensor is_none = total == 0;
   return where(is_none, 0, divided_sum(losses, {}, divisor)) / where(is_none, 1, total);

@@ -75,7 +75,7 @@ struct Gather {
     return {batch.unfolded(batch.apply(*this).front(), dim)};
   }
 
-  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+  [[nodiscard]] Attributes attributes() const { return named("dim", dim); }
 
   std::int64_t dim;
 };
@@ -120,7 +120,9 @@ struct Scatter {
     return batch.apply(Scatter{dim + 1, size, collision});
   }
 
-  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+  [[nodiscard]] Attributes attributes() const {
+    return named("dim", dim, "adds", collision == Collision::sum);
+  }
 
   [[nodiscard]] const char* name() const {
     return collision == Collision::sum ? "scatter_add" : "scatter";

@@ -34,7 +34,7 @@ void require_within(const Op& op, const Tensor& index, const char* name, const T
 /// The corner of `t` that has this shape.
 Tensor cropped(Tensor t, const Shape& shape) {
   for (std::int64_t d = 0; d < t.dim(); ++d) {
-    if (shape[d] != t.shape()[d]) t = t.slice(d, 0, shape[d]);
+    if (shape[d] != t.shape()[d] || Tracing::is_outlining()) t = t.slice(d, 0, shape[d]);
   }
   return t;
 }
@@ -118,7 +118,7 @@ Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index, 
     return index_select(input.flatten(), dim, index).reshape({});
   dim = resolve_dim(dim, input.dim(), input);
   require_index(op, {"index", index}, {"input", input}, dim);
-  return gathered(input, dim, for_every_line(index, dim, input.shape()));
+  return op.whole(gathered(input, dim, for_every_line(index, dim, input.shape())), "dim", dim);
 }
 
 Tensor index_add(const TensorArg& input, std::int64_t dim, const Tensor& index,
@@ -159,8 +159,9 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   require_index(op, {"input", input}, {"weight", weight}, 0);
   Tensor out = gathered(weight, 0, for_every_line(input, 0, weight.shape()))
                    .reshape(with_inserted(input.shape(), input.dim(), weight.size(1)));
-  if (!padding || !op.may_be_recorded()) return out;
-  return spool::where((input == (*padding + rows) % rows).unsqueeze(-1), out.detach(), out);
+  if (!padding || !op.may_be_recorded()) return op.whole(out);
+  return op.whole(
+      spool::where((input == (*padding + rows) % rows).unsqueeze(-1), out.detach(), out));
 }
 
 Tensor one_hot(const Tensor& labels, std::int64_t num_classes, Location where) {

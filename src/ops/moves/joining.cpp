@@ -33,7 +33,7 @@ struct Cat {
     batch.repeat_all();
     return batch.apply(Cat{dim + 1, dtype, starts});
   }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+  [[nodiscard]] Attributes attributes() const { return named("dim", dim); }
 
   std::int64_t dim;
   DType dtype;

@@ -30,9 +30,7 @@ struct Pad {
   }
   void vjp(Step& step) const { step.give(0, interior(std::move(step.gradient), padding)); }
   Tensors batch(Batch& batch) const { return batch.apply(*this); }
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("padding={}, value={}", padding, describe(value));
-  }
+  [[nodiscard]] Attributes attributes() const { return named("padding", padding, "value", value); }
 
   Dims padding;
   Scalar value;
@@ -92,7 +90,10 @@ Tensor pad(const Tensor& input, const Dims& padding, const PadOptions& options, 
   for (std::int64_t i = 0; options.mode != PadMode::constant && i < std::ssize(padding); i += 2) {
     out = pad_from_edges(out, input.dim() - 1 - (i / 2), grown[i], grown[i + 1], options.mode);
   }
-  return grown == padding ? out : interior(out, cropped);
+  constexpr std::array modes = {"constant", "reflect", "replicate"};
+  return op.whole(grown == padding ? out : interior(out, cropped), "",
+                  modes.at(static_cast<std::size_t>(options.mode)), "padding", padding, "value",
+                  options.value);
 }
 
 }  // namespace spool

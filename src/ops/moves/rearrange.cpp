@@ -24,7 +24,7 @@ struct Flip {
   }
   void vjp(Step& step) const { step.give(0, flip(step.gradient, dims)); }
   Tensors batch(Batch& batch) const { return batch.apply(Flip{Batch::shifted(dims)}); }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", dims); }
+  [[nodiscard]] Attributes attributes() const { return named("dims", dims); }
 
   Dims dims;
 };
@@ -87,7 +87,7 @@ Tensor roll(const Tensor& input, const Shape& shifts, const DimsOrAll& dims, Loc
     const std::int64_t cut = -(shifts[i] % std::max<std::int64_t>(input.size(along[i]), 1));
     if (cut != 0) out = cat({out.slice(along[i], cut), out.slice(along[i], 0, cut)}, along[i]);
   }
-  return out;
+  return op.whole(out, "shifts", shifts, "dims", along);
 }
 
 // `false` is the zero that promotes no dtype.
@@ -111,13 +111,14 @@ Tensor diagonal(const Tensor& input, std::int64_t offset, std::int64_t dim1, std
   for (const std::int64_t dim : pair) order.push_back(dim);
   const std::int64_t rows = input.size(dim1);
   const std::int64_t columns = input.size(dim2);
-  offset = std::clamp(offset, -rows, columns);
+  const std::int64_t asked = std::exchange(offset, std::clamp(offset, -rows, columns));
   const std::int64_t length =
       offset < 0 ? std::min(rows + offset, columns) : std::min(rows, columns - offset);
   // In a flattened matrix, a diagonal is a stepped slice.
   const std::int64_t start = offset < 0 ? -offset * columns : offset;
-  return input.permute(order).flatten(-2).slice(-1, start, start + (length * (columns + 1)),
-                                                columns + 1);
+  const Tensor out = input.permute(order).flatten(-2).slice(
+      -1, start, start + (length * (columns + 1)), columns + 1);
+  return op.whole(out, "order", order, "offset", asked);
 }
 
 }  // namespace spool

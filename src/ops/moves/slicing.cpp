@@ -25,8 +25,8 @@ struct Part {
         slice.order.empty() ? Dims() : with_inserted(Batch::shifted(slice.order), 0, 0);
     return {{slice.dim + 1, slice.start, slice.step, order}, count};
   }
-  [[nodiscard]] std::string text() const {
-    return fmt::format("dim={}, start={}, step={}", slice.dim, slice.start, slice.step);
+  [[nodiscard]] Attributes attributes() const {
+    return named("dim", slice.dim, "start", slice.start, "step", slice.step);
   }
 
   Slice slice;
@@ -52,7 +52,7 @@ struct Narrow {
     step.give(0, part.slice, as == Result::without_dim ? g.unsqueeze(part.slice.dim) : g);
   }
   Tensors batch(Batch& batch) const { return batch.apply(Narrow{part.shifted(), as}); }
-  [[nodiscard]] std::string attributes() const { return part.text(); }
+  [[nodiscard]] Attributes attributes() const { return part.attributes(); }
 
   Part part;
   Result as = Result::view;
@@ -90,7 +90,11 @@ struct Patch {
     batch.repeat_all();
     return batch.apply(Patch{part.shifted(), adds});
   }
-  [[nodiscard]] std::string attributes() const { return part.text(); }
+  [[nodiscard]] Attributes attributes() const {
+    Attributes all = part.attributes();
+    add_attribute(all, "adds", adds);
+    return all;
+  }
 
   Tensor patched(const char* name, const TensorArg& input, const Tensor& src) const {
     return Op(name, Location::unknown(), {{"input", input}, {"src", src}}).apply(*this);
@@ -126,7 +130,8 @@ Part checked_part(const Op& op, std::int64_t dim, std::int64_t start,
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::optional<std::int64_t> end,
                      std::int64_t step, Location where) const {
   const Op op("slice", where, {{"input", *this}});
-  return op.apply(Narrow{checked_part(op, dim, start, end, step)});
+  return op.whole(op.apply(Narrow{checked_part(op, dim, start, end, step)}), "dim", dim, "start",
+                  start, "end", end, "step", step);
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) const {
@@ -138,7 +143,8 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index, Location where) cons
         fmt::format("index {} is out of range for dim {}, of size {}", index, dim, size));
   }
   const Slice slice = {dim, index < 0 ? index + size : index, 1, order_for_gradient(op)};
-  return op.apply(Narrow{{slice, 1}, Narrow::Result::without_dim});
+  return op.whole(op.apply(Narrow{{slice, 1}, Narrow::Result::without_dim}), "dim", dim, "index",
+                  index);
 }
 
 Tensor slice_scatter(const TensorArg& input, const Tensor& src, std::int64_t dim,

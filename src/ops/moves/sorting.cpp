@@ -19,8 +19,8 @@ struct Sort {
     return order;
   }
   Tensors batch(Batch& batch) const { return batch.apply(Sort{dim + 1, count, descending}); }
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("dim={}, descending={}", dim, descending);
+  [[nodiscard]] Attributes attributes() const {
+    return named("dim", dim, "descending", descending);
   }
 
   std::int64_t dim;

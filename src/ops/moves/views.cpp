@@ -54,7 +54,7 @@ struct Permute {
   Tensors batch(Batch& batch) const {
     return batch.apply(Permute{with_inserted(Batch::shifted(dims), 0, 0)});
   }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", dims); }
+  [[nodiscard]] Attributes attributes() const { return named("dims", dims); }
 
   Dims dims;
 };
@@ -70,9 +70,7 @@ struct Transpose {
   }
   void vjp(Step& step) const { step.give(0, step.gradient.transpose(first, second)); }
   Tensors batch(Batch& batch) const { return batch.apply(Transpose{first + 1, second + 1}); }
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("dims={}", Dims(first, second));
-  }
+  [[nodiscard]] Attributes attributes() const { return named("dims", Dims(first, second)); }
 
   std::int64_t first;
   std::int64_t second;
@@ -184,7 +182,9 @@ Tensor Tensor::contiguous(Location where) const {
 
 Tensor Tensor::reshape(const Shape& shape, Location where) const {
   const Op op("reshape", where, {{"input", *this}});
-  return shape == this->shape() ? *this : op.apply(Reshape{resolve_shape(op, *this, shape)});
+  // At another size it may do something.
+  if (shape == this->shape() && !Tracing::is_outlining()) return *this;
+  return op.apply(Reshape{resolve_shape(op, *this, shape)});
 }
 
 Tensor Tensor::expand(const Shape& shape, Location where) const {

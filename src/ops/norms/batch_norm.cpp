@@ -33,7 +33,7 @@ struct NormOfChannels {
     return {batch.unfolded(outputs.front(), 1)};
   }
 
-  [[nodiscard]] std::string attributes() const { return fmt::format("eps={}", eps); }
+  [[nodiscard]] Attributes attributes() const { return named("eps", eps); }
 
   double momentum;
   double eps;

@@ -76,8 +76,8 @@ struct GroupNormalization {
     return batch.maps_only_first() ? batch.merge(*this) : batch.compose(*this);
   }
 
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("groups={}, centred={}, eps={}", groups, centred, eps);
+  [[nodiscard]] Attributes attributes() const {
+    return named("groups", groups, "centred", centred, "eps", eps);
   }
 
   std::int64_t groups;
@@ -133,7 +133,9 @@ Tensor over_last_dims(const char* name, const Tensor& input, const Shape& shape,
   }
   std::int64_t rows = 1;
   for (std::size_t d = 0; d + shape.size() < input.shape().size(); ++d) rows *= input.shape()[d];
-  return normalized(name, input, {rows, checked_numel(shape), 1}, {1, centred, eps, weight, bias});
+  return op.whole(
+      normalized(name, input, {rows, checked_numel(shape), 1}, {1, centred, eps, weight, bias}),
+      "dims", shape.size(), "eps", eps);
 }
 
 /// The number of values that one channel of one sample has.
@@ -192,8 +194,9 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
         fmt::format("input's {} channels do not split into {} groups", channels, num_groups));
   op.require_vector("weight", weight, channels, "channel of input");
   op.require_vector("bias", bias, channels, "channel of input");
-  return normalized("group_norm", input, {input.size(0), channels, spatial_size(input)},
-                    {num_groups, true, options.eps, weight, bias});
+  return op.whole(normalized("group_norm", input, {input.size(0), channels, spatial_size(input)},
+                             {num_groups, true, options.eps, weight, bias}),
+                  "groups", num_groups, "eps", options.eps);
 }
 
 Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
@@ -215,7 +218,7 @@ Tensor instance_norm(const Tensor& input, const TensorArg& running_mean,
                  {input.size(1), true, options.eps, weight, bias});
   if (running_mean.tensor->defined() && input.numel() > 0 && options.momentum > 0)
     update_running(op, input, *running_mean.parameter, *running_var.parameter, options.momentum);
-  return out;
+  return op.whole(std::move(out), "eps", options.eps);
 }
 
 }  // namespace spool

@@ -42,9 +42,7 @@ struct Softmax {
 
   Tensors batch(Batch& batch) const { return batch.apply(Softmax{dim + 1, logarithm}); }
 
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("dim={}, logarithm={}", dim, logarithm);
-  }
+  [[nodiscard]] Attributes attributes() const { return named("dim", dim, "logarithm", logarithm); }
 
   std::int64_t dim;
   bool logarithm;

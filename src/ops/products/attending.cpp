@@ -34,8 +34,8 @@ struct Scores {
     return {batch.batched(shape), scale, diagonal};
   }
 
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("scale={:g}, causal={}", scale, diagonal < shape[-1]);
+  [[nodiscard]] Attributes attributes() const {
+    return named("scale", scale, "causal", diagonal < shape[-1]);
   }
 
   Shape shape;

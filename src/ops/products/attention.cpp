@@ -109,8 +109,8 @@ Tensor run_attention(const Op& op, const Tensor& query, const Tensor& key, const
   // With few queries, as in decoding, thin products are faster than the fused kernel.
   constexpr std::int64_t fewest_queries = 4;
   const bool can_fuse = weights == nullptr && options.dropout_p == 0 &&
-                        shape[-2] >= fewest_queries && query.numel() > 0 && key.numel() > 0 &&
-                        value.numel() > 0;
+                        (shape[-2] >= fewest_queries || Tracing::is_outlining()) &&
+                        query.numel() > 0 && key.numel() > 0 && value.numel() > 0;
   if (can_fuse) return fused_attention(a, shape);
 
   for (Tensor* t : {&a.query, &a.key, &a.value}) *t = in_arithmetic_type(*t);

@@ -220,7 +220,10 @@ Tensor einsum(std::string_view equation, const Tensors& operands, Location where
     result = contract(result, terms[i], needed);
   }
   result.keep_only(output);
-  return result.as(output).to(dtype);
+  // Other formats cannot sum over "...", so they get the products instead.
+  Tensor out = result.as(output).to(dtype);
+  if (text.find("...") != std::string::npos) return out;
+  return op.whole(out, "", text.substr(0, text.find("->")) + "->" + output);
 }
 
 }  // namespace spool

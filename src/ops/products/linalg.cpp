@@ -134,7 +134,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, Location where) {
         b.dim() > 1 && a.shape()[-1] == b.shape()[-1] ? "perhaps b needs .transpose(-1, -2)" : "");
   }
   if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (b.dim() == 2 && a.dim() != 2) return with_rows_of(a, matmul(as_matrix(a), b));
+  if (b.dim() == 2 && a.dim() != 2) return op.whole(with_rows_of(a, matmul(as_matrix(a), b)));
   if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
   if (!broadcast_shapes(batch_of(a), batch_of(b)))
     op.fail<ShapeError>(
@@ -158,7 +158,8 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias, Loc
                         "features are the input's last dim; flatten it, or change in_features");
   }
   op.require_vector("bias", bias, weight.shape()[0], "output");
-  if (input.dim() != 2) return with_rows_of(input, linear(as_matrix(input), weight, bias));
+  if (input.dim() != 2)
+    return op.whole(with_rows_of(input, linear(as_matrix(input), weight, bias)));
 
   return op.apply(Linear{});
 }

@@ -3,6 +3,7 @@
 
 #include "ops/products/recurrence.hpp"
 
+#include "ops/graph/tracer.hpp"
 #include "ops/primitive.hpp"
 #include "ops/products/absorbing.hpp"
 #include "spool/ops/activation.hpp"
@@ -107,7 +108,7 @@ struct Lstm {
     return {batch.unfolded(outputs[0], 1), outputs[1]};
   }
 
-  [[nodiscard]] std::string attributes() const { return fmt::format("reverse={}", reverse); }
+  [[nodiscard]] Attributes attributes() const { return named("reverse", reverse); }
 
   bool reverse;
 };
@@ -122,6 +123,32 @@ Unrolled fused_lstm(const Tensors& x, bool reverse) {
   return {outputs[0], outputs[0].select(0, reverse ? 0 : -1), outputs[1]};
 }
 
+/// `Op::whole` for a layer. An outline skips the loop over time, unless a tape needs its steps.
+template <class Run>
+Unrolled whole_layer(const char* name, const Recurrence& layer, const Run& run) {
+  if (!Tracing::is_outlining()) return run();
+  const std::array args = {Arg("input", layer.input),
+                           Arg("weight_ih", layer.weight_ih),
+                           Arg("weight_hh", layer.weight_hh),
+                           optional_arg("bias_ih", layer.bias_ih),
+                           optional_arg("bias_hh", layer.bias_hh),
+                           Arg("hidden", layer.hidden),
+                           optional_arg("cell", layer.cell)};
+  const bool skips = varies(layer.weight_hh) || varies(layer.input);
+  const auto like = [&](const Shape& shape) {
+    return stand_in(shape, layer.hidden.dtype(), layer.hidden.device());
+  };
+  const Shape state = layer.hidden.shape();
+  const Unrolled made =
+      skips && !Op(name, layer.input.device(), args).is_recorded()
+          ? Unrolled{like(with_inserted(state, 0, layer.input.size(0))), like(state), like(state)}
+          : run();
+  std::array outputs = {made.outputs, made.hidden, made.cell};
+  outline_whole(name, args, std::span(outputs).first(layer.cell.defined() ? 3 : 2),
+                named("reverse", layer.reverse));
+  return {outputs[0], outputs[1], layer.cell.defined() ? outputs[2] : Tensor()};
+}
+
 }  // namespace
 
 Unrolled run_lstm(const Recurrence& layer) {
@@ -132,20 +159,24 @@ Unrolled run_lstm(const Recurrence& layer) {
   const Tensors x = {of_input, layer.weight_hh.to(dtype), layer.hidden, layer.cell};
   const bool can_fuse = dtype == arithmetic_type(dtype) && layer.hidden.dtype() == dtype &&
                         layer.cell.dtype() == dtype && of_input.numel() > 0;
-  return can_fuse ? fused_lstm(x, layer.reverse) : composed_lstm(x, layer.reverse);
+  return whole_layer("lstm", layer, [&] {
+    return can_fuse ? fused_lstm(x, layer.reverse) : composed_lstm(x, layer.reverse);
+  });
 }
 
 Unrolled run_gru(const Recurrence& layer) {
   const Tensor of_input = linear(layer.input, layer.weight_ih, layer.bias_ih);
   const Tensor weight = layer.weight_hh.to(of_input.dtype());
   const Tensor bias = layer.bias_hh.defined() ? layer.bias_hh.to(weight.dtype()) : Tensor();
-  return unroll(of_input, {{}, layer.hidden, {}}, layer.reverse,
-                [&](const Tensor& part, Unrolled& state) {
-                  const Tensors x = chunk(part, 3, -1);
-                  const Tensors h = chunk(linear(state.hidden, weight, bias), 3, -1);
-                  const Tensor fresh = tanh(x[2] + (sigmoid(x[0] + h[0]) * h[2]));
-                  state.hidden = fresh + (sigmoid(x[1] + h[1]) * (state.hidden - fresh));
-                });
+  const auto advance = [&](const Tensor& part, Unrolled& state) {
+    const Tensors x = chunk(part, 3, -1);
+    const Tensors h = chunk(linear(state.hidden, weight, bias), 3, -1);
+    const Tensor fresh = tanh(x[2] + (sigmoid(x[0] + h[0]) * h[2]));
+    state.hidden = fresh + (sigmoid(x[1] + h[1]) * (state.hidden - fresh));
+  };
+  return whole_layer("gru", layer, [&] {
+    return unroll(of_input, {{}, layer.hidden, {}}, layer.reverse, advance);
+  });
 }
 
 }  // namespace spool::detail

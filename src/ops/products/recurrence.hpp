@@ -24,7 +24,8 @@ struct Unrolled {
   Tensor cell;
 };
 
-Unrolled run_lstm(const Recurrence& layer);
-Unrolled run_gru(const Recurrence& layer);
+// A shared core exports these for spool::onnx.
+[[gnu::visibility("default")]] Unrolled run_lstm(const Recurrence& layer);
+[[gnu::visibility("default")]] Unrolled run_gru(const Recurrence& layer);
 
 }  // namespace spool::detail

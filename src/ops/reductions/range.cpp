@@ -102,7 +102,10 @@ struct SumOfSquares {
     return batch.apply(all);
   }
 
-  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}", squares.dims); }
+  [[nodiscard]] Attributes attributes() const {
+    return named("dims", squares.dims, "divisor", squares.divisor, "centred", squares.is_centred,
+                 "rooted", squares.is_rooted);
+  }
 
   Squares squares;
   bool may_look;
@@ -133,7 +136,7 @@ struct PowerNorm {
   }
 
   Tensors batch(Batch& batch) const { return batch.apply(PowerNorm{batch.reduced(dims), p}); }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dims={}, p={}", dims, p); }
+  [[nodiscard]] Attributes attributes() const { return named("dims", dims, "p", p); }
 
   Dims dims;
   double p;
@@ -226,7 +229,10 @@ Tensor power_norm(const Tensor& x, const Dims& dims, double p) {
 }
 
 Tensor product_of_rows(const Tensor& rows) {
-  if (!is_floating_point(rows.dtype())) return by_halves(rows, [](const Tensor&) { return true; });
+  if (!is_floating_point(rows.dtype())) {
+    const Op op("prod", Location::unknown(), {{"input", rows}});
+    return op.whole(by_halves(rows, [](const Tensor&) { return true; }));
+  }
   if (can_look_at(rows)) {
     Tensor plain =
         by_halves(rows, [](const Tensor& level) { return is_known_usual(abs(level.detach())); });

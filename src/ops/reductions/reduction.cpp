@@ -66,8 +66,9 @@ struct Reduce {
     return batch.apply(Reduce{reducer, batch.reduced(dims), keepdim, divisor});
   }
 
-  [[nodiscard]] std::string attributes() const {
-    return fmt::format("dims={}{}", dims, divisor ? fmt::format(", divisor={}", *divisor) : "");
+  [[nodiscard]] Attributes attributes() const {
+    constexpr std::array names = {"sum", "max", "min", "argmax", "argmin"};
+    return named("", names.at(static_cast<std::size_t>(reducer)), "dims", dims, "divisor", divisor);
   }
 
   Reducer reducer;
@@ -86,7 +87,7 @@ struct Cumsum {
   }
   void vjp(Step& step) const { step.give(0, flip(cumsum(flip(step.gradient, dim), dim), dim)); }
   Tensors batch(Batch& batch) const { return batch.apply(Cumsum{dim + 1}); }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+  [[nodiscard]] Attributes attributes() const { return named("dim", dim); }
 
   std::int64_t dim;
 };

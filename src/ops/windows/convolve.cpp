@@ -82,13 +82,15 @@ struct Conv {
         batch.unfolded(batch.apply(Conv{with_groups_for(batch, conv), transposed, size})[0], 1)};
   }
 
-  [[nodiscard]] std::string attributes() const {
-    const Axis& d = conv.depth;
-    const std::string depth =
-        size.size() < 3 ? ""
-                        : fmt::format("depth=[kernel={}, stride={}, padding={}, dilation={}], ",
-                                      d.kernel, d.stride, d.padding, d.dilation);
-    return fmt::format("{}{}, groups={}", depth, describe(conv), conv.groups);
+  [[nodiscard]] Attributes attributes() const {
+    const auto each = [&](std::int64_t Axis::* part) {
+      Dims all;
+      for (std::size_t axis = size.size(); axis-- > 0;) all.push_back(conv.from_last(axis).*part);
+      return all;
+    };
+    return named("kernel", each(&Axis::kernel), "stride", each(&Axis::stride), "padding",
+                 each(&Axis::padding), "dilation", each(&Axis::dilation), "groups", conv.groups,
+                 "transposed", transposed);
   }
 
   Convolution conv;

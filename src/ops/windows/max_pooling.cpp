@@ -60,7 +60,10 @@ struct MaxPool {
 
   Tensors batch(Batch& batch) const { return batch.merge(*this); }
 
-  [[nodiscard]] std::string attributes() const { return describe(window); }
+  [[nodiscard]] Attributes attributes() const {
+    return named("kernel", window.kernel, "stride", window.stride, "padding", window.padding,
+                 "dilation", window.dilation);
+  }
 
   Window window;
   Pair size;
@@ -98,8 +101,11 @@ Tensor max_pool(const char* name, std::int64_t axes, const Tensor& input, const 
   if (planar.kernel[0] * planar.kernel[1] > 1 << 24)
     op.fail<ValueError>(fmt::format("kernel_size {} is too large", kernel_size));
   const Dims size = count_windows(op, input, sliding, options.ceil_mode);
-  return input.dim() == axes + 2 ? pool_batch(input, sliding, size)
-                                 : pool_batch(input.unsqueeze(0), sliding, size).squeeze(0);
+  return op.whole(input.dim() == axes + 2
+                      ? pool_batch(input, sliding, size)
+                      : pool_batch(input.unsqueeze(0), sliding, size).squeeze(0),
+                  "kernel", sliding.kernel, "stride", sliding.stride, "padding", sliding.padding,
+                  "dilation", sliding.dilation, "ceil_mode", options.ceil_mode);
 }
 
 }  // namespace

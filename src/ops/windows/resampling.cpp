@@ -36,7 +36,7 @@ struct Resample {
     step.give(0, resampled(name, step.gradient, dim, back));
   }
   Tensors batch(Batch& batch) const { return batch.apply(Resample{name, dim + 1, map}); }
-  [[nodiscard]] std::string attributes() const { return fmt::format("dim={}", dim); }
+  [[nodiscard]] Attributes attributes() const { return named("dim", dim); }
 
   const char* name;
   std::int64_t dim;
@@ -87,7 +87,9 @@ Tensor avg_pool(const char* name, std::int64_t axes, const Tensor& input, const 
                   .padding = sliding.padding[axis],
                   .counts_padding = options.count_include_pad};
   }
-  return resampled(name, input, maps);
+  return op.whole(resampled(name, input, maps), "kernel", sliding.kernel, "stride", sliding.stride,
+                  "padding", sliding.padding, "ceil_mode", options.ceil_mode, "counts_padding",
+                  options.count_include_pad);
 }
 
 Tensor adaptive_avg_pool(const char* name, std::int64_t axes, const Tensor& input,
@@ -105,7 +107,7 @@ Tensor adaptive_avg_pool(const char* name, std::int64_t axes, const Tensor& inpu
     dims.push_back(axis - axes);
   }
   return std::ranges::max(size) == 1 ? mean(input, dims, {.keepdim = true})
-                                     : resampled(name, input, maps);
+                                     : op.whole(resampled(name, input, maps), "size", size);
 }
 
 void require_interpolable(const Op& op, const Tensor& input, const InterpolateOptions& options) {
@@ -175,7 +177,9 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options, Locat
   std::vector<Resampling> maps(axes);
   for (std::int64_t axis = 0; axis < axes; ++axis)
     maps[axis] = interpolation(op, input.shape()[2 + axis], axis, axes, options);
-  return resampled("interpolate", input, maps);
+  return op.whole(resampled("interpolate", input, maps), "linear",
+                  options.mode != InterpolationMode::nearest, "factors",
+                  options.scale_factor.values, "align_corners", options.align_corners);
 }
 
 Tensor avg_pool1d(const Tensor& input, const Dims& kernel_size, const AvgPoolOptions& options,

@@ -11,11 +11,6 @@ Window Sliding::planar() const {
   return {last_two(kernel, 1), last_two(stride, 1), last_two(padding, 0), last_two(dilation, 1)};
 }
 
-std::string describe(const Window& window) {
-  return fmt::format("kernel={}, stride={}, padding={}, dilation={}", Shape(window.kernel),
-                     Shape(window.stride), Shape(window.padding), Shape(window.dilation));
-}
-
 Dims checked_option(const char* name, const Dims& option, std::int64_t axes, std::int64_t least) {
   constexpr std::int64_t most = std::int64_t{1} << 24;  // So that no product of options overflows.
   constexpr std::array lists = {"", " or {height, width}", " or {depth, height, width}"};

@@ -24,9 +24,6 @@ struct Sliding {
   Dims dilation;
 };
 
-/// "kernel=[3, 3], stride=[1, 1], ...".
-std::string describe(const Window& window);
-
 /// The height and width of images [N, C, H, W].
 inline Pair planes_of(const Shape& images) { return {images[2], images[3]}; }
 
