@@ -44,11 +44,19 @@ struct PredictOptions : ModelOptions {
   bool overlays = false;
 };
 
+struct ExportOptions {
+  std::string model;
+  std::string out;
+  Layout layout;
+  bool overwrite = false;
+};
+
 // Each returns the program's exit status.
 int check(const DataOptions& given);
 int train(const TrainOptions& options);
 int evaluate(const EvaluateOptions& options);
 int predict(const PredictOptions& options);
+int export_model(const ExportOptions& options);
 
 /// An error's text without its op and line, which mean nothing to someone who runs the program.
 std::string message_of(const std::exception& error);

@@ -245,6 +245,27 @@ void add_predict(CLI::App& app, PredictOptions& options) {
   predict.add_flag("--overlays", options.overlays, "Also write each image, tinted by its classes");
 }
 
+CLI::App& add_export(CLI::App& app, ExportOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("export", "Write a model, with its preprocessing, as ONNX");
+  add_path(command, "--model", options.model,
+           "A model.safetensors from segment train, or its folder", "MODEL")
+      ->required();
+  add_path(command, "--out", options.out, "The ONNX file", "FILE")->required();
+  command
+      .add_option(
+          "--voxel-size", options.layout.spacing,
+          "X,Y,Z in millimetres, of the volumes that it will be given (default: as in training)")
+      ->delimiter(',')
+      ->expected(3)
+      ->check(between(1e-9, 1e9));
+  command.add_option("--orientation", options.layout.orientation,
+                     "Where their x, y and z point, such as LPS (default: as in training)");
+  command.add_flag("--overwrite", options.overwrite,
+                   "Replace a file that this command did not write");
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Trains a U-Net to segment images, and predicts masks with it.", "segment");
   app.require_subcommand(1);
@@ -262,12 +283,15 @@ int run(int argc, char** argv) {
   const CLI::App& evaluator = add_evaluate(app, evaluating);
   PredictOptions predicting;
   add_predict(app, predicting);
+  ExportOptions exporting;
+  const CLI::App& exporter = add_export(app, exporting);
 
   CLI11_PARSE(app, argc, argv);
   training.data_flags = data_flags_of(trainer);
   if (trainer.parsed()) return train(training);
   if (launched_ranks() > 1) refuse("only train can use several ranks");
   if (evaluator.parsed()) return evaluate(evaluating);
+  if (exporter.parsed()) return export_model(exporting);
   return checker.parsed() ? check(checking) : predict(predicting);
 }
 

@@ -15,8 +15,6 @@ namespace {
 /// Each standard axis' own direction, and then the opposite ones.
 constexpr std::string_view directions = "RASLPI";
 
-std::size_t axis_of(char direction) { return directions.find(direction) % 3; }
-
 /// The match of stored axes to standard ones along which they run most nearly.
 std::string orientation_of(const vision::VolumeGrid& grid) {
   std::array<std::size_t, 3> rows = {0, 1, 2};
@@ -102,6 +100,8 @@ Tensor copied(const Tensor& from, const Shape& shape, const Shape& steps, std::i
 }
 
 }  // namespace
+
+std::size_t axis_of(char direction) { return directions.find(direction) % 3; }
 
 Layout Layout::of(const vision::VolumeGrid& grid) {
   Layout layout = {grid.has_orientation ? orientation_of(grid) : ""};
@@ -226,7 +226,7 @@ Shape size_at(const Shape& size, const Spacing& from, const Spacing& to, const s
                          name, spacing_text(from), spacing_text(to)),
              "correct its spacing or its unit, or train with another --spacing");
     }
-    if (std::abs(ratio - 1) >= 0.01)
+    if (std::abs(ratio - 1) >= least_resampling)
       length = std::max<std::int64_t>(std::llround(static_cast<double>(length) * ratio), 1);
   }
   return changed;

@@ -40,6 +40,8 @@ struct Layouts {
   Layout usual = {};  ///< What all those that said it agreed on.
 };
 
+/// The standard axis that a letter of an orientation runs along.
+std::size_t axis_of(char direction);
 bool is_orientation(const std::string& text);
 /// A host tensor [..., D, H, W] whose axes point as `from` says, with them pointing as `to` says.
 Tensor reoriented(const Tensor& voxels, const std::string& from, const std::string& to);
@@ -53,6 +55,8 @@ vision::VolumeGrid as_meant(const vision::VolumeGrid& first, const vision::Volum
 /// places, in whatever order. What only one of them says is no disagreement.
 std::optional<std::pair<std::string, std::string>> disagreement(const vision::VolumeGrid& a,
                                                                 const vision::VolumeGrid& b);
+
+constexpr double least_resampling = 0.01;
 
 /// The size at which a volume has the spacing `to`, over the same extent. An axis of one voxel, or
 /// that is within 1% of it, stays as it is.

@@ -7,8 +7,6 @@
 namespace spool::segment {
 namespace {
 
-constexpr std::int64_t most_pixels = 1 << 15;
-
 /// A pixel's value, and the median of five on the diagonal through it. An object changes that, and
 /// a hot pixel or a dead line does not.
 struct Reading {
@@ -118,11 +116,11 @@ Level level_of(std::vector<Reading> readings) {
 template <class T>
 std::vector<Reading> some_readings(const Samples<T>& samples, std::int64_t channel,
                                    std::int64_t width) {
-  const std::int64_t stretch = (samples.pixels + most_pixels - 1) / most_pixels;
+  const std::int64_t stretch = (samples.pixels + most_readings - 1) / most_readings;
   std::vector<Reading> readings;
   readings.reserve(samples.pixels / stretch);
   for (std::int64_t i = 0; (i + 1) * stretch <= samples.pixels; ++i) {
-    const std::int64_t at = (i * stretch) + ((i * 40503 / 64) % stretch);
+    const std::int64_t at = (i * stretch) + ((i * reading_stride / 64) % stretch);
     const double value = samples.at(channel, at);
     if (std::isnan(value)) continue;
     std::array<double, 5> around{};

@@ -1,12 +1,16 @@
 #pragma once
 
-// How bright a picture is, and how much it varies.
+// How bright a picture is, and how much it varies. export/traced_levels.cpp has this in ops.
 
 #include <vector>
 
 #include "model/picture.hpp"
 
 namespace spool::segment {
+
+/// Levels are from at most so many pixels. The stride scatters them.
+constexpr std::int64_t most_readings = 1 << 15;
+constexpr std::int64_t reading_stride = 40503;
 
 struct Level {
   double mean = 0;

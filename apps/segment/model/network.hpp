@@ -16,7 +16,7 @@ constexpr std::int64_t unlimited_width = 1 << 20;
 struct Architecture {
   std::int64_t axes = 2;
   /// "resnet18", "resnet34" or "resnet50"; or nothing, for a U-Net of its own.
-  std::string encoder;
+  std::string encoder = {};
   std::int64_t width = 16;  ///< The channels at the finest level.
   std::int64_t depth = 4;   ///< How often the size is halved below that level.
   /// The image has this many pixels each way to one of the finest level's: 1, 2 or 4.
