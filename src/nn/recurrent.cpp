@@ -4,7 +4,7 @@
 
 #include "nn/building.hpp"
 #include "ops/op.hpp"
-#include "ops/products/recurrence.hpp"
+#include "spool/detail/recurrence.hpp"
 #include "spool/ops/activation.hpp"
 #include "spool/ops/linalg.hpp"
 #include "spool/ops/rearrange.hpp"

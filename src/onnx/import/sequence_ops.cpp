@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "onnx/import/node.hpp"
-#include "ops/products/recurrence.hpp"
+#include "spool/detail/recurrence.hpp"
 #include "spool/ops/attention.hpp"
 
 namespace spool::detail {

@@ -1,7 +1,7 @@
 // What does not depend on the state is done once for the whole sequence: the input's part of the
 // gates and, in the fused LSTM, the gradient of the hidden weight.
 
-#include "ops/products/recurrence.hpp"
+#include "spool/detail/recurrence.hpp"
 
 #include "ops/graph/tracer.hpp"
 #include "ops/primitive.hpp"
