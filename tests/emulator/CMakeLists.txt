@@ -41,7 +41,8 @@ spool_add_suites(spool_emulated_tests emulated)
 add_dependencies(spool_emulated_tests spool)
 target_link_libraries(spool_emulated_tests PRIVATE spool_emulator spool_test_cases spool_test_support)
 if(SPOOL_HAS_ONNX)
-  target_sources(spool_emulated_tests PRIVATE $<TARGET_OBJECTS:spool_onnx>)
+  # A shared component has its own copies of some of the core's files.
+  target_sources(spool_emulated_tests PRIVATE "$<FILTER:$<TARGET_OBJECTS:spool_onnx>,EXCLUDE,/(fail|io/file)\\.cpp\\.o$>")
 endif()
 
 set(device_flags -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.hpp -Wno-unknown-pragmas
