@@ -107,7 +107,7 @@ bool can_add(const Op& op, std::size_t i, const formula::Any& formula, const Def
   if (!std::holds_alternative<formula::Add>(formula)) return false;
   const Tensor& other = op[1 - i];
   return other.defined() && computes_on_host(other) && other.dtype() == op[i].dtype() &&
-         recipe.is_for(other) && !is_borrowed(other) && &other != &op[i];
+         recipe.is_for(other) && !is_borrowed(other);
 }
 
 bool join_norm(const Op& op, std::size_t i, const formula::Any& formula) {
