@@ -22,24 +22,6 @@ P halved(P a, P b) {
   return What == Keep::evens ? shuffled<even>(a, b) : shuffled<odd>(a, b);
 }
 
-/// `Fold` numbers, over and over.
-template <int Fold>
-P repeated(const float* from) {
-  if constexpr (Fold == 2) {
-    double pair = 0;
-    std::memcpy(&pair, from, sizeof(pair));
-    return std::bit_cast<P>(broadcast(pair));
-  } else {
-#ifdef EIGEN_VECTORIZE_AVX512
-    return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
-#elif defined(EIGEN_VECTORIZE_AVX)
-    return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
-#else
-    return load(from);
-#endif
-  }
-}
-
 template <int Fold, int Packets>
 struct Folded {
   /// Whether a row takes two packets when it is not folded.

@@ -20,6 +20,24 @@ P shuffled(P a, P b) {
 constexpr int even(int i) { return 2 * i; }
 constexpr int odd(int i) { return (2 * i) + 1; }
 
+/// `Fold` numbers, over and over.
+template <int Fold>
+Packet<float> repeated(const float* from) {
+  if constexpr (Fold == 2) {
+    double pair = 0;
+    std::memcpy(&pair, from, sizeof(pair));
+    return std::bit_cast<Packet<float>>(broadcast(pair));
+  } else {
+#ifdef EIGEN_VECTORIZE_AVX512
+    return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+#elif defined(EIGEN_VECTORIZE_AVX)
+    return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+#else
+    return load(from);
+#endif
+  }
+}
+
 /// Lane `r` combines all the lanes of `row(r)`, for up to a packet of rows; the others repeat the
 /// last. For short rows that is several times quicker than combining each on its own.
 template <class T, class Combine, class Row>

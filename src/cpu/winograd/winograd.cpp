@@ -101,8 +101,7 @@ struct TransformedFilters {
             const std::int64_t set = i / slabs;
             const Span chunk = piece(set % chunks, depth, p.x.channels);
             const Span rows = piece(i % slabs, slab_width, chunk.count);
-            Planes<T> to = panels.get(set);
-            to.data = to.at(rows.begin, 0);
+            const Planes<T> to = panels.get(set).from_row(rows.begin);
             if (Tiles<T>::transform_filters(filters, {chunk.begin + rows.begin, rows.count},
                                             p.panel(set / chunks), to))
               is_alarmed = true;

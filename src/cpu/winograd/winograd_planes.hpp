@@ -25,6 +25,9 @@ struct Planes {
   [[nodiscard]] T* at(std::int64_t row, std::int64_t column) const {
     return data + (column / slab_width * slab_stride) + (row * slab_width) + (column % slab_width);
   }
+  [[nodiscard]] Planes from_row(std::int64_t row) const {
+    return {at(row, 0), slab_stride, plane_stride};
+  }
   /// For a product, whose columns must start a slab or end in the one where they start.
   [[nodiscard]] Planes from_column(std::int64_t column) const {
     return {at(0, column), slab_stride, plane_stride};

@@ -124,6 +124,7 @@ template <template <class> class Transform, class T, class Count>
       },
       [&](int i, int j, Packet<T> value) {
         watch.see(i, j, value);
+        __builtin_prefetch(to + slab_width, 1);
         store(to, value);
         to += plane_stride;
       });
@@ -139,6 +140,7 @@ template <class T>
       [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); },
       [&](int i, int j, Packet<T> value) {
         watch.see(i, j, value);
+        __builtin_prefetch(to + slab_width, 1);
         store(to, value);
         to += plane_stride;
       });

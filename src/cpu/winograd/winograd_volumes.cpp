@@ -4,6 +4,9 @@
 //
 //     M[z][tile, out] = sum over taps of V[z + tap][tile, in] * U[tap][in, out]
 //
+// Small slices go several to a step, so that the filters are read less often. Those that a step
+// reads then lie end to end, and each tap starts one slice further on.
+//
 // The filters' gradient takes the same ring, of the output's gradient: see `both_gradients`.
 
 #include "cpu/winograd/winograd_volumes.hpp"
@@ -34,6 +37,8 @@ struct DepthSweep {
         per_slice(tiling.count / to.first.count),
         blocks(ceil_div(per_slice, most_tiles_per_step)),
         block(ceil_div(per_slice, blocks)),
+        layers(ceil_div(to.first.count, most_slices())),
+        slices(ceil_div(to.first.count, layers)),
         width(std::min(most_columns<T>, outs())),
         panels(ceil_div(outs(), width)) {}
 
@@ -42,10 +47,16 @@ struct DepthSweep {
   [[nodiscard]] Span panel(std::int64_t i) const {
     return {i * width, std::min(width, outs() - (i * width))};
   }
-  /// A step is one block of one slice.
-  [[nodiscard]] std::int64_t steps() const { return to.count * blocks * to.first.count; }
+  [[nodiscard]] std::int64_t most_slices() const {
+    return std::max<std::int64_t>(
+        std::min(most_tiles_per_step / per_slice, to.count * to.first.count / available_threads()),
+        1);
+  }
+  /// A step is one block of one layer of slices.
+  [[nodiscard]] std::int64_t steps() const { return to.count * blocks * layers; }
+  [[nodiscard]] std::int64_t per_step() const { return slices * block; }
   [[nodiscard]] std::int64_t grain() const {
-    return grain_for(planes * taps * block * ins() * outs(), products_per_thread);
+    return grain_for(planes * taps * per_step() * ins() * outs(), products_per_thread);
   }
   void note(bool alarm) const {
     if (alarm) is_alarmed = true;
@@ -59,7 +70,8 @@ struct DepthSweep {
   Tiling tiling;
   std::int64_t per_slice;  // of tiles, like the size of a block
   std::int64_t blocks, block;
-  std::int64_t width, panels;  // of output channels
+  std::int64_t layers, slices;  // of a volume, and of a layer
+  std::int64_t width, panels;   // of output channels
   mutable std::atomic<bool> is_alarmed = false;
 };
 
@@ -67,39 +79,52 @@ struct DepthSweep {
 template <class T>
 class Ring {
  public:
-  Ring(const DepthSweep<T>& sweep, std::int64_t first_step)
-      : sweep_(sweep), slots_(sweep.block, sweep.ins(), sweep.taps), first_step_(first_step) {}
+  Ring(const DepthSweep<T>& s, std::int64_t first_step)
+      : sweep_(s),
+        slots_(s.slices == 1 ? s.block : (s.slices + s.taps - 1) * s.block, s.ins(),
+               s.slices == 1 ? s.taps : 1),
+        first_step_(first_step) {}
 
-  /// Steps come in order. It plans to fetch the slice that the next one will transform.
+  /// Steps come in order. It plans to fetch the slices that the next one will transform.
   void move_to(std::int64_t step, PrefetchQueue& prefetch) {
     const DepthSweep<T>& s = sweep_;
-    const std::int64_t slices = s.to.first.count;
-    const std::int64_t number = step / slices % s.blocks;
+    const std::int64_t number = step / s.layers % s.blocks;
     const std::int64_t first = part_begin(s.per_slice, s.blocks, number);
     const std::int64_t count = part_begin(s.per_slice, s.blocks, number + 1) - first;
-    const auto in_slice = [&](std::int64_t z) { return Span{(z * s.per_slice) + first, count}; };
-    const std::int64_t z = step % slices;
-    sample = step / slices / s.blocks;
-    tiles = in_slice(z);
+    const auto in_slices = [&](std::int64_t z, std::int64_t slices) {
+      return Span{(z * s.per_slice) + first, slices * count};
+    };
+    const std::int64_t z = step % s.layers * s.slices;
+    const std::int64_t slices = std::min(s.slices, s.to.first.count - z);
+    sample = step / s.layers / s.blocks;
+    tiles = in_slices(z, slices);
     top_ = z - s.depth_padding;
     const Images<T> source = s.from[sample];
-    taps = {std::max<std::int64_t>(-top_, 0), 0};
+    taps.begin = std::max<std::int64_t>(1 - slices - top_, 0);
     taps.count = std::max<std::int64_t>(std::min(s.taps, source.count - top_) - taps.begin, 0);
-    const bool is_new = z == 0 || step == first_step_;
-    for (std::int64_t tap = is_new ? taps.begin : std::max(taps.begin, s.taps - 1);
-         tap < taps.begin + taps.count; ++tap)
-      s.note(Tiles<T>::transform_input(source, s.padding, s.tiling, in_slice(top_ + tap),
-                                       {0, s.ins()}, (*this)[tap]));
+    const bool is_new = z == 0 || step == first_step_ || s.slices > 1;
+    for (std::int64_t i = is_new ? taps.begin : std::max(taps.begin, s.taps - 1);
+         i < taps.begin + taps.count + slices - 1; ++i) {
+      // A slice of the padding is read from below the first one, where there are only zeros.
+      const bool is_inside = top_ + i >= 0 && top_ + i < source.count;
+      s.note(Tiles<T>::transform_input(source, is_inside ? s.padding : Pair{-source.height, 0},
+                                       s.tiling, in_slices(is_inside ? top_ + i : 0, 1),
+                                       {0, s.ins()}, (*this)[i]));
+    }
     prefetch.clear();
-    if (top_ + s.taps >= 0 && top_ + s.taps < source.count)
-      Tiles<T>::plan_pixels(prefetch, source, s.tiling, in_slice(top_ + s.taps), {0, s.ins()}, 0);
+    const std::int64_t next = top_ + s.taps + slices - 1;
+    if (next >= 0 && next < source.count)
+      Tiles<T>::plan_pixels(prefetch, source, s.tiling, in_slices(next, slices), {0, s.ins()}, 0);
   }
 
-  Planes<T> operator[](std::int64_t tap) const { return slots_.get((top_ + tap) % sweep_.taps); }
+  Planes<T> operator[](std::int64_t tap) const {
+    return sweep_.slices == 1 ? slots_.get((top_ + tap) % sweep_.taps)
+                              : slots_.get().from_row(tap * sweep_.block);
+  }
 
   std::int64_t sample = 0;
-  Span tiles = {};  ///< Of the step's own slice.
-  Span taps = {};   ///< Those that are not in the padding.
+  Span tiles = {};  ///< Of the step's own slices.
+  Span taps = {};   ///< Those that are not wholly in the padding.
 
  private:
   const DepthSweep<T>& sweep_;
@@ -161,7 +186,7 @@ void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const 
   const DeepPlanes<T> u(s, filters);
   parallel_for(s.steps(), s.grain(), [&](std::int64_t begin, std::int64_t end) {
     Ring<T> ring(s, begin);
-    const PlaneBuffer<T> m(s.block, s.width);
+    const PlaneBuffer<T> m(s.per_step(), s.width);
     PrefetchQueue prefetch;
     for (std::int64_t step = begin; step < end; ++step) {
       ring.move_to(step, prefetch);
@@ -177,7 +202,7 @@ void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>
                 const DeepFilters<T>& gradient) {
   const Span ins = {0, s.outs()};
   Ring<T> ring(s, steps.begin);
-  const PlaneBuffer<T> m(s.block, ins.count);
+  const PlaneBuffer<T> m(s.per_step(), ins.count);
   const PlaneBuffer<T> sums(ins.count, s.ins(), s.taps);
   std::fill(sums.get().data, sums.get(s.taps).data, T{0});
   const bool streams = s.ins() * s.outs() > cached_pairs;
@@ -187,7 +212,7 @@ void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>
     const Images<T> input = x[ring.sample];
     s.note(Tiles<T>::transform_output_gradient(input, s.tiling, ring.tiles, ins, m.get()));
     Tiles<T>::plan_pixels(prefetch, input, s.tiling,
-                          {ring.tiles.begin + s.per_slice, ring.tiles.count}, ins, 0);
+                          {ring.tiles.begin + (s.slices * s.per_slice), ring.tiles.count}, ins, 0);
     for (std::int64_t tap = ring.taps.begin; tap < ring.taps.begin + ring.taps.count; ++tap) {
       for (std::int64_t out = 0; out < s.ins(); out += most_columns<T>) {
         const Planes<T> total = sums.get(tap).from_column(out);
