@@ -316,8 +316,8 @@ struct ScatterTaps { const Window& window; In y; In taps; Out out; };
 // Norms and losses. Outputs are channels-last unless a kernel says otherwise. In their gradients 0 times
 // NaN is 0, but on the host a norm's is never given statistics that are not finite.
 
-/// Fills `statistics`.
-struct MeasureBatch { In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; };
+/// Fills `statistics`. Only the host is given a `source`, with no epilogue, which it runs to write `x`.
+struct MeasureBatch { In x; const detail::BatchNorm& norm; const BatchStatistics& statistics; const Conv* source = nullptr; };
 /// Normalises by `statistics` or, if that is null, by the running ones. Before any ReLU it adds
 /// `addend`, which is like `out` and is only given to the host, or is undefined.
 struct BatchNorm { In x; const detail::BatchNorm& norm; const BatchStatistics* statistics; In addend; Out out; };

@@ -224,7 +224,7 @@ __global__ void input_gradient(Split split, const __grid_constant__ NormGradient
 
 template <>
 void compute(const kernel::MeasureBatch& call) {
-  const auto& [x, norm, statistics] = call;
+  const auto& [x, norm, statistics, source] = call;
   const Tensor input = laid_out(x, channels_last(x.shape().size()));
   const Tensor mean = laid_out(norm.running_mean, row_major(1));
   const Tensor var = laid_out(norm.running_var, row_major(1));

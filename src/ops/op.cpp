@@ -75,8 +75,8 @@ Op::Op(const char* name, Device device, std::span<const Arg> args) : Op(name, Lo
   if (has_deferred_) settle();
 }
 
-void Op::settle() const {
-  for (const Arg& arg : args_) {
+void Op::settle(std::size_t first) const {
+  for (const Arg& arg : args_.subspan(first)) {
     if (arg.tensor != nullptr) detail::settle(*arg.tensor);
   }
 }

@@ -131,7 +131,8 @@ class Op : Pinned {
 
   /// Whether the values of an argument have not been written yet: see core/deferred.hpp.
   [[nodiscard]] bool has_deferred() const { return has_deferred_; }
-  void settle() const;
+  /// Writes those of the arguments from `first` on.
+  void settle(std::size_t first = 0) const;
 
   [[nodiscard]] Device device() const { return device_; }
   Tensor allocate(const Shape& shape, DType dtype) const {

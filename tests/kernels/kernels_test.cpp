@@ -144,7 +144,7 @@ Tensor conv3d_by_slices(const Tensor& x, const Tensor& w, const Tensor& bias,
 }  // namespace
 
 TEST_CASE("convolution of volumes is a sum of those of their slices") {
-  for_each_round(60, [](const Round& round) {
+  for_each_round(90, [](const Round& round) {
     const auto three = [](std::int64_t least, std::int64_t most) {
       return Dims(between(least, most), between(least, most), between(least, most));
     };
@@ -161,9 +161,13 @@ TEST_CASE("convolution of volumes is a sum of those of their slices") {
     };
     const Tensor w =
         round.random({o.groups * channels(), channels(), kernel[0], kernel[1], kernel[2]});
-    const Tensor x =
-        round.random({between(1, 2), w.size(1) * o.groups, between(5, 6),
-                      is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)});
+    // Small slices are taken several at a time.
+    const bool is_small = is_usual && between(0, 1) == 0;
+    const Tensor x = round.random(
+        is_small
+            ? Shape(between(1, 3), w.size(1), between(4, 13), between(9, 12), between(7, 16))
+            : Shape(between(1, 2), w.size(1) * o.groups, between(5, 6),
+                    is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)));
     const Tensor bias = round.random({w.size(0)});
     const auto whole = [&](const Tensors& t) { return conv3d(t[0], t[1], t[2], o); };
     const auto by_slices = [&](const Tensors& t) { return conv3d_by_slices(t[0], t[1], t[2], o); };

@@ -20,6 +20,11 @@ Tensor floats(const Shape& shape, int salt, Device device = {}) {
   return noise(shape, salt).to(DType::float32).to(device);
 }
 
+Tensor channels_last(const Tensor& t) {
+  return t.dim() == 4 ? t.permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2})
+                      : t.permute({0, 2, 3, 4, 1}).contiguous().permute({0, 4, 1, 2, 3});
+}
+
 Tensor normed(const Tensor& x, const Tensor& weight) {
   return batch_norm(x, {}, {}, weight, weight * 0.5, {.training = true});
 }
@@ -164,6 +169,133 @@ TEST_CASE(
       }
     }
   }
+}
+
+TEST_CASE("a norm's statistics have the same bits when the convolution before it measures them") {
+  // Rows of tiles that end within a block of pixels, and ones that do not; volumes with large
+  // slices and small ones; few tiles; and a convolution that is not Winograd's.
+  for (const Shape& shape : {Shape{3, 16, 32, 64},
+                             {2, 9, 61, 50},
+                             {2, 16, 5, 30, 41},
+                             {2, 16, 9, 12, 8},
+                             {2, 16, 6, 6},
+                             {2, 3, 40, 40}}) {
+    for (int round = 0; round < 8; ++round) {
+      INFO(fmt::format("{} in round {}", shape, round));
+      const Threads threads(1 + (round % 3));
+      const DType dtype = round == 3 ? DType::float64 : DType::float32;
+      const ConvOptions options = {.padding = 1, .dilation = round == 4 ? 2 : 1};
+      Shape filters = {20, shape[1], 3, 3};
+      if (shape.size() == 5) filters.push_back(3);
+      // The last rounds have the convolution written again, for an outlier or an overflow.
+      const double rare = std::array{1e9, 3e38, double{NAN}}[std::max(round - 5, 0)];
+      const Tensor plain = noise(shape, round).to(dtype);
+      const Tensor input = round < 5 ? plain : where(plain == amax(plain), rare, plain);
+      const auto results = [&](bool in_module) {
+        Tape tape;
+        const Tensor x = tape.watch(input);
+        const Tensor w = tape.watch(noise(filters, 2).to(dtype));
+        const Tensor bias = noise({20}, 3).to(dtype) * 100;
+        const Calling layer([&](const Tensor& t) {
+          return normed(t.dim() == 5 ? conv3d(t, w, bias, options) : conv2d(t, w, bias, options),
+                        bias);
+        });
+        const Tensor y = in_module ? layer(x) : layer.function(x);
+        const Gradients gradients = tape.backward(y, {.seed = noise(y.shape(), 4).to(dtype)});
+        return flat({y, gradients[x], gradients[w]});
+      };
+      CHECK(error_of(results(true), results(false)) == 0);
+    }
+  }
+}
+
+TEST_CASE("a convolution of a cat gives the same bits and gradients as of a tensor") {
+  using Join = std::function<Tensor(const Tensors&, const std::function<Tensor(Tensor)>&)>;
+  const std::vector<Join> writings = {
+      [](const Tensors& parts, const auto& conv) { return conv(cat(parts, 1)); },
+      [](const Tensors& parts, const auto& conv) { return relu(conv(cat(parts, 1))); },
+      [](const Tensors& parts, const auto& conv) { return conv(cat(parts, 1).slice(-1, 1)); },
+      [](const Tensors& parts, const auto& conv) { return conv(relu(cat(parts, 1))); },
+      [](const Tensors& parts, const auto& conv) {
+        const Tensor both = cat(parts, 1);
+        return conv(both) * conv(both);
+      },
+      [](const Tensors& parts, const auto& conv) {  // It is written between the two passes.
+        const Tensor both = cat(parts, 1);
+        const Tensor y = conv(both) * 2;
+        return y + mean(both);
+      },
+      [](Tensors parts, const auto& conv) {  // A part changes before it is read.
+        parts[0] = parts[0] + 1;
+        const Tensor both = cat(parts, 1);
+        parts[0] += 1;
+        return conv(both) + mean(parts[0]);
+      },
+      [](const Tensors& parts, const auto& conv) {  // A gradient is in other parts than its cat.
+        const Tensor whole = cat({cat(parts, 1), parts[0]}, 1);
+        return conv(cat({whole.slice(1, 0, 16), whole.slice(1, 16, -parts[0].size(1))}, 1));
+      }};
+  const std::vector<std::pair<Dims, Shape>> cases = {
+      {{16, 16}, {2, 0, 40, 37}},   {{48, 32, 5}, {1, 0, 9, 14}}, {{20, 12}, {2, 0, 12, 12}},
+      {{32, 16}, {2, 0, 3, 9, 14}}, {{16, 3}, {2, 0, 3, 4, 4}},   {{128, 144}, {1, 0, 6, 6}}};
+  for (int round = 0; round < std::ssize(cases) * 3; ++round) {
+    const Dims& widths = cases[round / 3].first;
+    const Threads threads(1 + (round % 2));
+    Shape shape = cases[round / 3].second;
+    Tensors inputs;
+    for (const std::int64_t width : widths) {
+      shape[1] = width;
+      const Tensor part = floats(shape, std::ssize(inputs));
+      inputs.push_back(round % 3 == 0 ? part : channels_last(part));
+    }
+    if (round % 3 == 2) inputs[1] = where(inputs[1] == amax(inputs[1]), 1e9, inputs[1]);
+    Shape filters = {widths[0] == 128 ? 256 : 24, cat(inputs, 1).size(1), 3, 3};
+    if (shape.size() == 5) filters.push_back(3);
+    for (std::size_t i = 0; i < writings.size(); ++i) {
+      INFO(fmt::format("writing {} in round {}", i, round));
+      const auto results = [&](bool in_module) {
+        Tape tape;
+        Tensors parts;
+        for (const Tensor& input : inputs) parts.push_back(tape.watch(input));
+        const Tensor w = tape.watch(floats(filters, 7));
+        const Calling layer([&](const Tensor& /*unused*/) {
+          return writings[i](parts, [&](const Tensor& t) {
+            return t.dim() == 5 ? conv3d(t, w, {}, {.padding = 1})
+                                : conv2d(t, w, {}, {.padding = 1});
+          });
+        });
+        const Tensor y = in_module ? layer(w) : layer.function(w);
+        const Gradients gradients = tape.backward(y, {.seed = floats(y.shape(), 4)});
+        Tensors all = {y, gradients[w]};
+        for (const Tensor& part : parts) all.push_back(gradients[part]);
+        return flat(all);
+      };
+      CHECK(error_of(results(true), results(false)) == 0);
+    }
+  }
+}
+
+TEST_CASE("a cat that is convolved has second derivatives, and sees no later change of a part") {
+  std::vector<float> memory = floats({2, 16, 9, 9}, 1).to_vector<float>();
+  const Tensor first = tensor(memory, {2, 16, 9, 9});
+  const auto second = [&](bool in_module) {
+    Tape tape;
+    const Tensor x = tape.watch(first);
+    const Tensor w = tape.watch(floats({8, 32, 3, 3}, 2) / 10);
+    const Calling layer([&](const Tensor& t) { return sin(conv2d(cat({t, cos(t)}, 1), w)); });
+    const Tensor slope = tape.grad(sum(in_module ? layer(x) : layer.function(x)), x);
+    const Gradients gradients = tape.backward(sum(square(slope)));
+    return flat(Tensors{gradients[x], gradients[w]});
+  };
+  CHECK(error_of(second(true), second(false)) == 0);
+
+  const Calling refilling([&](const Tensor& x) {
+    const Tensor both = cat({first, x}, 1);
+    std::ranges::fill(memory, 0.0F);
+    return both;
+  });
+  CHECK(error_of(refilling(borrow(std::span<const float>(memory), first.shape())),
+                 cat({first, first}, 1)) == 0);
 }
 
 TEST_CASE("a ReLU that is fused with a convolution hides no overflow") {

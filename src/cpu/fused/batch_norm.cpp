@@ -2,7 +2,7 @@
 
 #include "core/norm_unit.hpp"
 #include "core/running_statistics.hpp"
-#include "cpu/fused/channel_table.hpp"
+#include "cpu/fused/moments.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 
 namespace spool::cpu {
@@ -79,14 +79,19 @@ struct Line {
 };
 
 template <class T>
-void measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics) {
+void measure(const kernel::MeasureBatch& call) {
+  const BatchNorm& norm = call.norm;
+  const BatchStatistics& statistics = call.statistics;
+  const Tensor x = widened(call.x, channels_last(call.x.shape().size()));
   const Table table(x);
-  Totals batch = moments(table, address<T>(x));
+  Moments<T> moments(table, address<T>(x));
+  if (call.source != nullptr) convolve(*call.source, &moments);
+  Totals batch = moments.finish();
   T* const unit = address<T>(statistics.unit);
   for (std::int64_t c = 0; c < table.channels; ++c)
     unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
   const Tensor scaled = in_units(x, unit);
-  if (address<T>(scaled) != address<T>(x)) batch = moments(table, address<T>(scaled));
+  if (address<T>(scaled) != address<T>(x)) batch = Moments<T>(table, address<T>(scaled)).finish();
   if (norm.running_mean.defined()) update_running(norm, batch, table, statistics);
   for (std::int64_t c = 0; c < table.channels; ++c) {
     constexpr double unnoticed = 0x1p-20;  // In deviations: about what the result is rounded by.
@@ -104,9 +109,7 @@ void measure(const Tensor& x, const BatchNorm& norm, const BatchStatistics& stat
 
 template <>
 void compute(const kernel::MeasureBatch& call) {
-  with_real(call.x.dtype(), [&]<class T>(T) {
-    measure<T>(widened(call.x, channels_last(call.x.shape().size())), call.norm, call.statistics);
-  });
+  with_real(call.x.dtype(), [&]<class T>(T) { measure<T>(call); });
 }
 
 template <>

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "core/total.hpp"
@@ -38,114 +39,107 @@ struct Totals {
   std::vector<double> second;
 };
 
-/// The same while blocks are being added to them.
-struct Running {
-  Total<double>* first;
-  Total<double>* second;
-};
+/// The sums of `a` and of `a * b` down each block of rows. Blocks depend only on the table's size,
+/// so the totals are the same whoever sums them, and in whatever order.
+template <class T>
+class BlockSums {
+ public:
+  explicit BlockSums(Table table)
+      : table(table),
+        pieces(std::max<std::int64_t>(
+            std::min({table.rows * table.channels / elements_per_thread, most_pieces, table.rows}),
+            1)),
+        blocks(std::max(pieces, ceil_div(table.rows, rows_per_block))),
+        memory_(2 * blocks * table.channels) {}
 
-/// Sums `a` and `a * b` down a block of rows, where `terms(offset, channel, count)` gives (a, b).
-template <class T, class Terms>
-void sum_block(Table table, std::int64_t begin, std::int64_t end, const Terms terms, T* sums,
-               T* products) {
-  std::fill_n(sums, table.channels, T{0});
-  std::fill_n(products, table.channels, T{0});
-  for (std::int64_t row = begin; row < end; row += rows_at_once) {
-    const std::int64_t last = std::min(row + rows_at_once, end);
-    for_each_packet<T>(table.channels, [&](std::int64_t c, auto count) {
-      Packet<T> sum{};
-      Packet<T> product{};
-      for (std::int64_t r = row; r < last; ++r) {
-        const auto [a, b] = terms((r * table.channels) + c, c, count);
-        sum += a;
-        product += a * b;
+  [[nodiscard]] std::int64_t first_row(std::int64_t block) const {
+    return part_begin(table.rows, blocks, block);
+  }
+
+  /// `terms(offset, channel, count)` gives (a, b).
+  template <class Terms>
+  void sum(std::int64_t block, const Terms terms) const {
+    const std::int64_t channels = table.channels;
+    const std::int64_t end = first_row(block + 1);
+    T* const sums = &memory_[2 * block * channels];
+    T* const products = sums + channels;
+    std::fill_n(sums, 2 * channels, T{0});
+    for (std::int64_t row = first_row(block); row < end; row += rows_at_once) {
+      const std::int64_t last = std::min(row + rows_at_once, end);
+      for_each_packet<T>(channels, [&](std::int64_t c, auto count) {
+        Packet<T> sum{};
+        Packet<T> product{};
+        for (std::int64_t r = row; r < last; ++r) {
+          const auto [a, b] = terms((r * channels) + c, c, count);
+          sum += a;
+          product += a * b;
+        }
+        store(sums + c, sum + load(sums + c, count), count);
+        store(products + c, product + load(products + c, count), count);
+      });
+    }
+  }
+
+  /// Calls `visit(block)` for each, on several threads.
+  void for_each(const auto& visit) const {
+    parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
+      // Backwards: the end was written last, and the next pass starts at the front, so both may be
+      // in the cache.
+      for (std::int64_t piece = last - 1; piece >= first; --piece) {
+        const std::int64_t end = part_begin(blocks, pieces, piece + 1);
+        for (std::int64_t block = part_begin(blocks, pieces, piece); block < end; ++block)
+          visit(block);
       }
-      store(sums + c, sum + load(sums + c, count), count);
-      store(products + c, product + load(products + c, count), count);
     });
   }
-}
 
-/// Calls `add(begin, end, sums, products, totals)` for each block of rows, and adds up the totals.
-template <class T, class Add>
-Totals sum_blocks(Table table, const Add& add) {
-  const std::int64_t pieces =
-      std::clamp<std::int64_t>(table.rows * table.channels / elements_per_thread, 1, most_pieces);
-  const Scratch<Total<double>> room(2 * pieces * table.channels);
-  std::fill_n(room.data(), 2 * pieces * table.channels, Total<double>{});
-  const auto partial = [&](std::int64_t piece) {
-    return Running{&room[2 * piece * table.channels], &room[((2 * piece) + 1) * table.channels]};
-  };
-  parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
-    const Scratch<T> sums(table.channels);
-    const Scratch<T> products(table.channels);
-    // Backwards: the end was written last, and the next pass starts at the front, so both may be in
-    // the cache.
-    for (std::int64_t piece = last - 1; piece >= first; --piece) {
-      const std::int64_t end = part_begin(table.rows, pieces, piece + 1);
-      for (std::int64_t row = part_begin(table.rows, pieces, piece); row < end;
-           row += rows_per_block) {
-        add(row, std::min(row + rows_per_block, end), sums.data(), products.data(), partial(piece));
-      }
-    }
-  });
-  Totals totals(table.channels);
-  for (std::int64_t c = 0; c < table.channels; ++c) {
-    Total<double> first{};
-    Total<double> second{};
-    for (std::int64_t piece = 0; piece < pieces; ++piece) {
-      first += partial(piece).first[c].value();
-      second += partial(piece).second[c].value();
-    }
-    totals.first[c] = first.value();
-    totals.second[c] = second.value();
+  /// Adds up the pairs that `adjust(first row, rows, channel, sum, products)` makes of the blocks'.
+  [[nodiscard]] Totals totals(const auto& adjust) const {
+    Totals totals(table.channels);
+    constexpr std::int64_t width = 16;
+    parallel_for(ceil_div(table.channels, width), grain_for(8 * width * blocks),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t c = begin * width; c < end * width; c += width) {
+                     const std::int64_t count = std::min(width, table.channels - c);
+                     std::array<Total<double>, width> first{};
+                     std::array<Total<double>, width> second{};
+                     for (std::int64_t block = 0, row = 0; block < blocks; ++block) {
+                       const std::int64_t next = first_row(block + 1);
+                       const T* const sums = &memory_[(2 * block * table.channels) + c];
+                       for (std::int64_t i = 0; i < count; ++i) {
+                         const auto [a, b] =
+                             adjust(row, next - row, c + i, sums[i], sums[table.channels + i]);
+                         first[i] += a;
+                         second[i] += b;
+                       }
+                       row = next;
+                     }
+                     for (std::int64_t i = 0; i < count; ++i) {
+                       totals.first[c + i] = first[i].value();
+                       totals.second[c + i] = second[i].value();
+                     }
+                   }
+                 });
+    return totals;
   }
-  return totals;
-}
+
+  const Table table;
+  const std::int64_t pieces;
+  const std::int64_t blocks;
+
+ private:
+  Scratch<T> memory_;
+};
 
 /// For each channel, the sums of `a` and of `a * b`, where `terms(offset, channel, count)` gives
 /// (a, b).
 template <class T, class Terms>
 Totals sum_with_products(Table table, const Terms& terms) {
-  return sum_blocks<T>(table,
-                       [&](std::int64_t begin, std::int64_t end, T* sums, T* products, Running to) {
-                         sum_block(table, begin, end, terms, sums, products);
-                         for (std::int64_t c = 0; c < table.channels; ++c) {
-                           to.first[c] += sums[c];
-                           to.second[c] += products[c];
-                         }
-                       });
-}
-
-/// Each channel's mean and biased variance. Squares are taken around a block's own first row and
-/// then moved to the tensor's first row in double, so that a large mean cancels nothing.
-template <class T>
-Totals moments(Table table, const T* x) {
-  Totals totals = sum_blocks<T>(
-      table, [&](std::int64_t begin, std::int64_t end, T* sums, T* squares, Running to) {
-        const T* centre = x + (begin * table.channels);
-        sum_block(
-            table, begin, end,
-            [=](std::int64_t at, std::int64_t c, auto count) {
-              prepare_to_read(x + at);
-              const Packet<T> d = load(x + at, count) - load(centre + c, count);
-              return std::pair(d, d);
-            },
-            sums, squares);
-        const auto n = static_cast<double>(end - begin);
-        for (std::int64_t c = 0; c < table.channels; ++c) {
-          const double shift = static_cast<double>(centre[c]) - x[c];
-          to.first[c] += sums[c] + (n * shift);
-          to.second[c] += squares[c] + (shift * ((2.0 * sums[c]) + (n * shift)));
-        }
-      });
-  const auto n = static_cast<double>(table.rows);
-  for (std::int64_t c = 0; c < table.channels; ++c) {
-    const double offset = totals.first[c] / n;
-    totals.first[c] = x[c] + offset;
-    totals.second[c] = std::max((totals.second[c] / n) - (offset * offset), 0.0);
-  }
-  return totals;
+  const BlockSums<T> sums(table);
+  sums.for_each([&](std::int64_t block) { sums.sum(block, terms); });
+  return sums.totals([](std::int64_t, std::int64_t, std::int64_t, double sum, double products) {
+    return std::pair(sum, products);
+  });
 }
 
 /// Writes `line(offset, channel, count)` to each packet of `out`.

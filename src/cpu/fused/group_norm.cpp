@@ -6,7 +6,7 @@
 // is a table of channels, as a batch is for batch norm.
 
 #include "core/norm_unit.hpp"
-#include "cpu/fused/channel_table.hpp"
+#include "cpu/fused/moments.hpp"
 #include "cpu/fused/norm_rows.hpp"
 
 namespace spool::cpu {
@@ -139,7 +139,7 @@ template <class T>
 void normalize_table(const NormProblem<T>& p, std::int64_t sample, T* out) {
   const Table table(p.channels, p.positions);
   const T* const x = p.x + (sample * p.channels * p.positions);
-  const Totals each = moments(table, x);
+  const Totals each = Moments<T>(table, x).finish();
   for (std::int64_t first = 0; first < p.channels; first += p.width) {
     double mean = 0;
     double variance = 0;

@@ -53,6 +53,8 @@ template <>
 void compute(const kernel::Copy& call) {
   const auto& [from, to] = call;
   if (to.numel() == 0) return;
+  settle(from);  // Here, where that has all the threads.
+  settle(to);
   const Dims order = memory_order(to);
   const Shape strides = broadcast_strides(from, to.shape());
   Nest<2> nest;

@@ -117,9 +117,10 @@ inline void prepare_to_read(const void* from) {
 }
 
 /// The same for one that writes, which must fetch its lines too.
-inline void prepare_to_write(const void* to) {
+inline void prepare_to_write(const void* to, std::uintptr_t ahead = 2048) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(to) + 2048), 1);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(to) + ahead),
+                     1);
 }
 
 /// Calls `visit(start, count)` for each packet of `size` values. Pass `count` to `load` and

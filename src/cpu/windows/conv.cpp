@@ -8,6 +8,8 @@
 //
 // A pass of Winograd's that is not sound is made again as a product.
 
+#include "cpu/windows/conv.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -22,6 +24,8 @@
 
 namespace spool::cpu {
 namespace {
+
+using winograd::JoinedImages;
 
 template <class T>
 winograd::Filters<T> filters_of(const Tensor& w) {
@@ -206,11 +210,10 @@ void apply_epilogue(const Epilogue* epilogue, const Tensor& y) {
 
 }  // namespace
 
-template <>
-void compute(const kernel::Conv& call) {
+void convolve(const kernel::Conv& call, PixelReader* reader) {
   const auto& [conv, x, weight, bias, y, epilogue] = call;
   if (x.dim() == 5) {
-    convolve_volumes(conv, x, weight, bias, y);
+    convolve_volumes(conv, x, weight, bias, y, reader);
     return;
   }
   produce(y, [&]<class T>(T, const Tensor& out) {
@@ -226,9 +229,10 @@ void compute(const kernel::Conv& call) {
       return;
     }
     if (suits_winograd(conv, ins, out.shape())) {
-      const bool alarm = winograd::Passes<T>::convolve(Images<T>(as_images(x)), filters_of<T>(w),
-                                                       address_or_null<T>(shift), conv.padding,
-                                                       conv.dilation, Images<T>(out), w);
+      const bool alarm = winograd::Passes<T>::convolve(
+          JoinedImages<T>(x), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
+          conv.dilation, JoinedImages<T>(out), w, reader);
+      if (alarm && reader != nullptr) reader->forget();
       if (!alarm || is_sound<T>(out, {x})) {
         apply_epilogue(epilogue, out);
         return;
@@ -238,10 +242,16 @@ void compute(const kernel::Conv& call) {
                          finish);
   });
   if (!take_overflow()) return;
+  if (reader != nullptr) reader->forget();
   const auto plain = [&](const auto&... t) { launch(kernel::Conv{conv, t...}); };
   // A clamp would hide what must be mended.
   epilogue != nullptr ? plain(x, weight, bias, y) : mend_overflow(x, weight, bias, y, plain);
   apply_epilogue(epilogue, y);
+}
+
+template <>
+void compute(const kernel::Conv& call) {
+  convolve(call, nullptr);
 }
 
 template <>
@@ -260,8 +270,8 @@ void compute(const kernel::ConvTranspose& call) {
     }
     if (suits_winograd(conv, w.shape()[0], out.shape())) {
       const bool alarm = winograd::Passes<T>::input_gradient(
-          Images<T>(as_images(y)), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
-          conv.dilation, Images<T>(out));
+          JoinedImages<T>(y), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
+          conv.dilation, JoinedImages<T>(out));
       if (!alarm || is_sound<T>(out, {y})) return;
     }
     transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
@@ -284,9 +294,8 @@ void compute(const kernel::ConvWeightGradient& call) {
   }
   produce(weight, [&]<class T>(T, const Tensor& w) {
     if (suits_winograd(conv, w.shape()[1], y.shape())) {
-      const bool alarm =
-          winograd::Passes<T>::filter_gradient(Images<T>(as_images(x)), Images<T>(as_images(y)),
-                                               conv.padding, conv.dilation, address<T>(w));
+      const bool alarm = winograd::Passes<T>::filter_gradient(
+          JoinedImages<T>(x), JoinedImages<T>(y), conv.padding, conv.dilation, address<T>(w));
       if (!alarm || is_sound<T>(w, {x, y})) return;
     }
     direct_weight_gradient<T>(conv, x, y, w);
@@ -323,8 +332,8 @@ void compute(const kernel::ConvGradients& call) {
     const Tensor w = widened(weight);
     const Tensor wide = wide_for(dweight);
     const bool alarm = winograd::Passes<T>::both_gradients(
-        Images<T>(as_images(x)), filters_of<T>(w), Images<T>(as_images(dy)), conv.padding,
-        conv.dilation, Images<T>(out), address<T>(wide));
+        JoinedImages<T>(x), filters_of<T>(w), JoinedImages<T>(dy), conv.padding, conv.dilation,
+        JoinedImages<T>(out), address<T>(wide));
     is_done = !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
     round_into(wide, dweight);
   });

@@ -35,4 +35,14 @@ inline Tensor as_images(const Tensor& t) {
   return fits ? t : widened(t, channels_last(t.shape().size()));
 }
 
+/// The same, with the slices of a batch of volumes as one batch of images.
+inline Tensor as_slices(const Tensor& t) {
+  if (t.dim() == 4) return as_images(t);
+  const std::int64_t depth = t.shape()[2];
+  const bool is_even = t.shape()[0] == 1 || depth == 1 || t.strides()[0] == depth * t.strides()[2];
+  const Tensor own = is_even ? as_images(t) : widened(t, channels_last(5));
+  return view_of(own, without(with_size(own.shape(), 0, own.shape()[0] * depth), 2),
+                 without(with_size(own.strides(), 0, own.strides()[depth == 1 ? 0 : 2]), 2));
+}
+
 }  // namespace spool::cpu

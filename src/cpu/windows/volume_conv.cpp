@@ -3,6 +3,7 @@
 
 #include "cpu/windows/volume_conv.hpp"
 
+#include "core/volumes.hpp"
 #include "cpu/windows/direct_conv.hpp"
 #include "cpu/winograd/suitability.hpp"
 #include "cpu/winograd/winograd_volumes.hpp"
@@ -136,14 +137,15 @@ bool spread_by_product(const Convolution& conv, const Tensor& y, const Tensor& w
 }  // namespace
 
 void convolve_volumes(const Convolution& conv, const Tensor& x, const Tensor& weight,
-                      const Tensor& bias, const Tensor& y) {
+                      const Tensor& bias, const Tensor& y, PixelReader* reader) {
   bool is_done = false;
   if (suits_ring(conv, x, y)) {
     produce(y, [&]<class T>(T, const Tensor& out) {
-      using Volumes = winograd::Volumes<T>;
+      using Volumes = winograd::JoinedImages<T>;
       const bool alarm = winograd::VolumePasses<T>::convolve(
-          conv, Volumes(as_images(x)), deep_filters_of<T>(widened(weight)),
-          address_or_null<T>(widened(bias, row_major(1))), Volumes(out));
+          conv, Volumes(x), deep_filters_of<T>(widened(weight)),
+          address_or_null<T>(widened(bias, row_major(1))), Volumes(out), reader);
+      if (alarm && reader != nullptr) reader->forget();
       is_done = !alarm || is_sound<T>(out, {x});
     });
   } else if (suits_product(conv, x, y)) {
@@ -157,7 +159,7 @@ void transpose_volumes(const Convolution& conv, const Tensor& x, const Tensor& w
                        const Tensor& weight_out) {
   bool is_done = false;
   const auto by_ring = [&]<class T>(T) {
-    using Volumes = winograd::Volumes<T>;
+    using Volumes = winograd::JoinedImages<T>;
     // What is not wanted stands in for itself, by a tensor of the same shape.
     const Tensor dx = x_out.defined() ? wide_for(x_out) : as_images(x);
     const Tensor dw = weight_out.defined() ? wide_for(weight_out) : widened(weight);
@@ -166,7 +168,7 @@ void transpose_volumes(const Convolution& conv, const Tensor& x, const Tensor& w
     const Volumes volumes(dx);
     const auto gradient = deep_filters_of<T>(dw);
     const bool alarm = winograd::VolumePasses<T>::go_back(
-        conv, Volumes(input), deep_filters_of<T>(filters), Volumes(as_images(y)),
+        conv, Volumes(input), deep_filters_of<T>(filters), Volumes(y),
         address_or_null<T>(widened(bias, row_major(1))), x_out.defined() ? &volumes : nullptr,
         weight_out.defined() ? &gradient : nullptr);
     is_done = !alarm || ((!x_out.defined() || is_sound<T>(dx, {y})) &&

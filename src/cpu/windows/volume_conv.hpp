@@ -2,12 +2,12 @@
 
 // Convolutions of volumes, with the arguments of those in core/volumes.hpp.
 
-#include "core/kernels.hpp"
+#include "cpu/windows/conv.hpp"
 
 namespace spool::cpu {
 
 void convolve_volumes(const detail::Convolution& conv, const Tensor& x, const Tensor& weight,
-                      const Tensor& bias, const Tensor& y);
+                      const Tensor& bias, const Tensor& y, PixelReader* reader);
 
 void transpose_volumes(const detail::Convolution& conv, const Tensor& x, const Tensor& weight,
                        const Tensor& y, const Tensor& bias, const Tensor& x_out,

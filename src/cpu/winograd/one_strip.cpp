@@ -88,8 +88,9 @@ template <class T>
 }  // namespace
 
 template <class T>
-bool convolve_one_strip(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
-                        const Tiling& tiling, const Images<T>& y, const Tensor& weight) {
+bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters, const T* bias,
+                        Pair padding, const Tiling& tiling, const JoinedImages<T>& y,
+                        const Tensor& weight) {
   auto ordered = kept_form<OrderedFilters<T>>(weight, {}, filters, x.channels, y.channels);
   if (!ordered) ordered = std::make_shared<OrderedFilters<T>>(filters, x.channels, y.channels);
   const std::int64_t slabs = ceil_div(x.channels, slab_width);
@@ -125,9 +126,9 @@ bool convolve_one_strip(const Images<T>& x, const Filters<T>& filters, const T* 
   return alarm;
 }
 
-template bool convolve_one_strip(const Images<float>&, const Filters<float>&, const float*, Pair,
-                                 const Tiling&, const Images<float>&, const Tensor&);
-template bool convolve_one_strip(const Images<double>&, const Filters<double>&, const double*, Pair,
-                                 const Tiling&, const Images<double>&, const Tensor&);
+template bool convolve_one_strip(const JoinedImages<float>&, const Filters<float>&, const float*,
+                                 Pair, const Tiling&, const JoinedImages<float>&, const Tensor&);
+template bool convolve_one_strip(const JoinedImages<double>&, const Filters<double>&, const double*,
+                                 Pair, const Tiling&, const JoinedImages<double>&, const Tensor&);
 
 }  // namespace spool::cpu::winograd

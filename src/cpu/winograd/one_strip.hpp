@@ -18,8 +18,8 @@ bool suits_one_strip(std::int64_t tiles, const Filters<T>& filters, std::int64_t
 
 /// Like `Passes::convolve`.
 template <class T>
-[[nodiscard]] bool convolve_one_strip(const Images<T>& x, const Filters<T>& filters, const T* bias,
-                                      Pair padding, const Tiling& tiling, const Images<T>& y,
-                                      const Tensor& weight);
+[[nodiscard]] bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters,
+                                      const T* bias, Pair padding, const Tiling& tiling,
+                                      const JoinedImages<T>& y, const Tensor& weight);
 
 }  // namespace spool::cpu::winograd

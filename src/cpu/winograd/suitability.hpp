@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/volumes.hpp"
 #include "cpu/products/mending.hpp"
 #include "cpu/winograd/winograd_tiles.hpp"
 
@@ -46,8 +45,7 @@ bool has_outliers(const Images<T>& images) {
 template <class T>
 bool is_sound(const Tensor& out, std::initializer_list<Tensor> images) {
   return is_finite(out) && std::ranges::none_of(images, [](const Tensor& t) {
-           return has_outliers(
-               Images<T>(t.dim() == 5 ? as_planes(widened(t, channels_last(5))) : as_images(t)));
+           return has_outliers(Images<T>(as_slices(t)));
          });
 }
 

@@ -47,12 +47,12 @@ std::int64_t width_for_threads(std::int64_t outs, std::int64_t chunks, std::int6
 /// What all passes know.
 template <class T>
 struct Problem {
-  Problem(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
+  Problem(const JoinedImages<T>& x, const JoinedImages<T>& y, Pair padding, Pair dilation,
           std::int64_t widest = most_columns<T>)
       : x(x),
         y(y),
         padding(padding),
-        tiling(y.count, {y.height, y.width}, dilation),
+        tiling(y.samples, {y.height, y.width}, dilation),
         width(std::min(widest, y.channels)),
         panels(ceil_div(y.channels, width)) {}
 
@@ -79,8 +79,8 @@ struct Problem {
     if (alarm) is_alarmed = true;
   }
 
-  const Images<T>& x;
-  const Images<T>& y;
+  const JoinedImages<T>& x;
+  const JoinedImages<T>& y;
   Pair padding;
   Tiling tiling;
   std::int64_t width, panels;  // of output channels
@@ -181,7 +181,8 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
 
 /// Many tiles: the filters are transformed once, and the blocks of tiles stream past them.
 template <class T>
-void convolve_many(const Problem<T>& p, const TransformedFilters<T>& u, const T* bias) {
+void convolve_many(const Problem<T>& p, const TransformedFilters<T>& u, const T* bias,
+                   PixelReader* reader) {
   p.note(u.is_alarmed);
   // Threads divide tiles, not blocks, so that their shares are even.
   parallel_for(p.tiling.count, p.tile_grain(), [&](std::int64_t begin, std::int64_t end) {
@@ -195,6 +196,7 @@ void convolve_many(const Problem<T>& p, const TransformedFilters<T>& u, const T*
       p.plan_output(prefetch, tiles, {0, p.y.channels});
       p.plan_input(prefetch, {first + tiles.count, tiles.count}, {0, p.x.channels});
       u.apply(p, tiles, v.get(), m.get(), bias, prefetch);
+      p.tiling.show({begin, first + tiles.count - begin}, reader);
     }
   });
 }
@@ -207,7 +209,7 @@ Filters<T> dense_filters(T* data, std::int64_t ins, std::int64_t outs) {
 
 /// One worker's part of `both_gradients`. Here `p` goes from the output's gradient to the input's.
 template <class T>
-void share_of_both(const Problem<T>& p, const TransformedFilters<T>& u, const Images<T>& x,
+void share_of_both(const Problem<T>& p, const TransformedFilters<T>& u, const JoinedImages<T>& x,
                    Span share, const Filters<T>& gradient) {
   const Span ins = {0, x.channels};
   const std::int64_t outs = p.x.channels;
@@ -301,8 +303,9 @@ void add_block_gradient(const Problem<T>& p, Span tiles, const PlaneBuffer<T>& a
 }  // namespace
 
 template <class T>
-bool Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T* bias, Pair padding,
-                         Pair dilation, const Images<T>& y, const Tensor& weight) {
+bool Passes<T>::convolve(const JoinedImages<T>& x, const Filters<T>& filters, const T* bias,
+                         Pair padding, Pair dilation, const JoinedImages<T>& y,
+                         const Tensor& weight, PixelReader* reader) {
   const Problem<T> whole(x, y, padding, dilation);
   const std::int64_t count = whole.tiling.count;
   const bool are_many = x.channels * y.channels >= many_filters;
@@ -311,8 +314,8 @@ bool Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T*
   if (count > few_tiles && !are_many) {
     const auto kept = kept_form<TransformedFilters<T>>(weight, {x.channels, whole.width}, whole,
                                                        filters, x.channels);
-    kept ? convolve_many(whole, *kept, bias)
-         : convolve_many(whole, {whole, filters, x.channels}, bias);
+    kept ? convolve_many(whole, *kept, bias, reader)
+         : convolve_many(whole, {whole, filters, x.channels}, bias, reader);
     return whole.is_alarmed;
   }
   // Panels are narrower where threads would go short of them, and where their filters lie so far
@@ -332,9 +335,9 @@ bool Passes<T>::convolve(const Images<T>& x, const Filters<T>& filters, const T*
 }
 
 template <class T>
-bool Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding, Pair dilation,
-                                T* gradient) {
-  const std::int64_t tiles = Tiling(y.count, {y.height, y.width}, dilation).count;
+bool Passes<T>::filter_gradient(const JoinedImages<T>& x, const JoinedImages<T>& y, Pair padding,
+                                Pair dilation, T* gradient) {
+  const std::int64_t tiles = Tiling(y.samples, {y.height, y.width}, dilation).count;
   const std::int64_t block = std::min(tiles_per_gradient_block, tiles);
   // Each worker sums its blocks into a gradient of its own, unless the channels give threads more
   // to do.
@@ -359,16 +362,17 @@ bool Passes<T>::filter_gradient(const Images<T>& x, const Images<T>& y, Pair pad
 }
 
 template <class T>
-bool Passes<T>::input_gradient(const Images<T>& y, const Filters<T>& filters, const T* bias,
-                               Pair padding, Pair dilation, const Images<T>& x) {
+bool Passes<T>::input_gradient(const JoinedImages<T>& y, const Filters<T>& filters, const T* bias,
+                               Pair padding, Pair dilation, const JoinedImages<T>& x) {
   return convolve(y, filters.turned().swapped(), bias, opposite(padding, dilation), dilation, x);
 }
 
 // The filters' gradient is also that of the convolution from y to x, turned back. That way round it
 // takes the same transformed tiles of y as the input's gradient does.
 template <class T>
-bool Passes<T>::both_gradients(const Images<T>& x, const Filters<T>& filters, const Images<T>& y,
-                               Pair padding, Pair dilation, const Images<T>& dx, T* gradient) {
+bool Passes<T>::both_gradients(const JoinedImages<T>& x, const Filters<T>& filters,
+                               const JoinedImages<T>& y, Pair padding, Pair dilation,
+                               const JoinedImages<T>& dx, T* gradient) {
   const Problem<T> p(y, dx, opposite(padding, dilation), dilation);
   if (p.tiling.count <= few_tiles || x.channels > most_rows ||
       x.channels * y.channels > shared_filters) {

@@ -10,18 +10,19 @@ namespace spool::cpu::winograd {
 template <class T>
 struct Passes {
   /// From the second call with a `weight`, whose filters they are, it keeps them transformed.
-  [[nodiscard]] static bool convolve(const Images<T>& x, const Filters<T>& filters, const T* bias,
-                                     Pair padding, Pair dilation, const Images<T>& y,
-                                     const Tensor& weight = {});
-  [[nodiscard]] static bool input_gradient(const Images<T>& y, const Filters<T>& filters,
+  [[nodiscard]] static bool convolve(const JoinedImages<T>& x, const Filters<T>& filters,
+                                     const T* bias, Pair padding, Pair dilation,
+                                     const JoinedImages<T>& y, const Tensor& weight = {},
+                                     PixelReader* reader = nullptr);
+  [[nodiscard]] static bool input_gradient(const JoinedImages<T>& y, const Filters<T>& filters,
                                            const T* bias, Pair padding, Pair dilation,
-                                           const Images<T>& x);
-  [[nodiscard]] static bool filter_gradient(const Images<T>& x, const Images<T>& y, Pair padding,
-                                            Pair dilation, T* gradient);
+                                           const JoinedImages<T>& x);
+  [[nodiscard]] static bool filter_gradient(const JoinedImages<T>& x, const JoinedImages<T>& y,
+                                            Pair padding, Pair dilation, T* gradient);
   /// The last two at once, which saves a transform.
-  [[nodiscard]] static bool both_gradients(const Images<T>& x, const Filters<T>& filters,
-                                           const Images<T>& y, Pair padding, Pair dilation,
-                                           const Images<T>& dx, T* gradient);
+  [[nodiscard]] static bool both_gradients(const JoinedImages<T>& x, const Filters<T>& filters,
+                                           const JoinedImages<T>& y, Pair padding, Pair dilation,
+                                           const JoinedImages<T>& dx, T* gradient);
 };
 
 }  // namespace spool::cpu::winograd

@@ -97,54 +97,42 @@ class Watch {
   Packet<T> squares_{};
 };
 
-// Each of the next four takes one packet of channels. Inlined into a loop, they would have the
-// compiler keep all 72 addresses on the stack. With `Full` as its count, a patch must be whole.
+// Each of the next four takes one packet of channels. Inlined into a loop, a transform would have
+// the compiler keep all 72 addresses on the stack. With `Full` as its count, a patch must be whole.
 
-template <template <class> class Transform, class T, class Count>
-[[gnu::noinline]] bool into_planes(const T* data, const Patch& where, Count count, T* to,
-                                   std::int64_t plane_stride) {
-  static constexpr std::array<T, lanes<T>> zeros = {};
-  constexpr bool is_whole = std::is_same_v<Count, Full>;
-  constexpr int size = Transform<T>::from;
-  const Patch patch = where;
-  // A row outside the image is the same zeros in every column.
-  std::array<const T*, size> starts;
-  std::array<std::int64_t, size> masks;
-  for (int i = 0; i < size; ++i) {
-    const bool is_inside = is_whole || Patch::has(patch.rows, i);
-    starts[i] = is_inside ? data : zeros.data();
-    masks[i] = is_inside ? -1 : 0;
-  }
+template <template <class> class Transform, class T>
+[[gnu::noinline]] bool into_planes(const T* from, std::int64_t row_stride,
+                                   std::int64_t column_stride, T* to, std::int64_t plane_stride) {
   Watch<T, Transform> watch;
   transform_square<T, Transform>(
-      [&](int i, int j) {
-        return is_whole || Patch::has(patch.columns, j)
-                   ? load(starts[i] + (patch.offset(i, j) & masks[i]), count)
-                   : Packet<T>{};
-      },
+      [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); },
       [&](int i, int j, Packet<T> value) {
         watch.see(i, j, value);
-        __builtin_prefetch(to + slab_width, 1);
+        prepare_to_write(to, slab_width * sizeof(T));  // The next row.
         store(to, value);
         to += plane_stride;
       });
   return watch.is_alarmed();
 }
 
-template <class T>
-[[gnu::noinline]] bool filter_into_planes(const T* from, std::int64_t row_stride,
-                                          std::int64_t column_stride, T* to,
-                                          std::int64_t plane_stride) {
-  Watch<T, FilterTransform> watch;
-  transform_square<T, FilterTransform>(
-      [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); },
-      [&](int i, int j, Packet<T> value) {
-        watch.see(i, j, value);
-        __builtin_prefetch(to + slab_width, 1);
-        store(to, value);
-        to += plane_stride;
-      });
-  return watch.is_alarmed();
+/// A patch that is partly outside the image, or short of channels, is first copied among zeros.
+template <template <class> class Transform, class T, class Count>
+bool patch_into_planes(const T* data, const Patch& patch, Count count, T* to,
+                       std::int64_t plane_stride) {
+  if constexpr (std::is_same_v<Count, Full>) {
+    return into_planes<Transform>(data + patch.first, patch.row_stride, patch.column_stride, to,
+                                  plane_stride);
+  } else {
+    constexpr int size = Transform<T>::from;
+    Packet<T> square[size][size];
+    for (int i = 0; i < size; ++i) {
+      const unsigned inside = Patch::has(patch.rows, i) ? patch.columns : 0;
+      for (int j = 0; j < size; ++j)
+        square[i][j] = Patch::has(inside, j) ? load(data + patch.offset(i, j), count) : Packet<T>{};
+    }
+    return into_planes<Transform>(reinterpret_cast<const T*>(square), size * lanes<T>, lanes<T>, to,
+                                  plane_stride);
+  }
 }
 
 template <class T, class Count>
@@ -172,30 +160,55 @@ template <class T, class Count>
       });
 }
 
-/// Calls `visit(tile, channel, patch, count)` for each packet of each tile, where the patch has
-/// `size` pixels each way and starts at the tile's corner minus `padding`.
+/// Calls `visit(tile, channel, data, patch, count)` for each packet of each tile, where the patch
+/// has `size` pixels each way and starts at the tile's corner minus `padding`.
 template <class T, class Visit>
-void for_each_patch(const Images<T>& images, const Tiling& tiling, Span tiles, Span channels,
+void for_each_patch(const JoinedImages<T>& images, const Tiling& tiling, Span tiles, Span channels,
                     Pair padding, int size, const Visit& visit) {
-  Cursor at(tiling, tiles.begin);
-  for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
-    const Patch patch(images, tiling, at, padding, size);
-    for (std::int64_t c = 0; c < channels.count; c += lanes<T>) {
-      const std::int64_t count = std::min(lanes<T>, channels.count - c);
-      patch.is_whole&& count == lanes<T> ? visit(tile, c, patch, Full())
-                                         : visit(tile, c, patch, count);
+  images.for_each_part(channels, [&](const Images<T>& part, Span own, std::int64_t before) {
+    Cursor at(tiling, tiles.begin);
+    for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
+      const Patch patch(part, tiling, at, padding, size);
+      for (std::int64_t c = 0; c < own.count; c += lanes<T>) {
+        const std::int64_t count = std::min(lanes<T>, own.count - c);
+        T* const data = part.data + own.begin + c;
+        patch.is_whole&& count == lanes<T> ? visit(tile, before + c, data, patch, Full())
+                                           : visit(tile, before + c, data, patch, count);
+      }
     }
+  });
+}
+
+template <class T>
+void plan_part(PrefetchQueue& prefetch, const Images<T>& images, const Tiling& tiling, Span tiles,
+               Span channels, std::int64_t lower) {
+  const std::int64_t end =
+      std::min(tiles.begin + tiles.count, images.count * tiling.down.count * tiling.across.count);
+  for (std::int64_t tile = tiles.begin; tile < end;) {
+    const Cursor at(tiling, tile);
+    const std::int64_t count =
+        std::min(end - tile, tiling.across.count - (tile % tiling.across.count));
+    const std::int64_t pixels = std::min(count * output_size, images.width - at.x.at);
+    for (std::int64_t i = 0; i < output_size; ++i) {
+      const std::int64_t y = at.y.at + lower + (i * tiling.down.step);
+      prefetch.add(images.data,
+                   (at.image * images.image_stride) + (y * images.row_stride) +
+                       (at.x.at * images.pixel_stride) + channels.begin,
+                   at.y.at + (i * tiling.down.step) < images.height ? pixels : 0,
+                   images.pixel_stride, channels.count);
+    }
+    tile += count;
   }
 }
 
 template <class T, template <class> class Transform>
-bool transform_pixels(const Images<T>& images, Pair padding, const Tiling& tiling, Span tiles,
+bool transform_pixels(const JoinedImages<T>& images, Pair padding, const Tiling& tiling, Span tiles,
                       Span channels, Planes<T> to) {
   bool alarm = false;
   for_each_patch(images, tiling, tiles, channels, padding, Transform<T>::from,
-                 [&](std::int64_t tile, std::int64_t c, const Patch& patch, auto count) {
-                   alarm |= into_planes<Transform>(images.data + channels.begin + c, patch, count,
-                                                   to.at(tile, c), to.plane_stride);
+                 [&](std::int64_t tile, std::int64_t c, T* data, const Patch& patch, auto count) {
+                   alarm |= patch_into_planes<Transform>(data, patch, count, to.at(tile, c),
+                                                         to.plane_stride);
                  });
   return alarm;
 }
@@ -226,13 +239,13 @@ template <class T>
 }  // namespace
 
 template <class T>
-bool Tiles<T>::transform_input(const Images<T>& x, Pair padding, const Tiling& tiling, Span tiles,
-                               Span channels, Planes<T> to) {
+bool Tiles<T>::transform_input(const JoinedImages<T>& x, Pair padding, const Tiling& tiling,
+                               Span tiles, Span channels, Planes<T> to) {
   return transform_pixels<T, InputTransform>(x, padding, tiling, tiles, channels, to);
 }
 
 template <class T>
-bool Tiles<T>::transform_output_gradient(const Images<T>& y, const Tiling& tiling, Span tiles,
+bool Tiles<T>::transform_output_gradient(const JoinedImages<T>& y, const Tiling& tiling, Span tiles,
                                          Span channels, Planes<T> to) {
   return transform_pixels<T, OutputGradientTransform>(y, {0, 0}, tiling, tiles, channels, to);
 }
@@ -243,9 +256,9 @@ bool Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
   if (filters.out_stride == 1 && out.count % lanes<T> == 0) {
     for (std::int64_t c = 0; c < in.count; ++c) {
       for (std::int64_t k = 0; k < out.count; k += lanes<T>) {
-        alarm |=
-            filter_into_planes(filters.at(in.begin + c, out.begin + k, 0, 0), filters.row_stride,
-                               filters.column_stride, to.at(c, k), to.plane_stride);
+        alarm |= into_planes<FilterTransform>(filters.at(in.begin + c, out.begin + k, 0, 0),
+                                              filters.row_stride, filters.column_stride,
+                                              to.at(c, k), to.plane_stride);
       }
     }
     return alarm;
@@ -260,9 +273,9 @@ bool Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
                  std::min(lanes<T>, out.count - k), taps[tap]);
       }
       for (std::int64_t lane = 0; lane < ins; ++lane) {
-        alarm |=
-            filter_into_planes(reinterpret_cast<T*>(taps.data()) + (lane * lanes<T>),
-                               3 * tap_stride, tap_stride, to.at(c + lane, k), to.plane_stride);
+        alarm |= into_planes<FilterTransform>(reinterpret_cast<T*>(taps.data()) + (lane * lanes<T>),
+                                              3 * tap_stride, tap_stride, to.at(c + lane, k),
+                                              to.plane_stride);
       }
     }
   }
@@ -271,13 +284,13 @@ bool Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
 
 template <class T>
 void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
-                              const T* bias, const Images<T>& y) {
+                              const T* bias, const JoinedImages<T>& y) {
   for_each_patch(y, tiling, tiles, channels, {0, 0}, output_size,
-                 [&](std::int64_t tile, std::int64_t c, const Patch& patch, auto count) {
+                 [&](std::int64_t tile, std::int64_t c, T* data, const Patch& patch, auto count) {
                    const std::int64_t channel = channels.begin + c;
                    out_of_planes(from.at(tile, c), from.plane_stride,
-                                 bias != nullptr ? load(bias + channel, count) : Packet<T>{},
-                                 y.data + channel, patch, count);
+                                 bias != nullptr ? load(bias + channel, count) : Packet<T>{}, data,
+                                 patch, count);
                  });
 }
 
@@ -294,24 +307,11 @@ void Tiles<T>::restore_filter_gradient(Planes<T> from, Span in, Span out, bool a
 }
 
 template <class T>
-void Tiles<T>::plan_pixels(PrefetchQueue& prefetch, const Images<T>& images, const Tiling& tiling,
-                           Span tiles, Span channels, std::int64_t lower) {
-  const std::int64_t end = std::min(tiles.begin + tiles.count, tiling.count);
-  for (std::int64_t tile = tiles.begin; tile < end;) {
-    const Cursor at(tiling, tile);
-    const std::int64_t count =
-        std::min(end - tile, tiling.across.count - (tile % tiling.across.count));
-    const std::int64_t pixels = std::min(count * output_size, images.width - at.x.at);
-    for (std::int64_t i = 0; i < output_size; ++i) {
-      const std::int64_t y = at.y.at + lower + (i * tiling.down.step);
-      prefetch.add(images.data,
-                   (at.image * images.image_stride) + (y * images.row_stride) +
-                       (at.x.at * images.pixel_stride) + channels.begin,
-                   at.y.at + (i * tiling.down.step) < images.height ? pixels : 0,
-                   images.pixel_stride, channels.count);
-    }
-    tile += count;
-  }
+void Tiles<T>::plan_pixels(PrefetchQueue& prefetch, const JoinedImages<T>& images,
+                           const Tiling& tiling, Span tiles, Span channels, std::int64_t lower) {
+  images.for_each_part(channels, [&](const Images<T>& part, Span own, std::int64_t) {
+    plan_part(prefetch, part, tiling, tiles, own, lower);
+  });
 }
 
 template <class T>

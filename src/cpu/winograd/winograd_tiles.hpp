@@ -4,16 +4,10 @@
 
 #include <cstdint>
 
-#include "cpu/windows/image.hpp"
-#include "cpu/winograd/winograd_planes.hpp"
+#include "cpu/windows/conv.hpp"
+#include "cpu/winograd/joined_images.hpp"
 
 namespace spool::cpu::winograd {
-
-/// A range of tiles or of channels.
-struct Span {
-  std::int64_t begin;
-  std::int64_t count;
-};
 
 /// The tiles along one axis of the output. A tile's four pixels are `step` apart, like the taps of
 /// a dilated filter, so that many tiles interleave.
@@ -35,6 +29,16 @@ struct Tiling {
       : down(size[0], dilation[0]),
         across(size[1], dilation[1]),
         count(images * down.count * across.count) {}
+
+  /// Shows a `reader`, if there is one, the rows of pixels that these tiles fill.
+  void show(Span tiles, PixelReader* reader) const {
+    if (reader == nullptr || down.step > 1) return;
+    const auto first_pixel = [&](std::int64_t row) {
+      return ((row / down.count * down.size) + (row % down.count * output_size)) * across.size;
+    };
+    reader->take(first_pixel(ceil_div(tiles.begin, across.count)),
+                 first_pixel((tiles.begin + tiles.count) / across.count));
+  }
 
   Tiled down;
   Tiled across;
@@ -100,22 +104,24 @@ constexpr double largest_ordinary = 4096;
 /// whether it may be beyond `largest_ordinary`, or not finite.
 template <class T>
 struct Tiles {
-  [[nodiscard]] static bool transform_input(const Images<T>& x, Pair padding, const Tiling& tiling,
-                                            Span tiles, Span channels, Planes<T> to);
-  [[nodiscard]] static bool transform_output_gradient(const Images<T>& y, const Tiling& tiling,
-                                                      Span tiles, Span channels, Planes<T> to);
+  [[nodiscard]] static bool transform_input(const JoinedImages<T>& x, Pair padding,
+                                            const Tiling& tiling, Span tiles, Span channels,
+                                            Planes<T> to);
+  [[nodiscard]] static bool transform_output_gradient(const JoinedImages<T>& y,
+                                                      const Tiling& tiling, Span tiles,
+                                                      Span channels, Planes<T> to);
   [[nodiscard]] static bool transform_filters(Filters<T> filters, Span in, Span out, Planes<T> to);
 
   static void restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
-                             const T* bias, const Images<T>& y);
+                             const T* bias, const JoinedImages<T>& y);
   /// The output channels of `filters` must be contiguous.
   static void restore_filter_gradient(Planes<T> from, Span in, Span out, bool accumulate,
                                       Filters<T> filters);
 
   /// Puts the pixels of some tiles in a prefetch queue, from `lower` rows further down. Tiles past
   /// the end are left out.
-  static void plan_pixels(PrefetchQueue& prefetch, const Images<T>& images, const Tiling& tiling,
-                          Span tiles, Span channels, std::int64_t lower);
+  static void plan_pixels(PrefetchQueue& prefetch, const JoinedImages<T>& images,
+                          const Tiling& tiling, Span tiles, Span channels, std::int64_t lower);
   static void plan_filters(PrefetchQueue& prefetch, const Filters<T>& filters, Span in, Span out);
 };
 

@@ -26,34 +26,33 @@ constexpr std::int64_t cached_pairs = 16L * 32;
 /// A sweep from the volumes `from`, through which the ring goes, to volumes shaped like `to`.
 template <class T>
 struct DepthSweep {
-  DepthSweep(const Volumes<T>& from, const Volumes<T>& to, std::int64_t taps,
+  DepthSweep(const JoinedImages<T>& from, const JoinedImages<T>& to, std::int64_t taps,
              std::int64_t depth_padding, Pair padding, Pair dilation)
       : from(from),
         to(to),
         taps(taps),
         depth_padding(depth_padding),
         padding(padding),
-        tiling(to.first.count, {to.first.height, to.first.width}, dilation),
-        per_slice(tiling.count / to.first.count),
+        tiling(to.samples * to.depth, {to.height, to.width}, dilation),
+        per_slice(tiling.down.count * tiling.across.count),
         blocks(ceil_div(per_slice, most_tiles_per_step)),
         block(ceil_div(per_slice, blocks)),
-        layers(ceil_div(to.first.count, most_slices())),
-        slices(ceil_div(to.first.count, layers)),
+        layers(ceil_div(to.depth, most_slices())),
+        slices(ceil_div(to.depth, layers)),
         width(std::min(most_columns<T>, outs())),
         panels(ceil_div(outs(), width)) {}
 
-  [[nodiscard]] std::int64_t ins() const { return from.first.channels; }
-  [[nodiscard]] std::int64_t outs() const { return to.first.channels; }
+  [[nodiscard]] std::int64_t ins() const { return from.channels; }
+  [[nodiscard]] std::int64_t outs() const { return to.channels; }
   [[nodiscard]] Span panel(std::int64_t i) const {
     return {i * width, std::min(width, outs() - (i * width))};
   }
   [[nodiscard]] std::int64_t most_slices() const {
     return std::max<std::int64_t>(
-        std::min(most_tiles_per_step / per_slice, to.count * to.first.count / available_threads()),
-        1);
+        std::min(most_tiles_per_step / per_slice, to.samples * to.depth / available_threads()), 1);
   }
   /// A step is one block of one layer of slices.
-  [[nodiscard]] std::int64_t steps() const { return to.count * blocks * layers; }
+  [[nodiscard]] std::int64_t steps() const { return to.samples * blocks * layers; }
   [[nodiscard]] std::int64_t per_step() const { return slices * block; }
   [[nodiscard]] std::int64_t grain() const {
     return grain_for(planes * taps * per_step() * ins() * outs(), products_per_thread);
@@ -62,8 +61,8 @@ struct DepthSweep {
     if (alarm) is_alarmed = true;
   }
 
-  const Volumes<T>& from;
-  const Volumes<T>& to;
+  const JoinedImages<T>& from;
+  const JoinedImages<T>& to;
   std::int64_t taps;
   std::int64_t depth_padding;
   Pair padding;
@@ -91,30 +90,31 @@ class Ring {
     const std::int64_t number = step / s.layers % s.blocks;
     const std::int64_t first = part_begin(s.per_slice, s.blocks, number);
     const std::int64_t count = part_begin(s.per_slice, s.blocks, number + 1) - first;
-    const auto in_slices = [&](std::int64_t z, std::int64_t slices) {
-      return Span{(z * s.per_slice) + first, slices * count};
+    const std::int64_t sample = step / s.layers / s.blocks;
+    const auto in_slices = [&](const JoinedImages<T>& of, std::int64_t z, std::int64_t slices) {
+      return Span{(((sample * of.depth) + z) * s.per_slice) + first, slices * count};
     };
     const std::int64_t z = step % s.layers * s.slices;
-    const std::int64_t slices = std::min(s.slices, s.to.first.count - z);
-    sample = step / s.layers / s.blocks;
-    tiles = in_slices(z, slices);
+    const std::int64_t slices = std::min(s.slices, s.to.depth - z);
+    tiles = in_slices(s.to, z, slices);
     top_ = z - s.depth_padding;
-    const Images<T> source = s.from[sample];
+    const JoinedImages<T>& source = s.from;
     taps.begin = std::max<std::int64_t>(1 - slices - top_, 0);
-    taps.count = std::max<std::int64_t>(std::min(s.taps, source.count - top_) - taps.begin, 0);
+    taps.count = std::max<std::int64_t>(std::min(s.taps, source.depth - top_) - taps.begin, 0);
     const bool is_new = z == 0 || step == first_step_ || s.slices > 1;
     for (std::int64_t i = is_new ? taps.begin : std::max(taps.begin, s.taps - 1);
          i < taps.begin + taps.count + slices - 1; ++i) {
       // A slice of the padding is read from below the first one, where there are only zeros.
-      const bool is_inside = top_ + i >= 0 && top_ + i < source.count;
+      const bool is_inside = top_ + i >= 0 && top_ + i < source.depth;
       s.note(Tiles<T>::transform_input(source, is_inside ? s.padding : Pair{-source.height, 0},
-                                       s.tiling, in_slices(is_inside ? top_ + i : 0, 1),
+                                       s.tiling, in_slices(source, is_inside ? top_ + i : 0, 1),
                                        {0, s.ins()}, (*this)[i]));
     }
     prefetch.clear();
     const std::int64_t next = top_ + s.taps + slices - 1;
-    if (next >= 0 && next < source.count)
-      Tiles<T>::plan_pixels(prefetch, source, s.tiling, in_slices(next, slices), {0, s.ins()}, 0);
+    if (next >= 0 && next < source.depth)
+      Tiles<T>::plan_pixels(prefetch, source, s.tiling, in_slices(source, next, slices),
+                            {0, s.ins()}, 0);
   }
 
   Planes<T> operator[](std::int64_t tap) const {
@@ -122,7 +122,6 @@ class Ring {
                               : slots_.get().from_row(tap * sweep_.block);
   }
 
-  std::int64_t sample = 0;
   Span tiles = {};  ///< Of the step's own slices.
   Span taps = {};   ///< Those that are not wholly in the padding.
 
@@ -149,9 +148,8 @@ struct DeepPlanes {
   /// Writes the tiles of a step, by way of `m`.
   void apply(const DepthSweep<T>& s, const Ring<T>& ring, Planes<T> m, const T* bias,
              PrefetchQueue& prefetch) const {
-    const Images<T> out = s.to[ring.sample];
     const bool streams = s.ins() * s.outs() > cached_pairs;
-    Tiles<T>::plan_pixels(prefetch, out, s.tiling, ring.tiles, {0, s.outs()}, 0);
+    Tiles<T>::plan_pixels(prefetch, s.to, s.tiling, ring.tiles, {0, s.outs()}, 0);
     // Filters that stream are taken a tap at a time, and others up to three at once.
     std::array<std::array<std::int64_t, 2>, 2> more{};
     const std::int64_t together = streams ? 1 : 1 + std::ssize(more);
@@ -174,7 +172,7 @@ struct DeepPlanes {
                      .more = std::span(more).first(count - 1)},
                     prefetch);
       }
-      Tiles<T>::restore_output(m, s.tiling, ring.tiles, s.panel(panel), bias, out);
+      Tiles<T>::restore_output(m, s.tiling, ring.tiles, s.panel(panel), bias, s.to);
     }
   }
 
@@ -182,7 +180,8 @@ struct DeepPlanes {
 };
 
 template <class T>
-void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const T* bias) {
+void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const T* bias,
+                   PixelReader* reader) {
   const DeepPlanes<T> u(s, filters);
   parallel_for(s.steps(), s.grain(), [&](std::int64_t begin, std::int64_t end) {
     Ring<T> ring(s, begin);
@@ -191,6 +190,7 @@ void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const 
     for (std::int64_t step = begin; step < end; ++step) {
       ring.move_to(step, prefetch);
       u.apply(s, ring, m.get(), bias, prefetch);
+      s.tiling.show(ring.tiles, reader);
     }
   });
 }
@@ -198,8 +198,8 @@ void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const 
 /// One worker's part of the filters' gradient, and of the input's if there is a `u`. `s` goes from
 /// the output's gradient to the input's.
 template <class T>
-void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>& x, Span steps,
-                const DeepFilters<T>& gradient) {
+void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const JoinedImages<T>& x,
+                Span steps, const DeepFilters<T>& gradient) {
   const Span ins = {0, s.outs()};
   Ring<T> ring(s, steps.begin);
   const PlaneBuffer<T> m(s.per_step(), ins.count);
@@ -209,9 +209,8 @@ void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>
   PrefetchQueue prefetch;
   for (std::int64_t step = steps.begin; step < steps.begin + steps.count; ++step) {
     ring.move_to(step, prefetch);
-    const Images<T> input = x[ring.sample];
-    s.note(Tiles<T>::transform_output_gradient(input, s.tiling, ring.tiles, ins, m.get()));
-    Tiles<T>::plan_pixels(prefetch, input, s.tiling,
+    s.note(Tiles<T>::transform_output_gradient(x, s.tiling, ring.tiles, ins, m.get()));
+    Tiles<T>::plan_pixels(prefetch, x, s.tiling,
                           {ring.tiles.begin + (s.slices * s.per_slice), ring.tiles.count}, ins, 0);
     for (std::int64_t tap = ring.taps.begin; tap < ring.taps.begin + ring.taps.count; ++tap) {
       for (std::int64_t out = 0; out < s.ins(); out += most_columns<T>) {
@@ -238,22 +237,24 @@ void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const Volumes<T>
 }  // namespace
 
 template <class T>
-bool VolumePasses<T>::convolve(const Convolution& conv, const Volumes<T>& x,
-                               const DeepFilters<T>& filters, const T* bias, const Volumes<T>& y) {
+bool VolumePasses<T>::convolve(const Convolution& conv, const JoinedImages<T>& x,
+                               const DeepFilters<T>& filters, const T* bias,
+                               const JoinedImages<T>& y, PixelReader* reader) {
   const DepthSweep<T> s(x, y, filters.taps, conv.depth.padding, conv.padding, conv.dilation);
-  sweep_forward(s, filters, bias);
+  sweep_forward(s, filters, bias, reader);
   return s.is_alarmed;
 }
 
 template <class T>
-bool VolumePasses<T>::go_back(const Convolution& conv, const Volumes<T>& x,
-                              const DeepFilters<T>& filters, const Volumes<T>& y, const T* bias,
-                              const Volumes<T>* dx, const DeepFilters<T>* gradient) {
+bool VolumePasses<T>::go_back(const Convolution& conv, const JoinedImages<T>& x,
+                              const DeepFilters<T>& filters, const JoinedImages<T>& y,
+                              const T* bias, const JoinedImages<T>* dx,
+                              const DeepFilters<T>* gradient) {
   const DepthSweep<T> s(y, dx != nullptr ? *dx : x, filters.taps,
                         filters.taps - 1 - conv.depth.padding,
                         opposite(conv.padding, conv.dilation), conv.dilation);
   const bool shares = dx != nullptr && gradient != nullptr && s.ins() * s.outs() <= cached_pairs;
-  if (dx != nullptr && !shares) sweep_forward(s, filters.reversed(), bias);
+  if (dx != nullptr && !shares) sweep_forward(s, filters.reversed(), bias, nullptr);
   if (gradient == nullptr) return s.is_alarmed;
   std::optional<DeepPlanes<T>> u;
   if (shares) u.emplace(s, filters.reversed());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/deferred.hpp"
+#include "core/deferred_cat.hpp"
 #include "core/known_values.hpp"
 #include "core/sizes.hpp"
 #include "ops/primitive.hpp"
@@ -19,10 +21,35 @@ struct Cat {
     const Tensor& largest = *std::ranges::max_element(op.args(), {}, count)->tensor;
     Tensor out =
         op.allocate(with_size(largest.shape(), dim, starts.back()), dtype, memory_order(largest));
+    if (may_be_convolved(op, out)) {
+      Tensors parts;
+      for (const Arg& arg : op.args()) parts.push_back(arg.tensor->detach());
+      defer_cat(out, std::move(parts));
+      return out;
+    }
     note_unwritten(out);
     for (std::size_t i = 0; i < op.args().size(); ++i)
       launch(kernel::Copy{op[i], narrowed(out, dim, starts[i], op[i].shape()[dim])});
     return out;
+  }
+  [[nodiscard]] bool may_be_convolved(const Op& op, const Tensor& out) const {
+    return dim == 1 && out.dim() >= 4 && is_floating_point(dtype) &&
+           std::ranges::all_of(op.args(), [&](const Arg& arg) {
+             return arg.tensor->dtype() == dtype && arg.tensor->numel() > 0 &&
+                    host_may_defer(out, {arg.tensor});
+           });
+  }
+  bool fused_vjp(Step& step) const {
+    Tensors parts = parts_of(step.gradient);
+    if (dim != 1 || parts.size() != step.input_count) return false;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (parts[i].size(1) != starts[i + 1] - starts[i]) return false;
+    }
+    step.gradient = {};
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (step.wants(i)) step.give(i, std::move(parts[i]));
+    }
+    return true;
   }
   void vjp(Step& step) const {
     for (std::size_t i = 0; i < step.input_count; ++i) {

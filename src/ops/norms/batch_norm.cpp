@@ -46,7 +46,8 @@ Op norm_gate(const Tensors& x) {
            optional_arg("weight", x[1]),
            optional_arg("bias", x[2]),
            optional_arg("running_mean", x[3]),
-           optional_arg("running_var", x[4])}};
+           optional_arg("running_var", x[4])},
+          Op::Fusing()};
 }
 
 Tensor detached(const Tensor& t) { return t.defined() ? t.detach() : t; }
@@ -62,7 +63,8 @@ struct BatchNormalization : NormOfChannels {
     };
     const BatchStatistics s = {vector(), vector(), vector(), vector(), next(op[3]), next(op[4])};
     const Tensor out = room_for_images(x);
-    launch(x.device(), kernel::MeasureBatch{x, with_vectors_of(op), s});
+    op.settle(1);
+    measure_batch(x, with_vectors_of(op), s);
     normalize_into(out, x, {op[1], op[2], {}, {}, momentum, eps}, &s);
     return {out, s.mean, s.remainder, s.inverse_deviation, s.unit, s.running_mean, s.running_var};
   }

@@ -6,15 +6,9 @@
 #include "core/deferred.hpp"
 #include "core/derived.hpp"
 #include "core/known_values.hpp"
-#include "core/timeline.hpp"
 
 namespace spool::detail {
 namespace {
-
-bool computes_on_host(const Tensor& t) {
-  const Device::Type type = t.device().type();
-  return (type == Device::Type::cpu || type == Device::Type::sim) && element_size(t.dtype()) >= 4;
-}
 
 struct DeferredNorm final : Deferred {
   void write(const Tensor& out) const override {
@@ -50,26 +44,20 @@ struct ConvInputs {
   std::optional<Epilogue> epilogue = {};
 };
 
-struct DeferredConv final : Deferred, ConvInputs {
-  void write(const Tensor& out) const override {
-    launch(kernel::Conv{conv, x, weight, bias, out, epilogue ? &*epilogue : nullptr});
+struct DeferredConv final : Deferred {
+  [[nodiscard]] kernel::Conv call(const Tensor& out) const {
+    const auto& [conv, x, weight, bias, epilogue] = inputs;
+    return {conv, x, weight, bias, out, epilogue ? &*epilogue : nullptr};
   }
+  void write(const Tensor& out) const override { launch(call(out)); }
+
+  ConvInputs inputs;
 };
 
 void defer_conv(const Tensor& out, ConvInputs inputs) {
   auto recipe = std::make_unique<DeferredConv>();
-  static_cast<ConvInputs&>(*recipe) = std::move(inputs);
+  recipe->inputs = std::move(inputs);
   defer(out, std::move(recipe));
-}
-
-/// A copy, since `x` is only a reference, through which another thread may follow the recipe.
-std::optional<ConvInputs> deferred_conv(const Tensor& x) {
-  if (!is_deferred(x) || !is_exclusive(x)) return std::nullopt;
-  Storage& storage = *TensorAccess::view(x)->storage;
-  const std::scoped_lock lock(storage.lock);
-  const auto* const recipe = dynamic_cast<const DeferredConv*>(storage.recipe);
-  if (recipe == nullptr || !recipe->is_for(x) || recipe->epilogue) return std::nullopt;
-  return static_cast<const ConvInputs&>(*recipe);
 }
 
 /// A weight with each output's filters times its `scale`. It is undefined if that is not finite.
@@ -130,10 +118,10 @@ bool join_norm(const Op& op, std::size_t i, const formula::Any& formula) {
 bool join_conv(const Op& op, std::size_t i, const formula::Any& formula) {
   auto* const recipe = recipe_of<DeferredConv>(op[i]);
   if (recipe == nullptr || op[i].dim() != 4) return false;
-  Epilogue epilogue = recipe->epilogue.value_or(Epilogue());
-  if (!recipe->epilogue && can_add(op, i, formula, *recipe)) {
+  Epilogue epilogue = recipe->inputs.epilogue.value_or(Epilogue());
+  if (!recipe->inputs.epilogue && can_add(op, i, formula, *recipe)) {
     settle(op[1 - i]);
-    recipe->epilogue = Epilogue{op[1 - i]};
+    recipe->inputs.epilogue = Epilogue{op[1 - i]};
     return true;
   }
   if (std::holds_alternative<formula::Relu>(formula)) {
@@ -144,12 +132,26 @@ bool join_conv(const Op& op, std::size_t i, const formula::Any& formula) {
   } else {
     return false;
   }
-  recipe->epilogue = epilogue;
+  recipe->inputs.epilogue = epilogue;
   settle(op[i]);
   return true;
 }
 
 }  // namespace
+
+void measure_batch(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics) {
+  bool is_measured = false;
+  if (is_deferred(x)) {
+    follow_recipe(x, [&](const Deferred& recipe, const Tensor& out) {
+      const auto* const conv = dynamic_cast<const DeferredConv*>(&recipe);
+      is_measured = conv != nullptr && conv->is_for(x) && !conv->inputs.epilogue;
+      if (!is_measured) return recipe.write(out);
+      const kernel::Conv source = conv->call(out);
+      launch(x.device(), kernel::MeasureBatch{out, norm, statistics, &source});
+    });
+  }
+  if (!is_measured) launch(x.device(), kernel::MeasureBatch{x, norm, statistics});
+}
 
 void normalize_into(const Tensor& out, const Tensor& x, const BatchNorm& norm,
                     const BatchStatistics* statistics) {
@@ -197,10 +199,7 @@ bool take_relu_gradient(const Tensor& g, const Tensor& mean) {
 }
 
 void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
-  // Folding changes the last bits, which a tape's checkpoint must get again. And a profile would
-  // charge the convolution to the next op.
-  if (Storage::present_run != 0 || !computes_on_host(out) || out.numel() == 0 ||
-      Timeline::current != nullptr || !can_keep_derived(op[1]) || !may_defer({&op[0], &op[2]})) {
+  if (!host_may_defer(out, {&op[0], &op[2]}) || !can_keep_derived(op[1])) {
     launch(kernel::Conv{conv, op[0], op[1], op[2], out});
     return;
   }
@@ -208,8 +207,10 @@ void convolve_into(const Op& op, const Convolution& conv, const Tensor& out) {
 }
 
 bool fold_norm(const Tensor& x, const BatchNorm& norm, const Tensor& out) {
-  const std::optional<ConvInputs> recipe = deferred_conv(x);
-  if (!recipe) return false;
+  // Folding changes the last bits, which a tape's checkpoint must get again.
+  if (Storage::present_run != 0 || !is_deferred(x) || !is_exclusive(x)) return false;
+  const std::optional<ConvInputs> recipe = part_of_recipe(x, &DeferredConv::inputs);
+  if (!recipe || recipe->epilogue) return false;
   const auto values = [&](const Tensor& t, double otherwise) {
     return t.defined() ? t.to_vector<double>() : std::vector<double>(x.size(1), otherwise);
   };

@@ -4,12 +4,16 @@
 //
 //   relu(norm(x))       one kernel applies both, and one gives both gradients
 //   relu(y + norm(x))   on the host, one kernel applies all three
-//   norm(conv(x))       in evaluation on the host, the norm is folded into the weight
-//   relu(y + conv(x))   likewise, one kernel applies all three; or `clamp` in place of `relu`
+//   norm(conv(x))       on the host, the convolution measures its output or, in evaluation, has the
+//                       norm folded into its weight
+//   relu(y + conv(x))   on the host, one kernel applies all three; or `clamp` in place of `relu`
 
 #include "ops/op.hpp"
 
 namespace spool::detail {
+
+/// Fills `statistics`, along with `x` if that is a convolution that is still to be launched.
+void measure_batch(const Tensor& x, const BatchNorm& norm, const BatchStatistics& statistics);
 
 /// Has `out` hold `x` normalised by `statistics`, or if that is null by the running ones: now or
 /// later.

@@ -50,7 +50,8 @@ void require_channels(const Op& op, std::int64_t axes, const Tensor& input, std:
 
 Tensor conv(const char* name, std::int64_t axes, const Tensor& input, const Tensor& weight,
             const Tensor& bias, const ConvOptions& options, Location where) {
-  const Op op(name, where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)});
+  const Op op(name, where, {{"input", input}, {"weight", weight}, optional_arg("bias", bias)},
+              Op::Fusing());
   if (op.lowers())
     return conv(name, axes, op.lowered(input), op.lowered(weight), op.lowered(bias), options,
                 Location::unknown());

@@ -6,6 +6,7 @@
 
 #include "ops/windows/convolve.hpp"
 
+#include "core/deferred_cat.hpp"
 #include "ops/norms/fusion.hpp"
 #include "ops/primitive.hpp"
 #include "spool/ops/reduction.hpp"
@@ -24,6 +25,18 @@ Tensor room_for_weight(const Convolution& conv, const Tensor& x, const Tensor& y
   return allocate(shape, x.dtype(), x.device(), backend_for(x.device()).filter_order(shape.size()));
 }
 
+/// It is in parts if `x` is.
+Tensor room_for_gradient(const Tensor& x) {
+  const auto like = [](const Tensor& t) {
+    return allocate(t.shape(), t.dtype(), t.device(), channels_last(t.shape().size()));
+  };
+  Tensor whole = like(x);
+  Tensors parts = parts_of(x);
+  std::ranges::transform(parts, parts.begin(), like);
+  if (!parts.empty()) defer_cat(whole, std::move(parts));
+  return whole;
+}
+
 /// The sizes after the batch and the channels.
 Dims extent_of(const Shape& images) { return without(without(images, 0), 0); }
 
@@ -38,6 +51,7 @@ Convolution with_groups_for(const Batch& batch, Convolution conv) {
 /// Its inputs are images, the weight and perhaps a bias.
 struct Conv {
   Tensor run(const Op& op) const {
+    if (op.has_deferred()) op.settle(transposed || parts_of(op[0]).empty() ? 0 : 1);
     const std::int64_t channels = transposed ? op[1].size(1) * conv.groups : op[1].size(0);
     const Shape shape = with_inserted(with_inserted(size, 0, channels), 0, op[0].size(0));
     Tensor out = op.allocate(shape, op[0].dtype(), channels_last(shape.size()));
@@ -63,7 +77,7 @@ struct Conv {
     const Tensor& g = step.gradient;
     const Tensor& x = step.input(0);
     if (step.wants(2)) step.give(2, bias_gradient(g));
-    Tensor dx = allocate(x.shape(), g.dtype(), g.device(), channels_last(x.shape().size()));
+    Tensor dx = room_for_gradient(x);
     Tensor dw = transposed ? room_for_weight(conv, g, x) : room_for_weight(conv, x, g);
     transposed
         ? launch(g.device(), kernel::ConvTransposeGradients{conv, x, step.input(1), g, dx, dw})
@@ -129,7 +143,7 @@ Tensor convolved(const Convolution& conv, bool transposed, const Dims& size, con
                  const Tensor& w, const Tensor& bias) {
   constexpr std::array names = {"conv2d", "conv_transpose2d", "conv3d", "conv_transpose3d"};
   const Op op(names.at((2 * (size.size() - 2)) + (transposed ? 1 : 0)), Location::unknown(),
-              {{"input", image}, {"weight", w}, optional_arg("bias", bias)});
+              {{"input", image}, {"weight", w}, optional_arg("bias", bias)}, Op::Fusing());
   return op.apply(Conv{conv, transposed, size});
 }
 
