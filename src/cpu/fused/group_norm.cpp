@@ -7,7 +7,7 @@
 
 #include "core/norm_unit.hpp"
 #include "cpu/fused/moments.hpp"
-#include "cpu/fused/norm_rows.hpp"
+#include "cpu/fused/norm_problem.hpp"
 
 namespace spool::cpu {
 
@@ -260,17 +260,6 @@ void apply_units(const NormProblem<T>& p, const Tensor& t) {
   }
 }
 
-/// The gradient of one group, in the row-major samples from `first` up to `last`.
-template <class T>
-void piece_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t last,
-                    std::int64_t group, const T* g, T* dx, T* sums) {
-  const bool are_short = p.has_short_rows();
-  for (std::int64_t sample = first; sample < last; sample += are_short ? lanes<T> : 1) {
-    are_short ? rows_gradient(p, sample, last, g, dx, sums)
-              : run_gradient(p, (sample * p.groups) + group, g, dx, sums);
-  }
-}
-
 }  // namespace
 
 template <>
@@ -285,10 +274,8 @@ void compute(const kernel::GroupNorm& call) {
       });
     parallel_for(p.samples * p.groups, grain_for(2 * p.size),
                  [&](std::int64_t begin, std::int64_t end) {
-                   const bool are_short = p.has_short_rows();
-                   for (std::int64_t group = begin; group < end; group += are_short ? lanes<T> : 1)
-                     are_short ? normalize_rows(p, group, end, address<T>(y))
-                               : normalize_run(p, group, address<T>(y));
+                   for (std::int64_t group = begin; group < end; ++group)
+                     normalize_run(p, group, address<T>(y));
                    rescue_groups(p, true, begin, end, address<T>(y));
                  });
   });
@@ -323,9 +310,10 @@ void compute(const kernel::GroupNormGradient& call) {
                    [&](std::int64_t begin, std::int64_t end) {
                      for (std::int64_t task = begin; task < end; ++task) {
                        const std::int64_t piece = task / p.groups;
-                       piece_gradient(p, piece * each, std::min((piece + 1) * each, p.samples),
-                                      task % p.groups, address<T>(g), address<T>(dx),
-                                      sums_of(piece));
+                       const std::int64_t last = std::min((piece + 1) * each, p.samples);
+                       for (std::int64_t sample = piece * each; sample < last; ++sample)
+                         run_gradient(p, (sample * p.groups) + (task % p.groups), address<T>(g),
+                                      address<T>(dx), sums_of(piece));
                      }
                    });
     } else {

@@ -180,16 +180,6 @@ void direct_weight_gradient(const Convolution& conv, const Tensor& x, const Tens
   if (!is_finite(w)) make_absorbing(x, y, w, multiply);
 }
 
-/// A few channels cut from more, as the gradient of a `cat` is, would drag the others through the
-/// cache in each pass.
-Tensor without_narrow_gaps(const Tensor& g) {
-  constexpr std::size_t fetched_together = 128;
-  const bool is_cut = g.strides()[1] == 1 && g.strides()[3] > g.shape()[1];
-  return is_cut && g.shape()[1] * element_size(g.dtype()) < fetched_together
-             ? packed(g, channels_last(4), g.dtype())
-             : g;
-}
-
 template <class T>
 Finish<T> finish_of(const Epilogue& epilogue, const Tensor& y) {
   return {address<T>(y), address_or_null<T>(epilogue.addend), static_cast<T>(epilogue.low),
@@ -312,13 +302,13 @@ void compute(const kernel::ConvGradients& call) {
   const Convolution& conv = call.conv;
   const Tensor& x = call.x;
   const Tensor& weight = call.weight;
+  const Tensor& dy = call.dy;
   const Tensor& dx = call.dx;
   const Tensor& dweight = call.dweight;
   if (x.dim() == 5) {
-    transpose_volumes(conv, x, weight, call.dy, {}, dx, dweight);
+    transpose_volumes(conv, x, weight, dy, {}, dx, dweight);
     return;
   }
-  const Tensor dy = without_narrow_gaps(call.dy);
   const auto in_turn = [&] {
     launch(kernel::ConvTranspose{conv, dy, weight, {}, dx});
     launch(kernel::ConvWeightGradient{conv, x, dy, dweight});

@@ -1,4 +1,4 @@
-// What the kernels of group norm share, and the two that take a layer norm's short rows.
+// What the kernels of group norm share.
 
 #pragma once
 
@@ -37,10 +37,6 @@ struct NormProblem {
     return same;
   }
 
-  [[nodiscard]] bool has_short_rows() const {
-    return positions == 1 && groups == 1 && size <= 16 * lanes<T>;
-  }
-
   std::int64_t samples, channels, positions, groups;
   std::int64_t width = channels / groups;  ///< A group's channels.
   std::int64_t size = width * positions;   ///< A group's elements.
@@ -52,15 +48,5 @@ struct NormProblem {
   const T* weight;
   const T* bias;
 };
-
-/// Here and in the gradient: up to a packet of rows from `first` on, whose sums are finished
-/// together.
-template <class T>
-void normalize_rows(const NormProblem<T>& p, std::int64_t first, std::int64_t end, T* out);
-
-/// Adds to `daffine` [2, C].
-template <class T>
-void rows_gradient(const NormProblem<T>& p, std::int64_t first, std::int64_t end, const T* gradient,
-                   T* out, T* daffine);
 
 }  // namespace spool::cpu
