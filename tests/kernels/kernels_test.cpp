@@ -155,8 +155,9 @@ TEST_CASE("convolution of volumes is a sum of those of their slices") {
                               ? ConvOptions{1, three(0, 2), {1, spread, spread}}
                               : ConvOptions{three(1, 3), three(0, 3), three(1, 2), size_to(20)};
     const bool is_depthwise = o.groups > 4;
-    const Dims kernel = is_usual ? Dims(between(1, 4), 3, 3) : three(1, 3);
+    const Dims kernel = is_usual ? Dims(between(1, 5), 3, 3) : three(1, 3);
     const auto channels = [&] {
+      if (is_usual && between(0, 2) == 0) return std::int64_t{16};  // Its taps are merged.
       return is_usual ? 7 + size_to(66) : (is_depthwise ? 1 : size_to(20));
     };
     const Tensor w =
@@ -165,7 +166,7 @@ TEST_CASE("convolution of volumes is a sum of those of their slices") {
     const bool is_small = is_usual && between(0, 1) == 0;
     const Tensor x = round.random(
         is_small
-            ? Shape(between(1, 3), w.size(1), between(4, 13), between(9, 12), between(7, 16))
+            ? Shape(between(1, 3), w.size(1), between(5, 13), between(9, 12), between(7, 16))
             : Shape(between(1, 2), w.size(1) * o.groups, between(5, 6),
                     is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)));
     const Tensor bias = round.random({w.size(0)});

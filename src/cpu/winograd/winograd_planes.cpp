@@ -87,7 +87,9 @@ template <class T, int Rows, int Packets, bool Transposed>
   };
   constexpr std::int64_t a_term = Transposed ? slab_width : 1;
   const std::int64_t run = Transposed ? p.depth : slab_width;
-  const std::int64_t b_slab = p.b.slab_stride;
+  std::array<std::int64_t, Packets> b_packets{};
+  for (int j = 1; j < Packets; ++j)
+    b_packets[j] = packet(j, p.b.slab_stride) + p.b_shifts[j * lanes<T> / slab_width];
   const std::int64_t c_slab = p.c.slab_stride;
   std::conditional_t<is_paired<T, Packets, Transposed>, PairedSums<T, Rows, Packets, Transposed>,
                      PlainSums<T, Rows, Packets, Transposed>>
@@ -97,8 +99,7 @@ template <class T, int Rows, int Packets, bool Transposed>
   const auto read_row = [&](int term) {
     (term == 0 ? first : second).fetch();
     std::array<Packet<T>, Packets> row;
-    for (int j = 0; j < Packets; ++j)
-      row[j] = load_once(b + (term * slab_width) + packet(j, b_slab));
+    for (int j = 0; j < Packets; ++j) row[j] = load_once(b + (term * slab_width) + b_packets[j]);
     return row;
   };
   for (std::size_t next = 0;; ++next) {
@@ -145,7 +146,8 @@ struct Strip {
 /// number.
 template <class T, int Packets, bool Transposed>
 std::int64_t cut(const PlaneProducts<T>& p, Strip<T>* strips) {
-  constexpr int highest = Packets * 8 > registers / 2 ? 6 : (Transposed || registers < 32 ? 8 : 12);
+  constexpr int highest =
+      std::min(Transposed || registers < 32 ? 8 : 12, 3 * registers / 4 / Packets);
   constexpr int tall = Transposed && Packets == 1 && registers == 32 ? 16 : highest;
   static constexpr auto tiles = []<int... Less>(std::integer_sequence<int, Less...>) {
     return std::array{&tile<T, Less + 1, Packets, Transposed>...};

@@ -78,6 +78,8 @@ struct PlaneProducts {
   const Planes<T>* streamed = nullptr;
   /// To it is added one more product for each of these offsets of `a` and `b`.
   std::span<const std::array<std::int64_t, 2>> more = {};
+  /// Added to the address of each later slab of `b`, if they are not evenly spaced.
+  std::array<std::int64_t, 4> b_shifts = {};
 };
 
 template <class T>

@@ -195,6 +195,36 @@ void sweep_forward(const DepthSweep<T>& s, const DeepFilters<T>& filters, const 
   });
 }
 
+/// Adds to each tap's set of `sums` the product of `m`, transposed, and that tap of the ring.
+template <class T>
+void add_products(const DepthSweep<T>& s, const Ring<T>& ring, Planes<T> m,
+                  const PlaneBuffer<T>& sums, PrefetchQueue& prefetch) {
+  const bool streams = s.ins() * s.outs() > cached_pairs;
+  // Taps of one slab each are taken as the slabs of one wider product.
+  const std::int64_t together =
+      s.ins() == slab_width && !streams ? most_columns<T> / slab_width : 1;
+  const std::int64_t end = ring.taps.begin + ring.taps.count;
+  for (std::int64_t tap = ring.taps.begin; tap < end; tap += together) {
+    const std::int64_t count = std::min(together, end - tap);
+    for (std::int64_t out = 0; out < s.ins(); out += most_columns<T>) {
+      PlaneProducts<T> p = {.a = m,
+                            .b = ring[tap].from_column(out),
+                            .c = sums.get(tap).from_column(out),
+                            .rows = s.outs(),
+                            .depth = ring.tiles.count,
+                            .width = count * std::min(most_columns<T>, s.ins() - out),
+                            .transposes_a = true,
+                            .accumulate = true};
+      if (streams) p.streamed = &p.c;
+      for (std::int64_t k = 1; k < count; ++k) {
+        p.b_shifts.at(k) = ring[tap + k].data - p.b.data - (k * p.b.slab_stride);
+        p.c.slab_stride = sums.get(1).data - sums.get(0).data;
+      }
+      multiply(p, prefetch);
+    }
+  }
+}
+
 /// One worker's part of the filters' gradient, and of the input's if there is a `u`. `s` goes from
 /// the output's gradient to the input's.
 template <class T>
@@ -205,28 +235,13 @@ void sweep_back(const DepthSweep<T>& s, const DeepPlanes<T>* u, const JoinedImag
   const PlaneBuffer<T> m(s.per_step(), ins.count);
   const PlaneBuffer<T> sums(ins.count, s.ins(), s.taps);
   std::fill(sums.get().data, sums.get(s.taps).data, T{0});
-  const bool streams = s.ins() * s.outs() > cached_pairs;
   PrefetchQueue prefetch;
   for (std::int64_t step = steps.begin; step < steps.begin + steps.count; ++step) {
     ring.move_to(step, prefetch);
     s.note(Tiles<T>::transform_output_gradient(x, s.tiling, ring.tiles, ins, m.get()));
     Tiles<T>::plan_pixels(prefetch, x, s.tiling,
                           {ring.tiles.begin + (s.slices * s.per_slice), ring.tiles.count}, ins, 0);
-    for (std::int64_t tap = ring.taps.begin; tap < ring.taps.begin + ring.taps.count; ++tap) {
-      for (std::int64_t out = 0; out < s.ins(); out += most_columns<T>) {
-        const Planes<T> total = sums.get(tap).from_column(out);
-        multiply<T>({.a = m.get(),
-                     .b = ring[tap].from_column(out),
-                     .c = total,
-                     .rows = ins.count,
-                     .depth = ring.tiles.count,
-                     .width = std::min(most_columns<T>, s.ins() - out),
-                     .transposes_a = true,
-                     .accumulate = true,
-                     .streamed = streams ? &total : nullptr},
-                    prefetch);
-      }
-    }
+    add_products(s, ring, m.get(), sums, prefetch);
     if (u != nullptr) u->apply(s, ring, m.get(), nullptr, prefetch);
   }
   for (std::int64_t tap = 0; tap < s.taps; ++tap)
