@@ -140,10 +140,15 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
   const std::int64_t chunks = ceil_div(p.x.channels, depth);
   const auto inputs = [&](std::int64_t chunk) { return piece(chunk, depth, p.x.channels); };
   const PlaneBuffer<T> all_v(tiles.count, depth, chunks);
-  parallel_for(chunks, grain_for(planes * tiles.count * depth),
+  parallel_for(chunks * tiles.count, grain_for(planes * depth),
                [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t chunk = begin; chunk < end; ++chunk)
-                   p.transform_input(tiles, inputs(chunk), all_v.get(chunk));
+                 for (std::int64_t count = 0; begin < end; begin += count) {
+                   const std::int64_t chunk = begin / tiles.count;
+                   const std::int64_t row = begin % tiles.count;
+                   count = std::min(tiles.count - row, end - begin);
+                   p.transform_input({tiles.begin + row, count}, inputs(chunk),
+                                     all_v.get(chunk).from_row(row));
+                 }
                });
   parallel_for(
       p.panels, grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
