@@ -17,11 +17,16 @@
 
 namespace spool::detail {
 
+struct Unwritten;
+
 /// A recipe. The tensors that it holds are values, so it gives the same whenever it is followed.
 class Deferred : public Attachment {
  public:
+  ~Deferred() override;
   /// Launches kernels, and calls no op.
   virtual void write(const Tensor& out) const = 0;
+
+  std::shared_ptr<Unwritten> place;  ///< For `settle_unwritten`.
 };
 
 /// Whether the host computes on `t` as it is, which most fusions need.
@@ -31,14 +36,20 @@ bool may_defer(std::initializer_list<const Tensor*> inputs);
 /// The same for `out`, from a convolution or a `cat`. Only the host fuses those, and not in a
 /// profile, which would charge them to the next op.
 bool host_may_defer(const Tensor& out, std::initializer_list<const Tensor*> inputs);
-/// `out` is all of its storage, which no other tensor can see yet.
-void defer(const Tensor& out, std::unique_ptr<Deferred> recipe);
+/// `out` is all of its storage, which no other tensor can see yet. Unless it `may_linger`,
+/// `settle_unwritten` writes it.
+void defer(const Tensor& out, std::unique_ptr<Deferred> recipe, bool may_linger = false);
+/// Follows this thread's recipes, which would keep their inputs alive. The outermost layer does so
+/// as it returns.
+void settle_unwritten() noexcept;
+/// Whether `t` has a recipe, and this thread left it.
+bool is_deferred_here(const Tensor& t);
 
 /// The recipe of `t`, which is the caller's own, if it has one of this kind and no other tensor can
 /// see it.
 template <class Recipe>
 Recipe* recipe_of(const Tensor& t) {
-  if (!t.defined() || !is_deferred(t) || !is_exclusive(t)) return nullptr;
+  if (!t.defined() || !is_deferred_here(t) || !is_exclusive(t)) return nullptr;
   Deferred& recipe = *TensorAccess::view(t)->storage->recipe;
   return recipe.is_for(t) ? dynamic_cast<Recipe*>(&recipe) : nullptr;
 }
@@ -46,8 +57,8 @@ Recipe* recipe_of(const Tensor& t) {
 /// `out` what the recipe would.
 void follow_recipe(const Tensor& t,
                    const std::function<void(const Deferred&, const Tensor&)>& write);
-/// Drops the recipe that `recipe_of` found, and leaves the memory as it is.
-void cancel_recipe(const Tensor& t);
+/// Leaves the memory as it is.
+void drop_recipe(Storage& storage);
 
 /// The `part` of a recipe for `t`, if it has one of this kind. That is a copy, since another thread
 /// may follow the recipe.

@@ -22,7 +22,8 @@ struct DeferredCat final : Deferred {
 void defer_cat(const Tensor& out, std::vector<Tensor> parts) {
   auto recipe = std::make_unique<DeferredCat>();
   recipe->parts = std::move(parts);
-  defer(out, std::move(recipe));
+  // A tape keeps it for the convolution's gradient, which reads the parts too.
+  defer(out, std::move(recipe), Storage::present_run != 0);
 }
 
 std::vector<Tensor> parts_of(const Tensor& t) {

@@ -67,7 +67,7 @@ void* View::operator new(std::size_t bytes) { return FreeLists::take(bytes); }
 void View::operator delete(void* view) noexcept { FreeLists::put(view, sizeof(View)); }
 
 Storage::~Storage() {
-  delete recipe;
+  if (deferred_by != nullptr) drop_recipe(*this);
   if (allocator != nullptr) allocator->release(device, data, bytes);
 }
 

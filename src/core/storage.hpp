@@ -56,8 +56,9 @@ struct Storage final : Counted {
 
   Lock lock;  ///< For `recipe` and `derived`, if other tensors can see the storage.
   std::atomic<bool> is_deferred = false;
-  std::atomic<bool> is_exported = false;      ///< Another library has its address.
-  Deferred* recipe = nullptr;                 ///< Its own. See deferred.hpp.
+  std::atomic<bool> is_exported = false;  ///< Another library has its address.
+  Deferred* recipe = nullptr;             ///< Its own. See deferred.hpp.
+  const void* deferred_by = nullptr;      ///< Tells which thread left a recipe, if one ever did.
   std::shared_ptr<const Attachment> derived;  ///< See derived.hpp.
 
   // A view keeps all of this alive, and stops it from being overwritten. See `set_apart`.

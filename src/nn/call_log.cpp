@@ -1,5 +1,6 @@
 #include "nn/call_log.hpp"
 
+#include "core/deferred.hpp"
 #include "core/fail.hpp"
 #include "core/storage.hpp"
 #include "nn/mode.hpp"
@@ -45,6 +46,7 @@ LayerCall::LayerCall(const nn::Module& module, Location where)
 }
 
 LayerCall::~LayerCall() {
+  if (outer_ == nullptr) settle_unwritten();
   ModeRule::leave(*this);
   if (log_ != nullptr) --log_->depth;
 }

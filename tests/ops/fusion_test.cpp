@@ -353,6 +353,48 @@ TEST_CASE(
   CHECK(error_of(refilling(borrow(std::span<const float>(memory), {200, 4})), expected) == 0);
 }
 
+TEST_CASE("what a layer keeps or returns unread holds none of its inputs afterwards") {
+  const Tensor weight = floats({1, 64, 1, 1}, 1);
+  const std::vector<std::function<Tensor(const Tensor&)>> results = {
+      [&](const Tensor& wide) { return conv2d(wide, weight); },
+      [&](const Tensor& wide) { return normed(wide.slice(1, 0, 1), ones({1})); },
+      [](const Tensor& wide) { return cat({wide.slice(1, 0, 1), wide.slice(1, 5, 6)}, 1); }};
+  const Tensor x = floats({1, 64, 32, 32}, 2);
+  for (const auto& result : results) {
+    for (const bool has_tape : {false, true}) {
+      const std::size_t before = cpu::memory_stats().allocated_bytes;
+      Tensor kept;
+      {
+        std::optional<Tape> tape;
+        if (has_tape) tape.emplace();
+        static_cast<void>(Calling([&](const Tensor& t) {
+          kept = result(t + 1);
+          return t;
+        })(x));
+      }
+      CHECK(cpu::memory_stats().allocated_bytes - before < x.numel() * sizeof(float) / 8);
+      CHECK(error_of(kept, result(x + 1)) == 0);
+    }
+  }
+}
+
+TEST_CASE("other threads may read, take over or drop what is unwritten as a layer returns") {
+  const Tensor x = floats({1, 16, 12, 12}, 1);
+  const Tensor weight = floats({16, 16, 3, 3}, 2);
+  const Tensor expected = relu(conv2d(x, weight));
+  for (int round = 0; round < 100; ++round) {
+    Tensor theirs;
+    std::vector<std::thread> others;
+    static_cast<void>(Calling([&](const Tensor& t) {
+      others.emplace_back([&, y = conv2d(t, weight)]() mutable { theirs = relu(std::move(y)); });
+      others.emplace_back([y = conv2d(t, weight)]() mutable { y = {}; });
+      return t;
+    })(x));
+    for (std::thread& other : others) other.join();
+    CHECK(error_of(theirs, expected) == 0);
+  }
+}
+
 TEST_CASE("layers that would fuse are traced all the same") {
   const nn::Sequential net(nn::Conv2d(2, 3, 3), nn::BatchNorm2d(3), nn::ReLU());
   const Tensor x = floats({4, 1, 2, 9, 9}, 1);

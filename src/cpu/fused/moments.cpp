@@ -20,7 +20,8 @@ template <class T>
 void Moments<T>::take(std::int64_t begin, std::int64_t end) {
   std::int64_t block = detail::count_while(
       sums_.blocks, [&](std::int64_t i) { return sums_.first_row(i + 1) <= end; });
-  while (block-- > 0 && sums_.first_row(block) >= begin && is_summed_[block] == 0) sum(block);
+  for (--block; block >= 0 && sums_.first_row(block) >= begin && is_summed_[block] == 0; --block)
+    sum(block);
 }
 
 template <class T>

@@ -35,7 +35,10 @@ struct Cat {
   [[nodiscard]] bool may_be_convolved(const Op& op, const Tensor& out) const {
     return dim == 1 && out.dim() >= 4 && is_floating_point(dtype) &&
            std::ranges::all_of(op.args(), [&](const Arg& arg) {
-             return arg.tensor->dtype() == dtype && arg.tensor->numel() > 0 &&
+             // A small view would keep a large buffer alive.
+             const std::size_t bytes = arg.tensor->numel() * element_size(dtype);
+             return arg.tensor->dtype() == dtype && bytes > 0 &&
+                    TensorAccess::view(*arg.tensor)->storage->bytes <= 2 * bytes &&
                     host_may_defer(out, {arg.tensor});
            });
   }

@@ -145,7 +145,10 @@ void measure_batch(const Tensor& x, const BatchNorm& norm, const BatchStatistics
     follow_recipe(x, [&](const Deferred& recipe, const Tensor& out) {
       const auto* const conv = dynamic_cast<const DeferredConv*>(&recipe);
       is_measured = conv != nullptr && conv->is_for(x) && !conv->inputs.epilogue;
-      if (!is_measured) return recipe.write(out);
+      if (!is_measured) {
+        recipe.write(out);
+        return;
+      }
       const kernel::Conv source = conv->call(out);
       launch(x.device(), kernel::MeasureBatch{out, norm, statistics, &source});
     });
@@ -185,7 +188,7 @@ bool defer_relu_gradient(const Tensor& g, const Tensor& y) {
   recipe->y = y;
   recipe->mean = mark->mean;
   note_exposed(g, false);
-  defer(g, std::move(recipe));
+  defer(g, std::move(recipe), true);
   return true;
 }
 
@@ -194,7 +197,7 @@ bool take_relu_gradient(const Tensor& g, const Tensor& mean) {
   if (recipe == nullptr ||
       TensorAccess::view(recipe->mean)->storage != TensorAccess::view(mean)->storage)
     return false;
-  cancel_recipe(g);
+  drop_recipe(*TensorAccess::view(g)->storage);
   return true;
 }
 
