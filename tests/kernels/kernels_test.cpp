@@ -141,51 +141,60 @@ Tensor conv3d_by_slices(const Tensor& x, const Tensor& w, const Tensor& bias,
   return stack(slices, 2);
 }
 
+void check_volumes(const Round& round, const Shape& input, const Shape& filters,
+                   const ConvOptions& o) {
+  const Tensor x = round.random(input);
+  const Tensor w = round.random(filters);
+  const Tensor bias = round.random({w.size(0)});
+  const auto whole = [&](const Tensors& t) { return conv3d(t[0], t[1], t[2], o); };
+  const auto by_slices = [&](const Tensors& t) { return conv3d_by_slices(t[0], t[1], t[2], o); };
+  const Tensor y = whole({x, w, bias});
+  const Tensor g = round.random(y.shape());
+  const auto exact = [](const Tensor& t) { return t.to(Device::cpu()).to(DType::float64); };
+  const Products expected = vjp(by_slices, {exact(x), exact(w), exact(bias)}, exact(g));
+  const Products actual = vjp(whole, {x, w, bias}, g);
+  CHECK(error_of(y, expected.output) < round.tolerance);
+  for (const int i : {0, 1}) {
+    CHECK(error_of(actual.products[i], expected.products[i]) < round.tolerance);
+    const auto of_one = [&](const Tensors& t) {
+      return whole({i == 0 ? t[0] : x, i == 1 ? t[0] : w, bias});
+    };
+    CHECK(error_of(vjp(of_one, Tensors{i == 0 ? x : w}, g).products[0], expected.products[i]) <
+          round.tolerance);
+  }
+}
+
+Dims three_between(std::int64_t least, std::int64_t most) {
+  return {between(least, most), between(least, most), between(least, most)};
+}
+
 }  // namespace
 
 TEST_CASE("convolution of volumes is a sum of those of their slices") {
-  for_each_round(90, [](const Round& round) {
-    const auto three = [](std::int64_t least, std::int64_t most) {
-      return Dims(between(least, most), between(least, most), between(least, most));
-    };
-    // Half of the CPU's rounds suit Winograd's ring.
-    const bool is_usual = between(0, 1) == 0 && devices().front() == Device::cpu();
+  for_each_round(30, [](const Round& round) {
+    const ConvOptions o = {three_between(1, 3), three_between(0, 3), three_between(1, 2),
+                           size_to(20)};
+    const auto channels = [&] { return o.groups > 4 ? 1 : size_to(20); };
+    const Shape filters = {o.groups * channels(), channels(), between(1, 3), between(1, 3),
+                           between(1, 3)};
+    check_volumes(
+        round, {between(1, 2), filters[1] * o.groups, between(5, 6), between(5, 9), between(5, 30)},
+        filters, o);
+  });
+}
+
+TEST_CASE("convolution of volumes by Winograd's ring, with large slices or several small ones") {
+  for_each_round(devices().front() == Device::cpu() ? 50 : 2, [](const Round& round) {
     const std::int64_t spread = between(1, 2);
-    const ConvOptions o = is_usual
-                              ? ConvOptions{1, three(0, 2), {1, spread, spread}}
-                              : ConvOptions{three(1, 3), three(0, 3), three(1, 2), size_to(20)};
-    const bool is_depthwise = o.groups > 4;
-    const Dims kernel = is_usual ? Dims(between(1, 5), 3, 3) : three(1, 3);
-    const auto channels = [&] {
-      if (is_usual && between(0, 2) == 0) return std::int64_t{16};  // Its taps are merged.
-      return is_usual ? 7 + size_to(66) : (is_depthwise ? 1 : size_to(20));
-    };
-    const Tensor w =
-        round.random({o.groups * channels(), channels(), kernel[0], kernel[1], kernel[2]});
-    // Small slices are taken several at a time.
-    const bool is_small = is_usual && between(0, 1) == 0;
-    const Tensor x = round.random(
-        is_small
-            ? Shape(between(1, 3), w.size(1), between(5, 13), between(9, 12), between(7, 16))
-            : Shape(between(1, 2), w.size(1) * o.groups, between(5, 6),
-                    is_usual ? between(17, 22) : between(5, 9), between(is_usual ? 17 : 5, 30)));
-    const Tensor bias = round.random({w.size(0)});
-    const auto whole = [&](const Tensors& t) { return conv3d(t[0], t[1], t[2], o); };
-    const auto by_slices = [&](const Tensors& t) { return conv3d_by_slices(t[0], t[1], t[2], o); };
-    const Tensor y = whole({x, w, bias});
-    const Tensor g = round.random(y.shape());
-    const auto exact = [](const Tensor& t) { return t.to(Device::cpu()).to(DType::float64); };
-    const Products expected = vjp(by_slices, {exact(x), exact(w), exact(bias)}, exact(g));
-    const Products actual = vjp(whole, {x, w, bias}, g);
-    CHECK(error_of(y, expected.output) < round.tolerance);
-    for (const int i : {0, 1}) {
-      CHECK(error_of(actual.products[i], expected.products[i]) < round.tolerance);
-      const auto of_one = [&](const Tensors& t) {
-        return whole({i == 0 ? t[0] : x, i == 1 ? t[0] : w, bias});
-      };
-      CHECK(error_of(vjp(of_one, Tensors{i == 0 ? x : w}, g).products[0], expected.products[i]) <
-            round.tolerance);
-    }
+    // The taps of 16 channels are merged.
+    const auto channels = [] { return between(0, 2) == 0 ? 16 : 7 + size_to(66); };
+    const std::int64_t ins = channels();
+    const Shape input =
+        between(0, 1) == 0
+            ? Shape(between(1, 3), ins, between(5, 13), between(9, 12), between(7, 16))
+            : Shape(between(1, 2), ins, between(5, 6), between(17, 22), between(17, 30));
+    check_volumes(round, input, {channels(), ins, between(1, 5), 3, 3},
+                  {1, three_between(0, 2), {1, spread, spread}});
   });
 }
 

@@ -25,6 +25,10 @@ Tensor channels_last(const Tensor& t) {
                       : t.permute({0, 2, 3, 4, 1}).contiguous().permute({0, 4, 1, 2, 3});
 }
 
+Tensor convolved(const Tensor& x, const Tensor& w, const Tensor& bias, const ConvOptions& options) {
+  return x.dim() == 5 ? conv3d(x, w, bias, options) : conv2d(x, w, bias, options);
+}
+
 Tensor normed(const Tensor& x, const Tensor& weight) {
   return batch_norm(x, {}, {}, weight, weight * 0.5, {.training = true});
 }
@@ -196,10 +200,8 @@ TEST_CASE("a norm's statistics have the same bits when the convolution before it
         const Tensor x = tape.watch(input);
         const Tensor w = tape.watch(noise(filters, 2).to(dtype));
         const Tensor bias = noise({20}, 3).to(dtype) * 100;
-        const Calling layer([&](const Tensor& t) {
-          return normed(t.dim() == 5 ? conv3d(t, w, bias, options) : conv2d(t, w, bias, options),
-                        bias);
-        });
+        const Calling layer(
+            [&](const Tensor& t) { return normed(convolved(t, w, bias, options), bias); });
         const Tensor y = in_module ? layer(x) : layer.function(x);
         const Gradients gradients = tape.backward(y, {.seed = noise(y.shape(), 4).to(dtype)});
         return flat({y, gradients[x], gradients[w]});
@@ -259,10 +261,8 @@ TEST_CASE("a convolution of a cat gives the same bits and gradients as of a tens
         for (const Tensor& input : inputs) parts.push_back(tape.watch(input));
         const Tensor w = tape.watch(floats(filters, 7));
         const Calling layer([&](const Tensor& /*unused*/) {
-          return writings[i](parts, [&](const Tensor& t) {
-            return t.dim() == 5 ? conv3d(t, w, {}, {.padding = 1})
-                                : conv2d(t, w, {}, {.padding = 1});
-          });
+          return writings[i](parts,
+                             [&](const Tensor& t) { return convolved(t, w, {}, {.padding = 1}); });
         });
         const Tensor y = in_module ? layer(w) : layer.function(w);
         const Gradients gradients = tape.backward(y, {.seed = floats(y.shape(), 4)});
