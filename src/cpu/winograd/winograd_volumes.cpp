@@ -202,7 +202,7 @@ void add_products(const DepthSweep<T>& s, const Ring<T>& ring, Planes<T> m,
   const bool streams = s.ins() * s.outs() > cached_pairs;
   // Taps of one slab each are taken as the slabs of one wider product.
   const std::int64_t together =
-      s.ins() == slab_width && !streams ? most_columns<T> / slab_width : 1;
+      s.ins() == slab_width && !streams ? ceil_div(most_columns<T>, slab_width) : 1;
   const std::int64_t end = ring.taps.begin + ring.taps.count;
   for (std::int64_t tap = ring.taps.begin; tap < end; tap += together) {
     const std::int64_t count = std::min(together, end - tap);
