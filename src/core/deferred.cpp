@@ -58,7 +58,7 @@ Deferred::~Deferred() {
 
 bool computes_on_host(const Tensor& t) {
   const Device::Type type = t.device().type();
-  return (type == Device::Type::cpu || type == Device::Type::sim) && element_size(t.dtype()) >= 4;
+  return (type == Device::Type::cpu || type == Device::Type::sim) && t.dtype() != DType::float16;
 }
 
 bool may_defer(std::initializer_list<const Tensor*> inputs) {

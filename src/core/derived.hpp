@@ -3,8 +3,10 @@
 // What has been worked out from a tensor, such as a weight in a kernel's own form. A tensor is a
 // value, so that stays right until its memory is reused: `is_exclusive` then drops it.
 
+#include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "core/storage.hpp"
 
@@ -31,6 +33,29 @@ inline void keep_derived(const Tensor& t, std::shared_ptr<Attachment> derived) {
   derived->set_for(t);
   const std::scoped_lock lock(storage.lock);
   storage.derived = std::move(derived);
+}
+
+/// `Form(arguments...)`, which `weight` keeps until it changes. It is null at the first use, since
+/// in training there is no other, and also for an undefined weight. Forms differ by their `key`.
+template <class Form, class... Arguments>
+std::shared_ptr<const Form> kept_form(const Tensor& weight, std::array<std::int64_t, 2> key,
+                                      const Arguments&... arguments) {
+  struct Kept final : Attachment {
+    std::array<std::int64_t, 2> key{};
+    std::optional<Form> form;
+  };
+  if (!weight.defined() || !can_keep_derived(weight)) return nullptr;
+  auto kept = derived_from<Kept>(weight);
+  const bool was_used = kept && kept->key == key;
+  if (!was_used || !kept->form) {
+    const auto next = std::make_shared<Kept>();
+    next->key = key;
+    if (was_used) next->form.emplace(arguments...);
+    keep_derived(weight, next);
+    kept = next;
+  }
+  const std::optional<Form>& form = kept->form;
+  return {kept, form ? &*form : nullptr};
 }
 
 }  // namespace spool::detail

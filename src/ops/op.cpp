@@ -247,7 +247,9 @@ bool Op::lowers() const {
 }
 
 Tensor Op::lowered(const Tensor& t) const {
-  return autocast_.outer && needs_lowering(t, *autocast_.outer) ? t.to(*autocast_.outer) : t;
+  if (!autocast_.outer || !needs_lowering(t, *autocast_.outer)) return t;
+  const bool is_weight = args_.size() > 1 && args_[1].tensor == &t && is_learned(args_[1]);
+  return is_weight ? converted_weight(t, *autocast_.outer) : t.to(*autocast_.outer);
 }
 
 bool Op::raises() const {

@@ -249,4 +249,7 @@ inline Tensor in_arithmetic_type(const Tensor& t) {
                                                                 : t;
 }
 
+/// `weight.to(dtype)`, for another dtype. On the host, a weight that is used again keeps that.
+Tensor converted_weight(const Tensor& weight, DType dtype);
+
 }  // namespace spool::detail

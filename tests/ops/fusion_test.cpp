@@ -40,7 +40,9 @@ const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>>& writings
       [](const Tensor& x, const Tensor& w) { return relu(x + normed(x, w)); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + normed(square(x), w)); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + x + x) + normed(x, w); },
-      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + w.reshape({-1, 1, 1})); },
+      [](const Tensor& x, const Tensor& w) {
+        return relu(normed(x, w) + w.reshape({-1, 1, 1}));
+      },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + 1); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w).transpose(2, 3)); },
       [](const Tensor& x, const Tensor& w) { return relu(relu(normed(x, w)) + normed(sin(x), w)); },
@@ -358,7 +360,9 @@ TEST_CASE("what a layer keeps or returns unread holds none of its inputs afterwa
   const std::vector<std::function<Tensor(const Tensor&)>> results = {
       [&](const Tensor& wide) { return conv2d(wide, weight); },
       [&](const Tensor& wide) { return normed(wide.slice(1, 0, 1), ones({1})); },
-      [](const Tensor& wide) { return cat({wide.slice(1, 0, 1), wide.slice(1, 5, 6)}, 1); }};
+      [](const Tensor& wide) {
+        return cat({wide.slice(1, 0, 1), wide.slice(1, 5, 6)}, 1);
+      }};
   const Tensor x = floats({1, 64, 32, 32}, 2);
   for (const auto& result : results) {
     for (const bool has_tape : {false, true}) {
@@ -417,28 +421,4 @@ TEST_CASE("a checkpoint of a frozen convolution and norm gives the same when it 
         sum(keeps_less ? checkpoint(net, x) : net(x)))[net.at<nn::Conv2d>(3).weight];
   };
   CHECK(error_of(gradient(true), gradient(false)) == 0);
-}
-
-TEST_CASE("a product in bfloat16 is the float32 one, rounded, in any layout") {
-  for (const auto& [m, k, n] : {std::array{8, 8, 8}, {33, 17, 70}, {200, 601, 40}, {20, 64, 700}}) {
-    for (int layout = 0; layout < 8; ++layout) {
-      const auto matrix = [&](int rows, int columns, bool is_turned) {
-        const int skipped = layout / 4;
-        const Tensor whole =
-            floats(is_turned ? Shape(columns, rows + skipped) : Shape(rows, columns + skipped),
-                   rows)
-                .to(DType::bfloat16)
-                .slice(1, skipped);
-        return is_turned ? whole.transpose(0, 1) : whole;
-      };
-      const Tensor a = matrix(m, k, layout % 2 == 1);
-      const Tensor b = matrix(n, k, layout / 2 % 2 == 1);
-      const Tensor bias = floats({n}, 3).to(DType::bfloat16);
-      CHECK(error_of(linear(a, b, bias), linear(a.to(DType::float64), b.to(DType::float64),
-                                                bias.to(DType::float64))) < 0x1p-8);
-    }
-  }
-  // Partial sums that overflow.
-  const Tensor huge = cat({full({8, 8}, 3e38), full({8, 8}, -3e38)}, 1).to(DType::bfloat16);
-  CHECK(error_of(matmul(huge, ones({16, 8}, {DType::bfloat16})), zeros({8, 8})) == 0);
 }

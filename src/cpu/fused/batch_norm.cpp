@@ -32,14 +32,18 @@ void update_running(const BatchNorm& norm, const Totals& batch, Table table,
   write_values(variance, out.running_var);
 }
 
+Tensor as_table(const Tensor& t) {
+  return packed(t, channels_last(t.shape().size()), stored_type(t.dtype()));
+}
+
 /// Each channel of a channels-last `t` times its unit: in a new tensor, unless all are 1.
-template <class T>
+template <class S, class T>
 Tensor in_units(const Tensor& t, const T* unit) {
   const Table table(t);
   if (std::all_of(unit, unit + table.channels, [](T own) { return own == 1; })) return t;
   Tensor out = allocate_like(t, t.dtype());
-  apply_rows(table, address<T>(out),
-             [unit, in = address<T>(t)](std::int64_t at, std::int64_t c, auto count) {
+  apply_rows(table, address<S>(out),
+             [unit, in = address<S>(t)](std::int64_t at, std::int64_t c, auto count) {
                return load(in + at, count) * load(unit + c, count);
              });
   return out;
@@ -61,7 +65,7 @@ struct Line {
     }
   }
 
-  Packet<T> centred(const T* x, std::int64_t c, auto count) const {
+  Packet<T> centred(const auto* x, std::int64_t c, auto count) const {
     prepare_to_read(x);
     return load(x, count) - load(mean + c, count);
   }
@@ -78,20 +82,21 @@ struct Line {
   bool rectifies;
 };
 
-template <class T>
+template <class S>
 void measure(const kernel::MeasureBatch& call) {
+  using T = Wide<S>;
   const BatchNorm& norm = call.norm;
   const BatchStatistics& statistics = call.statistics;
-  const Tensor x = widened(call.x, channels_last(call.x.shape().size()));
+  const Tensor x = as_table(call.x);
   const Table table(x);
-  Moments<T> moments(table, address<T>(x));
+  Moments<S> moments(table, address<S>(x));
   if (call.source != nullptr) convolve(*call.source, &moments);
   Totals batch = moments.finish();
   T* const unit = address<T>(statistics.unit);
   for (std::int64_t c = 0; c < table.channels; ++c)
-    unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<T>(x)[c]);
-  const Tensor scaled = in_units(x, unit);
-  if (address<T>(scaled) != address<T>(x)) batch = Moments<T>(table, address<T>(scaled)).finish();
+    unit[c] = norm_unit<T>(batch.second[c] + norm.eps, address<S>(x)[c]);
+  const Tensor scaled = in_units<S>(x, unit);
+  if (address<S>(scaled) != address<S>(x)) batch = Moments<S>(table, address<S>(scaled)).finish();
   if (norm.running_mean.defined()) update_running(norm, batch, table, statistics);
   for (std::int64_t c = 0; c < table.channels; ++c) {
     constexpr double unnoticed = 0x1p-20;  // In deviations: about what the result is rounded by.
@@ -109,21 +114,22 @@ void measure(const kernel::MeasureBatch& call) {
 
 template <>
 void compute(const kernel::MeasureBatch& call) {
-  with_real(call.x.dtype(), [&]<class T>(T) { measure<T>(call); });
+  with_stored(call.x.dtype(), [&]<class S>(S) { measure<S>(call); });
 }
 
 template <>
 void compute(const kernel::BatchNorm& call) {
   const auto& [x, norm, statistics, addend, y] = call;
-  produce(y, [&]<class T>(T, const Tensor& out) {
+  produce_stored(y, [&]<class S>(S, const Tensor& out) {
+    using T = Wide<S>;
     const Table table(x);
-    Tensor input = widened(x, channels_last(x.shape().size()));
+    Tensor input = as_table(x);
     const Scratch<T> room(5 * table.channels);
     T* mean = &room[2 * table.channels];
     T* inverse_deviation = &room[3 * table.channels];
     const T* remainder = nullptr;
     if (statistics != nullptr) {
-      input = in_units(input, address<T>(statistics->unit));
+      input = in_units<S>(input, address<T>(statistics->unit));
       mean = address<T>(statistics->mean);
       remainder = address<T>(statistics->remainder);
       inverse_deviation = address<T>(statistics->inverse_deviation);
@@ -136,14 +142,14 @@ void compute(const kernel::BatchNorm& call) {
         mean[c] = static_cast<T>(means[c] * unit[c]);
         inverse_deviation[c] = static_cast<T>(1 / std::sqrt(variances[c] + norm.eps) / unit[c]);
       }
-      input = in_units(input, unit);
+      input = in_units<S>(input, unit);
     }
-    const T* in = address<T>(input);
+    const S* in = address<S>(input);
     const Line<T> line(norm, table.channels, mean, remainder, inverse_deviation, room.data());
-    const T* more = address_or_null<T>(addend);
-    apply_rows(table, address<T>(out), [=](std::int64_t at, std::int64_t c, auto count) {
+    const S* more = address_or_null<S>(addend);
+    apply_rows(table, address<S>(out), [=](std::int64_t at, std::int64_t c, auto count) {
       Packet<T> y = line.before_relu(line.centred(in + at, c, count), c, count);
-      if (more != nullptr) y += load(more + at, count);
+      if (more != nullptr) y = as_stored<S>(y) + load(more + at, count);
       return line.rectifies ? formula::Relu()(y) : y;
     });
   });
@@ -155,16 +161,17 @@ template <>
 void compute(const kernel::BatchNormGradient& call) {
   const auto& [g, x, norm, statistics, dx, dweight, dbias] = call;
   const Table table(x);
-  const Tensor gradient = widened(g, channels_last(x.shape().size()));
-  with_real(x.dtype(), [&]<class T>(T) {
+  const Tensor gradient = as_table(g);
+  with_stored(x.dtype(), [&]<class S>(S) {
+    using T = Wide<S>;
     const T* const unit = address<T>(statistics.unit);
     const T* const remainder = address<T>(statistics.remainder);
     const T* const inverse_deviation = address<T>(statistics.inverse_deviation);
-    const Tensor input = in_units(widened(x, channels_last(x.shape().size())), unit);
+    const Tensor input = in_units<S>(as_table(x), unit);
     const Scratch<T> room(4 * table.channels);
     const Line<T> line(norm, table.channels, address<T>(statistics.mean), remainder,
                        inverse_deviation, room.data());
-    const auto terms = [line, inverse_deviation, in = address<T>(input), dy = address<T>(gradient)](
+    const auto terms = [line, inverse_deviation, in = address<S>(input), dy = address<S>(gradient)](
                            std::int64_t at, std::int64_t c, auto count) {
       prepare_to_read(dy + at);
       const Packet<T> d = line.centred(in + at, c, count);
@@ -185,13 +192,13 @@ void compute(const kernel::BatchNormGradient& call) {
     write_values(totals.second, dweight);
     if (!dx.defined()) return;
 
-    const Tensor wide = dx.dtype() == dtype_of<T> ? dx : allocate_like(dx, dtype_of<T>);
-    apply_rows(table, address<T>(wide), [=](std::int64_t at, std::int64_t c, auto count) {
+    const Tensor out = dx.dtype() == input.dtype() ? dx : allocate_like(dx, input.dtype());
+    apply_rows(table, address<S>(out), [=](std::int64_t at, std::int64_t c, auto count) {
       const auto [passed, d] = terms(at, c, count);
       return (passed - load(level + c, count) - (d * load(slope + c, count))) *
              load(line.scale + c, count);
     });
-    const Tensor result = in_units(wide, unit);
+    const Tensor result = in_units<S>(out, unit);
     if (address(result) != address(dx)) launch(kernel::Copy{result, dx});
   });
 }

@@ -13,7 +13,7 @@
 #include "core/total.hpp"
 #include "cpu/runtime/memory.hpp"
 #include "cpu/runtime/parallel.hpp"
-#include "cpu/simd/packet.hpp"
+#include "cpu/simd/stored.hpp"
 #include "spool/tensor.hpp"
 
 namespace spool::cpu {
@@ -143,14 +143,14 @@ Totals sum_with_products(Table table, const Terms& terms) {
 }
 
 /// Writes `line(offset, channel, count)` to each packet of `out`.
-template <class T, class Line>
-void apply_rows(Table table, T* out, const Line& line) {
+template <class S, class Line>
+void apply_rows(Table table, S* out, const Line& line) {
   parallel_for(table.rows, grain_for(table.channels), [&](std::int64_t begin, std::int64_t end) {
     const Line own = line;  // Local copies, which no store can change.
     const std::int64_t channels = table.channels;
-    T* const to = out;
+    S* const to = out;
     for (std::int64_t at = begin * channels; at < end * channels; at += channels) {
-      for_each_packet<T>(channels, [&](std::int64_t c, auto count) {
+      for_each_packet<Wide<S>>(channels, [&](std::int64_t c, auto count) {
         prepare_to_write(to + at + c);
         store(to + at + c, own(at + c, c, count), count);
       });

@@ -7,10 +7,10 @@ namespace spool::cpu {
 
 /// Finds each channel's mean and biased variance. Taking rows as a convolution writes them changes
 /// no bit of the result.
-template <class T>
+template <class S>
 class Moments final : public PixelReader {
  public:
-  Moments(Table table, const T* x) : sums_(table), x_(x), is_summed_(sums_.blocks) {}
+  Moments(Table table, const S* x) : sums_(table), x_(x), is_summed_(sums_.blocks) {}
 
   void take(std::int64_t begin, std::int64_t end) override;
   void forget() override { std::ranges::fill(is_summed_, 0); }
@@ -20,8 +20,8 @@ class Moments final : public PixelReader {
  private:
   void sum(std::int64_t block);
 
-  BlockSums<T> sums_;
-  const T* x_;
+  BlockSums<Wide<S>> sums_;
+  const S* x_;
   std::vector<std::uint8_t> is_summed_;
 };
 

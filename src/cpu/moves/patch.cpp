@@ -1,12 +1,10 @@
 #include "cpu/moves/patch.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <tuple>
 
 #include "core/convert.hpp"
-#include "cpu/simd/packet.hpp"
+#include "cpu/simd/stored.hpp"
 
 namespace spool::cpu {
 
@@ -41,32 +39,15 @@ void transpose(const T* from, std::int64_t from_stride, T* to, std::int64_t to_s
 }
 
 /// Fills contiguous rows, from values that are contiguous too or, with a `step` of 0, repeat.
-template <class T>
-void copy_rows(const T* from, std::int64_t from_stride, std::int64_t step, T* to,
+template <class From, class To>
+void copy_rows(const From* from, std::int64_t from_stride, std::int64_t step, To* to,
                std::int64_t to_stride, std::int64_t rows, std::int64_t columns) {
   for (std::int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
-    for_each_packet<T>(columns, [=](std::int64_t i, auto count) {
+    for_each_packet<Wide<To>>(columns, [=](std::int64_t i, auto count) {
       prepare_to_read(from + (i * step));
       prepare_to_write(to + i);
-      store(to + i, step == 0 ? broadcast(*from) : load(from + i, count), count);
+      store(to + i, step == 0 ? broadcast<Wide<From>>(*from) : load(from + i, count), count);
     });
-  }
-}
-
-/// Between float and bfloat16 by their bits, which unlike Eigen's way the compiler vectorises.
-template <class To, class From>
-[[gnu::always_inline]] inline void convert_run(const From* __restrict from, To* __restrict to,
-                                               std::int64_t count) {
-  for (std::int64_t c = 0; c < count; ++c) {
-    if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Eigen::bfloat16>) {
-      const auto bits = std::bit_cast<std::uint32_t>(from[c]);
-      const std::uint32_t to_even = bits + 0x7FFFU + ((bits >> 16U) & 1U);
-      to[c].value = (std::isnan(from[c]) ? bits | 0x400000U : to_even) >> 16U;
-    } else if constexpr (std::is_same_v<From, Eigen::bfloat16> && std::is_same_v<To, float>) {
-      to[c] = std::bit_cast<float>(std::uint32_t{from[c].value} << 16U);
-    } else {
-      to[c] = converted<To>(from[c]);
-    }
   }
 }
 
@@ -75,7 +56,7 @@ template <class From, class To>
                                                To* __restrict to, std::int64_t to_step,
                                                std::int64_t count) {
   if (to_step == 1 && from_step == 1) {
-    convert_run(from, to, count);
+    for (std::int64_t c = 0; c < count; ++c) to[c] = converted<To>(from[c]);
   } else if (to_step == 1 && from_step == 0) {
     std::fill_n(to, count, converted<To>(*from));
   } else {
@@ -90,7 +71,8 @@ void convert_patch(Patch source, Patch target, std::int64_t rows, std::int64_t c
   constexpr std::int64_t short_row = 8;
   const auto* const first = static_cast<const From*>(source.data);
   auto* const first_target = static_cast<To*>(const_cast<void*>(target.data));
-  if constexpr (has_packets) {
+  if constexpr (has_packets ||
+                (std::is_same_v<Wide<From>, Wide<To>> && sizeof(From) != sizeof(To))) {
     const std::int64_t step = source.column_stride;
     if ((step == 0 || step == 1) && target.column_stride == 1 && columns > 1)
       return copy_rows(first, source.row_stride, step, first_target, target.row_stride, rows,

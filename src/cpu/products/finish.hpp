@@ -2,28 +2,30 @@
 
 #pragma once
 
-#include "cpu/simd/packet.hpp"
+#include "cpu/simd/stored.hpp"
 
 namespace spool::cpu {
 
-template <class T>
+template <class S>
 struct Finish {
+  using T = Wide<S>;
+
   /// What is to be stored at `place`, which is within `out`.
-  Packet<T> operator()(Packet<T> sum, const T* place, auto count) const {
+  Packet<T> operator()(Packet<T> sum, const S* place, auto count) const {
     if (addend != nullptr) sum += load(addend + (place - out), count);
     sum = sum < low ? broadcast(low) : sum;
     return sum > high ? broadcast(high) : sum;
   }
 
   /// For sums that have been stored already.
-  void apply(T* sums, std::int64_t size) const {
+  void apply(S* sums, std::int64_t size) const {
     for_each_packet<T>(size, [own = *this, sums](std::int64_t i, auto count) {
       store(sums + i, own(load(sums + i, count), sums + i, count), count);
     });
   }
 
-  const T* out;
-  const T* addend;  ///< It lies as `out` does, or is null.
+  const S* out;
+  const S* addend;  ///< It lies as `out` does, or is null.
   T low;
   T high;
 };

@@ -180,18 +180,18 @@ void direct_weight_gradient(const Convolution& conv, const Tensor& x, const Tens
   if (!is_finite(w)) make_absorbing(x, y, w, multiply);
 }
 
-template <class T>
-Finish<T> finish_of(const Epilogue& epilogue, const Tensor& y) {
-  return {address<T>(y), address_or_null<T>(epilogue.addend), static_cast<T>(epilogue.low),
-          static_cast<T>(epilogue.high)};
+template <class S>
+Finish<S> finish_of(const Epilogue& epilogue, const Tensor& y) {
+  return {address<S>(y), address_or_null<S>(epilogue.addend), static_cast<Wide<S>>(epilogue.low),
+          static_cast<Wide<S>>(epilogue.high)};
 }
 
 /// For a kernel that could not apply it as it went.
 void apply_epilogue(const Epilogue* epilogue, const Tensor& y) {
   if (epilogue == nullptr) return;
-  with_real(y.dtype(), [&]<class T>(T) {
-    const Finish<T> finish = finish_of<T>(*epilogue, y);
-    T* const sums = address<T>(y);
+  with_stored(y.dtype(), [&]<class S>(S) {
+    const Finish<S> finish = finish_of<S>(*epilogue, y);
+    S* const sums = address<S>(y);
     parallel_for(y.numel(), grain_for(1), [&](std::int64_t begin, std::int64_t end) {
       finish.apply(sums + begin, end - begin);
     });
@@ -206,31 +206,32 @@ void convolve(const kernel::Conv& call, PixelReader* reader) {
     convolve_volumes(conv, x, weight, bias, y, reader);
     return;
   }
-  produce(y, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
-    const Tensor shift = widened(bias, row_major(1));
-    const Shape& s = w.strides();
-    const std::int64_t ins = w.shape()[1];
-    const Finish<T> own = finish_of<T>(epilogue != nullptr ? *epilogue : Epilogue(), out);
-    const Finish<T>* const finish = epilogue != nullptr ? &own : nullptr;
-    if (is_depthwise(conv, w)) {
-      depthwise::convolve<T>(Images<T>(as_images(x)), slides_of(conv, x), address<T>(w),
-                             {s[2], s[3]}, address_or_null<T>(shift), Images<T>(out), finish);
-      return;
-    }
-    if (suits_winograd(conv, ins, out.shape())) {
-      const bool alarm = winograd::Passes<T>::convolve(
-          JoinedImages<T>(x), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
-          conv.dilation, JoinedImages<T>(out), w, reader);
-      if (alarm && reader != nullptr) reader->forget();
-      if (!alarm || is_sound<T>(out, {x})) {
-        apply_epilogue(epilogue, out);
-        return;
-      }
-    }
-    convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift), out,
-                         finish);
-  });
+  const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
+  const Tensor shift = widened(bias, row_major(1));
+  const auto by_winograd = [&]<class T>(T, const Tensor& out) {
+    const bool alarm = winograd::Passes<T>::convolve(
+        JoinedImages<T>(x), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
+        conv.dilation, JoinedImages<T>(out), w, reader);
+    if (alarm && reader != nullptr) reader->forget();
+    return !alarm || is_sound<T>(out, {x});
+  };
+  // A sum is rounded before anything is added to it, as it would be by two ops.
+  const bool finishes =
+      epilogue != nullptr && (y.dtype() == w.dtype() || !epilogue->addend.defined());
+  const auto by_sums = [&]<class T>(T, const Tensor& out) {
+    const Finish<T> own = finish_of<T>(finishes ? *epilogue : Epilogue(), out);
+    const Finish<T>* const finish = finishes ? &own : nullptr;
+    is_depthwise(conv, w)
+        ? depthwise::convolve<T>(Images<T>(as_images(x)), slides_of(conv, x), address<T>(w),
+                                 {w.strides()[2], w.strides()[3]}, address_or_null<T>(shift),
+                                 Images<T>(out), finish)
+        : convolve_directly<T>(slides_of(conv, x), conv.groups, x, w, address_or_null<T>(shift),
+                               out, finish);
+  };
+  const bool is_done =
+      suits_winograd(conv, w.shape()[1], y.shape()) && try_winograd(y, by_winograd);
+  if (!is_done) produce(y, by_sums);
+  if (is_done || !finishes) apply_epilogue(epilogue, y);
   if (!take_overflow()) return;
   if (reader != nullptr) reader->forget();
   const auto plain = [&](const auto&... t) { launch(kernel::Conv{conv, t...}); };
@@ -251,24 +252,25 @@ void compute(const kernel::ConvTranspose& call) {
     transpose_volumes(conv, x, weight, y, bias, x, {});
     return;
   }
-  produce(x, [&]<class T>(T, const Tensor& out) {
-    const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
-    const Tensor shift = widened(bias, row_major(1));
-    if (is_depthwise(conv, w)) {
-      transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out);
-      return;
-    }
-    if (suits_winograd(conv, w.shape()[0], out.shape())) {
-      const bool alarm = winograd::Passes<T>::input_gradient(
-          JoinedImages<T>(y), filters_of<T>(w), address_or_null<T>(shift), conv.padding,
-          conv.dilation, JoinedImages<T>(out));
-      if (!alarm || is_sound<T>(out, {y})) return;
-    }
-    transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
-  });
+  const Tensor w = is_depthwise(conv, weight) ? widened(weight, filter_order()) : widened(weight);
+  const Tensor shift = widened(bias, row_major(1));
+  const auto by_winograd = [&]<class T>(T, const Tensor& out) {
+    const bool alarm = winograd::Passes<T>::input_gradient(JoinedImages<T>(y), filters_of<T>(w),
+                                                           address_or_null<T>(shift), conv.padding,
+                                                           conv.dilation, JoinedImages<T>(out));
+    return !alarm || is_sound<T>(out, {y});
+  };
+  if (!suits_winograd(conv, w.shape()[0], x.shape()) || !try_winograd(x, by_winograd)) {
+    produce(x, [&]<class T>(T, const Tensor& out) {
+      is_depthwise(conv, w)
+          ? transpose_depthwise<T>(conv, as_images(y), w, address_or_null<T>(shift), out)
+          : transpose_by_phases<T>(conv, y, w, address_or_null<T>(shift), out);
+    });
+  }
   if (take_overflow())
-    mend_overflow(y, weight, bias, x,
-                  [&](const auto&... t) { launch(kernel::ConvTranspose{conv, t...}); });
+    mend_overflow(y, weight, bias, x, [&](const auto&... t) {
+      launch(kernel::ConvTranspose{conv, t...});
+    });
 }
 
 template <>
@@ -317,15 +319,14 @@ void compute(const kernel::ConvGradients& call) {
     in_turn();
     return;
   }
-  bool is_done = false;
-  produce(dx, [&]<class T>(T, const Tensor& out) {
+  const bool is_done = try_winograd(dx, [&]<class T>(T, const Tensor& out) {
     const Tensor w = widened(weight);
     const Tensor wide = wide_for(dweight);
     const bool alarm = winograd::Passes<T>::both_gradients(
         JoinedImages<T>(x), filters_of<T>(w), JoinedImages<T>(dy), conv.padding, conv.dilation,
         JoinedImages<T>(out), address<T>(wide));
-    is_done = !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
     round_into(wide, dweight);
+    return !alarm || (is_sound<T>(out, {dy}) && is_sound<T>(wide, {x, dy}));
   });
   if (!is_done) in_turn();
 }

@@ -18,7 +18,7 @@ class PixelReader : detail::Pinned {
   ~PixelReader() = default;
 };
 
-/// Runs the kernel. If there is a `reader`, it has no epilogue, and is of float32 or float64.
+/// Runs the kernel. If there is a `reader`, it has no epilogue, and is not of float16.
 void convolve(const detail::kernel::Conv& call, PixelReader* reader);
 
 }  // namespace spool::cpu

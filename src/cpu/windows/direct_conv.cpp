@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/derived.hpp"
 #include "cpu/products/thin_product.hpp"
-#include "cpu/runtime/kept_form.hpp"
 #include "cpu/runtime/parallel.hpp"
 #include "cpu/windows/image.hpp"
 

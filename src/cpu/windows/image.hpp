@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cpu/runtime/cpu_backend.hpp"
+#include "cpu/simd/stored.hpp"
 #include "cpu/windows/slide.hpp"
 
 namespace spool::cpu {
@@ -28,19 +28,20 @@ struct Images {
   std::int64_t image_stride, row_stride, pixel_stride;
 };
 
-/// `t` as `Images` needs it, in its arithmetic type. A slice of channels needs no copy.
-inline Tensor as_images(const Tensor& t) {
-  const bool fits =
-      t.dtype() == arithmetic_type(t.dtype()) && (t.shape()[1] == 1 || t.strides()[1] == 1);
-  return fits ? t : widened(t, channels_last(t.shape().size()));
+/// `t` as `Images` needs it, in `dtype` or else its arithmetic type. A slice of channels needs no
+/// copy.
+inline Tensor as_images(const Tensor& t, DType dtype) {
+  const bool fits = t.dtype() == dtype && (t.shape()[1] == 1 || t.strides()[1] == 1);
+  return fits ? t : packed(t, channels_last(t.shape().size()), dtype);
 }
+inline Tensor as_images(const Tensor& t) { return as_images(t, arithmetic_type(t.dtype())); }
 
 /// The same, with the slices of a batch of volumes as one batch of images.
-inline Tensor as_slices(const Tensor& t) {
-  if (t.dim() == 4) return as_images(t);
+inline Tensor as_slices(const Tensor& t, DType dtype) {
+  if (t.dim() == 4) return as_images(t, dtype);
   const std::int64_t depth = t.shape()[2];
   const bool is_even = t.shape()[0] == 1 || depth == 1 || t.strides()[0] == depth * t.strides()[2];
-  const Tensor own = is_even ? as_images(t) : widened(t, channels_last(5));
+  const Tensor own = is_even ? as_images(t, dtype) : packed(t, channels_last(5), dtype);
   return view_of(own, without(with_size(own.shape(), 0, own.shape()[0] * depth), 2),
                  without(with_size(own.strides(), 0, own.strides()[depth == 1 ? 0 : 2]), 2));
 }

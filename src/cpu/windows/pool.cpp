@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "cpu/runtime/parallel.hpp"
-#include "cpu/simd/packet.hpp"
 #include "cpu/windows/image.hpp"
 
 namespace spool::cpu {
@@ -60,7 +59,7 @@ void for_each_row(const Images<T>& out, const Visit& visit) {
 }
 
 /// The part of a window that is inside the image.
-template <class T>
+template <class S, class T = Wide<S>>
 struct Seen {
   /// Calls `visit(values, tap)` for each of its pixels, with the channels from `c` on.
   template <class Visit>
@@ -72,7 +71,7 @@ struct Seen {
     }
   }
 
-  const T* first;
+  const S* first;
   Pair size;
   Pair strides;
   Packet<T> first_tap;
@@ -80,11 +79,12 @@ struct Seen {
 };
 
 /// Calls `visit(window, offset in y, channel, count)` for each packet of `y`.
-template <class T, class Visit>
+template <class S, class Visit>
 void for_each_window(const Window& window, const Tensor& x, const Tensor& y, const Visit& visit) {
-  const Tensor values = as_images(x);
-  const Images<T> in(values);
-  const Images<T> out(y);
+  using T = Wide<S>;
+  const Tensor values = as_images(x, y.dtype());
+  const Images<S> in(values);
+  const Images<S> out(y);
   const Slides slides = slides_of(window, x);
   const std::vector<Stretch> stretches = slides[1].stretches(out.width);
   for_each_row(out, [&](std::int64_t image, std::int64_t row) {
@@ -95,7 +95,7 @@ void for_each_window(const Window& window, const Tensor& x, const Tensor& y, con
     for (const Stretch& stretch : stretches) {
       const Interval across = stretch.taps;
       const bool reads = down.size() > 0 && across.size() > 0;
-      Seen<T> seen = {
+      Seen<S> seen = {
           in.data,
           {reads ? down.size() : 0, across.size()},
           {slides[0].step * in.row_stride, slides[1].step * in.pixel_stride},
@@ -138,9 +138,9 @@ void add_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T tap
 }
 
 /// Writes a row of windows that lie side by side, whose first tap in it is `first_tap`.
-template <class T>
-void spread_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T first_tap,
-                   std::int64_t taps_across, T* x, std::int64_t windows, std::int64_t channels) {
+template <class S, class T>
+void spread_chosen(const S* y, std::int64_t y_step, const std::int32_t* taps, T first_tap,
+                   std::int64_t taps_across, S* x, std::int64_t windows, std::int64_t channels) {
   for (std::int64_t p = 0; p < windows; ++p, y += y_step, taps += channels) {
     for_each_packet<T>(channels, [=](std::int64_t c, auto count) {
       const Packet<T> value = load(y + c, count);
@@ -159,13 +159,14 @@ void spread_chosen(const T* y, std::int64_t y_step, const std::int32_t* taps, T 
 template <>
 void compute(const kernel::MaxPool& call) {
   const auto& [window, x, y, taps] = call;
-  produce(y, [&]<class T>(T, const Tensor& out) {
-    for_each_window<T>(window, x, out,
-                       [to = address<T>(out), chosen = address_or_null<std::int32_t>(taps)](
-                           const Seen<T>& seen, std::int64_t at, std::int64_t c, auto count) {
+  produce_stored(y, [&]<class S>(S, const Tensor& out) {
+    using T = Wide<S>;
+    for_each_window<S>(window, x, out,
+                       [to = address<S>(out), chosen = address_or_null<std::int32_t>(taps)](
+                           const Seen<S>& seen, std::int64_t at, std::int64_t c, auto count) {
                          Packet<T> best = broadcast(-std::numeric_limits<T>::infinity());
                          Packet<T> best_tap = seen.first_tap;
-                         seen.for_each(c, [&](const T* from, Packet<T> tap) {
+                         seen.for_each(c, [&](const S* from, Packet<T> tap) {
                            const Packet<T> value = load(from, count);
                            const auto wins = (value > best) | (value != value);
                            best = wins ? value : best;
@@ -180,13 +181,14 @@ void compute(const kernel::MaxPool& call) {
 template <>
 void compute(const kernel::GatherTaps& call) {
   const auto& [window, x, taps, y] = call;
-  produce(y, [&]<class T>(T, const Tensor& out) {
-    for_each_window<T>(window, x, out,
-                       [to = address<T>(out), chosen = address<std::int32_t>(taps)](
-                           const Seen<T>& seen, std::int64_t at, std::int64_t c, auto count) {
+  produce_stored(y, [&]<class S>(S, const Tensor& out) {
+    using T = Wide<S>;
+    for_each_window<S>(window, x, out,
+                       [to = address<S>(out), chosen = address<std::int32_t>(taps)](
+                           const Seen<S>& seen, std::int64_t at, std::int64_t c, auto count) {
                          const Packet<T> choice = TapNumbers<T>::load(chosen + at, count);
                          Packet<T> value{};
-                         seen.for_each(c, [&](const T* from, Packet<T> tap) {
+                         seen.for_each(c, [&](const S* from, Packet<T> tap) {
                            value = choice == tap ? load(from, count) : value;
                          });
                          store(to + at, value, count);
@@ -197,22 +199,29 @@ void compute(const kernel::GatherTaps& call) {
 template <>
 void compute(const kernel::ScatterTaps& call) {
   const auto& [window, y, taps, x] = call;
+  const Images<std::int32_t> chosen(taps);
+  if (window.kernel == window.stride && window.padding == Pair{} && window.dilation == Pair{1, 1} &&
+      chosen.height * window.kernel[0] == x.shape()[2] &&
+      chosen.width * window.kernel[1] == x.shape()[3]) {
+    produce_stored(x, [&]<class S>(S, const Tensor& target) {
+      const Tensor values = as_images(y, target.dtype());
+      const Images<S> in(values);
+      const Images<S> out(target);
+      for_each_row(out, [&](std::int64_t image, std::int64_t row) {
+        const std::int64_t from = row / window.kernel[0];
+        spread_chosen(in.pixel(image, from, 0), in.pixel_stride, chosen.pixel(image, from, 0),
+                      static_cast<Wide<S>>(row % window.kernel[0] * window.kernel[1]),
+                      window.kernel[1], out.pixel(image, row, 0), in.width, out.channels);
+      });
+    });
+    return;
+  }
   produce(x, [&]<class T>(T, const Tensor& target) {
     const Tensor values = as_images(y);
     const Images<T> in(values);
     const Images<T> out(target);
-    const Images<std::int32_t> chosen(taps);
-    const bool is_tiled = window.kernel == window.stride && window.padding == Pair{} &&
-                          window.dilation == Pair{1, 1} && in.width * window.kernel[1] == out.width;
     const Slides slides = slides_of(window, x);
     for_each_row(out, [&](std::int64_t image, std::int64_t row) {
-      if (is_tiled && row < in.height * window.kernel[0]) {
-        const std::int64_t from = row / window.kernel[0];
-        spread_chosen(in.pixel(image, from, 0), in.pixel_stride, chosen.pixel(image, from, 0),
-                      static_cast<T>(row % window.kernel[0] * window.kernel[1]), window.kernel[1],
-                      out.pixel(image, row, 0), in.width, out.channels);
-        return;
-      }
       std::fill_n(out.pixel(image, row, 0), out.width * out.channels, T{0});
       for (std::int64_t i = slides[0].taps - 1; i >= 0; --i) {
         const std::int64_t reach = row - slides[0].at(0, i);

@@ -3,6 +3,8 @@
 
 #include "cpu/windows/volume_conv.hpp"
 
+#include <optional>
+
 #include "core/volumes.hpp"
 #include "cpu/windows/direct_conv.hpp"
 #include "cpu/winograd/suitability.hpp"
@@ -140,13 +142,13 @@ void convolve_volumes(const Convolution& conv, const Tensor& x, const Tensor& we
                       const Tensor& bias, const Tensor& y, PixelReader* reader) {
   bool is_done = false;
   if (suits_ring(conv, x, y)) {
-    produce(y, [&]<class T>(T, const Tensor& out) {
+    is_done = try_winograd(y, [&]<class T>(T, const Tensor& out) {
       using Volumes = winograd::JoinedImages<T>;
       const bool alarm = winograd::VolumePasses<T>::convolve(
           conv, Volumes(x), deep_filters_of<T>(widened(weight)),
           address_or_null<T>(widened(bias, row_major(1))), Volumes(out), reader);
       if (alarm && reader != nullptr) reader->forget();
-      is_done = !alarm || is_sound<T>(out, {x});
+      return !alarm || is_sound<T>(out, {x});
     });
   } else if (suits_product(conv, x, y)) {
     is_done = convolve_by_product(conv, x, weight, bias, y);
@@ -160,16 +162,16 @@ void transpose_volumes(const Convolution& conv, const Tensor& x, const Tensor& w
   bool is_done = false;
   const auto by_ring = [&]<class T>(T) {
     using Volumes = winograd::JoinedImages<T>;
+    const Tensor dx = x_out.defined() && y.dtype() == DType::float16 ? wide_for(x_out) : x_out;
+    const auto volumes = dx.defined() ? std::optional<Volumes>(dx) : std::nullopt;
     // What is not wanted stands in for itself, by a tensor of the same shape.
-    const Tensor dx = x_out.defined() ? wide_for(x_out) : as_images(x);
     const Tensor dw = weight_out.defined() ? wide_for(weight_out) : widened(weight);
-    const Tensor input = weight_out.defined() && x_out.defined() ? as_images(x) : dx;
+    const Tensor input = weight_out.defined() ? x : dx;
     const Tensor filters = weight_out.defined() && x_out.defined() ? widened(weight) : dw;
-    const Volumes volumes(dx);
     const auto gradient = deep_filters_of<T>(dw);
     const bool alarm = winograd::VolumePasses<T>::go_back(
         conv, Volumes(input), deep_filters_of<T>(filters), Volumes(y),
-        address_or_null<T>(widened(bias, row_major(1))), x_out.defined() ? &volumes : nullptr,
+        address_or_null<T>(widened(bias, row_major(1))), volumes ? &*volumes : nullptr,
         weight_out.defined() ? &gradient : nullptr);
     is_done = !alarm || ((!x_out.defined() || is_sound<T>(dx, {y})) &&
                          (!weight_out.defined() || is_sound<T>(dw, {x, y})));

@@ -2,14 +2,14 @@
 
 #include <atomic>
 
-#include "cpu/runtime/kept_form.hpp"
+#include "core/derived.hpp"
 
 namespace spool::cpu::winograd {
 namespace {
 
 constexpr int filter_taps = 9;
 template <class T>
-constexpr std::int64_t slab_of_filters = slab_width * filter_taps * lanes<T>;
+constexpr std::int64_t slab_of_filters = slab_width* filter_taps* lanes<T>;
 
 /// The filters in the order in which they are read: [packet of outputs, input, tap, lane].
 template <class T>

@@ -45,8 +45,15 @@ bool has_outliers(const Images<T>& images) {
 template <class T>
 bool is_sound(const Tensor& out, std::initializer_list<Tensor> images) {
   return is_finite(out) && std::ranges::none_of(images, [](const Tensor& t) {
-           return has_outliers(Images<T>(as_slices(t)));
+           return has_outliers(Images<T>(as_slices(t, dtype_of<T>)));
          });
+}
+
+/// `produce_stored` for a `pass(T(), out)` that returns whether its result can be kept.
+bool try_winograd(const Tensor& out, const auto& pass) {
+  bool is_done = false;
+  produce_stored(out, [&]<class S>(S, const Tensor& own) { is_done = pass(Wide<S>(), own); });
+  return is_done;
 }
 
 }  // namespace spool::cpu

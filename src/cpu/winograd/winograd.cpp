@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "cpu/runtime/kept_form.hpp"
+#include "core/derived.hpp"
 #include "cpu/winograd/one_strip.hpp"
 
 namespace spool::cpu::winograd {

@@ -100,8 +100,8 @@ class Watch {
 // Each of the next four takes one packet of channels. Inlined into a loop, a transform would have
 // the compiler keep all 72 addresses on the stack. With `Full` as its count, a patch must be whole.
 
-template <template <class> class Transform, class T>
-[[gnu::noinline]] bool into_planes(const T* from, std::int64_t row_stride,
+template <template <class> class Transform, class S, class T>
+[[gnu::noinline]] bool into_planes(const S* from, std::int64_t row_stride,
                                    std::int64_t column_stride, T* to, std::int64_t plane_stride) {
   Watch<T, Transform> watch;
   transform_square<T, Transform>(
@@ -116,8 +116,8 @@ template <template <class> class Transform, class T>
 }
 
 /// A patch that is partly outside the image, or short of channels, is first copied among zeros.
-template <template <class> class Transform, class T, class Count>
-bool patch_into_planes(const T* data, const Patch& patch, Count count, T* to,
+template <template <class> class Transform, class S, class T, class Count>
+bool patch_into_planes(const S* data, const Patch& patch, Count count, T* to,
                        std::int64_t plane_stride) {
   if constexpr (std::is_same_v<Count, Full>) {
     return into_planes<Transform>(data + patch.first, patch.row_stride, patch.column_stride, to,
@@ -135,9 +135,9 @@ bool patch_into_planes(const T* data, const Patch& patch, Count count, T* to,
   }
 }
 
-template <class T, class Count>
+template <class T, class S, class Count>
 [[gnu::noinline]] void out_of_planes(const T* from, std::int64_t plane_stride, Packet<T> shift,
-                                     T* data, const Patch& where, Count count) {
+                                     S* data, const Patch& where, Count count) {
   const Patch patch = where;
   transform_square<T, OutputTransform>(
       [&](int i, int j) { return load(from + (((i * input_size) + j) * plane_stride)); },
@@ -165,13 +165,13 @@ template <class T, class Count>
 template <class T, class Visit>
 void for_each_patch(const JoinedImages<T>& images, const Tiling& tiling, Span tiles, Span channels,
                     Pair padding, int size, const Visit& visit) {
-  images.for_each_part(channels, [&](const Images<T>& part, Span own, std::int64_t before) {
+  images.for_each_part(channels, [&](const auto& part, Span own, std::int64_t before) {
     Cursor at(tiling, tiles.begin);
     for (std::int64_t tile = 0; tile < tiles.count; ++tile, at.advance(tiling)) {
       const Patch patch(part, tiling, at, padding, size);
       for (std::int64_t c = 0; c < own.count; c += lanes<T>) {
         const std::int64_t count = std::min(lanes<T>, own.count - c);
-        T* const data = part.data + own.begin + c;
+        auto* const data = part.data + own.begin + c;
         patch.is_whole&& count == lanes<T> ? visit(tile, before + c, data, patch, Full())
                                            : visit(tile, before + c, data, patch, count);
       }
@@ -205,11 +205,11 @@ template <class T, template <class> class Transform>
 bool transform_pixels(const JoinedImages<T>& images, Pair padding, const Tiling& tiling, Span tiles,
                       Span channels, Planes<T> to) {
   bool alarm = false;
-  for_each_patch(images, tiling, tiles, channels, padding, Transform<T>::from,
-                 [&](std::int64_t tile, std::int64_t c, T* data, const Patch& patch, auto count) {
-                   alarm |= patch_into_planes<Transform>(data, patch, count, to.at(tile, c),
-                                                         to.plane_stride);
-                 });
+  for_each_patch(
+      images, tiling, tiles, channels, padding, Transform<T>::from,
+      [&](std::int64_t tile, std::int64_t c, auto* data, const Patch& patch, auto count) {
+        alarm |= patch_into_planes<Transform>(data, patch, count, to.at(tile, c), to.plane_stride);
+      });
   return alarm;
 }
 
@@ -285,13 +285,14 @@ bool Tiles<T>::transform_filters(Filters<T> filters, Span in, Span out, Planes<T
 template <class T>
 void Tiles<T>::restore_output(Planes<T> from, const Tiling& tiling, Span tiles, Span channels,
                               const T* bias, const JoinedImages<T>& y) {
-  for_each_patch(y, tiling, tiles, channels, {0, 0}, output_size,
-                 [&](std::int64_t tile, std::int64_t c, T* data, const Patch& patch, auto count) {
-                   const std::int64_t channel = channels.begin + c;
-                   out_of_planes(from.at(tile, c), from.plane_stride,
-                                 bias != nullptr ? load(bias + channel, count) : Packet<T>{}, data,
-                                 patch, count);
-                 });
+  for_each_patch(
+      y, tiling, tiles, channels, {0, 0}, output_size,
+      [&](std::int64_t tile, std::int64_t c, auto* data, const Patch& patch, auto count) {
+        const std::int64_t channel = channels.begin + c;
+        out_of_planes(from.at(tile, c), from.plane_stride,
+                      bias != nullptr ? load(bias + channel, count) : Packet<T>{}, data, patch,
+                      count);
+      });
 }
 
 template <class T>
@@ -309,7 +310,7 @@ void Tiles<T>::restore_filter_gradient(Planes<T> from, Span in, Span out, bool a
 template <class T>
 void Tiles<T>::plan_pixels(PrefetchQueue& prefetch, const JoinedImages<T>& images,
                            const Tiling& tiling, Span tiles, Span channels, std::int64_t lower) {
-  images.for_each_part(channels, [&](const Images<T>& part, Span own, std::int64_t) {
+  images.for_each_part(channels, [&](const auto& part, Span own, std::int64_t) {
     plan_part(prefetch, part, tiling, tiles, own, lower);
   });
 }

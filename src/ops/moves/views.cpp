@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/deferred.hpp"
+#include "core/derived.hpp"
 #include "ops/moves/dims.hpp"
 #include "ops/primitive.hpp"
 
@@ -76,12 +78,25 @@ struct Transpose {
   std::int64_t second;
 };
 
+struct Converted {
+  Converted(const Tensor& t, DType dtype) : values(packed(t, memory_order(t), dtype)) {}
+  Tensor values;
+};
+
 struct Convert {
-  Tensor run(const Op& op) const { return packed(op[0], memory_order(op[0]), dtype); }
+  Tensor run(const Op& op) const {
+    const Tensor& x = op[0];
+    const auto kept = is_of_weight && computes_on_host(x)
+                          ? kept_form<Converted>(x, {static_cast<std::int64_t>(dtype)}, x, dtype)
+                          : nullptr;
+    return kept ? view_of(kept->values, x.shape(), kept->values.strides())
+                : Converted(x, dtype).values;
+  }
   static constexpr auto vjp = pass_through;
   Tensors batch(Batch& batch) const { return batch.apply(*this); }
 
   DType dtype;
+  bool is_of_weight = false;
 };
 
 struct Transfer {
@@ -166,6 +181,10 @@ Tensor Tensor::to(DType dtype, Location where) const {
   const Op op("to", where, {{"input", *this}});
   if (dtype == this->dtype()) return *this;
   return op.apply(Convert{dtype});
+}
+
+Tensor detail::converted_weight(const Tensor& weight, DType dtype) {
+  return Op("to", Location::unknown(), {{"input", weight}}).apply(Convert{dtype, true});
 }
 
 Tensor Tensor::detach(Location where) const {

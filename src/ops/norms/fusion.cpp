@@ -60,7 +60,8 @@ void defer_conv(const Tensor& out, ConvInputs inputs) {
   defer(out, std::move(recipe));
 }
 
-/// A weight with each output's filters times its `scale`. It is undefined if that is not finite.
+/// A weight with each output's filters times its `scale`, in its arithmetic type. It is undefined
+/// if that is not finite.
 struct FoldedWeight final : Attachment {
   std::vector<double> scale;
   Tensor weight;
@@ -69,7 +70,7 @@ struct FoldedWeight final : Attachment {
 Tensor as_vector(const std::vector<double>& values, const Tensor& like) {
   const Tensor wide =
       wrap(values.data(), {values.size()}, {1}, DType::float64, like.device(), nullptr, true);
-  Tensor vector = allocate(wide.shape(), like.dtype(), like.device());
+  Tensor vector = allocate(wide.shape(), arithmetic_type(like.dtype()), like.device());
   launch(kernel::Copy{wide, vector});
   return vector;
 }
@@ -79,12 +80,12 @@ Tensor folded_weight(const Tensor& weight, const std::vector<double>& scale) {
     return kept->weight;
   const auto folded = std::make_shared<FoldedWeight>();
   folded->scale = scale;
-  folded->weight = allocate_like(weight, weight.dtype());
+  folded->weight = allocate_like(weight, arithmetic_type(weight.dtype()));
   Shape strides = std::vector<std::int64_t>(weight.dim());
   strides[0] = 1;
   const Tensor factors = view_of(as_vector(scale, weight), weight.shape(), strides);
   const std::array inputs = {Input{&weight, {}}, Input{&factors, {}}};
-  launch(kernel::Map{formula::Multiply(), weight.dtype(), inputs, folded->weight});
+  launch(kernel::Map{formula::Multiply(), factors.dtype(), inputs, folded->weight});
   if (find_beyond({&folded->weight, 1}, HUGE_VAL)) folded->weight = {};
   keep_derived(weight, folded);
   return folded->weight;

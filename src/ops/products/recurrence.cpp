@@ -155,10 +155,11 @@ Unrolled run_lstm(const Recurrence& layer) {
   const Tensor of_input =
       linear(layer.input, layer.weight_ih,
              layer.bias_ih.defined() ? layer.bias_ih + layer.bias_hh : Tensor());
-  const DType dtype = of_input.dtype();
-  const Tensors x = {of_input, layer.weight_hh.to(dtype), layer.hidden, layer.cell};
-  const bool can_fuse = dtype == arithmetic_type(dtype) && layer.hidden.dtype() == dtype &&
-                        layer.cell.dtype() == dtype && of_input.numel() > 0;
+  // Under `Autocast` only that product has 16 bits, so that the steps can be fused.
+  const DType dtype = arithmetic_type(of_input.dtype());
+  const Tensors x = {of_input.to(dtype), layer.weight_hh.to(dtype), layer.hidden, layer.cell};
+  const bool can_fuse =
+      layer.hidden.dtype() == dtype && layer.cell.dtype() == dtype && of_input.numel() > 0;
   return whole_layer("lstm", layer, [&] {
     return can_fuse ? fused_lstm(x, layer.reverse) : composed_lstm(x, layer.reverse);
   });
