@@ -1,6 +1,7 @@
 #include "cpu/winograd/one_strip.hpp"
 
 #include <atomic>
+#include <utility>
 
 #include "core/derived.hpp"
 
@@ -37,52 +38,64 @@ struct OrderedFilters {
   std::atomic<bool> is_alarmed = false;
 };
 
-/// Adds the terms of one slab of inputs to the six planes of a `row`, for one packet of outputs.
-/// Each row fetches a sixth of the filters of the slab after the next.
-template <class T>
-[[gnu::noinline]] void add_plane_row(int row, const T* taps, Planes<T> v, std::int64_t ins,
-                                     Planes<T> m) {
-  static constexpr auto factors = [] {
-    using K = Points<T>;
-    return std::array<std::array<T, 3>, input_size>{{{K::at_0, 0, 0},
-                                                     {K::at_p, K::at_p * K::p, K::at_p * K::pp},
-                                                     {K::at_p, -K::at_p * K::p, K::at_p * K::pp},
-                                                     {K::at_q, K::at_q * K::q, K::at_q * K::qq},
-                                                     {K::at_q, -K::at_q * K::q, K::at_q * K::qq},
-                                                     {0, 0, 1}}};
-  }();
+/// The planes of one slab of a strip. Their stride is a constant, which needs no register.
+constexpr std::int64_t strip_plane = (strip_tiles | 1) * slab_width;
+
+/// Adds the terms of one slab of inputs to the six planes of a row, for one packet of outputs. A
+/// transformed filter is a polynomial's value at a point, here by Horner's rule, and Lagrange's
+/// denominators are left for later. Each row fetches a sixth of the filters of the slab after the
+/// next.
+template <class T, int Row>
+[[gnu::noinline]] void add_plane_row(const T* taps, const T* v, std::int64_t ins, T* m) {
+  using K = Points<T>;
+  const auto value_at = [](int point, const auto& term) -> Packet<T> {
+    if (point % (input_size - 1) == 0) return term(point == 0 ? 0 : 2);
+    const T x = point <= 2 ? K::p : K::q;
+    return point % 2 == 1 ? term(0) + (x * (term(1) + (x * term(2))))
+                          : term(0) - (x * (term(1) - (x * term(2))));
+  };
   const T* const first = taps;
-  std::int64_t ahead = (2 * slab_of_filters<T>)+(row * slab_of_filters<T> / input_size);
-  const T* const g = factors[row].data();
-  const T* from = v.data + (row * input_size * v.plane_stride);
-  T* const to = m.data + (row * input_size * m.plane_stride);
+  std::int64_t ahead = (2 * slab_of_filters<T>)+(Row * slab_of_filters<T> / input_size);
+  v += Row * input_size * strip_plane;
+  m += Row * input_size * strip_plane;
   Packet<T> sums[input_size][strip_tiles];
   const auto each_sum = [&](const auto& use) {
 #pragma GCC unroll 24
     for (int i = 0; i < input_size * strip_tiles; ++i)
       use(sums[i / strip_tiles][i % strip_tiles],
-          to + (i / strip_tiles * m.plane_stride) + (i % strip_tiles * slab_width));
+          m + (i / strip_tiles * strip_plane) + (i % strip_tiles * slab_width));
   };
   each_sum([](Packet<T>& sum, const T* at) { sum = load(at); });
 #pragma GCC unroll 1
-  for (std::int64_t in = 0; in < ins;
-       ++in, ++from, taps += filter_taps * lanes<T>, ahead += 3 * lanes<T> / 2) {
+  for (const T* const end = v + ins; v != end;
+       ++v, taps += filter_taps * lanes<T>, ahead += 3 * lanes<T> / 2) {
     prefetch(first, ahead);
     prefetch(first, ahead + lanes<T>);
     Line<T, 3> line;
 #pragma GCC unroll 3
     for (int c = 0; c < 3; ++c)
-      line[c] = (g[0] * load(taps + (c * lanes<T>))) + (g[1] * load(taps + ((3 + c) * lanes<T>))) +
-                (g[2] * load(taps + ((6 + c) * lanes<T>)));
-    const Line<T, input_size> u = FilterTransform<T>::apply(line);
+      line[c] = value_at(Row, [&](int r) { return load_once(taps + (((3 * r) + c) * lanes<T>)); });
 #pragma GCC unroll 6
     for (int j = 0; j < input_size; ++j) {
+      const Packet<T> u = value_at(j, [&](int c) { return line[c]; });
 #pragma GCC unroll 4
       for (int t = 0; t < strip_tiles; ++t)
-        sums[j][t] += u[j] * from[(j * v.plane_stride) + (t * slab_width)];
+        sums[j][t] += u * v[(j * strip_plane) + (t * slab_width)];
     }
   }
   each_sum([](const Packet<T>& sum, T* at) { store(at, sum); });
+}
+
+template <class T>
+void apply_denominators(T* m) {
+  using K = Points<T>;
+  constexpr std::array<T, input_size> factors = {K::at_0, K::at_p, K::at_p, K::at_q, K::at_q, 1};
+  for (int plane = 0; plane < planes; ++plane) {
+    for (int t = 0; t < strip_tiles; ++t) {
+      T* const sum = m + (plane * strip_plane) + (t * slab_width);
+      store(sum, load(sum) * (factors[plane / input_size] * factors[plane % input_size]));
+    }
+  }
 }
 
 }  // namespace
@@ -103,7 +116,7 @@ bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters, con
   parallel_for(
       slabs, grain_for(std::int64_t{planes} * strip_tiles * slab_width),
       [&](std::int64_t begin, std::int64_t end) {
-        std::fill(v.get(begin).data, v.get(end).data, T{0});
+        if (tiles.count < strip_tiles) std::fill(v.get(begin).data, v.get(end).data, T{0});
         for (std::int64_t slab = begin; slab < end; ++slab) {
           if (Tiles<T>::transform_input(x, padding, tiling, tiles, inputs(slab), v.get(slab)))
             alarm = true;
@@ -116,10 +129,14 @@ bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters, con
       std::fill(m.get().data, m.get(1).data, T{0});
       const T* const taps = &ordered->memory[out * x.channels * filter_taps];
       for (std::int64_t slab = 0; slab < slabs; ++slab) {
-        for (int row = 0; row < input_size; ++row)
-          add_plane_row(row, taps + (slab * slab_of_filters<T>), v.get(slab), inputs(slab).count,
-                        m.get());
+        [&]<int... Row>(std::integer_sequence<int, Row...>) {
+          (add_plane_row<T, Row>(taps + (slab * slab_of_filters<T>), v.get(slab).data,
+                                 inputs(slab).count, m.get().data),
+           ...);
+        }
+        (std::make_integer_sequence<int, input_size>());
       }
+      apply_denominators(m.get().data);
       Tiles<T>::restore_output(m.get(), tiling, tiles, {out, lanes<T>}, bias, y);
     }
   });
