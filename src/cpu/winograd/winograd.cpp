@@ -21,6 +21,8 @@ constexpr std::int64_t tiles_per_block = registers == 32 ? 32 : 24;
 constexpr std::int64_t tiles_per_gradient_block = 64;
 /// With no more tiles than this, the filters outweigh the images.
 constexpr std::int64_t few_tiles = 64;
+/// So many repay a thread for reading all the filters.
+constexpr std::int64_t least_tiles_per_thread = 20;
 /// From this many filters on, transforming them again for each few tiles is faster than reading
 /// them back from memory.
 constexpr std::int64_t many_filters = 256L * 256;
@@ -316,7 +318,10 @@ bool Passes<T>::convolve(const JoinedImages<T>& x, const Filters<T>& filters, co
   const bool are_many = x.channels * y.channels >= many_filters;
   if (are_many && suits_one_strip(count, filters, y.channels))
     return convolve_one_strip(x, filters, bias, padding, whole.tiling, y, weight);
-  if (count > few_tiles && !are_many) {
+  // Threads that divide tiles share no memory that is written.
+  const std::int64_t threads = available_threads();
+  const bool divides_tiles = threads > 1 && count >= threads * least_tiles_per_thread;
+  if ((count > few_tiles || divides_tiles) && !are_many) {
     const auto kept = kept_form<TransformedFilters<T>>(weight, {x.channels, whole.width}, whole,
                                                        filters, x.channels);
     kept ? convolve_many(whole, *kept, bias, reader)
@@ -325,7 +330,7 @@ bool Passes<T>::convolve(const JoinedImages<T>& x, const Filters<T>& filters, co
   }
   // Panels are narrower where threads would go short of them, and where their filters lie so far
   // apart that a wide one's would share a few sets of the cache.
-  const bool is_narrow = whole.panels < 2 * available_threads() - 1 || filters.out_stride >= 1024;
+  const bool is_narrow = whole.panels < 2 * threads - 1 || filters.out_stride >= 1024;
   const Problem<T> p(
       x, y, padding, dilation,
       width_for_threads<T>(y.channels, 1, is_narrow ? 2 * lanes<T> : most_columns<T>));
