@@ -10,6 +10,12 @@ template <class S>
 struct Finish {
   using T = Wide<S>;
 
+  Finish(const Epilogue& epilogue, const Tensor& out)
+      : out(address<S>(out)),
+        addend(address_or_null<S>(epilogue.addend)),
+        low(static_cast<T>(epilogue.low)),
+        high(static_cast<T>(epilogue.high)) {}
+
   /// What is to be stored at `place`, which is within `out`.
   Packet<T> operator()(Packet<T> sum, const S* place, auto count) const {
     if (addend != nullptr) sum += load(addend + (place - out), count);

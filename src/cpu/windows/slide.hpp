@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "core/backend.hpp"
@@ -70,7 +71,6 @@ struct Slide {
 
 /// Down, and across.
 using Slides = std::array<Slide, 2>;
-/// Deep, down, and across.
 
 inline Slides slides_of(const detail::Window& window, const Tensor& x) {
   const auto along = [&](std::size_t axis) {
@@ -78,6 +78,35 @@ inline Slides slides_of(const detail::Window& window, const Tensor& x) {
                  window.dilation[axis], window.kernel[axis]};
   };
   return {along(0), along(1)};
+}
+
+/// Along one axis, the positions `first`, `first + stride`, ... of a convolution's x are all
+/// reached by the same evenly spaced taps, so they are a plain convolution of y with those taps.
+struct Phase {
+  Phase(const detail::Axis& axis, std::int64_t first, std::int64_t size)
+      : first(first),
+        positions(detail::ceil_div(size - first, axis.stride)),
+        tap_step(axis.stride / std::gcd(axis.stride, axis.dilation)),
+        y_step(-axis.dilation * tap_step / axis.stride) {
+    for (std::int64_t tap = 0; tap < std::min(tap_step, axis.kernel); ++tap) {
+      const std::int64_t reach = first + axis.padding - (tap * axis.dilation);
+      if (reach % axis.stride != 0) continue;
+      first_tap = tap;
+      tap_count = detail::ceil_div(axis.kernel - tap, tap_step);
+      first_y = reach / axis.stride;
+    }
+  }
+
+  std::int64_t first, positions;
+  std::int64_t first_tap = 0, tap_count = 0, tap_step;
+  std::int64_t first_y = 0, y_step;  // What the first position reads, tap by tap.
+};
+
+inline std::vector<Phase> phases_of(const detail::Axis& axis, std::int64_t size) {
+  std::vector<Phase> phases;
+  for (std::int64_t first = 0; first < std::min(axis.stride, size); ++first)
+    phases.emplace_back(axis, first, size);
+  return phases;
 }
 
 }  // namespace spool::cpu

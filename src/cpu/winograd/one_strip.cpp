@@ -101,51 +101,44 @@ void apply_denominators(T* m) {
 }  // namespace
 
 template <class T>
-bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters, const T* bias,
-                        Pair padding, const Tiling& tiling, const JoinedImages<T>& y,
-                        const Tensor& weight) {
-  auto ordered = kept_form<OrderedFilters<T>>(weight, {}, filters, x.channels, y.channels);
-  if (!ordered) ordered = std::make_shared<OrderedFilters<T>>(filters, x.channels, y.channels);
-  const std::int64_t slabs = ceil_div(x.channels, slab_width);
-  const auto inputs = [&](std::int64_t slab) {
-    return Span{slab * slab_width, std::min(slab_width, x.channels - (slab * slab_width))};
-  };
-  const Span tiles = {0, tiling.count};
+void convolve_one_strip(const Problem<T>& p, const Filters<T>& filters, const Tensor& weight,
+                        const T* bias) {
+  const std::int64_t ins = p.x.channels;
+  auto ordered = kept_form<OrderedFilters<T>>(weight, {}, filters, ins, p.y.channels);
+  if (!ordered) ordered = std::make_shared<OrderedFilters<T>>(filters, ins, p.y.channels);
+  p.note(ordered->is_alarmed);
+  const std::int64_t slabs = ceil_div(ins, slab_width);
+  const Span tiles = {0, p.tiling.count};
   const PlaneBuffer<T> v(strip_tiles, slab_width, slabs);
-  std::atomic<bool> alarm = ordered->is_alarmed.load();
-  parallel_for(
-      slabs, grain_for(std::int64_t{planes} * strip_tiles * slab_width),
-      [&](std::int64_t begin, std::int64_t end) {
-        if (tiles.count < strip_tiles) std::fill(v.get(begin).data, v.get(end).data, T{0});
-        for (std::int64_t slab = begin; slab < end; ++slab) {
-          if (Tiles<T>::transform_input(x, padding, tiling, tiles, inputs(slab), v.get(slab)))
-            alarm = true;
-        }
-      });
+  parallel_for(slabs, grain_for(std::int64_t{planes} * strip_tiles * slab_width),
+               [&](std::int64_t begin, std::int64_t end) {
+                 if (tiles.count < strip_tiles) std::fill(v.get(begin).data, v.get(end).data, T{0});
+                 for (std::int64_t slab = begin; slab < end; ++slab)
+                   p.transform_input(tiles, piece(slab, slab_width, ins), v.get(slab));
+               });
 
-  parallel_for(y.channels / lanes<T>, 1, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(p.y.channels / lanes<T>, 1, [&](std::int64_t begin, std::int64_t end) {
     const PlaneBuffer<T> m(strip_tiles, lanes<T>);
     for (std::int64_t out = begin * lanes<T>; out < end * lanes<T>; out += lanes<T>) {
       std::fill(m.get().data, m.get(1).data, T{0});
-      const T* const taps = &ordered->memory[out * x.channels * filter_taps];
+      const T* const taps = &ordered->memory[out * ins * filter_taps];
       for (std::int64_t slab = 0; slab < slabs; ++slab) {
         [&]<int... Row>(std::integer_sequence<int, Row...>) {
           (add_plane_row<T, Row>(taps + (slab * slab_of_filters<T>), v.get(slab).data,
-                                 inputs(slab).count, m.get().data),
+                                 piece(slab, slab_width, ins).count, m.get().data),
            ...);
         }
         (std::make_integer_sequence<int, input_size>());
       }
       apply_denominators(m.get().data);
-      Tiles<T>::restore_output(m.get(), tiling, tiles, {out, lanes<T>}, bias, y);
+      Tiles<T>::restore_output(m.get(), p.tiling, tiles, {out, lanes<T>}, bias, p.y);
     }
   });
-  return alarm;
 }
 
-template bool convolve_one_strip(const JoinedImages<float>&, const Filters<float>&, const float*,
-                                 Pair, const Tiling&, const JoinedImages<float>&, const Tensor&);
-template bool convolve_one_strip(const JoinedImages<double>&, const Filters<double>&, const double*,
-                                 Pair, const Tiling&, const JoinedImages<double>&, const Tensor&);
+template void convolve_one_strip(const Problem<float>&, const Filters<float>&, const Tensor&,
+                                 const float*);
+template void convolve_one_strip(const Problem<double>&, const Filters<double>&, const Tensor&,
+                                 const double*);
 
 }  // namespace spool::cpu::winograd

@@ -4,7 +4,7 @@
 // store those transformed, or to read them so, takes longer than to multiply by them. So here they
 // are transformed in registers, and used at once.
 
-#include "cpu/winograd/winograd_tiles.hpp"
+#include "cpu/winograd/problem.hpp"
 
 namespace spool::cpu::winograd {
 
@@ -12,14 +12,13 @@ namespace spool::cpu::winograd {
 constexpr int strip_tiles = (registers - 8) / input_size;
 
 template <class T>
-bool suits_one_strip(std::int64_t tiles, const Filters<T>& filters, std::int64_t outs) {
-  return tiles <= strip_tiles && filters.out_stride == 1 && outs % lanes<T> == 0;
+bool suits_one_strip(const Problem<T>& p, const Filters<T>& filters) {
+  return p.tiling.count <= strip_tiles && filters.out_stride == 1 && p.y.channels % lanes<T> == 0;
 }
 
-/// Like `Passes::convolve`.
+/// Its arguments are those of `sweep_forward`.
 template <class T>
-[[nodiscard]] bool convolve_one_strip(const JoinedImages<T>& x, const Filters<T>& filters,
-                                      const T* bias, Pair padding, const Tiling& tiling,
-                                      const JoinedImages<T>& y, const Tensor& weight);
+void convolve_one_strip(const Problem<T>& p, const Filters<T>& filters, const Tensor& weight,
+                        const T* bias);
 
 }  // namespace spool::cpu::winograd

@@ -1,28 +1,22 @@
+// Convolutions of images or volumes, with 3x3 taps in each slice and a stride of 1, by Winograd's
+// method. A pass returns false if that does not suit it, or if its result cannot be kept.
+
 #pragma once
 
-#include "cpu/winograd/winograd_tiles.hpp"
+#include "cpu/windows/conv.hpp"
 
 namespace spool::cpu::winograd {
 
-/// The passes of a 3x3 convolution with stride 1, from x to y. A `bias` may be null, and the
-/// filters' `gradient` is written as [3, 3, in, out]. Each returns whether it may have read a
-/// value that is beyond `largest_ordinary` or not finite, and so may have spread it.
-template <class T>
-struct Passes {
-  /// From the second call with a `weight`, whose filters they are, it keeps them transformed.
-  [[nodiscard]] static bool convolve(const JoinedImages<T>& x, const Filters<T>& filters,
-                                     const T* bias, Pair padding, Pair dilation,
-                                     const JoinedImages<T>& y, const Tensor& weight = {},
-                                     PixelReader* reader = nullptr);
-  [[nodiscard]] static bool input_gradient(const JoinedImages<T>& y, const Filters<T>& filters,
-                                           const T* bias, Pair padding, Pair dilation,
-                                           const JoinedImages<T>& x);
-  [[nodiscard]] static bool filter_gradient(const JoinedImages<T>& x, const JoinedImages<T>& y,
-                                            Pair padding, Pair dilation, T* gradient);
-  /// The last two at once, which saves a transform.
-  [[nodiscard]] static bool both_gradients(const JoinedImages<T>& x, const Filters<T>& filters,
-                                           const JoinedImages<T>& y, Pair padding, Pair dilation,
-                                           const JoinedImages<T>& dx, T* gradient);
-};
+/// Whether it suits slices. `summed` is the number of channels that the pass adds up; with few, the
+/// transforms cost more than they save. So do tiles that are mostly outside the image `tiled`.
+bool suits(const detail::Convolution& conv, std::int64_t summed, const Shape& tiled);
+
+/// It leaves out the epilogue.
+[[nodiscard]] bool convolve(const detail::kernel::Conv& call, PixelReader* reader);
+
+/// Its arguments are those of `transpose_by_planes`.
+[[nodiscard]] bool go_back(const detail::Convolution& conv, const Tensor& x, const Tensor& weight,
+                           const Tensor& y, const Tensor& bias, const Tensor& x_out,
+                           const Tensor& weight_out);
 
 }  // namespace spool::cpu::winograd

@@ -45,52 +45,68 @@ struct Tiling {
   std::int64_t count;
 };
 
-/// A 3x3 filter bank with any strides, negative ones included.
+/// A bank of 3x3 filters for each of `taps` along the depth, with any strides, negative ones
+/// included.
 template <class T>
 struct Filters {
-  T* data;
-  std::int64_t in_stride;
-  std::int64_t out_stride;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
+  static Filters of(const Tensor& w) {
+    const Shape& s = w.strides();
+    return {address<T>(w), s[1], s[0], s[-2], s[-1], s[2], w.dim() == 5 ? w.shape()[2] : 1};
+  }
 
+  /// In the first bank.
   [[nodiscard]] T* at(std::int64_t in, std::int64_t out, int row, int column) const {
     return data + (in * in_stride) + (out * out_stride) + (row * row_stride) +
            (column * column_stride);
   }
-  /// Each filter turned by half a circle.
+  /// The banks from this one on.
+  Filters operator[](std::int64_t tap) const {
+    return {data + (tap * tap_stride),
+            in_stride,
+            out_stride,
+            row_stride,
+            column_stride,
+            tap_stride,
+            taps - tap};
+  }
+  /// Each filter from its far corner.
   [[nodiscard]] Filters turned() const {
-    return {at(0, 0, 2, 2), in_stride, out_stride, -row_stride, -column_stride};
+    return {(*this)[taps - 1].at(0, 0, 2, 2),
+            in_stride,
+            out_stride,
+            -row_stride,
+            -column_stride,
+            -tap_stride,
+            taps};
   }
   /// The inputs as outputs, and the outputs as inputs.
   [[nodiscard]] Filters swapped() const {
-    return {data, out_stride, in_stride, row_stride, column_stride};
+    return {data, out_stride, in_stride, row_stride, column_stride, tap_stride, taps};
   }
+
+  T* data;
+  std::int64_t in_stride, out_stride, row_stride, column_stride, tap_stride, taps;
 };
 
-/// The padding of the convolution that goes back from the output to the input.
-inline Pair opposite(Pair padding, Pair dilation) {
-  return {(2 * dilation[0]) - padding[0], (2 * dilation[1]) - padding[1]};
-}
-
-/// Calls `sum(items, memory)` for each worker's share of `count` items, with `size` numbers of its
-/// own to write, and adds those up in `gradient`.
+/// Calls `sum(items, filters)` for each worker's share of `count` items, with filters of its own to
+/// write, and adds those up in `gradient`, which has `size` numbers and no gaps.
 template <class T, class Sum>
-void sum_shares(std::int64_t count, std::int64_t workers, std::int64_t size, T* gradient,
-                const Sum& sum) {
+void sum_shares(std::int64_t count, std::int64_t workers, std::int64_t size,
+                const Filters<T>& gradient, const Sum& sum) {
   const Scratch<T> partial((workers - 1) * size);
   parallel_for(workers, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t worker = begin; worker < end; ++worker) {
       const std::int64_t first = part_begin(count, workers, worker);
-      sum(Span{first, part_begin(count, workers, worker + 1) - first},
-          worker == 0 ? gradient : &partial[(worker - 1) * size]);
+      Filters<T> own = gradient;
+      if (worker > 0) own.data = &partial[(worker - 1) * size];
+      sum(Span{first, part_begin(count, workers, worker + 1) - first}, own);
     }
   });
   parallel_for(workers > 1 ? size : 0, grain_for(workers),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t worker = 1; worker < workers; ++worker) {
                    const T* part = &partial[(worker - 1) * size];
-                   for (std::int64_t i = begin; i < end; ++i) gradient[i] += part[i];
+                   for (std::int64_t i = begin; i < end; ++i) gradient.data[i] += part[i];
                  }
                });
 }
