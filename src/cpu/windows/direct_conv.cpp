@@ -65,6 +65,7 @@ Tensor zero_padded(const Tensor& t, Triple before, Triple after) {
   Tensor inside = out;
   for (int axis = 0; axis < 3; ++axis) {
     const std::int64_t dim = 2 + axis;
+    if (shape[dim] == size[dim]) continue;
     launch(kernel::Copy{zero, narrowed(inside, dim, 0, before[axis])});
     launch(kernel::Copy{zero, narrowed(inside, dim, before[axis] + size[dim], after[axis])});
     inside = narrowed(inside, dim, before[axis], size[dim]);
