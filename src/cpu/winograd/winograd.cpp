@@ -97,7 +97,7 @@ bool backward(const Convolution& conv, const Tensor& x, const Tensor& weight, co
   const Filters<T> filters = Filters<T>::of(w).turned().swapped();
   const bool is_deep = filters.taps > 1;
   const bool shares = dx.defined() && dw.defined() && to.channels <= most_rows &&
-                      back.filters() <= (is_deep ? cached_filters : shared_filters) &&
+                      back.filters() <= shared_filters &&
                       (is_deep || back.tiling.count > few_tiles);
   if (dx.defined() && !shares)
     forward<T>(back, filters, {}, address_or_null<T>(widened(bias, row_major(1))), nullptr);

@@ -64,7 +64,9 @@ struct Patch {
     return bits;
   }
 
-  static bool has(unsigned bits, int i) { return ((bits >> i) & 1) != 0; }
+  [[nodiscard]] bool has(int i, int j) const {
+    return ((rows >> i) & 1) != 0 && ((columns >> j) & 1) != 0;
+  }
   [[nodiscard]] std::int64_t offset(int i, int j) const {
     return first + (i * row_stride) + (j * column_stride);
   }
@@ -97,42 +99,38 @@ class Watch {
   Packet<T> squares_{};
 };
 
+template <template <class> class Transform, class T>
+[[gnu::always_inline]] inline bool write_planes(const auto& read, T* to,
+                                                std::int64_t plane_stride) {
+  Watch<T, Transform> watch;
+  transform_square<T, Transform>(read, [&](int i, int j, Packet<T> value) {
+    watch.see(i, j, value);
+    prepare_to_write(to, slab_width * sizeof(T));  // The next row.
+    store(to, value);
+    to += plane_stride;
+  });
+  return watch.is_alarmed();
+}
+
 // Each of the next four takes one packet of channels. Inlined into a loop, a transform would have
 // the compiler keep all 72 addresses on the stack. With `Full` as its count, a patch must be whole.
 
 template <template <class> class Transform, class S, class T>
 [[gnu::noinline]] bool into_planes(const S* from, std::int64_t row_stride,
                                    std::int64_t column_stride, T* to, std::int64_t plane_stride) {
-  Watch<T, Transform> watch;
-  transform_square<T, Transform>(
-      [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); },
-      [&](int i, int j, Packet<T> value) {
-        watch.see(i, j, value);
-        prepare_to_write(to, slab_width * sizeof(T));  // The next row.
-        store(to, value);
-        to += plane_stride;
-      });
-  return watch.is_alarmed();
+  return write_planes<Transform>(
+      [&](int i, int j) { return load(from + (i * row_stride) + (j * column_stride)); }, to,
+      plane_stride);
 }
 
-/// A patch that is partly outside the image, or short of channels, is first copied among zeros.
-template <template <class> class Transform, class S, class T, class Count>
-bool patch_into_planes(const S* data, const Patch& patch, Count count, T* to,
-                       std::int64_t plane_stride) {
-  if constexpr (std::is_same_v<Count, Full>) {
-    return into_planes<Transform>(data + patch.first, patch.row_stride, patch.column_stride, to,
-                                  plane_stride);
-  } else {
-    constexpr int size = Transform<T>::from;
-    Packet<T> square[size][size];
-    for (int i = 0; i < size; ++i) {
-      const unsigned inside = Patch::has(patch.rows, i) ? patch.columns : 0;
-      for (int j = 0; j < size; ++j)
-        square[i][j] = Patch::has(inside, j) ? load(data + patch.offset(i, j), count) : Packet<T>{};
-    }
-    return into_planes<Transform>(reinterpret_cast<const T*>(square), size * lanes<T>, lanes<T>, to,
-                                  plane_stride);
-  }
+/// For a patch that is partly outside the image, or short of channels.
+template <template <class> class Transform, class S, class T>
+[[gnu::noinline]] bool edge_into_planes(const S* data, const Patch& where, std::int64_t count,
+                                        T* to, std::int64_t plane_stride) {
+  const auto read = [data, count, patch = where](int i, int j) {
+    return patch.has(i, j) ? load(data + patch.offset(i, j), count) : Packet<T>{};
+  };
+  return write_planes<Transform>(read, to, plane_stride);
 }
 
 template <class T, class S, class Count>
@@ -142,8 +140,7 @@ template <class T, class S, class Count>
   transform_square<T, OutputTransform>(
       [&](int i, int j) { return load(from + (((i * input_size) + j) * plane_stride)); },
       [&](int i, int j, Packet<T> value) {
-        if (std::is_same_v<Count, Full> ||
-            (Patch::has(patch.rows, i) && Patch::has(patch.columns, j)))
+        if (std::is_same_v<Count, Full> || patch.has(i, j))
           store(data + patch.offset(i, j), value + shift, count);
       });
 }
@@ -208,7 +205,12 @@ bool transform_pixels(const JoinedImages<T>& images, Pair padding, const Tiling&
   for_each_patch(
       images, tiling, tiles, channels, padding, Transform<T>::from,
       [&](std::int64_t tile, std::int64_t c, auto* data, const Patch& patch, auto count) {
-        alarm |= patch_into_planes<Transform>(data, patch, count, to.at(tile, c), to.plane_stride);
+        if constexpr (std::is_same_v<decltype(count), Full>) {
+          alarm |= into_planes<Transform>(data + patch.first, patch.row_stride, patch.column_stride,
+                                          to.at(tile, c), to.plane_stride);
+        } else {
+          alarm |= edge_into_planes<Transform>(data, patch, count, to.at(tile, c), to.plane_stride);
+        }
       });
   return alarm;
 }
