@@ -68,6 +68,15 @@ TEST_CASE("Winograd convolution with many channels") {
   });
 }
 
+TEST_CASE("Winograd convolution with many filters and a handful of tiles") {
+  if (devices().front() != Device::cpu()) return;
+  for_each_round(4, [](const Round& round) {
+    const std::int64_t in = between(256, 270);
+    check_convolution(round, {1, in, between(3, 8), between(3, 8)}, {272, in, 3, 3},
+                      {.padding = 1});
+  });
+}
+
 TEST_CASE("Winograd convolution with many filters and several blocks of tiles") {
   if (devices().front() != Device::cpu()) return;
   for_each_round(1, [](const Round& round) {
@@ -203,6 +212,14 @@ TEST_CASE("padding that is far larger than the image is not written out") {
   const Tensor y = conv2d(full({1, 1, 1, 1}, 2.0F), ones({1, 1, 3, 3}), {},
                           {.padding = 1 << 24, .dilation = 1 << 24});
   CHECK(reals(y) == Reals{2});
+  const Dims deep = {1 << 24, 1, 1};
+  const Tensor one = ones({1, 1, 1, 98, 98});
+  const Products back = vjp(
+      [&](const Tensors& t) {
+        return conv3d(t[0], t[1], {}, {1, deep, deep});
+      },
+      {2 * one, ones({1, 1, 3, 1, 1})}, ones({1, 1, 1, 100, 100}));
+  CHECK(reals(back.products[1]) == Reals{0, 2 * 98 * 98, 0});
 }
 
 TEST_CASE("convolution with a few filters for each channel") {

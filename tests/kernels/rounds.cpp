@@ -44,7 +44,7 @@ void for_each_round(std::int64_t count, const std::function<void(const Round&)>&
   for (int seed = 0; seed < rounds(count); ++seed) {
     INFO("seed ", seed);
     manual_seed(seed);
-    const Threads threads(static_cast<int>(between(1, 3)));
+    const Threads threads(std::array{1, 2, 3, 16}.at(between(0, 3)));
     check(between(0, 1) == 0 ? Round{DType::float32, 1e-5} : Round{DType::float64, 1e-13});
   }
 }

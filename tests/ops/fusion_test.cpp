@@ -148,11 +148,14 @@ TEST_CASE(
                        {32, 24, 20, 1},
                        {16, 1, 9, 1},
                        {16, 20, 12, 3},
+                       {64, 64, 28, 3},
                        {4, 20, 2, 5},
                        {12, 40, 9, 3, 1, 4},
                        {20, 20, 13, 3, 1, 20}}) {
-    for (const DType dtype : {DType::float32, DType::float64}) {
+    for (const auto& [dtype, count] :
+         {std::pair(DType::float32, 2), {DType::float32, 16}, {DType::float64, 2}}) {
       INFO(c.ins, " to ", c.outs);
+      const Threads threads(count);
       nn::Conv2d conv(c.ins, c.outs, c.kernel,
                       {.stride = c.stride, .padding = c.kernel / 2, .groups = c.groups});
       conv.to(dtype);

@@ -325,23 +325,26 @@ void gemm(const Matrix<T>& a, const Matrix<T>& b, const T* bias, T* c, const Axi
       depth < 8 * std::max(m, n)
           ? 1
           : std::min(available_threads(), depth / grain_for(m * padded_n, products_per_thread));
-  if (depth_parts > 1) {
-    split_depth(a, b, bias, c, c_rows, finish, depth_parts);
-  } else if (m >= 2 * n || n <= 2 * lanes<T>) {
-    constexpr std::int64_t height = std::lcm(tile_rows, largest_fold);
-    parallel_for(ceil_div(m, height), grain_for(height * padded_n * depth, products_per_thread),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   Part<T>(a, b, bias, c, c_rows, finish)
-                       .run({begin * height, std::min(end * height, m)}, {0, n}, {0, depth});
-                 });
-  } else {
-    const std::int64_t width = b.panels != nullptr ? panel_width<T> : 2 * lanes<T>;
-    parallel_for(ceil_div(n, width), grain_for(m * width * depth, products_per_thread),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   Part<T>(a, b, bias, c, c_rows, finish)
-                       .run({0, m}, {begin * width, std::min(end * width, n)}, {0, depth});
-                 });
-  }
+  if (depth_parts > 1) return split_depth(a, b, bias, c, c_rows, finish, depth_parts);
+  // Threads divide the longer side, and the other too if that has too few units.
+  const detail::Pair unit = {std::lcm(tile_rows, largest_fold),
+                             b.panels != nullptr ? panel_width<T> : 2 * lanes<T>};
+  const detail::Pair units = {ceil_div(m, unit[0]), ceil_div(n, unit[1])};
+  const std::int64_t threads = std::clamp<std::int64_t>(
+      m * padded_n / grain_for(depth, products_per_thread), 1, available_threads());
+  const std::size_t first = m >= 2 * n || n <= 2 * lanes<T> ? 0 : 1;
+  detail::Pair parts{};
+  parts[first] = std::min(units[first], threads);
+  parts[1 - first] = std::min(units[1 - first], threads / parts[first]);
+  const auto share = [&](std::size_t side, std::int64_t part, std::int64_t size) {
+    return Interval{part_begin(units[side], parts[side], part) * unit[side],
+                    std::min(part_begin(units[side], parts[side], part + 1) * unit[side], size)};
+  };
+  parallel_for(parts[0] * parts[1], 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t task = begin; task < end; ++task)
+      Part<T>(a, b, bias, c, c_rows, finish)
+          .run(share(0, task / parts[1], m), share(1, task % parts[1], n), {0, depth});
+  });
 }
 
 template void gemm(const Matrix<float>&, const Matrix<float>&, const float*, float*, const Axis&,

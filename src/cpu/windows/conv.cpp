@@ -17,10 +17,11 @@ bool is_depthwise(const Convolution& conv, const Tensor& w) {
   return conv.groups > 1 && conv.groups == w.shape()[0] && w.shape()[1] == 1;
 }
 
-/// Whether these are volumes that would have a faster kernel as images.
-bool suits_planes(const Convolution& conv, const Tensor& w, const Tensor& y) {
+/// Whether these are volumes that would have a faster kernel as images, or less padding.
+bool suits_planes(const Convolution& conv, const Tensor& x, const Tensor& w, const Tensor& y) {
   const std::int64_t summed = std::min(w.shape()[1] * conv.depth.kernel, w.shape()[0]);
-  return y.dim() == 5 && (is_depthwise(conv, w) || winograd::suits(conv, summed, y.shape()));
+  return y.dim() == 5 && (is_depthwise(conv, w) || winograd::suits(conv, summed, y.shape()) ||
+                          conv.depth.padding > x.shape()[2]);
 }
 
 Tensor as_filters(const Convolution& conv, const Tensor& w) {
@@ -79,7 +80,7 @@ void convolve_by_sums(const kernel::Conv& call) {
 bool go_back(const Convolution& conv, const Tensor& x, const Tensor& weight, const Tensor& y,
              const Tensor& bias, const Tensor& x_out, const Tensor& weight_out) {
   if (winograd::go_back(conv, x, weight, y, bias, x_out, weight_out)) return true;
-  if (!suits_planes(conv, weight, y)) return false;
+  if (!suits_planes(conv, x, weight, y)) return false;
   transpose_by_planes(conv, x, weight, y, bias, x_out, weight_out);
   return true;
 }
@@ -92,8 +93,8 @@ void convolve(const kernel::Conv& call, PixelReader* reader) {
     apply_epilogue(epilogue, y);
     return;
   }
-  suits_planes(conv, weight, y) ? convolve_by_planes(conv, x, weight, bias, y)
-                                : convolve_by_sums(call);
+  suits_planes(conv, x, weight, y) ? convolve_by_planes(conv, x, weight, bias, y)
+                                   : convolve_by_sums(call);
   if (!take_overflow()) return;
   const auto plain = [&](const auto&... t) { launch(kernel::Conv{conv, t...}); };
   // A clamp would hide what must be mended.

@@ -34,16 +34,24 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
                                      all_v.get(chunk).from_row(row));
                  }
                });
+  // Threads that would go short of panels take bands of the tiles too.
+  const std::int64_t bands =
+      std::max<std::int64_t>(std::min(available_threads() / p.panels, tiles.count / 8), 1);
   parallel_for(
-      p.panels, grain_for(planes * tiles.count * p.x.channels * p.width, products_per_thread),
+      p.panels * bands,
+      grain_for(planes * tiles.count / bands * p.x.channels * p.width, products_per_thread),
       [&](std::int64_t begin, std::int64_t end) {
         const PlaneBuffer<T> passing(depth, p.width);
         const PlaneBuffer<T> m(tiles.count, p.width);
         PrefetchQueue prefetch;
-        for (std::int64_t panel = begin; panel < end; ++panel) {
+        for (std::int64_t task = begin; task < end; ++task) {
+          const std::int64_t panel = task / bands;
+          const std::int64_t row = part_begin(tiles.count, bands, task % bands);
+          const Span own = {tiles.begin + row,
+                            part_begin(tiles.count, bands, (task % bands) + 1) - row};
           for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
             const bool is_last = chunk + 1 == chunks;
-            const Planes<T> v = all_v.get(chunk);
+            const Planes<T> v = all_v.get(chunk).from_row(row);
             const Planes<T> u =
                 kept != nullptr ? kept->sets.get((panel * chunks) + chunk) : passing.get();
             prefetch.clear();
@@ -52,18 +60,18 @@ void convolve_few(const Problem<T>& p, Span tiles, const Filters<T>& filters,
               Tiles<T>::plan_filters(prefetch, filters, inputs((chunk + 1) % chunks),
                                      p.panel(panel + ((chunk + 1) / chunks)));
             }
-            if (is_last) p.plan_output(prefetch, tiles, p.panel(panel));
+            if (is_last) p.plan_output(prefetch, own, p.panel(panel));
             multiply<T>({.a = v,
                          .b = u,
                          .c = m.get(),
-                         .rows = tiles.count,
+                         .rows = own.count,
                          .depth = inputs(chunk).count,
                          .width = p.panel(panel).count,
                          .accumulate = chunk > 0,
                          .streamed = kept != nullptr ? &u : &v},
                         prefetch);
           }
-          Tiles<T>::restore_output(m.get(), p.tiling, tiles, p.panel(panel), bias, p.y);
+          Tiles<T>::restore_output(m.get(), p.tiling, own, p.panel(panel), bias, p.y);
         }
       });
 }
