@@ -20,7 +20,7 @@ typedef std::uint16_t BFloat16Bits __attribute__((vector_size(lanes<float> * 2))
 // NOLINTEND(modernize-use-using)
 
 inline Packet<float> load(const BFloat16* from, std::int64_t count) {
-#ifdef __AVX512BW__
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
   const auto bits = std::bit_cast<FloatBits>(
       _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16((1U << count) - 1, from)));
 #else
@@ -39,7 +39,7 @@ inline FloatBits nearest_bfloat16(Packet<float> value) {
 
 inline void store(BFloat16* to, Packet<float> value, std::int64_t count) {
   const FloatBits bits = nearest_bfloat16(value) >> 16U;
-#ifdef __AVX512BW__
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
   _mm256_mask_storeu_epi16(to, (1U << count) - 1,
                            _mm512_cvtepi32_epi16(std::bit_cast<__m512i>(bits)));
 #else
