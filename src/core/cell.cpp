@@ -1,10 +1,21 @@
 #include "core/cell.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/derived.hpp"
 #include "core/fail.hpp"
 
 namespace spool::detail {
+
+Cell::~Cell() {
+  if (value.defined()) drop_derived(value);
+}
+
+void Cell::swap_value(Tensor& next) {
+  if (value.defined()) drop_derived(value);
+  std::swap(value, next);
+}
 
 CellsLock::CellsLock(std::vector<const Cell*> cells) : cells_(std::move(cells)) {
   // Every thread takes them in one order, so no two wait for each other.

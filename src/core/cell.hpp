@@ -15,14 +15,19 @@ namespace spool::detail {
 
 /// What the handles of one `Parameter` share.
 struct Cell : Counted {
+  ~Cell() override;
+
   [[nodiscard]] Tensor read() const {
     const std::scoped_lock held(lock);
     return value;
   }
   void write(Tensor next) {
     const std::scoped_lock held(lock);
-    std::swap(value, next);
+    swap_value(next);
   }
+  /// The lock must be held. The old value loses the forms that kernels kept with it, which a
+  /// snapshot would keep alive.
+  void swap_value(Tensor& next);
 
   mutable Lock lock;
   Tensor value;  ///< A constant with no gaps, never borrowed. `lock` guards it.

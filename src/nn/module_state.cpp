@@ -39,7 +39,7 @@ void convert_all(const NamedParameters& keys, const Convert& convert) {
     if (!values.contains(&cell)) values[&cell] = convert(cell);
   }
   const CellsLock lock(cells_of(keys));
-  for (auto& [cell, value] : values) cell->value = std::move(value);
+  for (auto& [cell, value] : values) cell->swap_value(value);
 }
 
 bool same_values(const Tensor& a, const Tensor& b) {
@@ -154,7 +154,7 @@ UnmatchedKeys Module::load_state_dict(const StateDict& state, const LoadStateOpt
     }
   }
   const CellsLock lock(cells_of(keys));
-  for (auto& [cell, loaded] : values) cell->value = std::move(loaded.second);
+  for (auto& [cell, loaded] : values) cell->swap_value(loaded.second);
   return {missing, extra};
 }
 

@@ -235,7 +235,7 @@ void Optimizer::commit(std::span<Pending> steps, std::span<Update> updates) {
       launch(kernel::Copy{value, trainee.rounded});
       trainee.precise = std::exchange(value, trainee.rounded);
     }
-    cell_of(trainee.parameter).value = std::move(value);
+    cell_of(trainee.parameter).swap_value(value);
     trainee.stepped_as = steps[i].dtype;
     trainee.state = std::move(updates[i].state);
     ++trainee.steps;

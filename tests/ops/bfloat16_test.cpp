@@ -60,8 +60,11 @@ TEST_CASE("convolutions, norms and pools in bfloat16 are the float32 ones, round
       check_rounds_once([](auto& t, auto&) { return max_pool2d(t, 2); }, x, w);
       check_rounds_once([](auto& t, auto&) { return max_pool2d(t, 3, {.stride = 1}); }, x, w);
     }
-    check_rounds_once(padded_conv, narrow_noise({2, channels, 4, 9, 12}, 1),
-                      narrow_noise({19, channels, 3, 3, 3}, 2));
+    const Tensor x = narrow_noise({2, channels, 4, 9, 12}, 1);
+    const Tensor w = narrow_noise({19, channels, 3, 3, 3}, 2);
+    check_rounds_once(padded_conv, x, w);
+    check_rounds_once([](auto& t, auto&) { return max_pool3d(t, 2); }, x, w);
+    check_rounds_once([](auto& t, auto&) { return max_pool3d(t, 3, {.stride = 1}); }, x, w);
   }
 }
 

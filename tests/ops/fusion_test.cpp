@@ -303,6 +303,48 @@ TEST_CASE("a cat that is convolved has second derivatives, and sees no later cha
                  cat({first, first}, 1)) == 0);
 }
 
+TEST_CASE("a checkpoint keeps the bits of the gradients that go through a cat") {
+  for (const std::int64_t width : {16, 3}) {
+    const nn::Conv2d first(16, width, 1);
+    const nn::Conv2d second(16 + width, 16, 3, {.padding = 1});
+    const Calling net([&](const Tensor& x) { return second(cat({x, first(x)}, 1)); });
+    const Tensor x = channels_last(floats({2, 16, 12, 12}, 1));
+    const auto gradients = [&](bool checkpoints) {
+      Tape tape;
+      return tape.backward(sum(square(checkpoints ? checkpoint(net, x) : net(x))))
+          .flatten(first.parameters());
+    };
+    CHECK(error_of(gradients(true), gradients(false)) == 0);
+  }
+}
+
+TEST_CASE("a snapshot does not keep the forms that a model made of its weights") {
+  const auto held = [] { return cpu::memory_stats().allocated_bytes; };
+  const auto before = held();
+  std::vector<StateDict> snapshots;
+  {
+    nn::Sequential net(nn::Conv2d(64, 64, 3), nn::BatchNorm2d(64));
+    const Tensor x = floats({2, 64, 20, 20}, 1);
+    optim::SGD sgd(net, {.lr = 0.1});
+    const auto validate = [&](DType dtype) {
+      const Autocast autocast(dtype);
+      for (int again = 0; again < 4; ++again) static_cast<void>(net(x));
+      snapshots.push_back(net.state_dict());
+    };
+    for (const DType dtype : {DType::float32, DType::bfloat16}) {
+      validate(dtype);
+      Tape tape;
+      sgd.step(tape.backward(mean(sin(net(x)))));
+    }
+    validate(DType::float32);
+    net.load_state_dict(nn::Sequential(nn::Conv2d(64, 64, 3), nn::BatchNorm2d(64)).state_dict());
+    validate(DType::float32);
+    net.at<nn::Conv2d>(0).weight.assign(floats({64, 64, 3, 3}, 2));
+    validate(DType::float32);
+  }
+  CHECK(held() - before < 6 * 64 * 64 * 9 * 4);
+}
+
 TEST_CASE("a ReLU that is fused with a convolution hides no overflow") {
   const Tensor weight =
       tensor({-3e38F, -3e38F, 3e38F, 3e38F, 1e38F}, {1, 5, 1, 1}).expand({64, 5, 1, 1}) * 1;

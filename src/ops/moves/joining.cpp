@@ -42,11 +42,21 @@ struct Cat {
                     host_may_defer(out, {arg.tensor});
            });
   }
+  /// A convolution may have written the gradient in parts. If not, the parts are copied, since the
+  /// gaps of a slice would change the order of later sums, and so a checkpoint's bits.
   bool fused_vjp(Step& step) const {
+    if (dim != 1 || step.gradient.dim() < 4 || !computes_on_host(step.gradient)) return false;
+    const Dims order = channels_last(step.gradient.shape().size());
+    if (!has_order(step.gradient, order)) return false;
+    const auto width = [&](std::size_t i) { return starts[i + 1] - starts[i]; };
     Tensors parts = parts_of(step.gradient);
-    if (dim != 1 || parts.size() != step.input_count) return false;
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (parts[i].size(1) != starts[i + 1] - starts[i]) return false;
+    bool fits = parts.size() == step.input_count;
+    for (std::size_t i = 0; fits && i < parts.size(); ++i) fits = parts[i].size(1) == width(i);
+    parts.resize(step.input_count);
+    for (std::size_t i = 0; !fits && i < parts.size(); ++i) {
+      if (step.wants(i))
+        parts[i] =
+            packed(narrowed(step.gradient, 1, starts[i], width(i)), order, step.gradient.dtype());
     }
     step.gradient = {};
     for (std::size_t i = 0; i < parts.size(); ++i) {

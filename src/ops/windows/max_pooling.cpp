@@ -1,6 +1,8 @@
 // Once the largest position of each window is known, max pooling just reads those positions. Its
 // gradient writes to them, and the gradient of that reads them again.
 
+#include <algorithm>
+
 #include "ops/primitive.hpp"
 #include "ops/windows/window.hpp"
 #include "spool/ops/pooling.hpp"
@@ -83,6 +85,11 @@ Tensor pool_batch(const Tensor& input, const Sliding& s, const Dims& size) {
   if (s.axes() == 1) return pool_planes(input.unsqueeze(2), s.planar(), 1, size[0]).squeeze(2);
   if (s.axes() == 2) return pool_planes(input, s.planar(), size[0], size[1]);
   const Shape& x = input.shape();
+  // Where windows overlap, the gradient adds in both steps, and must be rounded only once.
+  const bool overlaps = std::ranges::any_of(
+      std::array{0, 1, 2}, [&](int axis) { return s.span(axis) > s.stride[axis]; });
+  if (overlaps && element_size(input.dtype()) == 2)
+    return pool_batch(in_arithmetic_type(input), s, size).to(input.dtype());
   const Tensor slices =
       pool_planes(input.transpose(1, 2).flatten(0, 1), s.planar(), size[1], size[2]);
   const std::int64_t area = size[1] * size[2];
