@@ -214,11 +214,9 @@ TEST_CASE("padding that is far larger than the image is not written out") {
   CHECK(reals(y) == Reals{2});
   const Dims deep = {1 << 24, 1, 1};
   const Tensor one = ones({1, 1, 1, 98, 98});
-  const Products back = vjp(
-      [&](const Tensors& t) {
-        return conv3d(t[0], t[1], {}, {1, deep, deep});
-      },
-      {2 * one, ones({1, 1, 3, 1, 1})}, ones({1, 1, 1, 100, 100}));
+  const Products back =
+      vjp([&](const Tensors& t) { return conv3d(t[0], t[1], {}, {1, deep, deep}); },
+          {2 * one, ones({1, 1, 3, 1, 1})}, ones({1, 1, 1, 100, 100}));
   CHECK(reals(back.products[1]) == Reals{0, 2 * 98 * 98, 0});
 }
 

@@ -80,9 +80,7 @@ TEST_CASE("fusion changes no bit in bfloat16") {
       [](auto& x, auto& w) { return relu(padded_conv(x, w) + padded_conv(sin(x), w)); },
       [](auto& x, auto& w) { return relu(trained_norm(padded_conv(x, w))); },
       [](auto& x, auto& w) { return relu(padded_conv(x, w) + trained_norm(padded_conv(x, w))); },
-      [](auto& x, auto& w) {
-        return padded_conv(cat({x, sin(x)}, 1), cat({w, w}, 1));
-      }};
+      [](auto& x, auto& w) { return padded_conv(cat({x, sin(x)}, 1), cat({w, w}, 1)); }};
   for (std::size_t i = 0; i < ways.size(); ++i) {
     CAPTURE(i);
     for (const std::int64_t channels : {3, 16}) {

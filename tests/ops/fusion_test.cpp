@@ -40,9 +40,7 @@ const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>>& writings
       [](const Tensor& x, const Tensor& w) { return relu(x + normed(x, w)); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + normed(square(x), w)); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + x + x) + normed(x, w); },
-      [](const Tensor& x, const Tensor& w) {
-        return relu(normed(x, w) + w.reshape({-1, 1, 1}));
-      },
+      [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + w.reshape({-1, 1, 1})); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w) + 1); },
       [](const Tensor& x, const Tensor& w) { return relu(normed(x, w).transpose(2, 3)); },
       [](const Tensor& x, const Tensor& w) { return relu(relu(normed(x, w)) + normed(sin(x), w)); },
@@ -405,9 +403,7 @@ TEST_CASE("what a layer keeps or returns unread holds none of its inputs afterwa
   const std::vector<std::function<Tensor(const Tensor&)>> results = {
       [&](const Tensor& wide) { return conv2d(wide, weight); },
       [&](const Tensor& wide) { return normed(wide.slice(1, 0, 1), ones({1})); },
-      [](const Tensor& wide) {
-        return cat({wide.slice(1, 0, 1), wide.slice(1, 5, 6)}, 1);
-      }};
+      [](const Tensor& wide) { return cat({wide.slice(1, 0, 1), wide.slice(1, 5, 6)}, 1); }};
   const Tensor x = floats({1, 64, 32, 32}, 2);
   for (const auto& result : results) {
     for (const bool has_tape : {false, true}) {

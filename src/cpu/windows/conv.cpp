@@ -119,9 +119,8 @@ void compute(const kernel::ConvTranspose& call) {
         : Direct<T>::transpose(conv, y, w, address_or_null<T>(shift), out);
   });
   if (take_overflow())
-    mend_overflow(y, weight, bias, x, [&](const auto&... t) {
-      launch(kernel::ConvTranspose{conv, t...});
-    });
+    mend_overflow(y, weight, bias, x,
+                  [&](const auto&... t) { launch(kernel::ConvTranspose{conv, t...}); });
 }
 
 template <>

@@ -16,7 +16,7 @@ using Triple = std::array<std::int64_t, 3>;
 constexpr Triple neighbours = {1, 1, 1};
 
 Triple each_axis(const auto& value) { return {value(0), value(1), value(2)}; }
-Triple each_axis(const Convolution& conv, std::int64_t detail::Axis::*part) {
+Triple each_axis(const Convolution& conv, std::int64_t detail::Axis::* part) {
   return each_axis([&](int axis) { return conv.from_last(2 - axis).*part; });
 }
 Triple size_of(const Tensor& t) { return {t.shape()[2], t.shape()[3], t.shape()[4]}; }
@@ -198,7 +198,7 @@ void Direct<T>::transpose(const Convolution& conv, const Tensor& y, const Tensor
     std::copy_n(bias, x.shape()[1], &biases[i * x.shape()[1]]);
   const auto multiply = [&](const std::array<Phase, 3>& box) {
     if (box[2].first % joined != 0) return;
-    const auto each = [&](std::int64_t Phase::*part) {
+    const auto each = [&](std::int64_t Phase::* part) {
       return each_axis([&](int axis) { return box[axis].*part; });
     };
     const Matrix<T> a = {

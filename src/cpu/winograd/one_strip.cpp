@@ -10,7 +10,7 @@ namespace {
 
 constexpr int filter_taps = 9;
 template <class T>
-constexpr std::int64_t slab_of_filters = slab_width* filter_taps* lanes<T>;
+constexpr std::int64_t slab_of_filters = slab_width * filter_taps * lanes<T>;
 
 /// The filters in the order in which they are read: [packet of outputs, input, tap, lane].
 template <class T>
@@ -127,8 +127,7 @@ void convolve_one_strip(const Problem<T>& p, const Filters<T>& filters, const Te
           (add_plane_row<T, Row>(taps + (slab * slab_of_filters<T>), v.get(slab).data,
                                  piece(slab, slab_width, ins).count, m.get().data),
            ...);
-        }
-        (std::make_integer_sequence<int, input_size>());
+        }(std::make_integer_sequence<int, input_size>());
       }
       apply_denominators(m.get().data);
       Tiles<T>::restore_output(m.get(), p.tiling, tiles, {out, lanes<T>}, bias, p.y);
