@@ -104,8 +104,9 @@ struct Phase {
 
 inline std::vector<Phase> phases_of(const detail::Axis& axis, std::int64_t size) {
   std::vector<Phase> phases;
-  for (std::int64_t first = 0; first < std::min(axis.stride, size); ++first)
-    phases.emplace_back(axis, first, size);
+  const std::int64_t count = std::min(axis.stride, size);
+  phases.reserve(count);
+  for (std::int64_t first = 0; first < count; ++first) phases.emplace_back(axis, first, size);
   return phases;
 }
 

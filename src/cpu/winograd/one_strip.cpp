@@ -56,8 +56,8 @@ template <class T, int Row>
   };
   const T* const first = taps;
   std::int64_t ahead = (2 * slab_of_filters<T>)+(Row * slab_of_filters<T> / input_size);
-  v += Row * input_size * strip_plane;
-  m += Row * input_size * strip_plane;
+  v += strip_plane * input_size * Row;
+  m += strip_plane * input_size * Row;
   Packet<T> sums[input_size][strip_tiles];
   const auto each_sum = [&](const auto& use) {
 #pragma GCC unroll 24
