@@ -70,7 +70,8 @@ void forward(const Problem<T>& p, const Filters<T>& filters, const Tensor& weigh
   const std::int64_t threads = available_threads();
   const bool divides_tiles = threads > 1 && p.tiling.count >= threads * least_tiles_per_thread;
   if (filters.taps > 1 || (!are_many && (p.tiling.count > few_tiles || divides_tiles))) {
-    sweep_forward(p, filters, weight, bias, reader);
+    // Filters are soon made beside volumes, and kept ones would pin the heap between large buffers.
+    sweep_forward(p, filters, filters.taps > 1 ? Tensor() : weight, bias, reader);
   } else if (are_many && suits_one_strip(p, filters)) {
     convolve_one_strip(p, filters, weight, bias);
   } else {
