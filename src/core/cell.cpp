@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/derived.hpp"
 #include "core/fail.hpp"
+#include "core/storage.hpp"
 
 namespace spool::detail {
 

@@ -35,12 +35,6 @@ inline void keep_derived(const Tensor& t, std::shared_ptr<Attachment> derived) {
   storage.derived = std::move(derived);
 }
 
-inline void drop_derived(const Tensor& t) {
-  Storage& storage = *TensorAccess::view(t)->storage;
-  const std::scoped_lock lock(storage.lock);
-  storage.derived.reset();
-}
-
 /// `Form(arguments...)`, which `weight` keeps until it changes. It is null at the first use, since
 /// in training there is no other, and also for an undefined weight. Forms differ by their `key`.
 template <class Form, class... Arguments>

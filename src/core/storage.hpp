@@ -121,16 +121,21 @@ inline bool is_dense(const Tensor& t) { return TensorAccess::view(t)->is_dense; 
 /// Whether the user may change the memory of `t` at any time.
 inline bool is_borrowed(const Tensor& t) { return TensorAccess::view(t)->storage->borrowed; }
 
+/// See derived.hpp.
+inline void drop_derived(const Tensor& t) {
+  Storage& storage = *TensorAccess::view(t)->storage;
+  const std::scoped_lock lock(storage.lock);
+  storage.derived.reset();
+}
+
 /// Whether `t` may be overwritten: it has no gaps or repeats, and `holders` tensors are all that
 /// can see its memory. If so, what was derived from it is dropped.
 inline bool is_exclusive(const Tensor& t, std::int64_t holders = 1) {
   const Ref<View>& view = TensorAccess::view(t);
   if (view.holders() != holders || view->storage.holders() != 1 || is_borrowed(t) || !is_dense(t))
     return false;
-  if (view->storage->derived) [[unlikely]] {
-    const std::scoped_lock lock(view->storage->lock);
-    view->storage->derived.reset();
-  }
+  if (view->storage->derived) [[unlikely]]
+    drop_derived(t);
   return true;
 }
 
