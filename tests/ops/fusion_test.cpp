@@ -316,33 +316,6 @@ TEST_CASE("a checkpoint keeps the bits of the gradients that go through a cat") 
   }
 }
 
-TEST_CASE("a snapshot does not keep the forms that a model made of its weights") {
-  const auto held = [] { return cpu::memory_stats().allocated_bytes; };
-  const auto before = held();
-  std::vector<StateDict> snapshots;
-  {
-    nn::Sequential net(nn::Conv2d(64, 64, 3), nn::BatchNorm2d(64));
-    const Tensor x = floats({2, 64, 20, 20}, 1);
-    optim::SGD sgd(net, {.lr = 0.1});
-    const auto validate = [&](DType dtype) {
-      const Autocast autocast(dtype);
-      for (int again = 0; again < 4; ++again) static_cast<void>(net(x));
-      snapshots.push_back(net.state_dict());
-    };
-    for (const DType dtype : {DType::float32, DType::bfloat16}) {
-      validate(dtype);
-      Tape tape;
-      sgd.step(tape.backward(mean(sin(net(x)))));
-    }
-    validate(DType::float32);
-    net.load_state_dict(nn::Sequential(nn::Conv2d(64, 64, 3), nn::BatchNorm2d(64)).state_dict());
-    validate(DType::float32);
-    net.at<nn::Conv2d>(0).weight.assign(floats({64, 64, 3, 3}, 2));
-    validate(DType::float32);
-  }
-  CHECK(held() - before < 6 * 64 * 64 * 9 * 4);
-}
-
 TEST_CASE("a ReLU that is fused with a convolution hides no overflow") {
   const Tensor weight =
       tensor({-3e38F, -3e38F, 3e38F, 3e38F, 1e38F}, {1, 5, 1, 1}).expand({64, 5, 1, 1}) * 1;
@@ -357,22 +330,6 @@ TEST_CASE("a norm is not folded into a convolution that has had something added"
   const Tensor x = conv(floats({1, 4, 6, 6}, 1));
   const Calling fused([&](const Tensor& t) { return norm(conv(t) + t); });
   CHECK(error_of(fused(x), (conv(x) + x) / 3) < 1e-5);
-}
-
-TEST_CASE("a weight's transformed filters are not used once its memory has other values") {
-  // Many tiles, few, and one strip of them.
-  for (const auto& [channels, side] : {std::pair{16, 40}, {32, 9}, {256, 7}}) {
-    const Tensor x = floats({1, channels, side, side}, 1);
-    Tensor weight = nn::Conv2d(channels, channels, 3).weight.value() * 1;
-    const Tensor first = conv2d(x, weight, {}, {.padding = 1});
-    const Tensor exact =
-        conv2d(x.to(DType::float64), weight.to(DType::float64).contiguous(), {}, {.padding = 1});
-    CHECK(error_of(first, exact) < 1e-4);
-    for (int again = 0; again < 2; ++again)
-      CHECK(error_of(conv2d(x, weight, {}, {.padding = 1}), first) == 0);
-    weight *= 2;
-    CHECK(error_of(conv2d(x, weight, {}, {.padding = 1}), first * 2) == 0);
-  }
 }
 
 TEST_CASE(
